@@ -1,0 +1,37 @@
+"""Exact ridge regression on sparse matrices too large for memory.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Convergence",
+    "DataError",
+    "Dataset",
+    "RegularizationPath",
+    "Ridge",
+    "RidgeCV",
+    "convert",
+    "load_model",
+    "open_zarr",
+    "ridge_path",
+    "to_zarr",
+]
+
+if _TYPE_CHECKING:
+    from bigridge._api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> object:
+    # Deferred, so that `bigridge --help` and Dask's workers import only what they use.
+    if name in __all__:
+        return getattr(_import_module("bigridge._api"), name)
+    raise AttributeError(f"module 'bigridge' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, limits, blocks, the memory budget and progress."""

@@ -1,0 +1,100 @@
+"""A run of rows or of columns of a sparse matrix: what one call of a kernel works on."""
+
+from enum import IntEnum
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from bigridge.core.errors import DataError
+
+
+class Axis(IntEnum):
+    """Whether a block's lines are the matrix's rows or its columns."""
+
+    ROWS = 0
+    COLUMNS = 1
+
+    @property
+    def other(self) -> "Axis":
+        return Axis(1 - self)
+
+
+class Block(NamedTuple):
+    """Compressed sparse lines. No position occurs twice in a line; they may be in any order."""
+
+    offsets: np.ndarray  # (lines + 1,) int32, from 0
+    indices: np.ndarray  # (nnz,) int32, below `width`
+    values: np.ndarray  # (nnz,) float32 or float64
+    width: int
+
+    @classmethod
+    def from_scipy(cls, matrix: sp.csr_array) -> Self:
+        return cls(
+            np.ascontiguousarray(matrix.indptr, np.int32),
+            np.ascontiguousarray(matrix.indices, np.int32),
+            np.ascontiguousarray(matrix.data, float_type(matrix.dtype)),
+            matrix.shape[1],
+        )
+
+    def to_scipy(self) -> sp.csr_array:
+        """The lines as the rows of a SciPy array."""
+        return sp.csr_array((self.values, self.indices, self.offsets), (self.n_lines, self.width))
+
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The first three arguments of a kernel."""
+        return self.offsets, self.indices, self.values
+
+    @property
+    def n_lines(self) -> int:
+        return self.offsets.size - 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The narrower of float32 and float64 that holds values of this type."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def check_entries(
+    offsets: np.ndarray,
+    indices: np.ndarray,
+    values: np.ndarray,
+    *,
+    width: int,
+    axis: Axis,
+    origin: tuple[int, int],
+    name: str,
+) -> None:
+    """Refuse entries that would take a kernel out of bounds, or that are not finite.
+
+    `origin` is the row and column at which these lines start in the matrix called `name`.
+    """
+    if offsets[0] != 0 or offsets[-1] != indices.size or values.size != indices.size:
+        raise DataError(f"{name}: indptr does not match the number of entries.")
+    backwards = np.flatnonzero(offsets[1:] < offsets[:-1])
+    if backwards.size:
+        raise DataError(f"{name}: indptr decreases at position {origin[axis] + backwards[0] + 1}.")
+    if indices.size == 0:
+        return
+
+    def place(entry: np.intp) -> str:
+        line = np.searchsorted(offsets, entry, side="right") - 1
+        row, column = (line, indices[entry]) if axis is Axis.ROWS else (indices[entry], line)
+        return f"{name}, row {origin[0] + row}, column {origin[1] + column}"
+
+    # Minima and maxima need no temporary array, and NaN survives both.
+    if indices.min() < 0 or indices.max() >= width:
+        outside = np.argmax((indices < 0) | (indices >= width))
+        raise DataError(f"{place(outside)}: the entry lies outside the matrix.")
+    if not (np.isfinite(values.min()) and np.isfinite(values.max())):
+        entry = np.argmin(np.isfinite(values))
+        raise DataError(f"{place(entry)}: {describe_not_finite(values[entry])}")
+
+
+def describe_not_finite(value: float) -> str:
+    return f"the value is {'NaN' if np.isnan(value) else 'infinite'}. Replace it or drop the row."

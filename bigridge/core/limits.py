@@ -1,0 +1,16 @@
+"""The largest input that bigridge accepts."""
+
+from bigridge.core.errors import DataError
+
+MAX_ROWS = 2**31 - 1  # positions are stored as int32
+MAX_COLUMNS = 2**30
+MAX_LINE_BYTES = 2**28
+
+
+def check_shape(shape: tuple[int, int], name: str) -> None:
+    """Refuse a matrix that is empty or past the limits."""
+    for size, limit, unit in zip(shape, (MAX_ROWS, MAX_COLUMNS), ("rows", "columns"), strict=True):
+        if size < 1:
+            raise DataError(f"{name} has no {unit}.")
+        if size > limit:
+            raise DataError(f"{name} has {size:,} {unit}, past the limit of {limit:,}.")

@@ -1,0 +1,86 @@
+"""How `memory_limit` is divided.
+
+    limit = runtime + block buffers + workspace + slack
+
+The runtime is the interpreter, the libraries and the compiler. Block buffers hold what threads
+are reading. The workspace holds vectors and results, and resident blocks take what is left of it.
+Slack covers memory that the allocator has not yet given back.
+"""
+
+import math
+from numbers import Real
+
+import dask.config
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed.system import MEMORY_LIMIT
+
+from bigridge.core.errors import MemoryLimitError
+
+RUNTIME_BYTES = 400_000_000
+DEFAULT_SHARE_OF_MACHINE = 0.5
+WORKSPACE_SHARE = 0.7
+BUFFER_SHARE = 0.2
+BUFFERS_PER_THREAD = 3  # a block, the chunks it is decoded from, and a kernel's temporaries
+SMALLEST_BLOCK = 2_000_000
+LARGEST_BLOCK = 64_000_000
+
+
+class MemoryBudget:
+    """One job's share of memory, and the threads and block size that follow from it."""
+
+    def __init__(self, memory_limit: int | float | str | None = None) -> None:
+        if memory_limit is None:
+            self.limit = int(MEMORY_LIMIT * DEFAULT_SHARE_OF_MACHINE)
+        else:
+            self.limit = _to_bytes(memory_limit, "memory_limit")
+        self._held = 0
+        self.require(0, "Running bigridge")
+
+        buffers = int(BUFFER_SHARE * (self.limit - RUNTIME_BYTES)) // BUFFERS_PER_THREAD
+        wanted = dask.config.get("num_workers", None) or CPU_COUNT
+        self.threads: int = min(wanted, buffers // SMALLEST_BLOCK)
+        configured = dask.config.get("bigridge.block-size", None)
+        if configured is None:
+            self.block_bytes = min(buffers // self.threads, LARGEST_BLOCK)
+        else:
+            self.block_bytes = min(_to_bytes(configured, "bigridge.block-size"), 2**31)
+            self.hold(
+                BUFFERS_PER_THREAD * max(0, self.block_bytes * self.threads - buffers),
+                "Reading blocks of the configured bigridge.block-size",
+            )
+
+    @property
+    def free(self) -> int:
+        """The bytes of workspace that nothing holds."""
+        return int(WORKSPACE_SHARE * (self.limit - RUNTIME_BYTES)) - self._held
+
+    def require(self, nbytes: float, purpose: str) -> None:
+        """Refuse the job unless `nbytes` of workspace are free."""
+        beyond_runtime = max(
+            (self._held + nbytes) / WORKSPACE_SHARE,
+            (BUFFERS_PER_THREAD * SMALLEST_BLOCK + 1) / BUFFER_SHARE,
+        )
+        needed = RUNTIME_BYTES + beyond_runtime
+        if needed > self.limit:
+            raise MemoryLimitError(
+                f"{purpose} needs a memory limit of at least {math.ceil(needed / 1e6)}MB, and the "
+                f"limit is {self.limit // 10**6}MB.\nRaise memory_limit (--memory-limit), which "
+                f"includes {RUNTIME_BYTES // 10**6}MB for Python and its libraries."
+            )
+
+    def hold(self, nbytes: float, purpose: str) -> None:
+        """Set aside workspace for something that lives until the job ends."""
+        self.require(nbytes, purpose)
+        self._held += int(nbytes)
+
+
+def _to_bytes(amount: object, name: str) -> int:
+    try:
+        if isinstance(amount, Real | str) and not isinstance(amount, bool):
+            nbytes = parse_bytes(amount) if isinstance(amount, str) else int(float(amount))
+            if nbytes > 0:
+                return nbytes
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f'{name} must be a number of bytes or a size such as "2GB", not {amount!r}.')

@@ -1,0 +1,51 @@
+"""Progress events. Work reports them; whoever listens decides how to show them."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    fraction: float | None  # of the phase, where it can be known
+    detail: str
+
+
+Listener = Callable[[Progress], None]
+_listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+
+
+def report(phase: str, fraction: float | None, detail: str = "") -> None:
+    for listener in _listeners.get():
+        listener(Progress(phase, fraction, detail))
+
+
+@contextmanager
+def listening(*listeners: Listener) -> Iterator[None]:
+    token = _listeners.set((*_listeners.get(), *listeners))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+class LogLines:
+    """Writes a plain line to standard error when the phase changes, and now and then within it."""
+
+    def __init__(self, interval: float = 10.0) -> None:
+        self._interval = interval
+        self._started = self._written = time.monotonic()
+        self._phase = ""
+
+    def __call__(self, event: Progress) -> None:
+        now = time.monotonic()
+        if event.phase == self._phase and now - self._written < self._interval:
+            return
+        self._phase, self._written = event.phase, now
+        share = "" if event.fraction is None else f" {event.fraction:.0%}"
+        detail = f", {event.detail}" if event.detail else ""
+        print(f"[{now - self._started:7.1f} s] {event.phase}{share}{detail}", file=sys.stderr)

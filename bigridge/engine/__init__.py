@@ -1,0 +1,1 @@
+"""Datasets, their blocks, and passes over the blocks on Dask."""

@@ -1,0 +1,170 @@
+"""A matrix with its targets, weights, groups and ids."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import scipy.sparse as sp
+
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.plan import entry_bytes
+from bigridge.engine.sources import RowSubset, Source, StoreSource, read_whole
+from bigridge.engine.writing import consecutive_parts
+from bigridge.store.columns import Columns
+from bigridge.store.container import Container
+from bigridge.store.location import PathLike
+
+if TYPE_CHECKING:
+    import dask.array
+
+ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids")
+
+
+class Dataset:
+    """A sparse matrix that is read in blocks, and what belongs to its rows and columns.
+
+    Get one from `convert`, `to_zarr` or `open_zarr`. Nothing is read until it is used.
+    `data[rows]` is a lazy subset by slice, mask or positions.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        columns: Columns,
+        readers: Mapping[str, Callable[[], np.ndarray]] | None = None,
+        name: str = "X",
+    ) -> None:
+        self._source, self._columns, self._name = source, columns, name
+        self._readers = dict(readers or {})
+        self._fields: dict[str, np.ndarray] = {}
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._source.shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries, stored zeros included."""
+        return self._source.nnz
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._source.dtype
+
+    @property
+    def y(self) -> np.ndarray | None:
+        """The targets, of shape (rows,) or (rows, targets)."""
+        return self._field("y")
+
+    @property
+    def sample_weight(self) -> np.ndarray | None:
+        return self._field("sample_weight")
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """Labels of rows that cross-validation keeps together."""
+        return self._field("groups")
+
+    @property
+    def row_ids(self) -> np.ndarray | None:
+        return self._field("row_ids")
+
+    @property
+    def column_ids(self) -> np.ndarray | None:
+        """The columns' names or, for an svmlight file, their numbers in it."""
+        return self._columns.ids
+
+    def _field(self, name: str) -> np.ndarray | None:
+        if name in self._readers and name not in self._fields:
+            self._fields[name] = self._readers[name]()
+            self._fields[name].flags.writeable = False
+        return self._fields.get(name)
+
+    def to_scipy(self, *, memory_limit: int | str | None = None) -> sp.csr_array:
+        """The whole matrix in memory."""
+        budget = MemoryBudget(memory_limit)
+        copies = 3 if isinstance(self._source, RowSubset) else 2
+        budget.require(copies * self.nnz * entry_bytes(self.dtype), f"Loading {self._name} whole")
+        return read_whole(self._source, budget.block_bytes)
+
+    def to_dask(self) -> "dask.array.Array":
+        """A Dask array whose chunks are SciPy CSR arrays of consecutive rows."""
+        import dask.array
+        from dask.task_spec import DataNode, Task
+        from dask.tokenize import tokenize
+
+        block_bytes = MemoryBudget().block_bytes
+        rows = RowSubset(self._source, np.arange(len(self)))
+        parts = consecutive_parts(rows, block_bytes) or [rows]
+        name = f"bigridge-rows-{tokenize(rows.parent, rows.rows, block_bytes)}"
+        graph = {
+            (name, i, 0): Task((name, i, 0), read_whole, DataNode(None, part), block_bytes)
+            for i, part in enumerate(parts)
+        }
+        chunks = (tuple(part.shape[0] for part in parts), (self.shape[1],))
+        return dask.array.Array(graph, name, chunks, meta=sp.csr_array((0, 0), dtype=self.dtype))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> "Dataset":
+        if isinstance(key, tuple):
+            if len(key) != 2 or not (key[1] is ... or _is_everything(key[1])):
+                raise IndexError(
+                    "A Dataset is indexed by rows only: data[rows] or data[rows, ...]."
+                )
+            key = key[0]
+        rows = _positions(key, len(self))
+        readers = {name: partial(_field_rows, self, name, rows) for name in self._readers}
+        return Dataset(RowSubset(self._source, rows), self._columns, readers, self._name)
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError(
+            "A Dataset is never made dense. Use to_scipy() for a sparse copy in memory, or to_dask()."
+        )
+
+    def __repr__(self) -> str:
+        origin = f"rows of {self._name}" if isinstance(self._source, RowSubset) else self._name
+        fields = f", with {', '.join(self._readers)}" if self._readers else ""
+        return (
+            f"<Dataset {self.shape[0]:,} × {self.shape[1]:,}, {self.nnz:,} {self.dtype} "
+            f"nonzeros{fields}: {origin}>"
+        )
+
+
+def open_zarr(store: PathLike) -> Dataset:
+    """Open a stored dataset, reading only its metadata.
+
+    Args:
+        store: A path or an fsspec URL.
+    """
+    container = Container(store, "dataset")
+    readers = {
+        name: partial(container.read, name) for name in ROW_FIELDS if name in container.manifest
+    }
+    return Dataset(StoreSource(container), Columns.of_store(container), readers, container.url)
+
+
+def _field_rows(parent: Dataset, name: str, rows: np.ndarray) -> np.ndarray:
+    return getattr(parent, name)[rows]
+
+
+def _is_everything(key: object) -> bool:
+    return isinstance(key, slice) and key == slice(None)
+
+
+def _positions(key: Any, n_rows: int) -> np.ndarray:
+    if isinstance(key, slice):
+        return np.arange(*key.indices(n_rows))
+    key = np.asarray(key)
+    if key.ndim != 1 or (key.size and key.dtype.kind not in "biu"):
+        raise TypeError("Pick rows with a slice, a mask or a list of positions, as in data[[3]].")
+    if key.dtype == bool:
+        if key.size != n_rows:
+            raise IndexError(f"The mask has {key.size:,} values for {n_rows:,} rows.")
+        return np.flatnonzero(key)
+    outside = key[(key < -n_rows) | (key >= n_rows)]
+    if outside.size:
+        raise IndexError(f"Row {outside[0]} is outside a dataset of {n_rows:,} rows.")
+    return key.astype(np.int64) % max(n_rows, 1)

@@ -1,0 +1,180 @@
+"""The engine: runs a kernel over every block of a matrix as one Dask graph.
+
+A kernel is a plain function of a block. Its other arguments are either the same for every block,
+or `ByLine` arrays, of which each block gets the part for its own lines.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from threading import Event
+from typing import Any
+
+import numpy as np
+from dask.task_spec import DataNode, Task, TaskRef
+
+from bigridge.core.block import Axis, Block
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.plan import Piece
+from bigridge.engine.schedulers import Cluster, Graph, Key, Threads, active_scheduler, new_keys
+from bigridge.engine.shares import Kernel, PerBlock, Share, add, collect_share, sum_share
+from bigridge.engine.sources import Source
+from bigridge.engine.temporary import readable_along
+
+_FAN_IN = 8  # of the tree that adds partial sums
+
+# Rewrites a block as it is read, given the axis and the lines that it holds. It may triple its size.
+Rewrite = Callable[[Block, Axis, Any], Block]
+
+
+@dataclass(frozen=True)
+class ByLine:
+    """An array whose last axis follows the lines, cut up and kept beside the blocks."""
+
+    parts: list[Any]  # one a share
+
+
+class Engine:
+    """One job's access to a matrix. It counts the passes, and keeps one axis's blocks resident."""
+
+    def __init__(self, source: Source, budget: MemoryBudget) -> None:
+        self.budget, self.shape, self.passes = budget, source.shape, 0
+        self.source = source
+        self._sources: dict[Axis, Source] = {}
+        self._rewrite: Rewrite | None = None
+        self._blocks: Blocks | None = None
+
+    def along(self, axis: Axis) -> "Blocks":
+        if self._blocks is None or self._blocks.axis is not axis:
+            self.release()
+            if axis not in self._sources:
+                self._sources[axis] = readable_along(axis, self.source, self.budget)
+            self._blocks = Blocks(self, self._sources[axis], axis, self._rewrite)
+        return self._blocks
+
+    def rewrite_blocks(self, rewrite: Rewrite) -> None:
+        self._rewrite = rewrite
+        self.release()
+
+    def release(self) -> None:
+        """Give up resident blocks. The next pass plans afresh, on the scheduler then active."""
+        if self._blocks is not None:
+            self._blocks.close()
+        self._blocks = None
+
+
+class Blocks:
+    """A matrix B whose lines are the engine's rows, or its columns, dealt out to threads."""
+
+    def __init__(self, engine: Engine, source: Source, axis: Axis, rewrite: Rewrite | None) -> None:
+        self._engine, self._budget, self.axis = engine, engine.budget, axis
+        self.n_lines, self.width = source.shape[axis], source.shape[axis.other]
+        self._scheduler: Threads | Cluster = active_scheduler(self._budget)
+        threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
+        if self._scheduler.shares_memory:
+            # Each thread sums into vectors of its own, which must not crowd out the solver's.
+            threads = max(1, min(threads, self._budget.free // (32 * 8 * self.width)))
+
+        self._budget.require(8 * self.n_lines, "Cutting the matrix into blocks")
+        if rewrite is None:
+            pieces = source.pieces(axis, block_bytes, threads)
+        else:
+            pieces = source.pieces(axis, -(-block_bytes // 4), threads)
+            pieces = [_rewritten(piece, rewrite, axis) for piece in pieces]
+        self._dealt = [pieces[i::threads] for i in range(min(threads, len(pieces)))]
+        self._shares = self._scheduler.keep("plan", [Share(own) for own in self._dealt])
+        self._spare_bytes: int | None = None
+
+        # A line longer than a block cannot be split, so its excess comes out of the workspace.
+        excess = max(0, max(piece.nbytes for piece in pieces) - 2 * block_bytes)
+        self._excess_bytes = 2 * excess * len(self._dealt)
+
+    @property
+    def sums_held(self) -> int:
+        """How many arrays of a sum's shape this process holds at once."""
+        return len(self._dealt) + 1 if self._scheduler.shares_memory else 3
+
+    @property
+    def room(self) -> int:
+        """The most workspace that can be reserved."""
+        return self._budget.free - self._excess_bytes
+
+    def reserve(self, nbytes: float, purpose: str, *, resident: bool = True) -> None:
+        """Make room for `nbytes` of workspace, in place of the last reservation.
+
+        What is left keeps blocks resident. With `resident=False`, as before a last pass, blocks
+        that are not in memory yet are not brought in.
+        """
+        self._budget.require(nbytes + self._excess_bytes, purpose)
+        spare_bytes = self.room - int(nbytes)
+        self._shares = self._scheduler.trim(self._shares, spare_bytes)
+        self._spare_bytes = spare_bytes if resident else None
+
+    def by_line(self, array: np.ndarray | None) -> ByLine | None:
+        if array is None:
+            return None
+        parts = [PerBlock(array[..., piece.lines] for piece in own) for own in self._dealt]
+        return ByLine(self._scheduler.keep("by-line", parts))
+
+    def sum(self, name: str, kernel: Kernel, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
+        """One pass in which `kernel(block, total, *arguments)` adds to a total of this shape."""
+
+        def build(stop: Event | None) -> tuple[Graph, list[Key]]:
+            graph, keys = self._graph(name, partial(sum_share, kernel, shape, stop), arguments)
+            while len(keys) > 1:
+                groups = [keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN)]
+                keys = new_keys("add", len(groups))
+                for key, group in zip(keys, groups, strict=True):
+                    graph[key] = Task(key, add, *map(TaskRef, group))
+            return graph, keys
+
+        return self._run(build)[0]
+
+    def collect(self, name: str, kernel: Kernel, out: np.ndarray, *arguments: Any) -> np.ndarray:
+        """One pass that sets `out[..., lines] = kernel(block, *arguments)`."""
+        shared_out = out if self._scheduler.shares_memory else None
+
+        def build(stop: Event | None) -> tuple[Graph, list[Key]]:
+            return self._graph(name, partial(collect_share, kernel, shared_out, stop), arguments)
+
+        for results in self._run(build):
+            for lines, result in results:
+                out[..., lines] = result
+        return out
+
+    def close(self) -> None:
+        self._shares = []
+
+    def _run(self, build: Callable[[Event | None], tuple[Graph, list[Key]]]) -> list[Any]:
+        if self._spare_bytes is not None:
+            self._shares = self._scheduler.load(self._shares, self._spare_bytes)
+            self._spare_bytes = None
+        self._engine.passes += 1
+        return self._scheduler.run(build)
+
+    def _graph(
+        self, name: str, task: Callable[..., Any], arguments: tuple[Any, ...]
+    ) -> tuple[Graph, list[Key]]:
+        graph: Graph = {}
+        columns: list[list[Any]] = [self._shares]
+        for key, argument in zip(new_keys("input", len(arguments)), arguments, strict=True):
+            if isinstance(argument, ByLine):
+                columns.append(argument.parts)
+            elif isinstance(argument, np.ndarray) and not self._scheduler.shares_memory:
+                graph[key] = DataNode(key, argument)  # sent once, however many tasks use it
+                columns.append([TaskRef(key)] * len(self._shares))
+            else:
+                columns.append([DataNode(None, argument)] * len(self._shares))
+        keys = new_keys(name, len(self._shares))
+        for key, inputs in zip(keys, zip(*columns, strict=True), strict=True):
+            graph[key] = Task(key, task, *inputs)
+        return graph, keys
+
+
+def _rewritten(piece: Piece, rewrite: Rewrite, axis: Axis) -> Piece:
+    read = partial(_read_and_rewrite, piece, rewrite, axis)
+    return replace(piece, nbytes=3 * piece.nbytes, read=read)
+
+
+def _read_and_rewrite(piece: Piece, rewrite: Rewrite, axis: Axis) -> Block:
+    return rewrite(piece.read(), axis, piece.lines)

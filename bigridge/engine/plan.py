@@ -1,0 +1,60 @@
+"""Cutting a matrix into blocks of about equal work, without reading its entries."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigridge.core.block import Block
+
+# What a line costs beside its entries: its offset, and a kernel's temporaries for it.
+LINE_BYTES = 32
+# Below this, a block of its own for another thread costs more than it saves.
+WORTH_A_THREAD = 2_000_000
+
+Lines = slice | np.ndarray
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A block that has not been read yet."""
+
+    lines: Lines  # which of the matrix's lines the block holds, in the block's order
+    nbytes: int  # the most that reading it takes
+    read: Callable[[], Block]
+
+
+def entry_bytes(dtype: np.dtype) -> int:
+    return 4 + dtype.itemsize
+
+
+def cut(offsets: np.ndarray, entry_size: int, block_bytes: int, threads: int = 1) -> list[slice]:
+    """Runs of lines of about equal cost, in a number that `threads` divides.
+
+    Lines of real data differ in length by orders of magnitude, so the cuts follow the nonzeros.
+    A line is never split: a run is over `block_bytes` by less than its last line.
+    """
+    n_lines = offsets.size - 1
+
+    def cost_before(line: int) -> int:
+        return int(offsets[line] - offsets[0]) * entry_size + line * LINE_BYTES
+
+    total = cost_before(n_lines)
+    count = -(-total // block_bytes)
+    if total > WORTH_A_THREAD:
+        threads = min(threads, total // WORTH_A_THREAD + 1)
+        count = -(-count // threads) * threads
+
+    runs, start = [], 0
+    while start < n_lines:
+        next_multiple = (cost_before(start) * count // total + 1) * total
+        stop = bisect_left(range(n_lines), -(-next_multiple // count), start + 1, key=cost_before)
+        runs.append(slice(start, stop))
+        start = stop
+    return runs
+
+
+def run_bytes(offsets: np.ndarray, run: slice, entry_size: int) -> int:
+    """The size of the block that holds a run of lines."""
+    return int(offsets[run.stop] - offsets[run.start]) * entry_size + 4 * (run.stop - run.start + 1)

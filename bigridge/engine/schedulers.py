@@ -1,0 +1,109 @@
+"""The two places where a graph runs: this process's threads, and a cluster."""
+
+from collections.abc import Callable
+from threading import Event
+from typing import Any
+from uuid import uuid4
+
+import dask.base
+import dask.local
+import dask.threaded
+from dask.task_spec import DataNode, GraphNode, Task, TaskRef
+from distributed import Client
+
+from bigridge.core.memory import BUFFERS_PER_THREAD, MemoryBudget
+from bigridge.engine.shares import Share
+
+Key = tuple[str, str, int]
+Graph = dict[Key, GraphNode]
+
+# Dask's workers start to spill at 60% of their memory.
+_RESIDENT_SHARE_OF_WORKER = 0.35
+_BUFFER_SHARE_OF_WORKER = 0.1
+_WAIT_FOR_A_WORKER = "30s"
+
+
+def new_keys(name: str, count: int) -> list[Key]:
+    """The scheduler remembers every distinct name, so only the rest of a key is unique."""
+    token = uuid4().hex
+    return [(f"bigridge-{name}", token, index) for index in range(count)]
+
+
+class Threads:
+    """Dask's threaded scheduler. What is kept between passes stays in this process."""
+
+    shares_memory = True
+
+    def __init__(self, budget: MemoryBudget, *, serial: bool) -> None:
+        self.threads = 1 if serial else budget.threads
+        self.block_bytes = budget.block_bytes
+
+    def run(self, build: Callable[[Event | None], tuple[Graph, list[Key]]]) -> list[Any]:
+        stop = Event()
+        graph, keys = build(stop)
+        try:
+            if len(graph) == 1:
+                return list(dask.local.get_sync(graph, keys))
+            return list(dask.threaded.get(graph, keys, num_workers=self.threads))
+        finally:
+            stop.set()  # after an error or Ctrl-C, the other threads leave at their next block
+
+    def keep(self, name: str, values: list[Any]) -> list[Any]:
+        return [DataNode(None, value) for value in values]
+
+    def load(self, shares: list[Any], spare_bytes: int) -> list[Any]:
+        graph, keys = _load_graph(shares, spare_bytes / len(shares))
+        return self.keep("load", self.run(lambda stop: (graph, keys)))
+
+    def trim(self, shares: list[Any], spare_bytes: int) -> list[Any]:
+        allowance = spare_bytes / len(shares)
+        return self.keep("load", [share.value.trimmed(allowance) for share in shares])
+
+
+class Cluster:
+    """A `distributed.Client`. What is kept is the result of a task, so a lost worker's is remade."""
+
+    shares_memory = False
+
+    def __init__(self, client: Client, budget: MemoryBudget) -> None:
+        self._client = client
+        client.wait_for_workers(1, timeout=_WAIT_FOR_A_WORKER)
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        self.threads = sum(worker["nthreads"] for worker in workers)
+        self._thread_bytes = min(
+            (worker["memory_limit"] or budget.limit) / worker["nthreads"] for worker in workers
+        )
+        buffer = _BUFFER_SHARE_OF_WORKER * self._thread_bytes / BUFFERS_PER_THREAD
+        self.block_bytes = min(budget.block_bytes, int(buffer))
+
+    def run(self, build: Callable[[Event | None], tuple[Graph, list[Key]]]) -> list[Any]:
+        return list(self._client.get(*build(None)))
+
+    def keep(self, name: str, values: list[Any]) -> list[Any]:
+        keys = new_keys(name, len(values))
+        graph = {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
+        return self._client.get(graph, keys, sync=False)
+
+    def load(self, shares: list[Any], spare_bytes: int) -> list[Any]:
+        graph, keys = _load_graph(shares, _RESIDENT_SHARE_OF_WORKER * self._thread_bytes)
+        return self._client.get(graph, keys, sync=False)
+
+    def trim(self, shares: list[Any], spare_bytes: int) -> list[Any]:
+        return shares  # workers keep to their own limits
+
+
+def _load_graph(shares: list[TaskRef], allowance: float) -> tuple[Graph, list[Key]]:
+    keys = new_keys("load", len(shares))
+    graph: Graph = {
+        key: Task(key, Share.within, share, allowance)
+        for key, share in zip(keys, shares, strict=True)
+    }
+    return graph, keys
+
+
+def active_scheduler(budget: MemoryBudget) -> Threads | Cluster:
+    get = dask.base.get_scheduler()
+    client = getattr(get, "__self__", None)
+    if isinstance(client, Client):
+        return Cluster(client, budget)
+    return Threads(budget, serial=get is dask.local.get_sync)

@@ -1,0 +1,31 @@
+"""Temporary folders, under Dask's `temporary-directory`."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dask.config
+
+from bigridge.store.location import naming_full_disk
+
+
+def new_scratch() -> tempfile.TemporaryDirectory[str]:
+    """A folder that is removed when the object is closed or collected."""
+    parent = dask.config.get("temporary-directory", None)
+    if parent:
+        Path(parent).mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryDirectory(prefix="bigridge-", dir=parent, ignore_cleanup_errors=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with new_scratch() as folder:
+        yield Path(folder)
+
+
+def write_scratch(path: Path, *contents: memoryview) -> None:
+    advice = "Free some space, or point DASK_TEMPORARY_DIRECTORY at a larger disk"
+    with naming_full_disk(f"temporary files in {path.parent}", advice), path.open("wb") as file:
+        for content in contents:
+            file.write(content)

@@ -1,0 +1,98 @@
+"""The tasks of a pass. A share is the list of blocks that one thread works through.
+
+One partial sum a share, rather than one a block, keeps a pass's traffic independent of the
+number of blocks. No task changes its inputs, so any of them can be repeated.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from threading import Event
+from typing import Any
+
+import numpy as np
+from dask.sizeof import sizeof
+
+from bigridge.core.block import Block
+from bigridge.engine.plan import Lines, Piece
+
+Kernel = Callable[..., Any]
+
+
+@dataclass
+class Share:
+    pieces: list[Piece]
+    resident: list[Block] = field(default_factory=list)  # of the first pieces
+
+    def within(self, allowance: float) -> "Share":
+        """The share with as many blocks in memory as `allowance` bytes hold."""
+        resident = []
+        for index, piece in enumerate(self.pieces):
+            loaded = index < len(self.resident)
+            if (self.resident[index].nbytes if loaded else piece.nbytes) > allowance:
+                break
+            resident.append(self.resident[index] if loaded else piece.read())
+            allowance -= resident[-1].nbytes
+        return Share(self.pieces, resident)
+
+    def trimmed(self, allowance: float) -> "Share":
+        """The same, by dropping blocks only."""
+        kept = np.cumsum([block.nbytes for block in self.resident]) <= allowance
+        return Share(self.pieces, self.resident[: int(kept.sum())])
+
+
+@sizeof.register(Share)
+def _share_size(share: Share) -> int:
+    return sum(block.nbytes for block in share.resident)
+
+
+class PerBlock(list):
+    """An argument that has a part for each block of a share."""
+
+
+def _results(
+    kernel: Kernel, share: Share, arguments: Sequence[Any], stop: Event | None
+) -> Iterator[tuple[Lines, Any]]:
+    for index, piece in enumerate(share.pieces):
+        if stop is not None and stop.is_set():
+            return
+        own = [item[index] if isinstance(item, PerBlock) else item for item in arguments]
+        block = share.resident[index] if index < len(share.resident) else piece.read()
+        result = kernel(block, *own)
+        del block  # or it would still be held while the next is read
+        yield piece.lines, result
+
+
+def sum_share(
+    kernel: Kernel, shape: tuple[int, ...], stop: Event | None, share: Share, *arguments: Any
+) -> np.ndarray:
+    total = aligned_zeros(shape)
+    for _ in _results(kernel, share, (total, *arguments), stop):
+        pass
+    return total
+
+
+def collect_share(
+    kernel: Kernel, out: np.ndarray | None, stop: Event | None, share: Share, *arguments: Any
+) -> list[tuple[Lines, np.ndarray]]:
+    """Each block's result with its lines. Threads share memory, and write straight to `out`."""
+    results = _results(kernel, share, arguments, stop)
+    if out is None:
+        return list(results)
+    for lines, result in results:
+        out[..., lines] = result
+    return []
+
+
+def add(*totals: np.ndarray) -> np.ndarray:
+    total = totals[0].copy()
+    for other in totals[1:]:
+        total += other
+    return total
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """Zeros that start on a cache line, so that no row of a tile straddles two."""
+    size = int(np.prod(shape))
+    padded = np.zeros(size + 8)
+    start = -padded.ctypes.data % 64 // 8
+    return padded[start : start + size].reshape(shape)

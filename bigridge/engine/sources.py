@@ -1,0 +1,200 @@
+"""Where blocks come from: a store, a SciPy matrix, a dense array, or some rows of a store."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from bigridge.core.block import Axis, Block, float_type
+from bigridge.engine.plan import Piece, cut, entry_bytes, run_bytes
+from bigridge.store.container import Container
+from bigridge.store.matrix import MatrixReader
+
+
+class Source(ABC):
+    """A matrix that can be read in blocks, along one axis or both."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    axes: tuple[Axis, ...] = (Axis.ROWS, Axis.COLUMNS)
+
+    @property
+    @abstractmethod
+    def nnz(self) -> int: ...
+
+    @abstractmethod
+    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+        """Blocks that between them hold each line once."""
+
+
+class _WholeSource(Source):
+    """A source whose blocks are runs of consecutive lines."""
+
+    @abstractmethod
+    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+        """Where lines start to stop − 1 begin, and where the last ends."""
+
+    @abstractmethod
+    def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
+        """A function that reads the run, and that takes no other data with it to a worker."""
+
+    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+        offsets, size = self.offsets(axis, 0, self.shape[axis]), entry_bytes(self.dtype)
+        return [
+            Piece(run, run_bytes(offsets, run, size), self.reader(axis, run))
+            for run in cut(offsets, size, block_bytes, threads)
+        ]
+
+
+class StoreSource(_WholeSource):
+    def __init__(self, container: Container) -> None:
+        self.container = container
+        rows, columns = container.description["shape"]
+        self.shape = (rows, columns)
+        self.dtype = np.dtype(container.description["dtype"])
+
+    @property
+    def nnz(self) -> int:
+        return self.container.description["nnz"]
+
+    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+        self.container.check_unchanged()
+        return MatrixReader.of_store(self.container, axis).offsets(start, stop)
+
+    def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
+        return partial(_read_stored, self.container, axis, run)
+
+
+def _read_stored(container: Container, axis: Axis, run: slice) -> Block:
+    return MatrixReader.of_store(container, axis).block(run.start, run.stop)
+
+
+class SparseSource(_WholeSource):
+    """A checked CSR or CSC array without repeated entries. Its blocks are views where they can be."""
+
+    def __init__(self, matrix: sp.csr_array | sp.csc_array) -> None:
+        self.matrix = matrix
+        self.shape, self.dtype = matrix.shape, float_type(matrix.dtype)
+        self.axes = (Axis.ROWS if matrix.format == "csr" else Axis.COLUMNS,)
+
+    @property
+    def nnz(self) -> int:
+        return self.matrix.nnz
+
+    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+        return self.matrix.indptr[start : stop + 1]
+
+    def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
+        offsets = self.offsets(axis, run.start, run.stop)
+        entries = slice(offsets[0], offsets[-1])
+        indices, values = self.matrix.indices[entries], self.matrix.data[entries]
+        return partial(_read_sparse, offsets, indices, values, self.shape[axis.other])
+
+
+def _read_sparse(offsets: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int) -> Block:
+    return Block(
+        np.ascontiguousarray(offsets - offsets[0], np.int32),
+        np.ascontiguousarray(indices, np.int32),
+        np.ascontiguousarray(values, float_type(values.dtype)),
+        width,
+    )
+
+
+class DenseSource(_WholeSource):
+    """A checked dense array, compressed a block at a time. Its zeros count towards block sizes."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._lines = {Axis.ROWS: array, Axis.COLUMNS: array.T}
+        self.shape, self.dtype = (array.shape[0], array.shape[1]), float_type(array.dtype)
+
+    @property
+    def nnz(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+        return np.arange(start, stop + 1) * self.shape[axis.other]
+
+    def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
+        return partial(_read_dense, self._lines[axis][run])
+
+
+def _read_dense(lines: np.ndarray) -> Block:
+    stored = lines != 0
+    offsets = np.zeros(len(lines) + 1, np.int32)
+    np.cumsum(stored.sum(axis=1), out=offsets[1:])
+    indices = np.broadcast_to(np.arange(lines.shape[1], dtype=np.int32), lines.shape)[stored]
+    values = lines[stored].astype(float_type(lines.dtype), copy=False)
+    return Block(offsets, indices, values, lines.shape[1])
+
+
+class RowSubset(Source):
+    """Rows of another source, in any order and any number of times, picked as blocks are read."""
+
+    def __init__(self, parent: Source, rows: np.ndarray) -> None:
+        if isinstance(parent, RowSubset):
+            parent, rows = parent.parent, parent.rows[rows]
+        assert isinstance(parent, _WholeSource)
+        self.parent: _WholeSource = parent
+        self.rows: np.ndarray = rows
+        self.shape, self.dtype, self.axes = (rows.size, parent.shape[1]), parent.dtype, parent.axes
+
+    @property
+    def nnz(self) -> int:
+        return int(self.row_lengths().sum())
+
+    def row_lengths(self) -> np.ndarray:
+        first, offsets = self._span()
+        return np.diff(offsets)[self.rows - first]
+
+    def _span(self) -> tuple[int, np.ndarray]:
+        """The first row picked, and the offsets from it to the last."""
+        first, last = (int(self.rows.min()), int(self.rows.max())) if self.rows.size else (0, -1)
+        return first, self.parent.offsets(Axis.ROWS, first, last + 1)
+
+    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+        block_bytes = -(-block_bytes // 2)  # the parent's block and its picked copy coexist
+        if axis is Axis.ROWS:
+            return self._row_pieces(block_bytes, threads)
+        copies = int(np.bincount(self.rows).max())
+        return [
+            Piece(piece.lines, piece.nbytes * copies, partial(_pick_within, piece.read, self.rows))
+            for piece in self.parent.pieces(axis, -(-block_bytes // copies), threads)
+        ]
+
+    def _row_pieces(self, block_bytes: int, threads: int) -> list[Piece]:
+        # Blocks follow the store's order, so shuffled rows still cost a single pass.
+        first, offsets = self._span()
+        order = np.argsort(self.rows, kind="stable")
+        stored, size = self.rows[order] - first, entry_bytes(self.dtype)
+        picked_offsets = np.concatenate([[0], np.cumsum(np.diff(offsets)[stored])])
+        pieces = []
+        for run in cut(offsets, size, block_bytes, threads):
+            low, high = np.searchsorted(stored, [run.start, run.stop])
+            for part in cut(picked_offsets[low : high + 1], size, 2 * block_bytes):
+                picked = slice(low + part.start, low + part.stop)
+                rows = stored[picked] + first
+                read = self.parent.reader(Axis.ROWS, slice(int(rows[0]), int(rows[-1]) + 1))
+                nbytes = run_bytes(picked_offsets, picked, size)
+                pieces.append(Piece(order[picked], nbytes, partial(_pick, read, rows - rows[0])))
+        return pieces
+
+
+def _pick(read: Callable[[], Block], lines: np.ndarray) -> Block:
+    return Block.from_scipy(read().to_scipy()[lines])
+
+
+def _pick_within(read: Callable[[], Block], positions: np.ndarray) -> Block:
+    return Block.from_scipy(read().to_scipy()[:, positions])
+
+
+def read_whole(source: Source, block_bytes: int) -> sp.csr_array:
+    """All of a source's rows in memory, in order."""
+    pieces = source.pieces(Axis.ROWS, block_bytes)
+    if not pieces:
+        return sp.csr_array(source.shape, dtype=source.dtype)
+    stacked = sp.vstack([piece.read().to_scipy() for piece in pieces], format="csr")
+    positions = np.arange(source.shape[0])
+    order = np.concatenate([positions[piece.lines] for piece in pieces])
+    return stacked if np.array_equal(order, positions) else stacked[np.argsort(order)]

@@ -1,0 +1,139 @@
+"""Writing a dataset from blocks of rows, in bounded memory."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bigridge.core import progress
+from bigridge.core.block import Axis, Block
+from bigridge.core.errors import DataError
+from bigridge.core.limits import check_shape
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.plan import cut, entry_bytes
+from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
+from bigridge.engine.transpose import column_blocks, transpose_bytes
+from bigridge.kernels.transpose import count_positions
+from bigridge.store.arrays import ArrayWriter
+from bigridge.store.container import ContainerWriter
+from bigridge.store.matrix import MatrixReader, MatrixWriter
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A checked block of rows, with the fields (y, groups, …) that have a value for each."""
+
+    block: Block
+    fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+def write_matrix(
+    container: ContainerWriter,
+    batches: Iterable[Rows],
+    dtype: np.dtype | None,
+    budget: MemoryBudget,
+) -> tuple[int, int]:
+    """Write the rows, their fields and the column-major copy. Returns the shape.
+
+    The first block sets the width, the fields and, unless it is given, the type of the values.
+    """
+    writer = None
+    for batch in batches:
+        writer = writer or _RowWriter(container, batch, dtype, budget)
+        writer.append(batch)
+    if writer is None:
+        raise DataError("X has no rows.")
+    shape = writer.close()
+
+    columns = MatrixWriter(container, Axis.COLUMNS, writer.dtype)
+    rows = MatrixReader.of_unfinished(container, shape[1])
+    column_offsets = np.cumsum(writer.column_counts, out=writer.column_counts)
+    for block in column_blocks(rows, shape[0], column_offsets, writer.dtype, budget):
+        columns.append(block)
+    columns.close(shape)
+    container.description.update(shape=list(shape), nnz=columns.nnz, dtype=writer.dtype.name)
+    return shape
+
+
+def require_room_to_write(shape: tuple[int, int], budget: MemoryBudget) -> None:
+    check_shape(shape, "X")
+    budget.require(transpose_bytes(shape), f"Storing a {shape[0]:,} × {shape[1]:,} matrix")
+
+
+class _RowWriter:
+    def __init__(
+        self, container: ContainerWriter, first: Rows, dtype: np.dtype | None, budget: MemoryBudget
+    ) -> None:
+        self._container, self._budget, self._width = container, budget, first.block.width
+        require_room_to_write((first.block.n_lines, self._width), budget)
+        self._may_round = dtype is not None
+        self.dtype = first.block.values.dtype if dtype is None else dtype
+        self.column_counts = np.zeros(self._width + 1, np.int64)  # led by a zero, to become offsets
+        self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype)
+        self._fields = {
+            name: ArrayWriter(container.group, name, values.dtype, values.shape[1:])
+            for name, values in first.fields.items()
+        }
+
+    def append(self, batch: Rows) -> None:
+        block = batch.block
+        require_room_to_write((self._matrix.n_lines + block.n_lines, self._width), self._budget)
+        if not (rows := block.to_scipy()).has_sorted_indices:
+            block = Block.from_scipy(rows.sorted_indices())
+        self._matrix.append(block._replace(values=self._stored_values(block)))
+        count_positions(block.indices, self.column_counts[1:])
+        for name, writer in self._fields.items():
+            writer.append(batch.fields[name])
+
+    def _stored_values(self, block: Block) -> np.ndarray:
+        if np.can_cast(block.values.dtype, self.dtype):
+            return block.values
+        with np.errstate(over="ignore"):
+            values = block.values.astype(self.dtype)
+        lost = np.isinf(values) if self._may_round else values != block.values
+        if lost.any():
+            entry = lost.argmax()
+            row = self._matrix.n_lines + np.searchsorted(block.offsets, entry, side="right") - 1
+            raise DataError(
+                f"X, row {row}, column {block.indices[entry]}: {block.values[entry]} cannot be "
+                'stored as float32.\nPass dtype="float64" (--dtype float64).'
+            )
+        return values
+
+    def close(self) -> tuple[int, int]:
+        shape = (self._matrix.n_lines, self._width)
+        self._matrix.close(shape)
+        for name, writer in self._fields.items():
+            self._container.close_array(name, writer)
+        return shape
+
+
+def row_blocks(source: Source, budget: MemoryBudget) -> Iterator[Block]:
+    """A source's rows in order, a block at a time."""
+    if Axis.ROWS not in source.axes:
+        # Each slice scans the whole of a CSC array, so take the largest that fit.
+        assert isinstance(source, SparseSource)
+        counts = np.zeros(source.shape[0] + 1, np.int64)
+        count_positions(source.matrix.indices, counts[1:])
+        for run in cut(np.cumsum(counts), entry_bytes(source.dtype), budget.free // 6):
+            yield from row_blocks(SparseSource(source.matrix[run].tocsr()), budget)
+    elif isinstance(source, RowSubset):
+        for part in consecutive_parts(source, budget.free // 8):
+            yield from row_blocks(SparseSource(read_whole(part, budget.block_bytes)), budget)
+    else:
+        for piece in source.pieces(Axis.ROWS, budget.block_bytes):
+            yield piece.read()
+
+
+def consecutive_parts(subset: RowSubset, part_bytes: int) -> list[RowSubset]:
+    offsets = np.concatenate([[0], np.cumsum(subset.row_lengths())])
+    runs = cut(offsets, entry_bytes(subset.dtype), part_bytes)
+    return [RowSubset(subset.parent, subset.rows[run]) for run in runs]
+
+
+def rows_of(source: Source, budget: MemoryBudget) -> Iterator[Rows]:
+    done = 0
+    for block in row_blocks(source, budget):
+        yield Rows(block)
+        done += block.n_lines
+        progress.report("Writing", done / source.shape[0])

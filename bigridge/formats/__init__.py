@@ -1,0 +1,1 @@
+"""Readers of files and arrays, and their conversion to a store."""

@@ -1,0 +1,73 @@
+"""Checks of what comes with a matrix: targets, weights, groups and ids."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from bigridge.core.block import describe_not_finite
+from bigridge.core.errors import DataError
+from bigridge.store.arrays import TEXT
+
+
+def as_targets(y: Any, n_rows: int | None, first_row: int = 0) -> np.ndarray:
+    """Finite float64 targets, of shape (rows,) or (rows, targets)."""
+    y = _as_numbers(y, "y")
+    if y.ndim not in (1, 2) or 0 in y.shape[1:]:
+        raise DataError(f"y must have shape (rows,) or (rows, targets), not {y.shape}.")
+    check_length(y, n_rows, "y")
+    _check_finite(y, "y", first_row)
+    return y
+
+
+def as_weights(sample_weight: Any, n_rows: int | None) -> np.ndarray:
+    """Finite, non-negative float64 weights. A single number stands for every row."""
+    weights = _as_numbers(sample_weight, "sample_weight")
+    if weights.ndim == 0 and n_rows is not None:
+        weights = np.full(n_rows, weights)
+    if weights.ndim != 1:
+        raise DataError(f"sample_weight must have shape (rows,), not {weights.shape}.")
+    check_length(weights, n_rows, "sample_weight")
+    _check_finite(weights, "sample_weight", 0)
+    if np.any(weights < 0):
+        row = np.argmax(weights < 0)
+        raise DataError(f"sample_weight, row {row}: {weights[row]} is negative.")
+    return weights
+
+
+def as_labels(labels: Any, count: int | None, name: str, unit: str = "rows") -> np.ndarray:
+    """Ids or groups: numbers as they are, and anything else as text."""
+    labels = np.asarray(labels)
+    if labels.ndim != 1:
+        raise DataError(f"{name} must have shape ({unit},), not {labels.shape}.")
+    check_length(labels, count, name, unit)
+    missing = pd.isna(labels)
+    if missing.any():
+        raise DataError(f"{name}, position {missing.argmax()}: the value is missing.")
+    if labels.dtype == object:
+        labels = pd.Series(labels).infer_objects().to_numpy()
+    return labels if labels.dtype.kind in "biuf" else labels.astype(TEXT)
+
+
+def check_length(values: np.ndarray, count: int | None, name: str, unit: str = "rows") -> None:
+    if count is not None and len(values) != count:
+        raise DataError(f"{name} has {len(values):,} values, but X has {count:,} {unit}.")
+
+
+def _as_numbers(values: Any, name: str) -> np.ndarray:
+    if sp.issparse(values):
+        raise DataError(f"{name} is sparse. Pass {name}.toarray().")
+    values = np.asarray(values)
+    if values.dtype.kind == "c":
+        raise DataError(f"Complex data not supported in {name}.")
+    try:
+        return values.astype(np.float64, copy=False)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"{name} must hold numbers: {error}.") from error
+
+
+def _check_finite(values: np.ndarray, name: str, first_row: int) -> None:
+    if not np.isfinite(values).all():
+        place = tuple(np.argwhere(~np.isfinite(values))[0])
+        raise DataError(f"{name}, row {first_row + place[0]}: {describe_not_finite(values[place])}")

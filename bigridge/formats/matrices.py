@@ -1,0 +1,70 @@
+"""Checking a matrix that is already in memory, and making it a source of blocks."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils import check_array
+
+from bigridge.core.block import Axis, check_entries, describe_not_finite, float_type
+from bigridge.core.errors import DataError
+from bigridge.core.limits import check_shape
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.sources import DenseSource, Source, SparseSource
+
+
+def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Source, int]:
+    """A source for any SciPy sparse type, array or DataFrame, and the bytes copied to make it.
+
+    The caller's matrix is never changed. `first_row` places it in a larger one, for messages.
+    """
+    try:
+        checked = check_array(
+            X, accept_sparse=True, dtype="numeric", ensure_all_finite=False, input_name="X"
+        )
+    except ValueError as error:
+        raise DataError(str(error)) from error
+    check_shape(checked.shape, "X")
+    if checked.dtype.kind not in "biuf":
+        raise DataError(f"X must hold numbers, not {checked.dtype}.")
+    if sp.issparse(checked):
+        return _sparse_source(checked, budget, first_row)
+    if not (np.isfinite(checked.min()) and np.isfinite(checked.max())):
+        row = int(np.argmin(np.isfinite(checked.min(axis=1)) & np.isfinite(checked.max(axis=1))))
+        column = np.argmin(np.isfinite(checked[row]))
+        problem = describe_not_finite(checked[row, column])
+        raise DataError(f"X, row {first_row + row}, column {column}: {problem}")
+    return DenseSource(checked), 0 if checked is X or not checked.flags.owndata else checked.nbytes
+
+
+def _sparse_source(matrix: Any, budget: MemoryBudget, first_row: int) -> tuple[Source, int]:
+    is_compressed = matrix.format in ("csr", "csc")
+    if is_compressed:
+        _check_compressed(matrix, first_row)
+        if matrix.has_canonical_format:
+            return SparseSource(matrix), 0
+
+    dtype = float_type(matrix.dtype)
+    copy_bytes = matrix.nnz * (8 + dtype.itemsize) + 8 * matrix.shape[0]
+    budget.require(2 * copy_bytes, "Copying X to sorted CSR form")
+    # Repeated entries add up, as in SciPy, and in a type in which the sum cannot wrap around.
+    matrix = matrix.astype(dtype, copy=is_compressed).tocsr()
+    matrix.sum_duplicates()
+    _check_compressed(matrix, first_row)
+    return SparseSource(matrix), copy_bytes
+
+
+def _check_compressed(matrix: Any, first_row: int) -> None:
+    axis = Axis.ROWS if matrix.format == "csr" else Axis.COLUMNS
+    if matrix.indptr.size != matrix.shape[axis] + 1:
+        raise DataError("X: indptr does not match the shape.")
+    entries = slice(matrix.indptr[-1])
+    check_entries(
+        matrix.indptr,
+        matrix.indices[entries],
+        matrix.data[entries],
+        width=matrix.shape[axis.other],
+        axis=axis,
+        origin=(first_row, 0),
+        name="X",
+    )

@@ -1,0 +1,80 @@
+"""Weighted sums over the stored entries of each column, from blocks of rows or of columns."""
+
+import numpy as np
+from numpy import ndarray, uint32, uint64
+
+from bigridge.kernels.jit import kernel
+
+
+@kernel
+def row_block_sums(
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    weights: ndarray | None,
+    centres: ndarray | None,
+    out: ndarray,
+) -> None:
+    """out[j] += the sums of 1, w, w·d and w·d² over entries with w > 0, for d = x − centres[j]."""
+    for row in range(offsets.size - 1):
+        weight = 1.0 if weights is None else weights[row]
+        if weight == 0:
+            continue
+        for k in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+            j = uint32(indices[k])
+            deviation = np.float64(values[k]) - (0.0 if centres is None else centres[j])
+            out[j, 0] += 1.0
+            out[j, 1] += weight
+            out[j, 2] += weight * deviation
+            out[j, 3] += weight * deviation * deviation
+
+
+@kernel
+def column_block_sums(
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    weights: ndarray | None,
+    total_weight: float,
+    centres: ndarray,
+    out: ndarray,
+) -> None:
+    """The same sums, about centres that it first sets to each column's mean."""
+    for j in range(offsets.size - 1):
+        start, stop = uint64(offsets[j]), uint64(offsets[j + 1])
+        centre = 0.0
+        for k in range(start, stop):
+            centre += (1.0 if weights is None else weights[uint32(indices[k])]) * values[k]
+        centre /= total_weight
+        count = stored_weight = first = second = 0.0
+        for k in range(start, stop):
+            weight = 1.0 if weights is None else weights[uint32(indices[k])]
+            deviation = values[k] - centre
+            count += weight > 0
+            stored_weight += weight
+            first += weight * deviation
+            second += weight * deviation * deviation
+        centres[j] = centre
+        out[j, 0], out[j, 1], out[j, 2], out[j, 3] = count, stored_weight, first, second
+
+
+@kernel
+def moments_from_sums(
+    sums: ndarray, centres: ndarray, total_weight: float, n_weighted: int, out: ndarray
+) -> None:
+    """out[:, j] = column j's mean, its sum of squares about that, and whether it is mostly full.
+
+    This is the corrected two-pass formula of Chan, Golub and LeVeque (1983), with the absent
+    entries added in one term.
+    """
+    for j in range(centres.size):
+        count, stored_weight, first, second = sums[j]
+        # A full column has exactly no absent weight, however the sum of its weights was rounded.
+        absent = 0.0 if count == n_weighted else max(total_weight - stored_weight, 0.0)
+        first -= absent * centres[j]
+        second += absent * centres[j] ** 2
+        squares = second - first * first / total_weight
+        # In a constant column the two terms are equal but for rounding.
+        out[0, j] = centres[j] + first / total_weight
+        out[1, j] = 0.0 if squares < 1e-6 * second else squares
+        out[2, j] = 2 * count > n_weighted

@@ -1,0 +1,91 @@
+"""Products of a compressed sparse block B with a tile of 1, 2, 4 or 8 vectors.
+
+A line of B is a row of a row-major block, or a column of a column-major one. A tile is a
+C-ordered float64 array with one vector a column, so a nonzero touches one cache line of it.
+`width` is a tuple as long as the tile is wide. Sums are float64 whatever the type of the values.
+"""
+
+import numpy as np
+from numpy import ndarray, uint32, uint64
+
+from bigridge.kernels import simd
+from bigridge.kernels.jit import kernel
+
+# Positions are cast to unsigned types throughout, which spares Numba's test for negative ones.
+
+
+@kernel
+def gather(
+    offsets: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
+) -> None:
+    """out = B tile."""
+    for line in range(offsets.size - 1):
+        total = simd.zeros(width)
+        for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+            total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), total), total)
+        simd.store(out, line, total)
+
+
+@kernel
+def scatter(
+    offsets: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
+) -> None:
+    """out += Bᵀ tile."""
+    for line in range(offsets.size - 1):
+        share = simd.load(tile, line, simd.zeros(width))
+        for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+            i = uint32(indices[k])
+            simd.store(out, i, simd.multiply_add(values[k], share, simd.load(out, i, share)))
+
+
+@kernel
+def gather_scatter(
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    weights: ndarray | None,
+    tile: ndarray,
+    out: ndarray,
+    width: tuple,
+) -> None:
+    """out += Bᵀ diag(weights) B tile, using each line twice while it is in the cache."""
+    zero = simd.zeros(width)
+    for line in range(offsets.size - 1):
+        start, stop = uint64(offsets[line]), uint64(offsets[line + 1])
+        total = zero
+        for k in range(start, stop):
+            total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), zero), total)
+        if weights is not None:
+            total = simd.multiply_add(weights[line], total, zero)
+        for k in range(start, stop):
+            i = uint32(indices[k])
+            simd.store(out, i, simd.multiply_add(values[k], total, simd.load(out, i, zero)))
+
+
+@kernel
+def half_gram(
+    offsets: ndarray, indices: ndarray, values: ndarray, weights: ndarray | None, out: ndarray
+) -> None:
+    """out += H, where H + Hᵀ = Bᵀ diag(weights) B."""
+    for line in range(offsets.size - 1):
+        weight = 1.0 if weights is None else weights[line]
+        if weight == 0:
+            continue
+        start, stop = uint64(offsets[line]), uint64(offsets[line + 1])
+        for a in range(start, stop):
+            row = out[uint32(indices[a])]
+            weighted = weight * np.float64(values[a])
+            for b in range(start, a):
+                row[uint32(indices[b])] += weighted * values[b]
+            row[uint32(indices[a])] += 0.5 * weighted * values[a]
+
+
+@kernel
+def gram_diagonal(
+    offsets: ndarray, indices: ndarray, values: ndarray, weights: ndarray | None, out: ndarray
+) -> None:
+    """out += the diagonal of Bᵀ diag(weights) B."""
+    for line in range(offsets.size - 1):
+        weight = 1.0 if weights is None else weights[line]
+        for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+            out[uint32(indices[k])] += weight * np.float64(values[k]) ** 2

@@ -1,0 +1,1 @@
+"""The passes that solvers ask for. Centring and scaling stay implicit."""

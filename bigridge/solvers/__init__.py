@@ -1,0 +1,1 @@
+"""Numerical methods, one a file, written in NumPy against the operators."""

@@ -1,0 +1,73 @@
+"""What a dataset's or a model's columns are, so that new data can be lined up with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from bigridge.core.errors import DataError
+from bigridge.store.container import Container, ContainerWriter
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Columns that are named, or numbered as in a file, or known only by position."""
+
+    count: int
+    index_base: int | None = None  # the number of the first column in a file
+    read_names: Callable[[], np.ndarray] | None = None
+
+    @classmethod
+    def named(cls, names: np.ndarray) -> "Columns":
+        return cls(len(names), read_names=names.view)
+
+    @classmethod
+    def of_store(cls, container: Container) -> "Columns":
+        has_names = "column_ids" in container.manifest
+        return cls(
+            container.description["n_columns"],
+            container.description["index_base"],
+            partial(container.read, "column_ids") if has_names else None,
+        )
+
+    def write(self, container: ContainerWriter) -> None:
+        container.description.update(n_columns=self.count, index_base=self.index_base)
+        if self.names is not None:
+            container.add_array("column_ids", self.names)
+
+    def in_memory(self) -> "Columns":
+        """The same columns, no longer tied to a store."""
+        return self if self.names is None else Columns.named(self.names)
+
+    @cached_property
+    def names(self) -> np.ndarray | None:
+        return None if self.read_names is None else self.read_names()
+
+    @property
+    def ids(self) -> np.ndarray | None:
+        if self.index_base is not None:
+            return np.arange(self.index_base, self.index_base + self.count)
+        return self.names
+
+    def check_same(self, given: "Columns", name: str, model: str) -> None:
+        """Refuse data whose columns are not the ones that a model was fitted on."""
+        advice = "Line it up with the training columns: convert it with like= (--like)."
+        if given.count != self.count:
+            raise DataError(
+                f"{name} has {given.count} features, but {model} is expecting {self.count} "
+                f"features as input.\n{advice}"
+            )
+        if None not in (given.index_base, self.index_base) and given.index_base != self.index_base:
+            raise DataError(
+                f"{name} numbers its columns from {given.index_base}, and the training data from "
+                f"{self.index_base}.\n{advice}"
+            )
+        if given.names is not None and self.names is not None:
+            different = np.flatnonzero(given.names != self.names)
+            if different.size:
+                j = different[0]
+                raise DataError(
+                    f'{name}: column {j} is "{given.names[j]}", and in the training data it was '
+                    f'"{self.names[j]}".\nGive the same columns in the same order.'
+                )

@@ -1,0 +1,99 @@
+"""Where a store lives, and how one is written all or nothing."""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, LocalStore
+
+PathLike = str | os.PathLike[str]
+
+
+def resolve(path: PathLike) -> str:
+    """An absolute path or a URL, which names the same place in every process."""
+    filesystem, inner = fsspec.url_to_fs(os.fspath(path))
+    if isinstance(filesystem, LocalFileSystem):
+        return str(Path(inner).resolve())
+    return os.fspath(path)
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def exists(url: str) -> bool:
+    """Whether anything is there. An empty folder is nothing."""
+    filesystem, inner = fsspec.url_to_fs(url)
+    return bool(filesystem.ls(inner) if filesystem.isdir(inner) else filesystem.exists(inner))
+
+
+def zarr_store(url: str, *, read_only: bool) -> Store:
+    if is_local(url):
+        return LocalStore(url, read_only=read_only)
+    return FsspecStore.from_url(url, read_only=read_only)
+
+
+@contextmanager
+def all_or_nothing(url: str) -> Iterator[str]:
+    """Yield a place to write a file or folder, whose content is at `url` if the block succeeds.
+
+    On a local disk that is a hidden neighbour, renamed at the end. An object store has no rename,
+    so there it is `url` itself, which must be free.
+    """
+    if not is_local(url):
+        try:
+            yield url
+        except BaseException:
+            filesystem, inner = fsspec.url_to_fs(url)
+            with suppress(OSError):
+                filesystem.rm(inner, recursive=True)
+            raise
+        return
+
+    target = Path(url)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staging = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with naming_full_disk(url):
+            staging.mkdir()
+            yield str(staging / "new")
+            _swap_in(staging, target)
+    finally:
+        # If the old content could not be put back, its only copy is in the staging folder.
+        if target.exists() or not (staging / "old").exists():
+            shutil.rmtree(staging, ignore_errors=True)
+
+
+def _swap_in(staging: Path, target: Path) -> None:
+    try:
+        if target.is_dir():
+            target.rename(staging / "old")
+        (staging / "new").replace(target)
+    except BaseException:
+        if (staging / "old").exists() and not target.exists():
+            (staging / "old").rename(target)
+        raise
+
+
+@contextmanager
+def naming_full_disk(place: str, advice: str = "Free some space") -> Iterator[None]:
+    """Say which disk filled up, which the system's own error often does not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT) or isinstance(error, _DiskFullError):
+            raise
+        raise _DiskFullError(
+            error.errno, f"The disk is full while writing {place}. {advice}; nothing was changed."
+        ) from error
+
+
+class _DiskFullError(OSError):
+    pass

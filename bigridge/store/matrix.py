@@ -1,0 +1,94 @@
+"""A sparse matrix in a store, in AnnData's encoding: by rows in `X`, by columns in `X_csc`."""
+
+import numpy as np
+import zarr
+
+from bigridge.core.block import Axis, Block, check_entries
+from bigridge.store.arrays import ArrayWriter, damaged, read_rows
+from bigridge.store.container import Container, ContainerWriter
+
+GROUP_NAME = {Axis.ROWS: "X", Axis.COLUMNS: "X_csc"}
+_ENCODING = {Axis.ROWS: "csr_matrix", Axis.COLUMNS: "csc_matrix"}
+_PARTS = ("indptr", "indices", "data")
+
+
+class MatrixWriter:
+    """Appends blocks of rows, or of columns, in order."""
+
+    def __init__(self, container: ContainerWriter, axis: Axis, dtype: np.dtype) -> None:
+        self._container, self._axis = container, axis
+        self._group = container.group.create_group(GROUP_NAME[axis])
+        self._offsets = ArrayWriter(self._group, "indptr", np.dtype(np.int64))
+        self._indices = ArrayWriter(self._group, "indices", np.dtype(np.int32))
+        self._values = ArrayWriter(self._group, "data", dtype)
+        self._offsets.append(np.zeros(1, np.int64))
+        self.nnz = 0
+
+    @property
+    def n_lines(self) -> int:
+        return self._offsets.length - 1
+
+    def append(self, block: Block) -> None:
+        self._offsets.append(global_offsets(block.offsets, self.nnz))
+        self._indices.append(block.indices)
+        self._values.append(block.values)
+        self.nnz += block.indices.size
+
+    def close(self, shape: tuple[int, int]) -> None:
+        for part, writer in zip(_PARTS, (self._offsets, self._indices, self._values), strict=True):
+            self._container.close_array(f"{self._group.path}/{part}", writer)
+        self._group.attrs.update(
+            {
+                "encoding-type": _ENCODING[self._axis],
+                "encoding-version": "0.1.0",
+                "shape": list(shape),
+            }
+        )
+
+
+def global_offsets(block_offsets: np.ndarray, entries_before: int) -> np.ndarray:
+    """Where each of a block's lines ends in the whole matrix, which may be past 32 bits."""
+    return block_offsets[1:].astype(np.int64) + entries_before
+
+
+class MatrixReader:
+    """Reads blocks along one axis, checked so that a kernel can trust them."""
+
+    def __init__(self, parts: list[zarr.Array], axis: Axis, width: int, url: str) -> None:
+        self._offsets, self._indices, self._values = parts
+        self._axis, self._width, self._url = axis, width, url
+
+    @classmethod
+    def of_store(cls, container: Container, axis: Axis) -> "MatrixReader":
+        parts = [container.array(f"{GROUP_NAME[axis]}/{part}") for part in _PARTS]
+        return cls(parts, axis, container.description["shape"][axis.other], container.url)
+
+    @classmethod
+    def of_unfinished(cls, container: ContainerWriter, width: int) -> "MatrixReader":
+        """The rows of a store whose columns are still to be written."""
+        rows = GROUP_NAME[Axis.ROWS]
+        parts = [zarr.open_array(container.group.store_path / rows / part) for part in _PARTS]
+        return cls(parts, Axis.ROWS, width, container.url)
+
+    def offsets(self, start: int, stop: int) -> np.ndarray:
+        """Where lines start to stop − 1 begin, and where the last ends."""
+        offsets = read_rows(self._offsets, start, stop + 1, self._url)
+        in_range = offsets[0] >= 0 and offsets[-1] <= self._indices.shape[0]
+        if not in_range or np.any(offsets[1:] < offsets[:-1]):
+            raise damaged(self._url, f"{self._offsets.path} does not rise from line to line")
+        return offsets
+
+    def block(self, start: int, stop: int) -> Block:
+        offsets = self.offsets(start, stop)
+        first, last = int(offsets[0]), int(offsets[-1])
+        block = Block(
+            (offsets - first).astype(np.int32),
+            read_rows(self._indices, first, last, self._url),
+            read_rows(self._values, first, last, self._url),
+            self._width,
+        )
+        origin = (start, 0) if self._axis is Axis.ROWS else (0, start)
+        check_entries(
+            *block.arrays, width=self._width, axis=self._axis, origin=origin, name=self._url
+        )
+        return block
