@@ -1,0 +1,139 @@
+"""The files that a source names, and their text in chunks of whole lines."""
+
+import io
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass
+from glob import has_magic
+from typing import Any, TextIO
+
+import fsspec
+import numpy as np
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
+
+from bigridge.core import progress
+from bigridge.core.errors import DataError
+from bigridge.core.limits import MAX_LINE_BYTES
+from bigridge.core.memory import MemoryBudget
+from bigridge.store.location import PathLike
+
+Sources = PathLike | Iterable[PathLike]
+
+_PARSED_BYTES_PER_BYTE = 8  # the text, and the arrays that a parser makes of it
+_ARCHIVE_ERRORS = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # for messages
+    filesystem: Any
+    path: str
+
+    @property
+    def identity(self) -> str | None:
+        """A key that changes when the content does. A pipe has none."""
+        return self.filesystem.ukey(self.path) if self.filesystem.isfile(self.path) else None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole lines of a file in UTF-8, each ended by a newline."""
+
+    text: bytes
+    file_name: str
+    first_line: int
+
+    def place(self, line: int) -> str:
+        """For a message: the place of a line, counted from 0 in this chunk."""
+        return f"{self.file_name}, line {self.first_line + int(line)}"
+
+
+def find_files(source: Sources) -> list[File]:
+    """The files of a path, a glob or a list of either. A glob puts part-2 before part-10."""
+    patterns = [source] if isinstance(source, str | os.PathLike) else list(source)
+    if not patterns:
+        raise ValueError("source is an empty list. Give at least one file.")
+    return [file for pattern in patterns for file in _matches(os.fspath(pattern))]
+
+
+def _matches(pattern: str) -> list[File]:
+    filesystem, path = fsspec.url_to_fs(pattern)
+    if filesystem.isdir(path):
+        raise DataError(
+            f"{pattern} is a folder.\nName the files in it, or give a glob such as "
+            f'"{pattern.rstrip("/")}/*.svm".'
+        )
+    if filesystem.exists(path):
+        return [File(pattern, filesystem, path)]
+    if not has_magic(path):
+        raise FileNotFoundError(f"There is no file at {pattern}.")
+    paths = sorted(filter(filesystem.isfile, filesystem.glob(path)), key=_natural_order)
+    if not paths:
+        raise FileNotFoundError(f"No file matches {pattern}.")
+    return [
+        File(filesystem.unstrip_protocol(path).removeprefix("file://"), filesystem, path)
+        for path in paths
+    ]
+
+
+def _natural_order(path: str) -> list[str | int]:
+    parts = re.split("([0-9]+)", path)
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)]
+
+
+def text_chunks(files: list[File], budget: MemoryBudget) -> Generator[Chunk]:
+    """The files' text, decompressed, in chunks that every thread can parse one of at once."""
+    sizes = [file.filesystem.size(file.path) or 0 for file in files]
+    total, done = sum(sizes), 0
+    for file, size in zip(files, sizes, strict=True):
+        compression = infer_compression(file.path)
+        with file.filesystem.open(file.path, "rb") as raw:
+            try:
+                stream = compr[compression](raw, mode="rb") if compression else raw
+                with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
+                    for chunk in _chunks(text, file.name, budget):
+                        yield chunk
+                        progress.report("Reading", (done + raw.tell()) / total if size else None)
+            except _ARCHIVE_ERRORS as error:
+                if compression is None or getattr(error, "errno", None):  # the system's own error
+                    raise
+                raise DataError(
+                    f"{file.name} is truncated, or is not a valid {compression} file: {error}.\n"
+                    "Copy or download it again."
+                ) from error
+        done += size
+
+
+def _chunks(stream: TextIO, name: str, budget: MemoryBudget) -> Iterator[Chunk]:
+    size = max(1, min(budget.block_bytes // _PARSED_BYTES_PER_BYTE, MAX_LINE_BYTES))
+    # What a long line adds to a chunk comes out of the workspace, for each chunk in flight.
+    cost_per_byte = _PARSED_BYTES_PER_BYTE * (budget.threads + 1)
+    line = 1
+    while head := stream.read(size):
+        started = len(head) - head.rfind("\n") - 1
+        room = min(budget.free // cost_per_byte, MAX_LINE_BYTES - started)
+        rest = stream.readline(room + 1)
+        if len(rest.removesuffix("\n")) > room:
+            place = Chunk(b"", name, line).place(head.count("\n"))
+            length = started + len(rest) + _length_of_line(stream)
+            if length > MAX_LINE_BYTES:
+                raise DataError(f"{place} is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
+            budget.require(length * cost_per_byte, f"{place}: reading {length:,} bytes in one line")
+        text = "".join([head, rest, "" if rest.endswith("\n") else "\n"]).encode()
+        yield Chunk(text, name, line)
+        line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # frees the GIL
+
+
+def _length_of_line(stream: TextIO) -> int:
+    """Measure what is left of a line without holding it, giving up past the limit."""
+    length = 0
+    while length <= MAX_LINE_BYTES and (piece := stream.readline(2**20)):
+        length += len(piece.removesuffix("\n"))
+        if piece.endswith("\n"):
+            break
+    return length
