@@ -9,11 +9,13 @@ import zlib
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from glob import has_magic
-from typing import Any, TextIO
+from pathlib import Path
+from typing import Any, BinaryIO, TextIO
 
 import fsspec
 import numpy as np
 from fsspec.compression import compr
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
 
 from bigridge.core import progress
@@ -33,6 +35,11 @@ class File:
     name: str  # for messages
     filesystem: Any
     path: str
+
+    def open(self) -> BinaryIO:
+        if isinstance(self.filesystem, LocalFileSystem):
+            return Path(self.path).open("rb")  # fsspec's own file seeks, which a pipe cannot
+        return self.filesystem.open(self.path, "rb")
 
     @property
     def identity(self) -> str | None:
@@ -87,12 +94,12 @@ def _natural_order(path: str) -> list[str | int]:
 
 
 def text_chunks(files: list[File], budget: MemoryBudget) -> Generator[Chunk]:
-    """The files' text, decompressed, in chunks that every thread can parse one of at once."""
+    """The files' text, decompressed, in chunks small enough for every thread to parse one."""
     sizes = [file.filesystem.size(file.path) or 0 for file in files]
     total, done = sum(sizes), 0
     for file, size in zip(files, sizes, strict=True):
         compression = infer_compression(file.path)
-        with file.filesystem.open(file.path, "rb") as raw:
+        with file.open() as raw:
             try:
                 stream = compr[compression](raw, mode="rb") if compression else raw
                 with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:

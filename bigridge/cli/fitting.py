@@ -1,0 +1,81 @@
+"""The command `fit`."""
+
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from bigridge.cli.inputs import find_data
+from bigridge.cli.outputs import check_place, is_already_done, job_of
+from bigridge.cli.results import Result
+from bigridge.cli.stores import info
+from bigridge.core.errors import DataError
+from bigridge.models import options
+from bigridge.models.ridge import Ridge
+from bigridge.models.ridge_cv import RidgeCV
+from bigridge.models.saving import save_model
+from bigridge.models.splits import ShuffledFolds
+
+
+def fit(
+    sources: Sequence[str],
+    out: str,
+    model: str,
+    format: str | None,
+    index_base: int | None,
+    dtype: str | None,
+    memory_limit: str | None,
+    overwrite: bool,
+    **settings: Any,
+) -> Result:
+    started = time.monotonic()
+    estimator = _ridge(**settings).set_params(memory_limit=memory_limit)
+    source = find_data(sources, format=format, index_base=index_base, dtype=dtype)
+    check_place(out, source.paths)
+    job = job_of(source.identity, [model, settings])
+    reused = is_already_done(out, "model", job, overwrite=overwrite)
+    if not reused:
+        with source.opened(memory_limit) as data:
+            if data.y is None:
+                raise DataError(f"{data._name} has no targets, so there is nothing to fit.")
+            estimator.fit(data)
+        save_model(estimator, out, overwrite=overwrite, job=job)
+
+    result = info(out) | {"reused": reused, "seconds": round(time.monotonic() - started, 2)}
+    if reused:
+        result["passes"] = 0
+        if not result["converged"]:
+            message = f"{out} holds this fit, which did not converge. Raise --max-iter or --tol."
+            warnings.warn(message, stacklevel=1)
+    return result
+
+
+def _ridge(
+    alpha: float | None,
+    alphas: list[float] | None,
+    cv: str | int | None,
+    alpha_per_target: bool,
+    seed: int,
+    no_intercept: bool,
+    standardize: bool,
+    solver: str,
+    tol: float,
+    max_iter: int | None,
+) -> Ridge | RidgeCV:
+    # An estimator checks its options only when it has data, which may take long to convert.
+    options.solver_settings(solver, tol, max_iter)
+    shared: dict[str, Any] = {
+        "fit_intercept": not no_intercept,
+        "standardize": standardize,
+        "solver": solver,
+        "tol": tol,
+        "max_iter": max_iter,
+        "random_state": seed,
+    }
+    if alpha is not None:
+        options.non_negative(alpha, "--alpha")
+        return Ridge(alpha, **shared)
+    if alphas is not None:
+        options.non_negative(alphas, "--alphas")
+    folds = ShuffledFolds(cv, seed) if isinstance(cv, int) else "auto"
+    return RidgeCV(alphas, cv=folds, alpha_per_target=alpha_per_target, **shared)

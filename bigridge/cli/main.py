@@ -1,0 +1,198 @@
+"""The commands and their options. Each imports its work when it runs, so that --help is instant."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from bigridge import __version__
+from bigridge.cli.results import Result, show
+from bigridge.cli.running import NOT_CONVERGED, running
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _options(*options: Decorator) -> Decorator:
+    def add(function: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return add
+
+
+_reads_files = _options(
+    click.option("--format", metavar="FORMAT", help="Format of raw files: svmlight (or libsvm)."),
+    click.option(
+        "--index-base",
+        type=click.IntRange(0, 1),
+        metavar="0|1",
+        help="Number of a raw file's first column.  [default: inferred]",
+    ),
+    click.option(
+        "--dtype",
+        type=click.Choice(["float32", "float64"]),
+        help="Type in which to store a raw file's values.  [default: float64]",
+    ),
+)
+_does_work = _options(
+    click.option(
+        "--memory-limit",
+        metavar="SIZE",
+        help="Peak memory in total, such as 2GB.  [default: half the machine's]",
+    ),
+    click.option(
+        "--threads",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Threads to use.  [default: one a core]",
+    ),
+    click.option("--overwrite", is_flag=True, help="Replace an existing output."),
+)
+
+
+def _reported(command: Callable[..., Result]) -> Callable[..., None]:
+    """Run a command with progress and plain errors, and print what it returns."""
+
+    @click.option("--quiet", is_flag=True, help="Show no progress.")
+    @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @wraps(command)
+    def run(quiet: bool, as_json: bool, threads: int | None = None, **options: Any) -> None:
+        with running(quiet=quiet, threads=threads):
+            result = command(**options)
+        show(result, as_json=as_json)
+        if command.__name__ == "fit" and not result["converged"]:
+            raise SystemExit(NOT_CONVERGED)
+
+    return run
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{text!r} is not numbers between commas, such as 0.1,1,10.") from None
+
+
+def _folds(text: str) -> str | int:
+    if text == "auto":
+        return text
+    if not text.isdecimal() or int(text) < 2:
+        raise ValueError(f'{text!r} is not "auto" or a number of folds from 2 up.')
+    return int(text)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="bigridge")
+def main() -> None:
+    """Exact ridge regression on sparse matrices too large for memory.
+
+    Exit codes: 0 done, 2 bad usage or input, 3 did not converge, 1 anything else.
+    """
+
+
+@main.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument("store")
+@click.option("--like", metavar="STORE|MODEL", help="Use the columns of this dataset or model.")
+@_reads_files
+@_does_work
+@_reported
+def convert(**options: Any) -> Result:
+    """Convert svmlight files to a store.
+
+    Each SOURCE is a file or a glob, and may be compressed (.gz, .bz2, .xz).
+    """
+    from bigridge.cli import stores
+
+    return stores.convert(**options)
+
+
+@main.command()
+@click.argument("path", metavar="STORE|MODEL")
+@_reported
+def info(path: str) -> Result:
+    """Describe a dataset or a model."""
+    from bigridge.cli import stores
+
+    return stores.info(path)
+
+
+@main.command()
+@click.argument("path", metavar="STORE|MODEL")
+@_reported
+def verify(path: str) -> Result:
+    """Check all of a dataset or a model against its checksums."""
+    from bigridge.cli import stores
+
+    return stores.verify(path)
+
+
+@main.command()
+@click.argument("sources", metavar="DATA...", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
+@click.option("--model", type=click.Choice(["ridge"]), default="ridge", help="Kind of model.")
+@click.option("--alpha", type=float, metavar="A", help="The penalty.  [default: cross-validated]")
+@click.option("--alphas", type=_numbers, metavar="A,B,...", help="Penalties to choose from.")
+@click.option("--cv", type=_folds, metavar="auto|FOLDS", help="Number of folds.  [default: auto]")
+@click.option("--alpha-per-target", is_flag=True, help="Choose a penalty for each target.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    default=0,
+    metavar="N",
+    help="Seed with which folds are shuffled.  [default: 0]",
+)
+@click.option("--no-intercept", is_flag=True, help="Fit no intercept.")
+@click.option("--standardize", is_flag=True, help="Penalise as if columns had unit variance.")
+@click.option(
+    "--solver",
+    type=click.Choice(["auto", "cg", "direct"]),
+    default="auto",
+    show_default=True,
+    help="Conjugate gradients or a factorisation.",
+)
+@click.option(
+    "--tol",
+    type=float,
+    default=1e-6,
+    show_default=True,
+    help="Relative distance from the exact fit at which to stop.",
+)
+@click.option(
+    "--max-iter", type=click.IntRange(min=1), metavar="N", help="Most iterations of one solve."
+)
+@_reads_files
+@_does_work
+@_reported
+def fit(**options: Any) -> Result:
+    """Fit a model, and choose its penalty unless --alpha gives it.
+
+    DATA is a store, or raw files, which are converted to a temporary one.
+    """
+    tuning = options["alphas"] or options["cv"] or options["alpha_per_target"]
+    if options["alpha"] is not None and tuning:
+        raise click.UsageError(
+            "--alpha fixes the penalty, so it cannot go with --alphas, --cv or --alpha-per-target."
+        )
+    from bigridge.cli import fitting
+
+    return fitting.fit(**options)
+
+
+@main.command()
+@click.argument("model_path", metavar="MODEL")
+@click.argument("sources", metavar="DATA...", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="FILE", help="Where to write the CSV.")
+@_reads_files
+@_does_work
+@_reported
+def predict(**options: Any) -> Result:
+    """Write predictions as CSV, and score them if the data has targets.
+
+    DATA is a store, or raw files, which are lined up with the model's columns.
+    """
+    from bigridge.cli import predicting
+
+    return predicting.predict(**options)

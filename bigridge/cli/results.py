@@ -1,0 +1,45 @@
+"""Printing a command's result, for people or as JSON."""
+
+import json
+import math
+from typing import Any
+
+import click
+
+Result = dict[str, Any]
+
+_LABELS = {"r2": "R²", "rmse": "RMSE", "nnz": "nonzeros"}
+_ONLY_IN_JSON = ("alphas", "cv_errors")
+
+
+def show(result: Result, *, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps({key: _for_json(value) for key, value in result.items()}))
+        return
+    lines = {
+        _LABELS.get(key, key.replace("_", " ")): _for_people(value)
+        for key, value in result.items()
+        if value not in (None, []) and key not in _ONLY_IN_JSON
+    }
+    width = max(map(len, lines))
+    click.echo("\n".join(f"{label:<{width}}  {text}" for label, text in lines.items()))
+
+
+def _for_json(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, list):
+        return [_for_json(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _for_people(value: Any) -> str:
+    match value:
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.6g}"
+        case list():
+            return ", ".join(map(_for_people, value))
+    return str(value)

@@ -1,0 +1,89 @@
+"""The commands that make, describe and check a store."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from bigridge.cli.inputs import RawFiles
+from bigridge.cli.outputs import check_place, is_already_done, job_of
+from bigridge.cli.results import Result
+from bigridge.engine.dataset import ROW_FIELDS
+from bigridge.formats.convert import convert_as_job
+from bigridge.store.container import Container
+
+
+def convert(
+    sources: Sequence[str],
+    store: str,
+    like: str | None,
+    memory_limit: str | None,
+    overwrite: bool,
+    **reading: Any,
+) -> Result:
+    started, files = time.monotonic(), RawFiles(sources, **reading)
+    check_place(store, [*files.paths, *([like] if like else [])])
+    job = job_of(files.identity, like and Container(like).fingerprint)
+    reused = is_already_done(store, "dataset", job, overwrite=overwrite)
+    if not reused:
+        convert_as_job(
+            job,
+            sources,
+            store,
+            like=like,
+            memory_limit=memory_limit,
+            overwrite=overwrite,
+            **reading,
+        )
+    return info(store) | {"reused": reused, "seconds": round(time.monotonic() - started, 2)}
+
+
+def verify(path: str) -> Result:
+    container = Container(path)
+    container.verify()
+    return {"path": container.url, "kind": container.kind, "intact": True}
+
+
+def info(path: str) -> Result:
+    container = Container(path)
+    describe = _describe_dataset if container.kind == "dataset" else _describe_model
+    return {"path": container.url, "kind": container.kind, **describe(container)}
+
+
+def _describe_dataset(container: Container) -> Result:
+    description, n_targets = container.description, 0
+    if "y" in container.manifest:
+        y = container.array("y")
+        n_targets = y.shape[1] if y.ndim == 2 else 1
+    return {
+        "rows": description["shape"][0],
+        "columns": description["shape"][1],
+        "nnz": description["nnz"],
+        "dtype": description["dtype"],
+        "targets": n_targets,
+        "fields": [name for name in (*ROW_FIELDS, "column_ids") if name in container.manifest],
+        "index_base": description["index_base"],
+        "dropped_entries": description.get("dropped_entries"),
+        "dropped_columns": description.get("dropped_columns"),
+    }
+
+
+def _describe_model(container: Container) -> Result:
+    description = container.description
+    saved = description["parameters"] | description["attributes"]
+
+    def value(name: str) -> Any:
+        if name not in container.manifest:
+            return saved.get(name)
+        return container.read(name).reshape(saved[name]["shape"]).tolist()
+
+    return {
+        "model": description["class"],
+        "columns": description["n_columns"],
+        "index_base": description["index_base"],
+        "alpha": value("alpha_" if "alpha_" in saved else "alpha"),
+        "alphas": value("alphas_"),
+        "cv_errors": value("cv_errors_"),
+        "cv_method": value("cv_method_"),
+        "solver": value("solver_"),
+        **saved["convergence_"]["convergence"],
+    }
