@@ -8,6 +8,8 @@ Slack covers memory that the allocator has not yet given back.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Real
 
 import dask.config
@@ -73,6 +75,15 @@ class MemoryBudget:
         """Set aside workspace for something that lives until the job ends."""
         self.require(nbytes, purpose)
         self._held += int(nbytes)
+
+    @contextmanager
+    def temporarily(self) -> Iterator[None]:
+        """Give back, at the end of the block, whatever is held within it."""
+        held = self._held
+        try:
+            yield
+        finally:
+            self._held = held
 
 
 def _to_bytes(amount: object, name: str) -> int:

@@ -15,7 +15,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.plan import Piece
+from bigridge.engine.plan import Piece, entry_bytes
 from bigridge.engine.schedulers import Cluster, Graph, Key, Threads, active_scheduler, new_keys
 from bigridge.engine.shares import Kernel, PerBlock, Share, add, collect_share, sum_share
 from bigridge.engine.sources import Source
@@ -52,6 +52,10 @@ class Engine:
             self._blocks = Blocks(self, self._sources[axis], axis, self._rewrite)
         return self._blocks
 
+    def can_read(self, axis: Axis) -> bool:
+        """Whether blocks along the axis are to be had without making a transposed copy."""
+        return axis in self.source.axes or axis in self._sources
+
     def rewrite_blocks(self, rewrite: Rewrite) -> None:
         self._rewrite = rewrite
         self.release()
@@ -85,6 +89,9 @@ class Blocks:
         self._shares = self._scheduler.keep("plan", [Share(own) for own in self._dealt])
         self._spare_bytes: int | None = None
 
+        self.nnz = sum(piece.nbytes for piece in pieces) // entry_bytes(source.dtype)  # at most
+        self._lines_at_once = len(self._dealt) * max(piece.n_lines for piece in pieces)
+
         # A line longer than a block cannot be split, so its excess comes out of the workspace.
         excess = max(0, max(piece.nbytes for piece in pieces) - 2 * block_bytes)
         self._excess_bytes = 2 * excess * len(self._dealt)
@@ -93,6 +100,11 @@ class Blocks:
     def sums_held(self) -> int:
         """How many arrays of a sum's shape this process holds at once."""
         return len(self._dealt) + 1 if self._scheduler.shares_memory else 3
+
+    def collect_bytes(self, count: int) -> int:
+        """The memory that collecting `count` values a line takes, beside the result."""
+        lines = self._lines_at_once if self._scheduler.shares_memory else self.n_lines
+        return 8 * count * lines
 
     @property
     def room(self) -> int:

@@ -24,6 +24,11 @@ class Piece:
     nbytes: int  # the most that reading it takes
     read: Callable[[], Block]
 
+    @property
+    def n_lines(self) -> int:
+        lines = self.lines
+        return lines.stop - lines.start if isinstance(lines, slice) else lines.size
+
 
 def entry_bytes(dtype: np.dtype) -> int:
     return 4 + dtype.itemsize

@@ -62,7 +62,7 @@ def column_block_sums(
 def moments_from_sums(
     sums: ndarray, centres: ndarray, total_weight: float, n_weighted: int, out: ndarray
 ) -> None:
-    """out[:, j] = column j's mean, its sum of squares about that, and whether it is mostly full.
+    """out[:, j] = column j's mean, its sum of squares about that, and its count of entries.
 
     This is the corrected two-pass formula of Chan, Golub and LeVeque (1983), with the absent
     entries added in one term.
@@ -77,4 +77,15 @@ def moments_from_sums(
         # In a constant column the two terms are equal but for rounding.
         out[0, j] = centres[j] + first / total_weight
         out[1, j] = 0.0 if squares < 1e-6 * second else squares
-        out[2, j] = 2 * count > n_weighted
+        out[2, j] = count
+
+
+@kernel
+def robust_trace(squares: ndarray, counts: ndarray) -> float:
+    """The sum of `squares` if every entry had the geometric mean size, which no one column sways."""
+    entries = logarithms = 0.0
+    for j in range(squares.size):
+        if squares[j] > 0:
+            entries += counts[j]
+            logarithms += counts[j] * np.log(squares[j] / counts[j])
+    return entries * np.exp(logarithms / entries) if entries else 0.0

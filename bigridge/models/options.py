@@ -1,0 +1,52 @@
+"""Checks of the options that models share."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from bigridge.solvers.ridge import Settings
+
+SOLVERS = ("auto", "cg", "direct")
+
+
+def non_negative(values: Any, name: str) -> np.ndarray:
+    """A number or a list of them, as float64."""
+    try:
+        array = np.asarray(values)
+        is_numeric = array.dtype.kind in "biuf" and array.ndim <= 1 and array.size > 0
+    except ValueError:
+        is_numeric = False
+    if not is_numeric:
+        raise ValueError(f"{name} must be a number or a list of numbers, not {values!r}.")
+    bad = array[~(np.isfinite(array) & (array >= 0))]
+    if bad.size:
+        raise ValueError(f"{name} must be finite and not negative, but has the value {bad[0]}.")
+    return array.astype(np.float64)
+
+
+def penalty_factors(values: Any, n_columns: int) -> np.ndarray | None:
+    if values is None:
+        return None
+    factors = np.atleast_1d(non_negative(values, "penalty_factor"))
+    if factors.size != n_columns:
+        raise ValueError(
+            f"penalty_factor has {factors.size:,} values, but X has {n_columns:,} columns."
+        )
+    return factors
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def solver_settings(solver: Any, tol: Any, max_iter: Any) -> Settings:
+    if not isinstance(solver, str) or solver not in SOLVERS:
+        raise ValueError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}.")
+    if not isinstance(tol, Real) or not 0 <= float(tol) < 1:
+        raise ValueError(f"tol must be at least 0 and less than 1, not {tol!r}.")
+    if max_iter is not None and (not isinstance(max_iter, Integral) or int(max_iter) < 1):
+        raise ValueError(f"max_iter must be None or a whole number from 1 up, not {max_iter!r}.")
+    return Settings(solver, float(tol), None if max_iter is None else int(max_iter))

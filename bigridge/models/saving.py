@@ -1,0 +1,91 @@
+"""Models in stores. Nothing is pickled: arrays become Zarr arrays, and the rest is JSON."""
+
+from dataclasses import asdict
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from bigridge.core.convergence import Convergence
+from bigridge.core.errors import DataError
+from bigridge.store.columns import Columns
+from bigridge.store.container import Container, ContainerWriter, creating
+from bigridge.store.location import PathLike
+
+
+class SavedModel:
+    """An estimator whose state is its parameters, its public fitted attributes and its columns."""
+
+    classes: ClassVar[dict[str, type["SavedModel"]]] = {}
+    _columns: Columns
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if cls.__module__.startswith("bigridge."):
+            SavedModel.classes[cls.__name__] = cls
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the fitted model to a store, all or nothing. `load_model` reads it back."""
+        save_model(self, path, overwrite=overwrite)
+
+
+def save_model(model: Any, path: PathLike, *, overwrite: bool, job: str | None = None) -> None:
+    check_is_fitted(model)
+    name = next(kind.__name__ for kind in type(model).__mro__ if kind in model.classes.values())
+    parameters = {key: getattr(model, key) for key in model.classes[name]._get_param_names()}
+    fitted = {key: value for key, value in vars(model).items() if key.endswith("_")}
+    with creating(path, "model", overwrite=overwrite, job=job) as container:
+        container.description["class"] = name
+        for section, values in (("parameters", parameters), ("attributes", fitted)):
+            container.description[section] = {
+                key: _encode(value, key, container) for key, value in values.items()
+            }
+        model._columns.write(container)
+
+
+def load_model(path: PathLike) -> Any:
+    """Read a model that `save` or `bigridge fit` wrote.
+
+    Args:
+        path: A path or an fsspec URL.
+    """
+    container = Container(path, "model")
+    description = container.description
+    if description["class"] not in SavedModel.classes:
+        raise DataError(
+            f"{container.url} holds a {description['class']}, which this bigridge does not have.\n"
+            "Upgrade bigridge to open it."
+        )
+    parameters = {
+        key: _decode(value, container) for key, value in description["parameters"].items()
+    }
+    model = SavedModel.classes[description["class"]](**parameters)
+    for key, value in description["attributes"].items():
+        setattr(model, key, _decode(value, container))
+    model._columns = Columns.of_store(container).in_memory()
+    return model
+
+
+def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, np.bool_ | Integral | Real):
+        return np.asarray(value).item()
+    if isinstance(value, Convergence):
+        return {"convergence": asdict(value)}
+    if name in ("cv", "random_state"):
+        # Such an object cannot be stored without pickling. It is needed only to fit again.
+        return repr(value) if hasattr(value, "split") else f"<{type(value).__name__}>"
+    # Flat, so that chunks stay small whatever the shape.
+    array = np.asarray(value)
+    container.add_array(name, array.reshape(-1))
+    return {"array": name, "shape": list(array.shape)}
+
+
+def _decode(value: Any, container: Container) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "convergence" in value:
+        return Convergence(**value["convergence"])
+    return container.read(value["array"]).reshape(value["shape"])

@@ -1,0 +1,110 @@
+"""Passes that look at columns: their means and variances, and a few of them in full."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from bigridge.core.block import Axis, Block
+from bigridge.core.errors import DataError
+from bigridge.engine.passes import Blocks
+from bigridge.kernels.moments import column_block_sums, moments_from_sums, row_block_sums
+
+
+class Moments(NamedTuple):
+    """Weighted statistics of each column."""
+
+    means: np.ndarray
+    squares: np.ndarray  # Σ w (x − mean)²
+    counts: np.ndarray  # of stored entries in rows that have weight
+
+
+def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
+    """One pass over blocks of columns, or two over blocks of rows.
+
+    Squares are summed about the mean. Subtracting the squared mean afterwards would cancel every
+    digit of a column such as a timestamp.
+    """
+    by_rows = blocks.axis is Axis.ROWS
+    n, p = (blocks.n_lines, blocks.width) if by_rows else (blocks.width, blocks.n_lines)
+    total = float(n if weights is None else weights.sum())
+    n_weighted = n if weights is None else int(np.count_nonzero(weights))
+    passing = 8 * p * (4 * blocks.sums_held + 1) if by_rows else blocks.collect_bytes(3)
+    blocks.reserve(8 * 3 * p + max(passing, 8 * 2 * p), "Measuring the columns")
+
+    out = np.empty((3, p))
+    if by_rows:
+        own = blocks.by_line(weights)
+        centres = blocks.sum("column-means", _add_sums, (p, 4), own, None)[:, 2] / total
+        sums = blocks.sum("column-variances", _add_sums, (p, 4), own, centres)
+        moments_from_sums(sums, centres, total, n_weighted, out)
+    else:
+        blocks.collect("column-moments", _block_moments, out, weights, total, n_weighted)
+    moments = Moments(*out)
+    too_large = ~(np.abs(moments.means) < 1e140) | ~(moments.squares < 1e280)
+    if too_large.any():
+        raise DataError(
+            f"X, column {too_large.argmax()}: the values are too large to square in float64.\n"
+            "Rescale the column."
+        )
+    return moments
+
+
+def _add_sums(
+    block: Block, total: np.ndarray, weights: np.ndarray | None, centres: np.ndarray | None
+) -> None:
+    row_block_sums(*block.arrays, weights, centres, total)
+
+
+def _block_moments(
+    block: Block, weights: np.ndarray | None, total: float, n_weighted: int
+) -> np.ndarray:
+    centres, sums = np.empty(block.n_lines), np.empty((block.n_lines, 4))
+    column_block_sums(*block.arrays, weights, total, centres, sums)
+    out = np.empty((3, block.n_lines))
+    moments_from_sums(sums, centres, total, n_weighted, out)
+    return out
+
+
+def dense_columns(blocks: Blocks, columns: np.ndarray) -> np.ndarray:
+    """The given columns, in rising order, as the rows of a dense array."""
+    if blocks.axis is Axis.ROWS:
+        out = np.empty((columns.size, blocks.n_lines))
+        return blocks.collect("pick-columns", _columns_of_rows, out, columns)
+    slots = np.full(blocks.n_lines, -1, np.int32)
+    slots[columns] = np.arange(columns.size)
+    shape = (columns.size, blocks.width)
+    return blocks.sum("pick-columns", _add_columns, shape, blocks.by_line(slots))
+
+
+def _columns_of_rows(block: Block, columns: np.ndarray) -> np.ndarray:
+    return block.to_scipy()[:, columns].toarray().T
+
+
+def _add_columns(block: Block, total: np.ndarray, slots: np.ndarray) -> None:
+    for line in np.flatnonzero(slots >= 0):
+        entries = slice(block.offsets[line], block.offsets[line + 1])
+        total[slots[line], block.indices[entries]] = block.values[entries]
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """Means that are subtracted from a few nearly full columns as their blocks are read.
+
+    Centring after a product is exact on paper, but loses the digits by which a column's mean
+    exceeds its spread. Such a column has few absent entries, so filling them in costs little.
+    """
+
+    means: sp.csr_array  # (1, columns)
+    has_weight: np.ndarray  # (rows,) bool; other rows play no part, and stay sparse
+
+    def __call__(self, block: Block, axis: Axis, lines: Any) -> Block:
+        if axis is Axis.ROWS:
+            along, across = sp.csr_array(self.has_weight[lines, None]), self.means
+        else:
+            along, across = self.means[:, lines].T.tocsr(), sp.csr_array(self.has_weight[None])
+        if along.nnz == 0:
+            return block
+        # The difference is a view of a larger buffer, which a copy lets go.
+        return Block.from_scipy((block.to_scipy() - along @ across).copy())

@@ -1,0 +1,163 @@
+"""A family of ridge problems on one design: each fold, for each target, at any penalty."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from bigridge.core.errors import DataError
+from bigridge.engine.passes import Blocks
+from bigridge.operators.design import Design
+
+
+@dataclass
+class PerLane:
+    """A record of arrays that have one entry a lane, and are indexed together."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self, lanes: Any) -> Self:
+        return type(self)(*(getattr(self, field.name)[lanes] for field in fields(self)))
+
+    def __setitem__(self, lanes: Any, other: Self) -> None:
+        for field in fields(self):
+            getattr(self, field.name)[lanes] = getattr(other, field.name)
+
+
+@dataclass
+class Lanes(PerLane):
+    """Problems that share passes. Each is one lane of the vectors that a pass carries."""
+
+    position: np.ndarray  # in the caller's list of penalties
+    fold: np.ndarray
+    target: np.ndarray
+    alpha: np.ndarray
+
+    @classmethod
+    def every(cls, alphas: np.ndarray, n_folds: int) -> "Lanes":
+        """All folds, for penalties of shape (positions, targets)."""
+        fold, target, position = np.indices((n_folds, *alphas.T.shape)).reshape(3, -1)
+        return cls(position, fold, target, alphas[position, target])
+
+    @classmethod
+    def joined(cls, parts: list["Lanes"]) -> "Lanes":
+        names = (field.name for field in fields(cls))
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+    def distinct_sides(self) -> tuple["Lanes", np.ndarray]:
+        """A lane for each right-hand side, and which of those each lane has."""
+        key = self.fold * (self.target.max() + 1) + self.target
+        _, first, owner = np.unique(key, return_index=True, return_inverse=True)
+        return self[first], owner
+
+
+@dataclass
+class Check(PerLane):
+    """What one fresh pass says about each lane's solution."""
+
+    residuals: np.ndarray  # b − (G + αI)x
+    coordinates: np.ndarray  # of the fit's unpenalised part, in the design's basis
+    norms: np.ndarray  # √(Σ cβ²)
+    held_out: np.ndarray  # Σ w r² over the fold's held-out rows
+
+
+@dataclass(frozen=True)
+class Folds:
+    """How many times each row counts in each fold's training and held-out sets."""
+
+    train: np.ndarray  # (folds, rows), small integers
+    test: np.ndarray
+
+
+class Problem:
+    """The targets, centred, and each fold's weights and projection."""
+
+    def __init__(self, design: Design, y: np.ndarray, folds: Folds | None = None) -> None:
+        self.design, self.folds = design, folds
+        self.n_folds = 1 if folds is None else len(folds.train)
+        self.basis = design.unpenalised.basis
+        design.budget.hold(y.nbytes, "Centring the targets")
+        design.budget.require(8 * design.n_rows * (2 + len(self.basis)), "Weighting the rows")
+        self.targets = np.array(y.reshape(design.n_rows, -1).T, order="C")  # (targets, rows)
+        self.target_means = np.zeros(len(self.targets))
+        if np.abs([self.targets.min(), self.targets.max()]).max() > 1e140:
+            raise DataError("The values of y are too large to square in float64.\nRescale y.")
+        # The second round removes the first one's rounding, so a constant target becomes zero.
+        for _ in range(2 * design.fit_intercept):
+            means = np.array([np.average(row, weights=design.weights) for row in self.targets])
+            self.targets -= means[:, None]
+            self.target_means += means
+
+        self.norms = np.empty((self.n_folds, len(self.targets)))  # the ‖y‖ that `tol` multiplies
+        self.inverses = np.empty((self.n_folds, len(self.basis), len(self.basis)))
+        for fold in range(self.n_folds):
+            weights = self.weights(fold)
+            weights = np.ones(design.n_rows) if weights is None else weights
+            self.norms[fold] = np.sqrt(np.einsum("tn,tn,n->t", self.targets, self.targets, weights))
+            # The basis is orthonormal over all rows, so a tiny eigenvalue is a direction that
+            # this fold does not see.
+            values, vectors = np.linalg.eigh((self.basis * weights) @ self.basis.T)
+            seen = values > 1e-11
+            self.inverses[fold] = (vectors[:, seen] / values[seen]) @ vectors[:, seen].T
+
+    def weights(self, fold: int, *, held_out: bool = False) -> np.ndarray | None:
+        weights = self.design.weights
+        if self.folds is None:
+            return weights
+        counts = (self.folds.test if held_out else self.folds.train)[fold]
+        return counts * (1.0 if weights is None else weights)
+
+    def held_out_weight(self) -> float:
+        weights = (self.weights(fold, held_out=True) for fold in range(self.n_folds))
+        return float(sum(own.sum() for own in weights if own is not None))
+
+    def coordinates(self, weighted_values: np.ndarray, fold: int) -> np.ndarray:
+        """The fold's least-squares fit of some values by the unpenalised basis."""
+        return self.inverses[fold] @ np.einsum("fn,n->f", self.basis, weighted_values)
+
+    def combination(self, coordinates: np.ndarray) -> np.ndarray:
+        return np.einsum("f,fn->n", coordinates, self.basis)
+
+
+def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Row by row. Not by BLAS, whose threads would go on spinning during the next pass."""
+    return np.einsum("lm,lm->l", a, b)
+
+
+class System(Protocol):
+    """(G + αI)x = b, in the primal or the dual. Arrays of vectors have one row a lane."""
+
+    problem: Problem
+    size: int
+    blocks: Blocks
+    is_primal: bool
+    nbytes: int  # of the system's own arrays
+
+    def check(self, solutions: np.ndarray, lanes: Lanes) -> Check:
+        """Residuals computed afresh, in one pass."""
+
+    def multiply(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """G v, in one pass."""
+
+    def penalty(self, lanes: Lanes) -> np.ndarray:
+        """The diagonal that α adds to G, to be broadcast against vectors."""
+
+    def bound_factors(self, lanes: Lanes) -> np.ndarray:
+        """What turns a residual's norm into a bound on the fitted values' error, or infinity."""
+
+    def diagonal(self, lanes: Lanes) -> np.ndarray:
+        """About the diagonal of G + αI, and positive."""
+
+    def precondition(self, residuals: np.ndarray, diagonal: np.ndarray, lanes: Lanes) -> np.ndarray:
+        """About (G + αI)⁻¹r, without a pass."""
+
+    def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:
+        """G for each of some distinct folds, for at most one pass."""
+
+    def dense_bytes(self, n_folds: int) -> int:
+        """The memory that `dense` takes."""
+
+    def coefficients(self, solutions: np.ndarray, purpose: str) -> np.ndarray:
+        """β for solutions on all rows, which it may overwrite. Projected columns get zeros."""

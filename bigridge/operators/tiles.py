@@ -1,0 +1,70 @@
+"""Between the solvers' layout of several vectors, one a row, and the kernels' tiles."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bigridge.core.block import Block
+from bigridge.engine.shares import aligned_zeros
+from bigridge.kernels import products
+from bigridge.kernels.vectors import deinterleave, interleave
+
+WIDEST = 8  # float64 values in a cache line
+
+
+def tiled_shape(count: int, length: int) -> tuple[int, int, int]:
+    """(tiles, length, width) for `count` vectors."""
+    width = min(WIDEST, 1 << (count - 1).bit_length())
+    return -(-count // width), length, width
+
+
+def padded(count: int) -> int:
+    """How many vectors' worth of memory `count` vectors take as tiles."""
+    tiles, _, width = tiled_shape(count, 0)
+    return tiles * width
+
+
+def spans(count: int) -> Iterator[slice]:
+    """The vectors in each tile."""
+    return (slice(start, min(start + WIDEST, count)) for start in range(0, count, WIDEST))
+
+
+def pack(vectors: np.ndarray) -> np.ndarray:
+    if len(vectors) == 1:
+        return np.require(vectors, np.float64, "CW").reshape(1, -1, 1)
+    tiles = aligned_zeros(tiled_shape(*vectors.shape))
+    for tile, span in zip(tiles, spans(len(vectors)), strict=True):
+        interleave(np.require(vectors[span], np.float64, "CW"), tile)
+    return tiles
+
+
+def unpack(tiles: np.ndarray, count: int) -> np.ndarray:
+    if count == 1:
+        return tiles.reshape(1, -1)
+    vectors = np.empty((count, tiles.shape[1]))
+    for tile, span in zip(tiles, spans(count), strict=True):
+        deinterleave(tile, vectors[span])
+    return vectors
+
+
+def gather(block: Block, tile: np.ndarray) -> np.ndarray:
+    """B tile."""
+    out = np.empty((block.n_lines, tile.shape[1]))
+    products.gather(*block.arrays, tile, out, _width(tile))
+    return out
+
+
+def scatter(block: Block, tile: np.ndarray, out: np.ndarray) -> None:
+    """out += Bᵀ tile."""
+    products.scatter(*block.arrays, tile, out, _width(tile))
+
+
+def gather_scatter(
+    block: Block, weights: np.ndarray | None, tile: np.ndarray, out: np.ndarray
+) -> None:
+    """out += Bᵀ diag(weights) B tile."""
+    products.gather_scatter(*block.arrays, weights, tile, out, _width(tile))
+
+
+def _width(tile: np.ndarray) -> tuple[int, ...]:
+    return (0,) * tile.shape[1]

@@ -1,0 +1,57 @@
+"""What `tol` promises: fitted values within tol·‖y‖ of the exact fit's."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bigridge.operators.problem import Lanes, System, dots
+
+EPSILON = float(np.finfo(np.float64).eps)
+_TINY = 1e-150  # stands in for a goal of zero, so that goals can be divided by
+# Iterations aim a little under `tol`, so that the fresh residual meets it too.
+_MARGIN = 0.95
+
+
+class Correction(NamedTuple):
+    """An approximate solution d of (G + αI)d = r."""
+
+    steps: np.ndarray
+    sizes: np.ndarray  # √(dᵀr), which estimates the error that it removes; infinite if cut short
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    system: System
+    tol: float
+
+    def _norms(self, lanes: Lanes) -> np.ndarray:
+        return np.maximum(self.system.problem.norms[lanes.fold, lanes.target], _TINY)
+
+    def allowed(self, lanes: Lanes) -> np.ndarray:
+        """The error allowed in each lane's fitted values."""
+        return self.tol * self._norms(lanes)
+
+    def noise(self, lanes: Lanes) -> np.ndarray:
+        """The rounding error in one entry of a residual, once columns have unit length."""
+        return EPSILON * (16 + self.system.problem.design.n_rows**0.5) * self._norms(lanes)
+
+    def residual_goals(self, lanes: Lanes) -> np.ndarray:
+        """The norm of a residual at which the bound meets `tol`."""
+        allowed = _MARGIN * max(self.tol, EPSILON) * self._norms(lanes)
+        return np.maximum(allowed / self.system.bound_factors(lanes), _TINY)
+
+    def bounds(self, residual_norms: np.ndarray, lanes: Lanes) -> np.ndarray:
+        """Bounds on the error over ‖y‖: infinite where none exists, unless the residual is zero."""
+        factors = np.where(residual_norms > 0, self.system.bound_factors(lanes), 0)
+        return factors * residual_norms / self._norms(lanes)
+
+    def estimates(self, sizes: np.ndarray, residuals: np.ndarray, lanes: Lanes) -> np.ndarray:
+        """Estimates of the error over ‖y‖, from the last correction and the residual after it.
+
+        A small dual residual can hide a large error, so the dual is only ever judged by its bound.
+        """
+        if not self.system.is_primal:
+            return np.full(len(lanes), np.inf)
+        left = np.sqrt(dots(residuals, residuals / self.system.diagonal(lanes)) / self.system.size)
+        return np.maximum(sizes, left) / self._norms(lanes)

@@ -1,0 +1,69 @@
+"""Fits on all rows at a list of penalties, kept in the compact form that solvers give."""
+
+import numpy as np
+
+from bigridge.operators.problem import Lanes, Problem, System
+from bigridge.solvers.ridge import Settings, solve
+
+
+class RidgeFits:
+    """Solves on construction. For a wide matrix, coefficients cost one more pass when asked for.
+
+    Attributes:
+        errors, norms: Of shape (penalties, targets), like the `alphas` given.
+    """
+
+    def __init__(self, problem: Problem, alphas: np.ndarray, settings: Settings) -> None:
+        self._problem, design = problem, problem.design
+        size = design.n_rows if design.is_wide else design.n_columns
+        design.budget.hold(8 * size * alphas.size, "Keeping the solutions")
+        design.budget.require(2 * 8 * design.n_columns * alphas.shape[1], "The coefficients")
+
+        self.errors, self.norms = np.empty(alphas.shape), np.empty(alphas.shape)
+        self.iterations, self.solver = 0, "direct"
+        self._solutions: dict[tuple[int, int], tuple[System, np.ndarray]] = {}
+        coordinates = np.empty((*alphas.shape, len(problem.basis)))
+        for system, solver, iterations, found in solve(problem, Lanes.every(alphas, 1), settings):
+            if design.is_wide and system.is_primal:
+                design.budget.hold(found.vectors.nbytes, "Keeping the solutions")
+            place = found.lanes.position, found.lanes.target
+            self.errors[place], self.norms[place] = found.errors, found.norms
+            coordinates[place] = found.coordinates
+            for position, target, vector in zip(*place, found.vectors, strict=True):
+                self._solutions[position, target] = system, vector
+            self.iterations = max(self.iterations, iterations)
+            self.solver = self.solver if solver == "direct" else solver
+        self._unpenalised = coordinates @ design.unpenalised.to_coefficients
+
+    def coefficients(self, positions: list[int]) -> np.ndarray:
+        """β in the data's units, of shape (positions, targets, columns)."""
+        design, targets = self._problem.design, range(self.errors.shape[1])
+        wanted = [self._solutions[position, target] for position in positions for target in targets]
+        purpose = f"Building {len(wanted):,} vectors of {design.n_columns:,} coefficients"
+        systems = list(dict.fromkeys(system for system, _ in wanted))
+        copies = 1 + 2 * (len(systems) > 1)
+        design.budget.require(8 * design.n_columns * len(wanted) * copies, purpose)
+
+        def built_by(system: System) -> np.ndarray:
+            vectors = np.stack([vector for owner, vector in wanted if owner is system])
+            return system.coefficients(vectors, purpose)
+
+        if len(systems) == 1:
+            flat = built_by(systems[0])
+        else:
+            flat = np.empty((len(wanted), design.n_columns))
+            for system in systems:
+                flat[[owner is system for owner, _ in wanted]] = built_by(system)
+        coefficients = flat.reshape(len(positions), len(targets), -1)
+        coefficients[..., design.unpenalised.columns] = self._unpenalised[positions, :, 1:]
+        return coefficients
+
+    def intercepts(self, position: int, coefficients: np.ndarray | None = None) -> np.ndarray:
+        """One a target. The fit's coefficients are needed only if columns had offsets taken out."""
+        intercepts = self._problem.target_means + self._unpenalised[position, :, 0]
+        offsets = self._problem.design.offsets
+        if offsets is None:
+            return intercepts
+        if coefficients is None:
+            [coefficients] = self.coefficients([position])
+        return intercepts - coefficients[:, offsets.means.indices] @ offsets.means.data

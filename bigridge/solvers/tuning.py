@@ -1,0 +1,90 @@
+"""Choosing α: the held-out error along a grid, and a grid that finds its own range."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigridge.operators.problem import Lanes, Problem
+from bigridge.solvers.ridge import Settings, solve
+
+_PER_DECADE = 4
+_REACH = 2 * _PER_DECADE  # on each side of the data's own scale, and in each extension
+_MOST_EXTENSIONS = 6
+_FLAT = 1e-4  # a relative gain over the last decade that is not worth another extension
+
+
+@dataclass(frozen=True)
+class Curve:
+    alphas: np.ndarray
+    errors: np.ndarray  # (alphas, targets): the weighted mean squared held-out residual
+    solver_error: float  # the worst of the fits behind it
+    iterations: int  # the most of any of them
+
+    def criteria(self, per_target: bool) -> np.ndarray:
+        """A column to be minimised for each α that is to be chosen."""
+        return self.errors if per_target else self.errors.mean(axis=1, keepdims=True)
+
+    def best(self, per_target: bool) -> np.ndarray:
+        """Positions of the best α. A tie goes to the larger, whose model is simpler."""
+        falling = np.argsort(self.alphas)[::-1]
+        return falling[self.criteria(per_target)[falling].argmin(axis=0)]
+
+
+def fold_curve(problem: Problem, alphas: np.ndarray, settings: Settings) -> Curve:
+    """The error on held-out rows, pooled over the problem's folds."""
+    n_targets = len(problem.targets)
+    lanes = Lanes.every(np.repeat(alphas[:, None], n_targets, axis=1), problem.n_folds)
+    sums, worst, iterations = np.zeros((alphas.size, n_targets)), 0.0, 0
+    for batch in solve(problem, lanes, settings):
+        found = batch.solutions
+        np.add.at(sums, (found.lanes.position, found.lanes.target), found.held_out)
+        worst = float(np.max(found.errors, initial=worst))
+        iterations = max(iterations, batch.iterations)
+        del batch, found  # before the next batch needs their memory
+    return Curve(alphas, sums / problem.held_out_weight(), worst, iterations)
+
+
+def grid_around(scale: float) -> np.ndarray:
+    """Round values, so that data of about the same scale gets the very same penalties."""
+    return _alphas_at(_steps_around(scale))
+
+
+def _steps_around(scale: float) -> np.ndarray:
+    return round(_PER_DECADE * np.log10(scale)) + np.arange(-_REACH, _REACH + 1)
+
+
+def _alphas_at(steps: np.ndarray) -> np.ndarray:
+    return 10.0 ** (steps / _PER_DECADE)
+
+
+def search(
+    curve_at: Callable[[np.ndarray], Curve], scale: float, per_target: bool, tol: float
+) -> tuple[Curve, bool]:
+    """A curve around `scale`, extended while its best α is at an edge and still improving.
+
+    Also returns whether that came to an end by itself.
+    """
+    steps = _steps_around(scale)
+    curve = curve_at(_alphas_at(steps))
+    for extension in range(_MOST_EXTENSIONS + 1):
+        criteria, best = curve.criteria(per_target), curve.best(per_target)
+        more = []
+        for edge, outward in ((0, -1), (steps.size - 1, 1)):
+            gain = criteria[edge - outward * _PER_DECADE] - criteria[edge]
+            worthwhile = gain > _FLAT * criteria[edge] + tol * criteria.max(axis=0)
+            if np.any((best == edge) & worthwhile):
+                more.append(steps[edge] + outward * np.arange(1, _REACH + 1))
+        if not more or extension == _MOST_EXTENSIONS:
+            break
+        added = curve_at(_alphas_at(np.concatenate(more)))
+        steps = np.concatenate([steps, *more])
+        order = np.argsort(steps)
+        steps = steps[order]
+        curve = Curve(
+            np.concatenate([curve.alphas, added.alphas])[order],
+            np.concatenate([curve.errors, added.errors])[order],
+            max(curve.solver_error, added.solver_error),
+            max(curve.iterations, added.iterations),
+        )
+    return curve, not more
