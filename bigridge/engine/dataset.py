@@ -121,7 +121,7 @@ class Dataset:
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError(
-            "A Dataset is never made dense. Use to_scipy() for a sparse copy in memory, or to_dask()."
+            "A Dataset is never made dense. Use to_scipy() for a sparse copy, or to_dask()."
         )
 
     def __repr__(self) -> str:

@@ -1,6 +1,7 @@
 """Writing a dataset from blocks of rows, in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +14,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.plan import cut, entry_bytes
 from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
 from bigridge.engine.transpose import column_blocks, transpose_bytes
-from bigridge.kernels.transpose import count_positions
+from bigridge.kernels.transpose import count_positions, lines_are_sorted
 from bigridge.store.arrays import ArrayWriter
 from bigridge.store.container import ContainerWriter
 from bigridge.store.matrix import MatrixReader, MatrixWriter
@@ -41,15 +42,17 @@ def write_matrix(
     for batch in batches:
         writer = writer or _RowWriter(container, batch, dtype, budget)
         writer.append(batch)
+        del batch  # before the next one is made
     if writer is None:
         raise DataError("X has no rows.")
     shape = writer.close()
 
-    columns = MatrixWriter(container, Axis.COLUMNS, writer.dtype)
+    columns = MatrixWriter(container, Axis.COLUMNS, writer.dtype, budget.threads)
     rows = MatrixReader.of_unfinished(container, shape[1])
     column_offsets = np.cumsum(writer.column_counts, out=writer.column_counts)
-    for block in column_blocks(rows, shape[0], column_offsets, writer.dtype, budget):
-        columns.append(block)
+    with closing(column_blocks(rows, shape[0], column_offsets, writer.dtype, budget)) as blocks:
+        for block in blocks:
+            columns.append(block)
     columns.close(shape)
     container.description.update(shape=list(shape), nnz=columns.nnz, dtype=writer.dtype.name)
     return shape
@@ -69,7 +72,7 @@ class _RowWriter:
         self._may_round = dtype is not None
         self.dtype = first.block.values.dtype if dtype is None else dtype
         self.column_counts = np.zeros(self._width + 1, np.int64)  # led by a zero, to become offsets
-        self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype)
+        self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype, budget.threads)
         self._fields = {
             name: ArrayWriter(container.group, name, values.dtype, values.shape[1:])
             for name, values in first.fields.items()
@@ -78,8 +81,8 @@ class _RowWriter:
     def append(self, batch: Rows) -> None:
         block = batch.block
         require_room_to_write((self._matrix.n_lines + block.n_lines, self._width), self._budget)
-        if not (rows := block.to_scipy()).has_sorted_indices:
-            block = Block.from_scipy(rows.sorted_indices())
+        if not lines_are_sorted(block.offsets, block.indices):
+            block = Block.from_scipy(block.to_scipy().sorted_indices())
         self._matrix.append(block._replace(values=self._stored_values(block)))
         count_positions(block.indices, self.column_counts[1:])
         for name, writer in self._fields.items():
@@ -110,15 +113,16 @@ class _RowWriter:
 
 def row_blocks(source: Source, budget: MemoryBudget) -> Iterator[Block]:
     """A source's rows in order, a block at a time."""
+    # A part of a CSC array or of shuffled rows costs a whole scan, so take the largest that fit.
+    part_bytes = max(budget.block_bytes // 2, (budget.free - transpose_bytes(source.shape)) // 8, 1)
     if Axis.ROWS not in source.axes:
-        # Each slice scans the whole of a CSC array, so take the largest that fit.
         assert isinstance(source, SparseSource)
         counts = np.zeros(source.shape[0] + 1, np.int64)
         count_positions(source.matrix.indices, counts[1:])
-        for run in cut(np.cumsum(counts), entry_bytes(source.dtype), budget.free // 6):
+        for run in cut(np.cumsum(counts, out=counts), entry_bytes(source.dtype), part_bytes):
             yield from row_blocks(SparseSource(source.matrix[run].tocsr()), budget)
     elif isinstance(source, RowSubset):
-        for part in consecutive_parts(source, budget.free // 8):
+        for part in consecutive_parts(source, part_bytes):
             yield from row_blocks(SparseSource(read_whole(part, budget.block_bytes)), budget)
     else:
         for piece in source.pieces(Axis.ROWS, budget.block_bytes):

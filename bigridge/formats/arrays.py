@@ -1,7 +1,7 @@
 """From whatever `fit` takes to a dataset, and from there to a store."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import dask.array
@@ -10,14 +10,17 @@ import pandas as pd
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, DTypeLike
 
+from bigridge.core import progress
 from bigridge.core.block import float_type
 from bigridge.core.errors import DataError
+from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_zarr
 from bigridge.engine.temporary import temporary_store
+from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
 from bigridge.formats.fields import as_labels, as_targets, as_weights, check_length
-from bigridge.formats.matrices import matrix_source
+from bigridge.formats.matrices import matrix_source, sparse_copy_bytes
 from bigridge.store.columns import Columns
 from bigridge.store.container import creating
 from bigridge.store.location import PathLike
@@ -33,13 +36,19 @@ def as_dataset(X: Any, budget: MemoryBudget) -> Dataset:
     if isinstance(X, str | os.PathLike):
         return open_zarr(X)
     if isinstance(X, dask.array.Array):
-        stored = temporary_store(_rows_of_blocks(_computed_rows(X), budget), None, budget)
+        stored = temporary_store(_BlockStream(_computed_rows(X), budget), None, budget)
         return Dataset(stored, Columns(stored.shape[1]))
-    source, copied_bytes = matrix_source(X, budget)
+    data, copied_bytes = _in_memory(X, budget)
     budget.hold(copied_bytes, "Copying X")
+    return data
+
+
+def _in_memory(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Dataset, int]:
+    source, copied_bytes = matrix_source(X, budget, first_row)
+    columns = Columns(source.shape[1])
     if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
-        return Dataset(source, Columns.named(as_labels(X.columns, None, "X.columns")))
-    return Dataset(source, Columns(source.shape[1]))
+        columns = Columns.named(as_labels(X.columns, None, "X.columns"))
+    return Dataset(source, columns), copied_bytes
 
 
 def to_zarr(
@@ -73,16 +82,18 @@ def to_zarr(
     budget, stored_type = MemoryBudget(memory_limit), storage_type(dtype)
     with creating(store, "dataset", overwrite=overwrite) as container:
         fields: dict[str, np.ndarray] = {}
-        columns, n_rows = None, None
-        if isinstance(X, dask.array.Array):
-            batches = _rows_of_blocks(_computed_rows(X), budget)
-        elif _is_iterable_of_blocks(X):
-            batches = _rows_of_blocks(X, budget, may_have_targets=y is None)
+        data: Dataset | _BlockStream
+        batches: Iterable[Rows]
+        if isinstance(X, dask.array.Array) or _is_iterable_of_blocks(X):
+            blocks = _computed_rows(X) if isinstance(X, dask.array.Array) else X
+            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids), strict=True)
+            replaced = [name for name, values in given if values is not None]
+            batches = data = _BlockStream(blocks, budget, replaced)
+            n_rows, n_columns = None, None
         else:
-            data = as_dataset(X, budget)
-            require_room_to_write(data.shape, budget)
-            batches, columns, n_rows = rows_of(data._source, budget), data._columns, len(data)
-            fields = {name: own for name in ROW_FIELDS if (own := getattr(data, name)) is not None}
+            data = _dataset_with_room_to_write(X, budget)
+            batches, (n_rows, n_columns) = rows_of(data._source, budget), data.shape
+            fields = _own_fields(data)
 
         # What can be checked is checked before the long write, and lengths once more after it.
         if y is not None:
@@ -93,17 +104,17 @@ def to_zarr(
             if labels is not None:
                 fields[name] = as_labels(labels, n_rows, name)
         if column_ids is not None:
-            count = columns.count if columns else None
-            columns = Columns.named(as_labels(column_ids, count, "column_ids", "columns"))
+            column_ids = as_labels(column_ids, n_columns, "column_ids", "columns")
 
         n_rows, n_columns = write_matrix(container, batches, stored_type, budget)
         for name, values in fields.items():
             check_length(values, n_rows, name)
             container.add_array(name, values)
-        columns = columns or Columns(n_columns)
-        if columns.names is not None:
-            check_length(columns.names, n_columns, "column_ids", "columns")
-        columns.write(container)
+        if column_ids is None:
+            data._columns.write(container)
+        else:
+            check_length(column_ids, n_columns, "column_ids", "columns")
+            Columns.named(column_ids).write(container)
     return open_zarr(store)
 
 
@@ -123,28 +134,76 @@ def _is_iterable_of_blocks(X: Any) -> bool:
     return isinstance(X, Iterable) and not hasattr(X, "shape") and not isinstance(X, str)
 
 
-def _rows_of_blocks(
-    blocks: Iterable[Any], budget: MemoryBudget, *, may_have_targets: bool = False
-) -> Iterator[Rows]:
-    first_row, expected = 0, None
-    for number, item in enumerate(blocks):
-        X, y = item if isinstance(item, tuple) else (item, None)
-        if y is not None and not may_have_targets:
-            raise DataError("y is given twice: as an argument, and with the blocks of X.")
-        if getattr(X, "shape", (1,))[0] == 0:
-            continue
-        source = X._source if isinstance(X, Dataset) else matrix_source(X, budget, first_row)[0]
-        y = None if y is None else as_targets(y, source.shape[0], first_row)
-        targets = "no y" if y is None else f"y of shape {('rows', *y.shape[1:])}"
-        layout = f"{source.shape[1]:,} columns and {targets}"
-        expected = expected or layout
-        if layout != expected:
-            raise DataError(f"Block {number} of X has {layout}, but the first has {expected}.")
-        start = 0
-        for block in row_blocks(source, budget):
-            yield Rows(block, {} if y is None else {"y": y[start : start + block.n_lines]})
-            start += block.n_lines
-        first_row += start
+def _dataset_with_room_to_write(X: Any, budget: MemoryBudget) -> Dataset:
+    if not sp.issparse(X) or X.ndim != 2:
+        data = as_dataset(X, budget)
+        require_room_to_write(data.shape, budget)
+        return data
+    # The copy and the write are asked for together, so that the amount in a refusal is enough.
+    check_shape(X.shape, "X")
+    needed = 2 * sparse_copy_bytes(X) + transpose_bytes(X.shape)
+    budget.require(needed, f"Storing a {X.shape[0]:,} × {X.shape[1]:,} matrix")
+    return as_dataset(X, budget)
+
+
+def _own_fields(data: Dataset, skipped: Collection[str] = ()) -> dict[str, np.ndarray]:
+    fields = {name: getattr(data, name) for name in ROW_FIELDS if name not in skipped}
+    return {name: values for name, values in fields.items() if values is not None}
+
+
+class _BlockStream:
+    """The rows of an iterable of blocks, which must all have the first one's columns and fields."""
+
+    _columns: Columns  # known from the first block on
+
+    def __init__(
+        self, blocks: Iterable[Any], budget: MemoryBudget, replaced: Collection[str] = ()
+    ) -> None:
+        self._blocks, self._budget, self._replaced = blocks, budget, replaced
+
+    def __iter__(self) -> Iterator[Rows]:
+        first_row, expected = 0, None
+        for number, item in enumerate(self._blocks):
+            if isinstance(item, tuple) and len(item) != 2:
+                raise DataError(f"Block {number} of X must be a matrix or a pair (X, y).")
+            X, y = item if isinstance(item, tuple) else (item, None)
+            if getattr(X, "shape", ())[:1] == (0,):
+                continue
+            data, fields = self._checked(X, y, first_row)
+            layout = _layout(data, fields)
+            if expected is None:
+                expected, self._columns = layout, data._columns
+            if layout != expected:
+                raise DataError(f"Block {number} of X has {layout}, but the first has {expected}.")
+            if not np.array_equal(np.asarray(data._columns.names), np.asarray(self._columns.names)):
+                raise DataError(
+                    f"Block {number} of X names its columns differently from the first.\n"
+                    "Give the same columns in the same order."
+                )
+            start = 0
+            for block in row_blocks(data._source, self._budget):
+                rows = slice(start, start + block.n_lines)
+                yield Rows(block, {name: values[rows] for name, values in fields.items()})
+                start = rows.stop
+            first_row += start
+            progress.report("Writing", None, f"{first_row:,} rows")
+
+    def _checked(self, X: Any, y: Any, first_row: int) -> tuple[Dataset, dict[str, np.ndarray]]:
+        data = X if isinstance(X, Dataset) else _in_memory(X, self._budget, first_row)[0]
+        fields = _own_fields(data, self._replaced)
+        if y is not None:
+            if "y" in self._replaced:
+                raise DataError("y is given twice: as an argument, and with the blocks of X.")
+            fields["y"] = as_targets(y, len(data), first_row)
+        return data, fields
+
+
+def _layout(data: Dataset, fields: dict[str, np.ndarray]) -> str:
+    described = [
+        f"{name} of shape {('rows', *values.shape[1:])} and type {values.dtype}".replace("'", "")
+        for name, values in sorted(fields.items())
+    ]
+    return f"{data.shape[1]:,} columns and {', '.join(described) or 'no y'}"
 
 
 def _computed_rows(X: dask.array.Array) -> Iterator[Any]:

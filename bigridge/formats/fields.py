@@ -38,7 +38,8 @@ def as_weights(sample_weight: Any, n_rows: int | None) -> np.ndarray:
 
 def as_labels(labels: Any, count: int | None, name: str, unit: str = "rows") -> np.ndarray:
     """Ids or groups: numbers as they are, and anything else as text."""
-    labels = np.asarray(labels)
+    # From a list, NumPy would pad all text to the longest, and spell a missing value "nan".
+    labels = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
     if labels.ndim != 1:
         raise DataError(f"{name} must have shape ({unit},), not {labels.shape}.")
     check_length(labels, count, name, unit)

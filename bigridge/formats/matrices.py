@@ -37,27 +37,40 @@ def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Sou
     return DenseSource(checked), 0 if checked is X or not checked.flags.owndata else checked.nbytes
 
 
-def _sparse_source(matrix: Any, budget: MemoryBudget, first_row: int) -> tuple[Source, int]:
-    is_compressed = matrix.format in ("csr", "csc")
-    if is_compressed:
-        _check_compressed(matrix, first_row)
+def sparse_copy_bytes(matrix: Any) -> int:
+    """The size of the sorted CSR copy that a sparse matrix needs, which is 0 if it needs none."""
+    if matrix.format in ("csr", "csc"):
+        _check_offsets(matrix)
         if matrix.has_canonical_format:
-            return SparseSource(matrix), 0
+            return 0
+    return matrix.nnz * (8 + float_type(matrix.dtype).itemsize) + 8 * matrix.shape[0]
 
-    dtype = float_type(matrix.dtype)
-    copy_bytes = matrix.nnz * (8 + dtype.itemsize) + 8 * matrix.shape[0]
+
+def _sparse_source(matrix: Any, budget: MemoryBudget, first_row: int) -> tuple[Source, int]:
+    if matrix.format in ("csr", "csc"):
+        _check_compressed(matrix, first_row)
+    copy_bytes = sparse_copy_bytes(matrix)
+    if copy_bytes == 0:
+        return SparseSource(matrix), 0
     budget.require(2 * copy_bytes, "Copying X to sorted CSR form")
     # Repeated entries add up, as in SciPy, and in a type in which the sum cannot wrap around.
-    matrix = matrix.astype(dtype, copy=is_compressed).tocsr()
-    matrix.sum_duplicates()
+    entries = matrix.tocoo(copy=False)
+    values = entries.data.astype(float_type(matrix.dtype), copy=False)
+    matrix = sp.csr_array((values, entries.coords), matrix.shape)
     _check_compressed(matrix, first_row)
     return SparseSource(matrix), copy_bytes
 
 
+def _check_offsets(matrix: Any) -> None:
+    """SciPy's own loops trust indptr."""
+    offsets, n_lines = matrix.indptr, matrix.shape[matrix.format == "csc"]
+    if offsets.size != n_lines + 1 or offsets.min() < 0 or offsets.max() > matrix.indices.size:
+        raise DataError("X: indptr does not match the shape and the number of entries.")
+
+
 def _check_compressed(matrix: Any, first_row: int) -> None:
+    _check_offsets(matrix)
     axis = Axis.ROWS if matrix.format == "csr" else Axis.COLUMNS
-    if matrix.indptr.size != matrix.shape[axis] + 1:
-        raise DataError("X: indptr does not match the shape.")
     entries = slice(matrix.indptr[-1])
     check_entries(
         matrix.indptr,

@@ -6,6 +6,15 @@ from bigridge.kernels.jit import kernel
 
 
 @kernel
+def lines_are_sorted(offsets: ndarray, indices: ndarray) -> bool:
+    descents = 0
+    for line in range(offsets.size - 1):
+        for k in range(uint64(offsets[line] + 1), uint64(offsets[line + 1])):
+            descents += indices[k] < indices[k - uint64(1)]
+    return descents == 0
+
+
+@kernel
 def count_positions(indices: ndarray, counts: ndarray) -> None:
     for index in indices:
         counts[uint32(index)] += 1

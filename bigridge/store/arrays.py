@@ -1,112 +1,156 @@
-"""One-dimensional Zarr arrays: appended in order, checksummed, and read with the damage named."""
+"""Zarr arrays that are appended in order, and read with any damage named.
+
+Zarr writes the metadata, and the chunks are coded here. That halves the cost of a pass, and lets
+an array list its chunks' checksums: Zarr alone reads a missing chunk as zeros, and accepts a sound
+chunk in the wrong place.
+"""
 
 import hashlib
+import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from typing import cast
 
 import numpy as np
 import zarr
+from numcodecs import CRC32C, Blosc, VLenUTF8  # type: ignore[import-untyped]
 from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.core.buffer import Buffer, cpu
+from zarr.core.sync import sync
+from zarr.storage import MemoryStore
 
 from bigridge.core.errors import DataError
+from bigridge.store import location
 
 CHUNK_LENGTH = 2**18
 TEXT = np.dtypes.StringDType()
-
-
-class Digest:
-    """A hash of an array's content that does not depend on how the array was cut."""
-
-    def __init__(self) -> None:
-        self._hash = hashlib.sha256()
-
-    def update(self, values: np.ndarray) -> None:
-        if values.dtype == TEXT:
-            # The byte 0xff does not occur in UTF-8, so it can end each text.
-            self._hash.update(b"".join(text.encode() + b"\xff" for text in values.tolist()))
-        else:
-            self._hash.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
-
-    def hex(self) -> str:
-        return self._hash.hexdigest()
+_CHUNKS_AT_ONCE = 4  # an object store fetches them side by side
+_BLOSC = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
 
 
 class ArrayWriter:
-    """Appends along the first axis. Each chunk is written once and whole, by one writer."""
+    """Appends along the first axis. Each chunk is written once and whole, by one thread.
+
+    A `derived` array follows from others in the store, so its values stay out of the digest.
+    """
 
     def __init__(
-        self, group: zarr.Group, name: str, dtype: np.dtype, row_shape: tuple[int, ...] = ()
+        self,
+        group: zarr.Group,
+        name: str,
+        dtype: np.dtype,
+        row_shape: tuple[int, ...] = (),
+        *,
+        threads: int = 1,
+        derived: bool = False,
     ) -> None:
-        self._group, self._name = group, name
-        self._chunk_rows = max(1, CHUNK_LENGTH // int(np.prod(row_shape)))
-        self._array: zarr.Array | None = None
-        self._pending = [np.empty((0, *row_shape), dtype)]
-        self._written = 0
-        self._digest = Digest()
-        self.dtype, self.length = dtype, 0
+        self._group, self._name, self._threads, self._derived = group, name, threads, derived
+        self.dtype, self.length = dtype if dtype == TEXT else dtype.newbyteorder("<"), 0
+        chunk_rows = max(1, CHUNK_LENGTH // math.prod(row_shape))
+        self._open_chunk = np.zeros((chunk_rows, *row_shape), self.dtype)
+        self._checksums: list[int] = []
+        self._digest = hashlib.sha256(f"{self.dtype.name} {row_shape}".encode())
 
     def append(self, values: np.ndarray) -> None:
-        values = values.astype(self.dtype, copy=False)
-        self._digest.update(values)
-        missing = self._chunk_rows - (self.length - self._written)
+        size = len(self._open_chunk)
+        filled = self.length % size
+        head, rest = values[: size - filled], values[size - filled :]
+        self._open_chunk[filled : filled + len(head)] = head
         self.length += len(values)
-        if len(values) >= missing:
-            self._write(np.concatenate([*self._pending, values[:missing]]))
-            stop = len(values) - (len(values) - missing) % self._chunk_rows
-            self._write(values[missing:stop])
-            self._pending, values = [], values[stop:]
-        self._pending.append(values.copy())
+        if filled + len(head) == size:
+            *whole, tail = np.split(rest, range(size, len(rest) + 1, size))
+            self._write([self._open_chunk, *whole])
+            self._open_chunk[: len(tail)] = tail
 
     def close(self) -> str:
-        """Write what is left, and return the digest."""
-        self._write(np.concatenate(self._pending))
-        return self._digest.hex()
-
-    def _write(self, values: np.ndarray) -> None:
-        if self._array is None:
-            self._array = self._create(values)
-        if len(values):
-            stop = self._written + len(values)
-            self._array.resize((stop, *values.shape[1:]))
-            self._array[self._written : stop] = values
-            self._written = stop
-
-    def _create(self, first: np.ndarray) -> zarr.Array:
-        is_text = self.dtype == TEXT
-        return self._group.create_array(
-            self._name,
-            shape=(0, *first.shape[1:]),
-            chunks=(max(1, len(first)), *first.shape[1:]),
+        """Write what is left, and return a digest that does not depend on how the values came."""
+        size = len(self._open_chunk)
+        chunk_rows = min(size, max(1, self.length))
+        if filled := self.length % size:
+            self._open_chunk[filled:] = np.zeros((), self.dtype)
+            self._write([self._open_chunk[:chunk_rows]])
+        row_shape = self._open_chunk.shape[1:]
+        # Made apart from the group, as Zarr would write to that on threads that outlive an error.
+        files: dict[str, Buffer] = {}
+        zarr.create_array(
+            MemoryStore(files),
+            shape=(self.length, *row_shape),
+            chunks=(chunk_rows, *row_shape),
             dtype=self.dtype,
+            zarr_format=3,
             compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
             attributes={
-                "encoding-type": "string-array" if is_text else "array",
+                "encoding-type": "string-array" if self.dtype == TEXT else "array",
                 "encoding-version": "0.2.0",
+                "crc32c": self._checksums,
             },
-            # With every chunk present, one that is absent has been lost.
-            config={"write_empty_chunks": True},
         )
+        self._put("zarr.json", files["zarr.json"])
+        return self._digest.hexdigest()
+
+    def _put(self, key: str, content: Buffer) -> None:
+        sync((self._group.store_path / self._name / key).set(content))
+
+    def _write(self, chunks: list[np.ndarray]) -> None:
+        with ThreadPoolExecutor(self._threads, thread_name_prefix="bigridge") as pool:
+            for checksum, digest in pool.map(self._write_one, count(len(self._checksums)), chunks):
+                self._checksums.append(checksum)
+                self._digest.update(digest)
+
+    def _write_one(self, index: int, chunk: np.ndarray) -> tuple[int, bytes]:
+        chunk = np.ascontiguousarray(chunk, self.dtype)
+        plain = VLenUTF8().encode(chunk.astype(object)) if self.dtype == TEXT else chunk.data
+        stored = CRC32C().encode(_BLOSC.encode(plain))
+        self._put(_chunk_key(index, chunk.ndim), cpu.Buffer.from_bytes(stored))
+        return _checksum_of(stored), b"" if self._derived else hashlib.sha256(plain).digest()
 
 
 def read_rows(array: zarr.Array, start: int, stop: int, url: str) -> np.ndarray:
     """`array[start:stop]`, or a DataError that names the damaged chunk."""
-    try:
-        return np.asarray(array[start:stop])
-    except (ValueError, RuntimeError) as error:
-        step = array.chunks[0]
-        for index in range(start // step, -(-stop // step)):
+    size, dtype = array.chunks[0], array.dtype
+    rows = np.empty((stop - start, *array.shape[1:]), dtype)
+    wanted = range(start // size, -(-stop // size)) if stop > start else range(0)
+    for index, compressed in zip(wanted, _checked_chunks(array, wanted, url), strict=True):
+        first = index * size
+        target = rows[max(0, first - start) : first + size - start]
+        if len(target) == size and dtype != TEXT:
+            _BLOSC.decode(compressed, out=target)
+        else:
+            plain = _BLOSC.decode(compressed)
+            chunk = VLenUTF8().decode(plain) if dtype == TEXT else np.frombuffer(plain, dtype)
+            target[...] = chunk.reshape(array.chunks)[max(0, start - first) : stop - first]
+    return rows
+
+
+def _checked_chunks(array: zarr.Array, indices: range, url: str) -> Iterator[np.ndarray]:
+    checksums = cast(list[int], array.attrs["crc32c"])
+    for start in range(0, len(indices), _CHUNKS_AT_ONCE):
+        batch = indices[start : start + _CHUNKS_AT_ONCE]
+        keys = [f"{array.path}/{_chunk_key(index, array.ndim)}" for index in batch]
+        for index, key, stored in zip(batch, keys, location.read_files(url, keys), strict=True):
+            if stored is None:
+                raise damaged(url, f"chunk {key} is missing")
             try:
-                array[index * step : (index + 1) * step]
-            except DataError:
-                raise
-            except (ValueError, RuntimeError):
-                key = array.metadata.encode_chunk_key((index, *[0] * (array.ndim - 1)))
-                raise damaged(url, f"chunk {array.path}/{key} is truncated or altered") from error
-        raise
+                compressed = CRC32C().decode(stored)
+            except (ValueError, RuntimeError) as error:
+                raise damaged(url, f"chunk {key} is truncated or altered") from error
+            if _checksum_of(stored) != checksums[index]:
+                raise damaged(url, f"chunk {key} is not the one that was written there")
+            yield compressed
+
+
+def _chunk_key(index: int, ndim: int) -> str:
+    return f"c/{index}" + "/0" * (ndim - 1)
+
+
+def _checksum_of(stored: bytes | np.ndarray) -> int:
+    return int.from_bytes(bytes(stored[-4:]), "little")
 
 
 def slabs(array: zarr.Array, url: str) -> Iterator[np.ndarray]:
     """The whole array, a few chunks at a time."""
-    length, step = array.shape[0], 4 * array.chunks[0]
+    length, step = array.shape[0], _CHUNKS_AT_ONCE * array.chunks[0]
     for start in range(0, length, step):
         yield read_rows(array, start, min(start + step, length), url)
 

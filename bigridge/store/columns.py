@@ -42,7 +42,11 @@ class Columns:
 
     @cached_property
     def names(self) -> np.ndarray | None:
-        return None if self.read_names is None else self.read_names()
+        if self.read_names is None:
+            return None
+        names = self.read_names()
+        names.flags.writeable = False
+        return names
 
     @property
     def ids(self) -> np.ndarray | None:

@@ -1,24 +1,25 @@
 """What datasets and models share: a Zarr group whose root says what it is and what it holds.
 
-The root's attribute `bigridge` is written last, so an unfinished store does not open.
+The root's attribute `bigridge` is written last, so an unfinished store does not open. It holds
+a hash of every other zarr.json, and those hold the checksums of the chunks, so whatever is read
+has been checked against the root.
 """
 
 import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
 import zarr
-from zarr.abc.buffer import Buffer, BufferPrototype
-from zarr.abc.store import ByteRequest, Store
-from zarr.storage import WrapperStore
+from zarr.storage import StorePath
 
 from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.store import location
-from bigridge.store.arrays import ArrayWriter, Digest, damaged, read_rows, slabs
+from bigridge.store.arrays import ArrayWriter, damaged, read_rows, slabs
 from bigridge.store.location import PathLike
 
 FORMAT_VERSION = 1
@@ -34,12 +35,12 @@ class ContainerWriter:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self.group = zarr.create_group(location.zarr_store(url, read_only=False), zarr_format=3)
+        self.group = location.new_group(url)
         self.description: dict[str, Any] = {}
         self.manifest: dict[str, dict[str, Any]] = {}
 
     def close_array(self, name: str, writer: ArrayWriter) -> None:
-        self.manifest[name] = {"length": writer.length, "sha256": writer.close()}
+        self.manifest[name] = {"length": writer.length, "digest": writer.close()}
 
     def add_array(self, name: str, values: np.ndarray) -> None:
         writer = ArrayWriter(self.group, name, values.dtype, values.shape[1:])
@@ -58,10 +59,12 @@ def creating(
         writer = ContainerWriter(staging)
         yield writer
         content = {"kind": kind, "description": writer.description, "arrays": writer.manifest}
+        nodes = {node for name in writer.manifest for node in _nodes_down_to(name)}
         writer.group.attrs["bigridge"] = {
             "format_version": FORMAT_VERSION,
             "fingerprint": fingerprint_of(content),
             "job": job,
+            "metadata": {node: fingerprint_of(_metadata(staging, node)) for node in sorted(nodes)},
             **content,
         }
         if location.is_local(url):  # something may have appeared there in the meantime
@@ -79,7 +82,7 @@ def check_writable(path: PathLike, kind: Kind, *, overwrite: bool) -> None:
             "Choose another path, or delete it first."
         )
     try:
-        found = _read_root(url)[1].get("kind")
+        found = _read_root(url).get("kind")
     except DataError:
         found = None
     if found != kind:
@@ -100,7 +103,7 @@ class Container:
         self, path: PathLike, kind: Kind | None = None, fingerprint: str | None = None
     ) -> None:
         self.url = location.resolve(path)
-        self._group, root = _read_root(self.url)
+        root = _read_root(self.url)
         self._arrays: dict[str, zarr.Array] = {}
         version = root.get("format_version")
         if isinstance(version, int) and version > FORMAT_VERSION:
@@ -110,17 +113,19 @@ class Container:
             )
         content: dict[str, Any] = {key: root.get(key) for key in ("kind", "description", "arrays")}
         self.fingerprint = fingerprint_of(content)
-        if not isinstance(version, int) or self.fingerprint != root.get("fingerprint"):
+        is_whole = version == FORMAT_VERSION and isinstance(root.get("metadata"), dict)
+        if not is_whole or self.fingerprint != root.get("fingerprint"):
             raise damaged(self.url, "its zarr.json has been altered")
         if fingerprint not in (None, self.fingerprint):
             raise DataError(f"{self.url} was replaced after it was opened.\nOpen it again.")
         self.kind: Kind = content["kind"]
         if kind not in (None, self.kind):
             raise DataError(f"{self.url} holds a {self.kind}, and a {kind} is needed here.")
-        self.format_version = version
+        self.format_version: int = root["format_version"]
         self.description: dict[str, Any] = content["description"]
         self.manifest: dict[str, dict[str, Any]] = content["arrays"]
         self.job: str | None = root.get("job")
+        self._metadata_hashes: dict[str, str] = root["metadata"]
 
     def __reduce__(self) -> tuple[type, tuple[str, Kind, str]]:
         return Container, (self.url, self.kind, self.fingerprint)
@@ -129,80 +134,56 @@ class Container:
         Container(self.url, self.kind, self.fingerprint)
 
     def array(self, name: str) -> zarr.Array:
+        """An array's checked metadata. Read its values with `read_rows`, which checks them too."""
         if name not in self._arrays:
-            try:
-                array = self._group[name]
-            except (KeyError, ValueError, TypeError) as error:
-                raise damaged(self.url, f"{name}/zarr.json is missing or altered") from error
-            length = self.manifest[name]["length"]
-            if not isinstance(array, zarr.Array) or array.shape[:1] != (length,):
-                raise damaged(self.url, f"{name}/zarr.json has been altered")
-            self._arrays[name] = array
+            for node in _nodes_down_to(name):
+                metadata = _metadata(self.url, node)
+                if fingerprint_of(metadata) != self._metadata_hashes.get(node):
+                    self.check_unchanged()
+                    raise damaged(self.url, f"{node}/zarr.json is missing or altered")
+            place = StorePath(location.zarr_store(self.url, read_only=True), name)
+            self._arrays[name] = zarr.Array.from_dict(place, metadata)
         return self._arrays[name]
 
     def read_rows(self, name: str, start: int, stop: int) -> np.ndarray:
         return read_rows(self.array(name), start, stop, self.url)
 
     def read(self, name: str) -> np.ndarray:
-        """A whole array, checked against its digest."""
-        array, digest, filled = self.array(name), Digest(), 0
-        values = np.empty(array.shape, array.dtype)
-        for slab in slabs(array, self.url):
-            digest.update(slab)
-            values[filled : filled + len(slab)] = slab
-            filled += len(slab)
-        self._check_digest(name, digest)
-        return values
+        """A whole array."""
+        return self.read_rows(name, 0, self.manifest[name]["length"])
 
     def verify(self) -> None:
-        """Read every chunk, and compare every array with the digest taken when it was written."""
+        """Read every chunk, and raise for the first that is not as it was written."""
         total, done = sum(entry["length"] for entry in self.manifest.values()), 0
         for name in self.manifest:
-            digest = Digest()
             for slab in slabs(self.array(name), self.url):
-                digest.update(slab)
                 done += len(slab)
                 progress.report("Verifying", done / total, name)
-            self._check_digest(name, digest)
-
-    def _check_digest(self, name: str, digest: Digest) -> None:
-        if digest.hex() != self.manifest[name]["sha256"]:
-            raise damaged(self.url, f"the content of {name} is not what was written")
 
 
-class _CompleteStore(WrapperStore[Store]):
-    """Raises for a missing chunk, which Zarr would read as zeros."""
-
-    def __init__(self, store: Store, url: str) -> None:
-        super().__init__(store)
-        self._url = url
-
-    def _with_store(self, store: Store) -> "_CompleteStore":
-        return _CompleteStore(store, self._url)
-
-    async def get(
-        self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
-    ) -> Buffer | None:
-        value = await super().get(key, prototype, byte_range)
-        if value is None and "/c/" in key:
-            raise damaged(self._url, f"chunk {key} is missing")
-        return value
+def _nodes_down_to(name: str) -> Iterator[str]:
+    """The groups that hold an array, below the root, and then the array."""
+    return accumulate(name.split("/"), "{}/{}".format)
 
 
-def _read_root(url: str) -> tuple[zarr.Group, dict[str, Any]]:
-    if not location.exists(url):
-        raise FileNotFoundError(f"There is no store at {url}.")
-    not_ours = DataError(
-        f"{url} is not a finished bigridge store.\nMake one with convert or to_zarr."
-    )
+def _metadata(url: str, node: str) -> Any:
+    """A node's zarr.json, or None if it is missing or is not JSON."""
+    [content] = location.read_files(url, [f"{node}/zarr.json"])
     try:
-        store = _CompleteStore(location.zarr_store(url, read_only=True), url)
-        group = zarr.open_group(store, mode="r", zarr_format=3, use_consolidated=False)
-    except json.JSONDecodeError as error:
+        return json.loads(content or b"")
+    except ValueError:
+        return None
+
+
+def _read_root(url: str) -> dict[str, Any]:
+    [content] = location.read_files(url, ["zarr.json"])
+    if content is None and not location.exists(url):
+        raise FileNotFoundError(f"There is no store at {url}.")
+    try:
+        metadata = None if content is None else json.loads(content)
+    except ValueError as error:
         raise damaged(url, "its zarr.json is truncated or altered") from error
-    except (ValueError, TypeError, FileNotFoundError, NotADirectoryError) as error:
-        raise not_ours from error
-    root = group.attrs.get("bigridge")
-    if not isinstance(root, dict):
-        raise not_ours
-    return group, root
+    match metadata:
+        case {"attributes": {"bigridge": dict(root)}}:
+            return root
+    raise DataError(f"{url} is not a finished bigridge store.\nMake one with convert or to_zarr.")

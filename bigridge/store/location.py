@@ -9,35 +9,58 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import fsspec
+import zarr
 from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
 PathLike = str | os.PathLike[str]
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 def resolve(path: PathLike) -> str:
     """An absolute path or a URL, which names the same place in every process."""
-    filesystem, inner = fsspec.url_to_fs(os.fspath(path))
+    filesystem, inner = _filesystem(os.fspath(path))
     if isinstance(filesystem, LocalFileSystem):
-        return str(Path(inner).resolve())
-    return os.fspath(path)
+        return str(Path(inner).expanduser().resolve())
+    return os.fspath(path).rstrip("/")
 
 
 def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def _filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    # A plain path is taken as it is: fsspec would read "::" in it as a chain of URLs.
+    return (LocalFileSystem(), url) if is_local(url) else fsspec.url_to_fs(url)
+
+
 def exists(url: str) -> bool:
     """Whether anything is there. An empty folder is nothing."""
-    filesystem, inner = fsspec.url_to_fs(url)
+    filesystem, inner = _filesystem(url)
     return bool(filesystem.ls(inner) if filesystem.isdir(inner) else filesystem.exists(inner))
+
+
+def read_files(url: str, keys: list[str]) -> list[bytes | None]:
+    """The content of files in a folder, with None for each that is not there."""
+    filesystem, inner = _filesystem(url)
+    whole = [None] * len(keys)
+    paths = [f"{inner}/{key}" for key in keys]
+    contents = filesystem.cat_ranges(paths, whole, whole, on_error="return")
+    for content in contents:
+        if isinstance(content, Exception) and not isinstance(content, _ABSENT):
+            raise content
+    return [None if isinstance(content, _ABSENT) else content for content in contents]
 
 
 def zarr_store(url: str, *, read_only: bool) -> Store:
     if is_local(url):
         return LocalStore(url, read_only=read_only)
     return FsspecStore.from_url(url, read_only=read_only)
+
+
+def new_group(url: str) -> zarr.Group:
+    return zarr.create_group(zarr_store(url, read_only=False), zarr_format=3)
 
 
 @contextmanager
@@ -49,20 +72,20 @@ def all_or_nothing(url: str) -> Iterator[str]:
     """
     if not is_local(url):
         try:
-            yield url
+            with naming_full_disk(url):
+                yield url
         except BaseException:
-            filesystem, inner = fsspec.url_to_fs(url)
+            filesystem, inner = _filesystem(url)
             with suppress(OSError):
                 filesystem.rm(inner, recursive=True)
             raise
         return
 
     target = Path(url)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    staging = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    staging = target.with_name(f".{target.name[:48]}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with naming_full_disk(url):
-            staging.mkdir()
+            staging.mkdir(parents=True)
             yield str(staging / "new")
             _swap_in(staging, target)
     finally:

@@ -1,9 +1,12 @@
 """A sparse matrix in a store, in AnnData's encoding: by rows in `X`, by columns in `X_csc`."""
 
+from functools import partial
+
 import numpy as np
 import zarr
 
 from bigridge.core.block import Axis, Block, check_entries
+from bigridge.store import location
 from bigridge.store.arrays import ArrayWriter, damaged, read_rows
 from bigridge.store.container import Container, ContainerWriter
 
@@ -15,12 +18,15 @@ _PARTS = ("indptr", "indices", "data")
 class MatrixWriter:
     """Appends blocks of rows, or of columns, in order."""
 
-    def __init__(self, container: ContainerWriter, axis: Axis, dtype: np.dtype) -> None:
+    def __init__(
+        self, container: ContainerWriter, axis: Axis, dtype: np.dtype, threads: int = 1
+    ) -> None:
         self._container, self._axis = container, axis
-        self._group = container.group.create_group(GROUP_NAME[axis])
-        self._offsets = ArrayWriter(self._group, "indptr", np.dtype(np.int64))
-        self._indices = ArrayWriter(self._group, "indices", np.dtype(np.int32))
-        self._values = ArrayWriter(self._group, "data", dtype)
+        self._group = location.new_group(f"{container.url}/{GROUP_NAME[axis]}")
+        writer = partial(ArrayWriter, self._group, threads=threads, derived=axis is Axis.COLUMNS)
+        self._offsets = writer("indptr", np.dtype(np.int64))
+        self._indices = writer("indices", np.dtype(np.int32))
+        self._values = writer("data", dtype)
         self._offsets.append(np.zeros(1, np.int64))
         self.nnz = 0
 
@@ -29,6 +35,7 @@ class MatrixWriter:
         return self._offsets.length - 1
 
     def append(self, block: Block) -> None:
+        """Entries past the block's last offset open a line that a later block ends."""
         self._offsets.append(global_offsets(block.offsets, self.nnz))
         self._indices.append(block.indices)
         self._values.append(block.values)
@@ -36,7 +43,7 @@ class MatrixWriter:
 
     def close(self, shape: tuple[int, int]) -> None:
         for part, writer in zip(_PARTS, (self._offsets, self._indices, self._values), strict=True):
-            self._container.close_array(f"{self._group.path}/{part}", writer)
+            self._container.close_array(f"{GROUP_NAME[self._axis]}/{part}", writer)
         self._group.attrs.update(
             {
                 "encoding-type": _ENCODING[self._axis],

@@ -1,0 +1,172 @@
+"""A write completes, or leaves nothing that opens and harms nothing that was there."""
+
+import errno
+import pickle
+import subprocess
+import sys
+import uuid
+from itertools import count
+from pathlib import Path
+
+import fsspec
+import numpy as np
+import pytest
+from zarr.storage import LocalStore
+
+from bigridge import DataError, open_zarr, to_zarr
+from bigridge.store.container import creating
+
+OLD, NEW = np.arange(6.0).reshape(3, 2), np.ones((4, 5))
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "data.zarr"
+
+
+@pytest.fixture
+def url():
+    folder = f"/{uuid.uuid4().hex}"
+    fsspec.filesystem("memory").mkdir(folder)
+    yield f"memory:/{folder}/data.zarr"
+    fsspec.filesystem("memory").rm(folder, recursive=True)
+
+
+def failing_blocks(error):
+    yield NEW
+    raise error
+
+
+def assert_holds(store, X):
+    np.testing.assert_array_equal(open_zarr(store).to_scipy().toarray(), X)
+    assert list(store.parent.iterdir()) == [store]
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_a_failure_leaves_nothing_new_and_keeps_the_old(tmp_path, store, error):
+    with pytest.raises(error):
+        to_zarr(store, failing_blocks(error))
+    assert not any(tmp_path.iterdir())
+    to_zarr(store, OLD)
+    with pytest.raises(error):
+        to_zarr(store, failing_blocks(error), overwrite=True)
+    assert_holds(store, OLD)
+
+
+def test_a_disk_that_fills_at_any_file_keeps_the_old(store, monkeypatch):
+    to_zarr(store, OLD)
+
+    async def set_file(self, key, value, set_file=LocalStore.set):
+        if next(files) == room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        await set_file(self, key, value)
+
+    monkeypatch.setattr(LocalStore, "set", set_file)
+    room, files = -1, count()
+    to_zarr(store, OLD, overwrite=True)
+    for room in range(next(files)):  # noqa: B007
+        files = count()
+        with pytest.raises(OSError, match=f"The disk is full while writing {store}"):
+            to_zarr(store, NEW, overwrite=True)
+        assert_holds(store, OLD)
+    assert room > 10
+
+
+def test_a_failed_rename_puts_the_old_back(store, monkeypatch):
+    def replace(path, target, replace=Path.replace):
+        if target == store:
+            raise PermissionError
+        return replace(path, target)
+
+    to_zarr(store, OLD)
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(PermissionError):
+        to_zarr(store, NEW, overwrite=True)
+    assert_holds(store, OLD)
+
+
+def test_overwriting_must_be_asked_for(store):
+    store.mkdir()  # an empty folder is free
+    to_zarr(store, OLD)
+    with pytest.raises(FileExistsError, match=r"overwrite=True \(--overwrite\)"):
+        to_zarr(store, NEW)
+    assert_holds(store, OLD)
+    to_zarr(store, NEW, overwrite=True)
+    assert_holds(store, NEW)
+
+
+@pytest.mark.parametrize("name", ["folder", "folder/thesis.tex", "model"])
+def test_only_a_dataset_is_ever_overwritten(tmp_path, name):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "folder/thesis.tex").write_text("years of work")
+    with creating(tmp_path / "model", "model", overwrite=False):
+        pass
+    before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+    with pytest.raises(FileExistsError, match="not a bigridge dataset, so it is never overwritten"):
+        to_zarr(tmp_path / name, NEW, overwrite=True)
+    assert {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")} == before
+
+
+def test_a_store_that_appears_during_the_write_is_kept(store):
+    def blocks():
+        yield NEW
+        to_zarr(store, OLD)
+
+    with pytest.raises(FileExistsError):
+        to_zarr(store, blocks())
+    assert_holds(store, OLD)
+
+
+def test_a_store_can_be_replaced_by_a_subset_of_itself(store):
+    to_zarr(store, OLD, [1, 2, 3], column_ids=["a", "b"])
+    data = to_zarr(store, open_zarr(store)[[2, 0]], overwrite=True)
+    assert_holds(store, OLD[[2, 0]])
+    assert (data.y.tolist(), data.column_ids.tolist()) == ([3, 1], ["a", "b"])
+
+
+STALLING_WRITER = """
+import sys, numpy, bigridge
+
+def blocks():
+    yield numpy.ones((600, 500))
+    print("stalled", flush=True)
+    sys.stdin.read()
+
+bigridge.to_zarr(sys.argv[1], blocks(), overwrite=True)
+"""
+
+
+def test_a_killed_writer_leaves_nothing_that_opens(tmp_path, store):
+    to_zarr(store, OLD)
+    command = [sys.executable, "-c", STALLING_WRITER, store]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        try:
+            assert writer.stdout.readline().strip() == b"stalled"
+        finally:
+            writer.kill()
+    [leftover] = tmp_path.glob(".data.zarr.*.partial")
+    assert (leftover / "new/X/data/c/0").exists()
+    for path in (leftover, leftover / "new"):
+        with pytest.raises(DataError, match="not a finished bigridge store"):
+            open_zarr(path)
+    np.testing.assert_array_equal(open_zarr(store).to_scipy().toarray(), OLD)
+    assert to_zarr(store, NEW, overwrite=True).shape == NEW.shape
+
+
+def test_an_object_store_is_written_once(url):
+    with pytest.raises(RuntimeError):
+        to_zarr(url, failing_blocks(RuntimeError))
+    with pytest.raises(FileNotFoundError):
+        open_zarr(url)
+    to_zarr(url, OLD, [1, 2, 3])
+    with pytest.raises(FileExistsError, match="cannot replace it safely"):
+        to_zarr(url, NEW, overwrite=True)
+    data = pickle.loads(pickle.dumps(open_zarr(url + "/")))
+    assert (data.to_scipy().toarray().tolist(), data.y.tolist()) == (OLD.tolist(), [1, 2, 3])
+
+
+def test_a_chunk_missing_from_an_object_store(url):
+    data = to_zarr(url, OLD)
+    fsspec.filesystem("memory").rm(f"{url}/X/data/c/0")
+    with pytest.raises(DataError, match="chunk X/data/c/0 is missing"):
+        data.to_scipy()
