@@ -1,0 +1,50 @@
+"""python -m data_generators text|tall|genotype STORE --rows N --columns P"""
+
+from typing import Any
+
+import click
+import numpy as np
+
+from data_generators import Genotypes, LinearData, Tall, Text
+
+KINDS: dict[str, type[LinearData]] = {"text": Text, "tall": Tall, "genotype": Genotypes}
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(list(KINDS)))
+@click.argument("store")
+@click.option("--rows", type=int, required=True)
+@click.option("--columns", type=int, required=True)
+@click.option("--per-row", type=int, help="Mean nonzeros in a row: 100 for text, 20 for tall.")
+@click.option("--linkage", type=float, help="From 0 to 1, for genotypes: 0.8 by default.")
+@click.option("--noise", type=float, help="Standard deviation over the signal's: 0.7 by default.")
+@click.option("--intercept", type=float, help="3 by default.")
+@click.option("--seed", type=click.IntRange(min=0), help="0 by default.")
+@click.option("--dtype", type=click.Choice(["float32", "float64"]), help="float64 by default.")
+@click.option("--coefficients", metavar="FILE.npy", help="Also save the true coefficients.")
+@click.option("--memory-limit", help="Peak memory of the process, such as 1GB.")
+@click.option("--overwrite", is_flag=True, help="Replace a store that is already there.")
+def main(
+    kind: str,
+    store: str,
+    coefficients: str | None,
+    memory_limit: str | None,
+    overwrite: bool,
+    **options: Any,
+) -> None:
+    """Write seeded regression data with known coefficients to STORE."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - KINDS[kind].__dataclass_fields__.keys():
+        raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {kind} data.")
+    try:
+        generator = KINDS[kind](**given)
+        click.echo(generator.write(store, memory_limit=memory_limit, overwrite=overwrite))
+        if coefficients is not None:
+            np.save(coefficients, generator.coefficients)
+    except (ValueError, MemoryError, OSError) as error:
+        click.echo(error, err=True)
+        raise SystemExit(2) from error
+
+
+if __name__ == "__main__":
+    main()
