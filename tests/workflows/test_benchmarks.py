@@ -1,0 +1,73 @@
+"""The benchmarks at a small size. Their answers and their checks are tested, never their times."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from sklearn.linear_model import Ridge
+
+import bigridge
+from data_generators import Text
+from workflows.benchmarks import __main__ as benchmarks
+from workflows.benchmarks import scale, workloads
+from workflows.benchmarks.measuring import in_fresh_process
+
+SMALL = {"wide": partial(workloads.text, 300, 3000, 20), "large": Text(400, 4000, dtype="float32")}
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def invoke(*parts, **sizes):
+        monkeypatch.setattr(benchmarks, "measure", partial(benchmarks.measure, **SMALL | sizes))
+        result = CliRunner().invoke(
+            benchmarks.main, [*parts, "--repeats=1", f"--folder={tmp_path}"]
+        )
+        assert not any(tmp_path.iterdir())
+        return result
+
+    return invoke
+
+
+def test_every_part_runs_and_the_answers_agree(run):
+    result = run()
+    assert result.exit_code == 0, result.output
+    assert "scikit-learn" in result.output
+    verdicts = [line for line in result.output.splitlines() if " target " in line]
+    assert len(verdicts) == 9
+    assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 4
+
+
+def test_a_wrong_answer_fails_the_run(run, monkeypatch):
+    right = bigridge.Ridge
+    monkeypatch.setattr(bigridge, "Ridge", lambda alpha, tol: right(1.001 * alpha, tol=tol))
+    result = run("fit")
+    assert (result.exit_code, "WRONG" in result.output) == (1, True)
+    assert "20 penalties" not in result.output
+
+
+def test_too_little_disk_is_found_before_anything_runs(run):
+    result = run(large=Text(2**31 - 1, 2**30, per_row=10**6))
+    assert (result.exit_code, "GB of disk" in result.output) == (1, True)
+    assert "One fit" not in result.output
+
+
+def test_the_residual_check_tells_an_exact_fit_from_a_wrong_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(scale, "_CHECKED_AT_ONCE", 700)
+    X, y = workloads.text(100, 400, 20)
+    bigridge.to_zarr(tmp_path / "data.zarr", X, y)
+    exact = Ridge(2.0, solver="svd").fit(X.toarray(), y)
+    residuals = scale.relative_residuals(
+        tmp_path / "data.zarr",
+        np.array([2, 2.02, 2]),
+        np.tile(exact.coef_, (3, 1)),
+        exact.intercept_ + np.array([0, 0, 0.01]),
+    )
+    assert residuals[0] < 1e-12
+    assert (residuals[1:] > scale.ALLOWED_RESIDUAL).all()
+
+
+def test_peak_memory_is_the_childs_own():
+    ballast = np.ones(600_000_000, np.uint8)
+    peak = in_fresh_process(partial(np.ones, 200_000_000, np.uint8)).peak_bytes
+    assert 200_000_000 < peak < ballast.nbytes

@@ -1,0 +1,70 @@
+"""python -m workflows.benchmarks [fit] [path] [convert] [scale]"""
+
+import tempfile
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+import scipy.sparse as sp
+
+from data_generators import Text
+from workflows.benchmarks import scale, speed, workloads
+from workflows.benchmarks.measuring import Figure, describe_machine
+
+SPEED_PARTS = {"fit": speed.one_fit, "path": speed.many_penalties, "convert": speed.conversion}
+PARTS = (*SPEED_PARTS, "scale")
+
+
+def measure(
+    parts: Collection[str],
+    parent: Path | None = None,
+    repeats: int = 3,
+    wide: Callable[[], tuple[sp.csr_array, np.ndarray]] = workloads.wide,
+    large: Text = scale.FULL_SIZE,
+) -> Iterator[str | Figure]:
+    """The report, line by line. Its files go in a temporary folder under `parent`."""
+    yield describe_machine()
+    with tempfile.TemporaryDirectory(prefix="bigridge-benchmarks-", dir=parent) as folder:
+        if "scale" in parts:
+            scale.require_disk(large, Path(folder))
+        if chosen := [part for name, part in SPEED_PARTS.items() if name in parts]:
+            with tempfile.TemporaryDirectory(dir=folder) as own:
+                workload = speed.Workload(*wide(), Path(own), repeats)
+                yield _heading(workload.X.shape, workload.X.nnz, workload.X.dtype.name)
+                yield speed.METHOD
+                for part in chosen:
+                    yield from part(workload)
+        if "scale" in parts:
+            yield _heading((large.rows, large.columns), large.rows * large.per_row, large.dtype)
+            yield "Each step has a fresh process, whose peak resident memory the system reports."
+            yield from scale.larger_than_memory(large, Path(folder))
+
+
+def _heading(shape: tuple[int, int], nnz: int, dtype: str) -> str:
+    return f"\n{shape[0]:,} × {shape[1]:,} with {nnz:,} {dtype} nonzeros"
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--repeats", default=3, type=click.IntRange(min=1), help="Runs for each median.")
+@click.option(
+    "--folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where temporary files go.",
+)
+def main(parts: tuple[str, ...], repeats: int, folder: Path | None) -> None:
+    """Measure the named parts, or all of them. The exit code is 1 if an answer is wrong."""
+    wrong = False
+    try:
+        for line in measure(parts or PARTS, folder, repeats):
+            click.echo(line)
+            wrong |= isinstance(line, Figure) and line.is_answer and not line.met
+    except OSError as error:
+        raise click.ClickException(str(error)) from error
+    if wrong:
+        raise click.ClickException("An answer is wrong.")
+
+
+if __name__ == "__main__":
+    main()

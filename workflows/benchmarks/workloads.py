@@ -1,0 +1,41 @@
+"""The workloads on which the speed targets are stated, built in memory from a seed.
+
+Uniformly random sparse matrices are well conditioned and evenly loaded, so every solver looks
+good on them. These have the skewed column counts and row lengths of real text.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+
+
+def wide(seed: int = 0) -> tuple[sp.csr_array, np.ndarray]:
+    """200,000 documents by 2,000,000 terms, about 19 million nonzeros."""
+    return text(200_000, 2_000_000, 100, seed)
+
+
+def tall(seed: int = 0) -> tuple[sp.csr_array, np.ndarray]:
+    """1,000,000 rows by 2,000 columns, about 19 million nonzeros."""
+    return text(1_000_000, 2_000, 20, seed)
+
+
+def text(n: int, p: int, per_row: int, seed: int = 0) -> tuple[sp.csr_array, np.ndarray]:
+    """Unit-length TF-IDF rows over a Zipf vocabulary with topics, and a noisy linear target."""
+    topics = 50
+    rng = np.random.default_rng(seed)
+    lengths = np.maximum(3, rng.lognormal(np.log(per_row) - 0.18, 0.6, n)).astype(np.int64)
+    rows = np.repeat(np.arange(n, dtype=np.int32), lengths)
+    ranks = _zipf(rng, rows.size, p, power=1.05, shift=10)
+    offsets = (rng.integers(0, topics, n)[rows] + 1) * (p // (topics + 1))
+    terms = np.where(rng.random(rows.size) < 0.4, (ranks + offsets) % p, ranks)
+    columns = rng.permutation(p).astype(np.int32)[terms]
+    X = sp.csr_array((np.ones(rows.size), (rows, columns)), shape=(n, p))
+    X.data *= (np.log((1 + n) / (1 + np.bincount(X.indices, minlength=p))) + 1)[X.indices]
+    X.data /= np.repeat(np.sqrt(np.add.reduceat(X.data**2, X.indptr[:-1])), np.diff(X.indptr))
+    signal = X @ rng.standard_normal(p)
+    return X, 3 + signal + 0.7 * signal.std() * rng.standard_normal(n)
+
+
+def _zipf(rng: np.random.Generator, size: int, n: int, power: float, shift: int) -> np.ndarray:
+    weights = 1.0 / (np.arange(n) + shift) ** power
+    edges = np.cumsum(weights / weights.sum())
+    return np.searchsorted(edges, rng.random(size)).clip(max=n - 1)
