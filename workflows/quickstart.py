@@ -12,7 +12,7 @@ import bigridge as br
 from data_generators import Text
 
 
-def main(rows: int = 50_000, columns: int = 200_000) -> float:
+def main(rows: int = 125_000, columns: int = 150_000) -> float:
     """Returns the held-out R²."""
     generator = Text(rows, columns, per_row=50)
     with tempfile.TemporaryDirectory(prefix="bigridge-quickstart-") as folder:
