@@ -88,7 +88,7 @@ class MemoryBudget:
 
 def _to_bytes(amount: object, name: str) -> int:
     try:
-        if isinstance(amount, Real | str) and not isinstance(amount, bool):
+        if not isinstance(amount, bool) and isinstance(amount, Real | str):
             nbytes = parse_bytes(amount) if isinstance(amount, str) else int(float(amount))
             if nbytes > 0:
                 return nbytes

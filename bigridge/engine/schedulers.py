@@ -20,7 +20,7 @@ Graph = dict[Key, GraphNode]
 # Dask's workers start to spill at 60% of their memory.
 _RESIDENT_SHARE_OF_WORKER = 0.35
 _BUFFER_SHARE_OF_WORKER = 0.1
-_WAIT_FOR_A_WORKER = "30s"
+_SECONDS_TO_WAIT_FOR_A_WORKER = 600  # a batch queue can be slow to start one
 
 
 def new_keys(name: str, count: int) -> list[Key]:
@@ -67,7 +67,7 @@ class Cluster:
 
     def __init__(self, client: Client, budget: MemoryBudget) -> None:
         self._client = client
-        client.wait_for_workers(1, timeout=_WAIT_FOR_A_WORKER)
+        client.wait_for_workers(1, timeout=_SECONDS_TO_WAIT_FOR_A_WORKER)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.threads = sum(worker["nthreads"] for worker in workers)
         self._thread_bytes = min(

@@ -134,7 +134,7 @@ class RowSubset(Source):
 
     def __init__(self, parent: Source, rows: np.ndarray) -> None:
         if isinstance(parent, RowSubset):
-            parent, rows = parent.parent, parent.rows[rows]
+            rows, parent = parent.rows[rows], parent.parent
         assert isinstance(parent, _WholeSource)
         self.parent: _WholeSource = parent
         self.rows: np.ndarray = rows

@@ -31,10 +31,10 @@ def spans(count: int) -> Iterator[slice]:
 
 def pack(vectors: np.ndarray) -> np.ndarray:
     if len(vectors) == 1:
-        return np.require(vectors, np.float64, "CW").reshape(1, -1, 1)
+        return np.require(vectors, np.float64, ["C", "W"]).reshape(1, -1, 1)
     tiles = aligned_zeros(tiled_shape(*vectors.shape))
     for tile, span in zip(tiles, spans(len(vectors)), strict=True):
-        interleave(np.require(vectors[span], np.float64, "CW"), tile)
+        interleave(np.require(vectors[span], np.float64, ["C", "W"]), tile)
     return tiles
 
 

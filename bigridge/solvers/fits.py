@@ -15,14 +15,15 @@ class RidgeFits:
 
     def __init__(self, problem: Problem, alphas: np.ndarray, settings: Settings) -> None:
         self._problem, design = problem, problem.design
+        n_targets = len(problem.targets)
         size = design.n_rows if design.is_wide else design.n_columns
         design.budget.hold(8 * size * alphas.size, "Keeping the solutions")
-        design.budget.require(2 * 8 * design.n_columns * alphas.shape[1], "The coefficients")
+        design.budget.require(2 * 8 * design.n_columns * n_targets, "The coefficients")
 
         self.errors, self.norms = np.empty(alphas.shape), np.empty(alphas.shape)
         self.iterations, self.solver = 0, "direct"
         self._solutions: dict[tuple[int, int], tuple[System, np.ndarray]] = {}
-        coordinates = np.empty((*alphas.shape, len(problem.basis)))
+        coordinates = np.empty((len(alphas), n_targets, len(problem.basis)))
         for system, solver, iterations, found in solve(problem, Lanes.every(alphas, 1), settings):
             if design.is_wide and system.is_primal:
                 design.budget.hold(found.vectors.nbytes, "Keeping the solutions")

@@ -186,11 +186,11 @@ class _Solver:
 def _longest_runs(lanes: Lanes, needed: Callable[[Lanes], int], room: int) -> Iterator[slice]:
     """Consecutive runs that fit in `room`. A run has at least one lane, whether it fits or not."""
     start = 0
+
+    def needed_up_to(stop: int) -> int:
+        return needed(lanes[start:stop])
+
     while start < len(lanes):
-        rest = lanes[start:]
-        counts = range(1, len(rest) + 1)
-        count = max(
-            1, bisect_right(counts, room, key=lambda count, rest=rest: needed(rest[:count]))
-        )
-        yield slice(start, start + count)
-        start += count
+        stop = bisect_right(range(len(lanes) + 1), room, start + 2, key=needed_up_to) - 1
+        yield slice(start, stop)
+        start = stop

@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
+
+import bigridge as br
+from tests.reference import text_like
+
+X, Y = text_like(120, 300, per_row=10)
+GROUPS = np.arange(120) // 7
+
+
+def peer_error(alpha, cv, groups=None):
+    return np.mean((Y - cross_val_predict(Ridge(alpha), X.toarray(), Y, cv=cv, groups=groups)) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("cv", "groups", "splitter"),
+    [
+        (4, None, KFold(4)),
+        (4, GROUPS, GroupKFold(4)),
+        ("auto", GROUPS, GroupKFold(5, shuffle=True, random_state=0)),
+        (GroupKFold(3), GROUPS, GroupKFold(3)),
+    ],
+)
+def test_folds_are_scikit_learns(cv, groups, splitter, tmp_path):
+    data = br.to_zarr(tmp_path / "x.zarr", X, Y, groups=groups)
+    model = br.RidgeCV([1e3, 10, 1e-2], cv=cv).fit(data)
+    assert list(model.alphas_) == [1e3, 10, 1e-2]
+    expected = [peer_error(alpha, splitter, groups) for alpha in model.alphas_]
+    np.testing.assert_allclose(model.cv_errors_, expected, rtol=1e-5)
+    assert model.alpha_ == model.alphas_[np.argmin(expected)]
+
+
+def test_groups_may_be_text():
+    names = [f"user {group:02}" for group in GROUPS]
+    errors = br.RidgeCV([3], cv=4).fit(X, Y, groups=names).cv_errors_
+    assert errors == pytest.approx([peer_error(3, GroupKFold(4), GROUPS)])
+
+
+@pytest.mark.parametrize("solver", ["cg", "direct"])
+def test_the_default_grid_extends_itself_to_the_best_alpha(solver):
+    rng = np.random.default_rng(0)
+    columns = rng.standard_normal((300, 100))
+    y = columns @ rng.standard_normal(100) + 0.3 * rng.standard_normal(300)
+    model = br.RidgeCV(cv=5, solver=solver).fit(columns, y)
+    assert model.alphas_.min() < br.ridge_path(columns, y).alphas.min()
+    assert np.all(np.diff(model.alphas_) > 0)
+    dense = br.RidgeCV(np.logspace(-6, 6, 97), cv=5).fit(columns, y)
+    assert model.cv_errors_.min() == pytest.approx(dense.cv_errors_.min(), rel=2e-4)
+
+
+def test_the_default_grid_settles_without_a_warning_on_pure_noise_and_pure_signal():
+    rng = np.random.default_rng(3)
+    columns = rng.standard_normal((200, 20))
+    assert br.RidgeCV().fit(columns, columns.sum(axis=1)).coef_ == pytest.approx(1, abs=1e-4)
+    noise = rng.standard_normal(200)
+    noise -= columns @ np.linalg.lstsq(columns, noise)[0]
+    assert br.RidgeCV().fit(columns, noise).alpha_ > 1e5
+
+
+def test_one_huge_column_does_not_move_the_default_grid_off_the_best_alpha():
+    seconds = 1.7e9 + 3e7 * np.random.default_rng(1).random((120, 1))
+    alpha = br.RidgeCV().fit(sp.hstack([X, seconds]), Y).alpha_
+    assert alpha == pytest.approx(br.RidgeCV().fit(X, Y).alpha_, rel=0.8)
+
+
+def test_each_target_can_have_its_own_alpha():
+    noisier = Y + 3 * Y.std() * np.random.default_rng(0).standard_normal(120)
+    model = br.RidgeCV(alpha_per_target=True).fit(X, np.column_stack([Y, noisier]))
+    alone = [br.RidgeCV().fit(X, y) for y in (Y, noisier)]
+    assert model.alpha_[0] == alone[0].alpha_ < model.alpha_[1]
+    np.testing.assert_allclose(model.coef_, [own.coef_ for own in alone], atol=1e-3)
+
+
+def test_a_fold_that_stops_short_is_reported():
+    with pytest.warns(ConvergenceWarning, match="A fold's fit"):
+        model = br.RidgeCV([1e-2, 10, 1e4], cv=3, solver="cg", max_iter=25).fit(X, Y)
+    assert not model.convergence_.converged
+
+
+@pytest.mark.parametrize(
+    ("cv", "groups", "message"),
+    [
+        (1, None, "at least 2 folds"),
+        (121, None, "121 folds need at least 121 samples, and there are 120"),
+        ("auto", np.zeros(120), "there is 1 group"),
+        (3, GROUPS[1:], "groups has 119 values"),
+        ("five", None, "cv must be"),
+        (2.5, None, "cv must be"),
+        ([], None, "holds out no row"),
+        ([([0, 1], [500])], None, "not a list of rows"),
+    ],
+)
+def test_bad_folds(cv, groups, message):
+    with pytest.raises(ValueError, match=message):
+        br.RidgeCV(cv=cv).fit(X, Y, groups=groups)

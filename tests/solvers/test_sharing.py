@@ -1,0 +1,92 @@
+"""What solves cost in passes, and what they do when memory is short."""
+
+import re
+
+import numpy as np
+import pytest
+
+import bigridge as br
+from tests.reference import text_like
+
+ALPHAS = np.logspace(-1, 3, 20)
+shapes = pytest.mark.parametrize("shape", [(400, 3000), (3000, 400)], ids=["wide", "tall"])
+pytestmark = pytest.mark.filterwarnings("ignore:The best alpha")
+
+
+def passes(X, y, alphas):
+    """A path is never preconditioned, however few its penalties."""
+    return br.ridge_path(X, y, alphas, solver="cg").convergence.passes
+
+
+@shapes
+def test_twenty_penalties_cost_little_more_than_the_smallest(shape):
+    X, y = text_like(*shape, per_row=20)
+    alone = passes(X, y, ALPHAS[:1])
+    assert 30 < alone <= passes(X, y, ALPHAS) <= alone + 5
+
+
+@shapes
+def test_targets_share_passes(shape):
+    X, y = text_like(*shape, per_row=20)
+    several = np.column_stack([y, y[::-1], np.roll(y, 7)])
+    assert passes(X, several, ALPHAS) <= max(passes(X, own, ALPHAS) for own in several.T) + 5
+
+
+@shapes
+def test_folds_and_penalties_share_passes(shape):
+    X, y = text_like(*shape, per_row=20)
+    model = br.RidgeCV(ALPHAS, cv=5, solver="cg").fit(X, y)
+    final = br.Ridge(model.alpha_, solver="cg").fit(X, y).convergence_.passes
+    assert model.convergence_.passes - final <= 1.3 * passes(X, y, ALPHAS[:1])
+
+
+@shapes
+def test_a_single_penalty_gains_from_its_preconditioner(shape):
+    X, y = text_like(*shape, per_row=20)
+    weights = np.random.default_rng(0).lognormal(0, 1.5, len(y))
+    plain = br.ridge_path(X, y, [1], sample_weight=weights, solver="cg").convergence.passes
+    assert br.Ridge(1, solver="cg").fit(X, y, weights).convergence_.passes < 0.6 * plain
+
+
+def test_auto_is_direct_only_where_the_short_side_is_small():
+    assert br.Ridge().fit(*text_like(5000, 100, per_row=10)).solver_ == "direct"
+    assert br.Ridge().fit(*text_like(100, 5000, per_row=10)).solver_ == "direct"
+    assert br.Ridge().fit(*text_like(6000, 7000, per_row=10)).solver_ == "cg"
+
+
+def at_least_limit(fit):
+    """Follow the refusals up to the smallest limit that they allow."""
+    limit = "1MB"
+    for _ in range(6):
+        try:
+            return fit(limit)
+        except MemoryError as error:
+            limit = re.search(r"at least (\d+MB)", str(error))[1]
+    raise AssertionError("The amounts that the refusals name never suffice.")
+
+
+@pytest.mark.parametrize("shape", [(30_000, 40_000), (40_000, 30_000)], ids=["wide", "tall"])
+def test_short_of_memory_the_same_answers_take_more_passes(shape):
+    X, y = text_like(*shape, per_row=3)
+    alphas = np.logspace(2, 4, 40)
+
+    def path(limit):
+        return br.ridge_path(X, y, alphas, memory_limit=limit)
+
+    roomy, tight = path("4GB"), at_least_limit(path)
+    assert tight.convergence.passes > roomy.convergence.passes
+    gap = X @ (tight.coef(100) - roomy.coef(100))
+    assert gap.std() <= 2e-6 * y.std()
+    np.testing.assert_allclose(tight.norms, roomy.norms, rtol=1e-5)
+
+    def tuned(limit):
+        return br.RidgeCV(alphas[::3], memory_limit=limit).fit(X, y)
+
+    roomy, tight = tuned("4GB"), at_least_limit(tuned)
+    assert tight.convergence_.passes > roomy.convergence_.passes
+    np.testing.assert_allclose(tight.cv_errors_, roomy.cv_errors_, rtol=1e-6)
+
+
+def test_a_direct_solve_that_cannot_fit_names_the_amount_and_the_alternative():
+    with pytest.raises(MemoryError, match=r'"cg".* at least \d+MB'):
+        br.Ridge(solver="direct", memory_limit="1GB").fit(*text_like(9000, 9000, per_row=3))
