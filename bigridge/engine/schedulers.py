@@ -61,7 +61,7 @@ class Threads:
 
 
 class Cluster:
-    """A `distributed.Client`. What is kept is the result of a task, so a lost worker's is remade."""
+    """A `distributed.Client`. What is kept is a task's result, and is remade if it is lost."""
 
     shares_memory = False
 

@@ -72,7 +72,7 @@ def _read_stored(container: Container, axis: Axis, run: slice) -> Block:
 
 
 class SparseSource(_WholeSource):
-    """A checked CSR or CSC array without repeated entries. Its blocks are views where they can be."""
+    """A checked CSR or CSC array without repeated entries. Its blocks are mostly views."""
 
     def __init__(self, matrix: sp.csr_array | sp.csc_array) -> None:
         self.matrix = matrix

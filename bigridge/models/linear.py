@@ -14,7 +14,7 @@ from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.formats.arrays import as_dataset
-from bigridge.models.job import Job, targets_and_weights
+from bigridge.models.regression_job import RegressionJob, targets_and_weights
 from bigridge.models.saving import SavedModel
 from bigridge.operators.products import multiply
 from bigridge.solvers.fits import RidgeFits
@@ -56,7 +56,7 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
     intercept_: float | np.ndarray
     convergence_: Convergence
 
-    def _adopt(self, job: Job, fits: RidgeFits) -> None:
+    def _adopt(self, job: RegressionJob, fits: RidgeFits) -> None:
         """Take the first of some fits as this model's result."""
         [coefficients] = fits.coefficients([0])
         intercepts = fits.intercepts(0, coefficients)

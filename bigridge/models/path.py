@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigridge.models import options
-from bigridge.models.job import Job
 from bigridge.models.linear import linear_predictions
+from bigridge.models.regression_job import RegressionJob
 from bigridge.operators.problem import Problem
 from bigridge.solvers import tuning
 from bigridge.solvers.fits import RidgeFits
@@ -28,7 +28,9 @@ class RegularizationPath:
         convergence: The record of the whole path.
     """
 
-    def __init__(self, job: Job, alphas: np.ndarray | None, memory_limit: int | str | None) -> None:
+    def __init__(
+        self, job: RegressionJob, alphas: np.ndarray | None, memory_limit: int | str | None
+    ) -> None:
         self._job, self._memory_limit = job, memory_limit
         with job.running():
             self._problem = Problem(job.design, job.y)
@@ -117,4 +119,4 @@ def ridge_path(
     """
     parameters = dict(locals())
     grid = None if alphas is None else options.non_negative(alphas, "alphas").ravel()
-    return RegularizationPath(Job(X, y, sample_weight, parameters), grid, memory_limit)
+    return RegularizationPath(RegressionJob(X, y, sample_weight, parameters), grid, memory_limit)

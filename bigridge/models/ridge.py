@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigridge.models import options
-from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
+from bigridge.models.regression_job import RegressionJob
 from bigridge.operators.problem import Problem
 from bigridge.solvers.fits import RidgeFits
 
@@ -75,7 +75,7 @@ class Ridge(LinearModel):
             sample_weight: A non-negative weight for each row.
         """
         alpha = options.non_negative(self.alpha, "alpha")
-        job = Job(X, y, sample_weight, self.get_params(deep=False))
+        job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
         if alpha.size not in (1, job.n_targets):
             raise ValueError(f"alpha has {alpha.size} values, but y has {job.n_targets} targets.")
         with job.running():

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
-from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
+from bigridge.models.regression_job import RegressionJob
 from bigridge.models.splits import make_folds
 from bigridge.operators.problem import Problem
 from bigridge.solvers import tuning
@@ -85,7 +85,7 @@ class RidgeCV(LinearModel):
             None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
         )
         per_target = options.flag(self.alpha_per_target, "alpha_per_target")
-        job = Job(X, y, sample_weight, self.get_params(deep=False))
+        job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
         per_target &= job.y.ndim == 2
         groups = job.data.groups if groups is None else groups
         labels = None if groups is None else as_labels(groups, len(job.data), "groups")

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold
 
 from bigridge.core.errors import DataError
-from bigridge.models.job import Job
+from bigridge.models.regression_job import RegressionJob
 from bigridge.operators.problem import Folds
 
 AUTOMATIC_FOLDS = 5
@@ -28,7 +28,7 @@ class ShuffledFolds:
         return kind(self.n_splits, shuffle=True, random_state=self.seed).split(X, y, groups)
 
 
-def make_folds(cv: Any, job: Job, groups: np.ndarray | None, seed: int | None) -> Folds:
+def make_folds(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int | None) -> Folds:
     n_rows = len(job.data)
     job.budget.require(6 * 8 * n_rows, "Splitting the rows into folds")
     train, test = [], []
@@ -43,7 +43,7 @@ def make_folds(cv: Any, job: Job, groups: np.ndarray | None, seed: int | None) -
     return Folds(np.stack(train), np.stack(test))
 
 
-def _splits(cv: Any, job: Job, groups: np.ndarray | None, seed: int | None) -> Splits:
+def _splits(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int | None) -> Splits:
     n_rows = len(job.data)
     if groups is not None:
         groups = np.unique(groups, return_inverse=True)[1]

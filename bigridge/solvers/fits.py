@@ -30,7 +30,7 @@ class RidgeFits:
             place = found.lanes.position, found.lanes.target
             self.errors[place], self.norms[place] = found.errors, found.norms
             coordinates[place] = found.coordinates
-            for position, target, vector in zip(*place, found.vectors, strict=True):
+            for position, target, vector in zip(place[0], place[1], found.vectors, strict=True):
                 self._solutions[position, target] = system, vector
             self.iterations = max(self.iterations, iterations)
             self.solver = self.solver if solver == "direct" else solver
@@ -38,7 +38,7 @@ class RidgeFits:
 
     def coefficients(self, positions: list[int]) -> np.ndarray:
         """β in the data's units, of shape (positions, targets, columns)."""
-        design, targets = self._problem.design, range(self.errors.shape[1])
+        design, targets = self._problem.design, range(len(self._problem.targets))
         wanted = [self._solutions[position, target] for position in positions for target in targets]
         purpose = f"Building {len(wanted):,} vectors of {design.n_columns:,} coefficients"
         systems = list(dict.fromkeys(system for system, _ in wanted))

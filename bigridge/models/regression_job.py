@@ -1,0 +1,70 @@
+"""A job whose matrix comes with targets, weights and the options of a linear model."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bigridge.core.convergence import Convergence
+from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
+from bigridge.formats.fields import as_targets, as_weights
+from bigridge.models import options
+from bigridge.models.job import Job
+from bigridge.operators.design import Design
+from bigridge.solvers.ridge import DEFAULT_MAX_ITER
+
+
+def targets_and_weights(
+    data: Dataset, y: Any, sample_weight: Any
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Those given, or else the dataset's own."""
+    y = data.y if y is None else y
+    if y is None:
+        raise DataError(
+            f"This model requires y to be passed, but the target y is None, and {data._name} "
+            "holds no targets."
+        )
+    sample_weight = data.sample_weight if sample_weight is None else sample_weight
+    weights = None if sample_weight is None else np.array(as_weights(sample_weight, len(data)))
+    if weights is not None and not weights.any():
+        raise DataError("Every sample_weight is zero, so no row counts.")
+    return as_targets(y, len(data)), weights
+
+
+class RegressionJob(Job):
+    """Checked input and options. `parameters` are the estimator's, by name."""
+
+    def __init__(self, X: Any, y: Any, sample_weight: Any, parameters: dict[str, Any]) -> None:
+        self.settings = options.solver_settings(
+            parameters["solver"], parameters["tol"], parameters["max_iter"]
+        )
+        self._fit_intercept = options.flag(parameters["fit_intercept"], "fit_intercept")
+        self._standardize = options.flag(parameters["standardize"], "standardize")
+        super().__init__(X, MemoryBudget(parameters["memory_limit"]), verbose=parameters["verbose"])
+        n_rows, n_columns = self.data.shape
+        self.budget.require(2 * 8 * n_rows, "Reading the targets")
+        self.y, self.weights = targets_and_weights(self.data, y, sample_weight)
+        weight_bytes = 0 if self.weights is None else 2 * self.weights.nbytes
+        self.budget.hold(self.y.nbytes + weight_bytes, "Reading the targets")
+        self.n_targets = 1 if self.y.ndim == 1 else self.y.shape[1]
+        self._factors = options.penalty_factors(parameters["penalty_factor"], n_columns)
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(
+            self.engine,
+            self.weights,
+            fit_intercept=self._fit_intercept,
+            standardize=self._standardize,
+            penalty_factor=self._factors,
+        )
+
+    def verdict(self, error: float, iterations: int, subject: str = "The fit") -> Convergence:
+        if iterations >= (self.settings.max_iter or DEFAULT_MAX_ITER):
+            cause = f"after max_iter={iterations} iterations. Raise max_iter, alpha or tol"
+        else:
+            cause = "where rounding errors allow no further gain. Raise tol or alpha"
+        advice = f"{cause}, or try standardize=True if columns differ much in size"
+        return self.record(error, self.settings.tol, iterations, subject=subject, advice=advice)
