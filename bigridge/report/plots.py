@@ -1,0 +1,172 @@
+"""The plots. Each draws on the axes it is given, or on a new pyplot figure, and returns them.
+
+Matplotlib is imported only when something is drawn, as it is slow to load.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bigridge.report.names import legible
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+METHODS = {
+    "loo": "exact leave-one-out",
+    "approximate_loo": "approximate leave-one-out",
+    "gcv": "generalised cross-validation",
+    "kfold": "k-fold cross-validation",
+}
+COLOURS = (
+    *("#1f62b5", "#e0761a", "#23915a", "#cf3440", "#7d52c0", "#8a5a3c"),
+    *("#dd6bb5", "#14a8bd", "#9fa51c", "#16304f", "#8b939e", "#edb90f"),
+)
+_GUIDE = "#59626e"
+_LONGEST_LABEL = 36
+
+
+def plot_curve(
+    alphas: ArrayLike, errors: ArrayLike, method: str, chosen: ArrayLike, ax: Axes | None = None
+) -> Axes:
+    """Cross-validation error against the penalty.
+
+    Args:
+        errors: Of shape (alphas,) or (alphas, targets).
+        method: How the errors were found: a key of `METHODS`.
+        chosen: The chosen penalty, or one for each target.
+    """
+    ax, chosen = _or_new(ax), np.ravel(chosen)
+    lines = _draw_against_penalty(ax, alphas, errors, marker="o")
+    labels = [f"target {k}" for k in range(len(lines))] if len(lines) > 1 else [METHODS[method]]
+    ax.set_ylabel("mean squared error")
+    ax.set_title(f"Error by {METHODS[method]}", loc="left")
+    guides = _mark_chosen(ax, chosen)
+    if chosen.size == 1:
+        lines, labels = [*lines, *guides], [*labels, f"chosen α = {chosen[0]:.4g}"]
+    elif chosen.size == len(lines):
+        labels = [f"{label}, α = {alpha:.4g}" for label, alpha in zip(labels, chosen, strict=True)]
+    if len(lines) <= len(COLOURS):
+        ax.legend(lines, labels, frameon=False)
+    return ax
+
+
+def plot_path(
+    alphas: ArrayLike,
+    coefs: ArrayLike,
+    names: Iterable[object],
+    chosen: ArrayLike | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Coefficients, of shape (alphas, columns), against the penalty. Line j has `COLOURS[j]`."""
+    ax = _or_new(ax)
+    lines = _draw_against_penalty(ax, alphas, coefs, marker="o" if np.size(alphas) < 3 else "")
+    ax.axhline(0, color=_GUIDE, linewidth=0.6, zorder=1.8)
+    ax.set_ylabel("coefficient")
+    ax.set_title("Path of the largest coefficients", loc="left")
+    if chosen is not None:
+        _mark_chosen(ax, np.ravel(chosen))
+    if names := list(names):
+        _name_lines(ax, lines, names)
+    return ax
+
+
+def plot_spectrum(singular_values: ArrayLike, alpha: float = 0.0, ax: Axes | None = None) -> Axes:
+    """Falling singular values, with the level √α at which ridge halves a direction."""
+    ax, values = _or_new(ax), np.asarray(singular_values)
+    marker = "o" if values.size <= 60 else ""
+    ax.plot(np.arange(1, values.size + 1), values, color=COLOURS[0], marker=marker, markersize=4)
+    if values.size and 0 < 100 * values.min() < values.max():
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
+    if alpha > 0:
+        level = ax.axhline(alpha**0.5, color=_GUIDE, linestyle="--", linewidth=1)
+        ax.legend([level], [f"√α = {alpha**0.5:.4g}"], frameon=False)
+    if ax.get_yscale() == "linear":
+        ax.set_ylim(bottom=0)
+    _count_along(ax, "position")
+    ax.set_ylabel("singular value")
+    return ax
+
+
+def plot_sweeps(
+    sweeps: ArrayLike, values: ArrayLike, stages: ArrayLike, label: str, ax: Axes | None = None
+) -> Axes:
+    """A quantity at each sweep, coloured by stage. Where it is NaN, it was not measured."""
+    ax, stages, values = _or_new(ax), np.asarray(stages), np.asarray(values, float)
+    for stage, colour in zip(dict.fromkeys(stages), cycle(COLOURS)):
+        own = np.where(stages == stage, values, np.nan)
+        if np.isfinite(own).any():
+            ax.plot(sweeps, own, color=colour, marker="o", markersize=3, label=str(stage))
+    if ax.lines:
+        ax.legend(frameon=False)
+    _count_along(ax, "sweep")
+    ax.set_ylabel(label)
+    return ax
+
+
+def _or_new(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=(8, 4.5), layout="constrained")[1]
+
+
+def _count_along(ax: Axes, label: str) -> None:
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.set_xlabel(label)
+
+
+def _draw_against_penalty(
+    ax: Axes, alphas: ArrayLike, values: ArrayLike, marker: str
+) -> list[Line2D]:
+    """One line for each column of `values`, on an axis that suits the penalties."""
+    alphas = np.ravel(alphas)
+    order, positive = np.argsort(alphas), alphas[alphas > 0]
+    columns = np.reshape(values, (alphas.size, -1))[order].T
+    if positive.size and positive.max() >= 10 * positive.min():
+        if positive.size == alphas.size:
+            ax.set_xscale("log")
+        else:  # linear up to the first decade, which gives 0 a place
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())))
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("")
+    ax.set_xlabel("penalty α")
+    return [
+        ax.plot(alphas[order], column, color=colour, marker=marker, markersize=4)[0]
+        for column, colour in zip(columns, cycle(COLOURS))
+    ]
+
+
+def _mark_chosen(ax: Axes, chosen: np.ndarray) -> list[Line2D]:
+    colours = cycle(COLOURS if chosen.size > 1 else [_GUIDE])
+    return [
+        ax.axvline(alpha, color=colour, linestyle="--", linewidth=1)
+        for alpha, colour in zip(chosen, colours, strict=False)
+    ]
+
+
+def _name_lines(ax: Axes, lines: list[Line2D], names: Sequence[object]) -> None:
+    # The names go in afterwards, since a legend may drop a label that starts with an underscore.
+    legend = ax.legend(
+        lines, ["name"] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+    )
+    can_draw = _glyph_test()
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=legible(name, _LONGEST_LABEL, can_draw), parse_math=False, usetex=False)
+
+
+def _glyph_test() -> Callable[[str], bool]:
+    """Tells whether any of the fonts in `font.family` has a visible glyph for a character."""
+    from matplotlib.font_manager import FontProperties, findfont, get_font
+
+    families = FontProperties().get_family()
+    fonts = [get_font(findfont(FontProperties(family=[family]))) for family in families]
+    return lambda char: char.isprintable() and any(font.get_char_index(ord(char)) for font in fonts)
