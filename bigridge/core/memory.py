@@ -77,11 +77,11 @@ class MemoryBudget:
         self._held += int(nbytes)
 
     @contextmanager
-    def temporarily(self) -> Iterator[None]:
+    def temporarily(self) -> Iterator["MemoryBudget"]:
         """Give back, at the end of the block, whatever is held within it."""
         held = self._held
         try:
-            yield
+            yield self
         finally:
             self._held = held
 

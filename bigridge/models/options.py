@@ -42,6 +42,19 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
+def whole_number(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)
+
+
+def seed(random_state: Any) -> int | None:
+    """A whole number or None as it is, or a seed drawn from a NumPy generator."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4), "little")
+    return None if random_state is None else whole_number(random_state, "random_state", 0)
+
+
 def solver_settings(solver: Any, tol: Any, max_iter: Any) -> Settings:
     if not isinstance(solver, str) or solver not in SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}.")

@@ -164,6 +164,11 @@ class PrimalSystem:
     def dense_bytes(self, n_folds: int) -> int:
         return 8 * self.size**2 * n_folds * self.blocks.sums_held
 
+    def fitted(self, vectors: np.ndarray, purpose: str) -> np.ndarray:
+        """A v for each v, over all rows."""
+        values = products.multiply(self._design.engine, self._scaled(vectors), Axis.ROWS, purpose)
+        return self.problem.project_rows(values)
+
     def coefficients(self, solutions: np.ndarray, purpose: str) -> np.ndarray:
         self._dense = None
         if self._design.scale is not None:

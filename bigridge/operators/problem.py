@@ -80,9 +80,9 @@ class Problem:
         self.basis = design.unpenalised.basis
         design.budget.hold(y.nbytes, "Centring the targets")
         design.budget.require(8 * design.n_rows * (2 + len(self.basis)), "Weighting the rows")
-        self.targets = np.array(y.reshape(design.n_rows, -1).T, order="C")  # (targets, rows)
+        self.targets = np.array(y.T, order="C", ndmin=2)  # (targets, rows)
         self.target_means = np.zeros(len(self.targets))
-        if np.abs([self.targets.min(), self.targets.max()]).max() > 1e140:
+        if max(-self.targets.min(initial=0), self.targets.max(initial=0)) > 1e140:
             raise DataError("The values of y are too large to square in float64.\nRescale y.")
         # The second round removes the first one's rounding, so a constant target becomes zero.
         for _ in range(2 * design.fit_intercept):
@@ -116,6 +116,16 @@ class Problem:
     def coordinates(self, weighted_values: np.ndarray, fold: int) -> np.ndarray:
         """The fold's least-squares fit of some values by the unpenalised basis."""
         return self.inverses[fold] @ np.einsum("fn,n->f", self.basis, weighted_values)
+
+    def project_rows(self, values: np.ndarray) -> np.ndarray:
+        """P S v for each v, in place, over all rows."""
+        weights = self.design.weights
+        roots = None if weights is None else np.sqrt(weights)
+        for own in values:
+            own -= self.combination(self.coordinates(own if weights is None else weights * own, 0))
+            if roots is not None:
+                own *= roots
+        return values
 
     def combination(self, coordinates: np.ndarray) -> np.ndarray:
         return np.einsum("f,fn->n", coordinates, self.basis)

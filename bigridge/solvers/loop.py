@@ -42,6 +42,7 @@ def iterate(method: Method[State], state: State, allowance: Allowance) -> None:
         allowance.used += 1
         distance = method.distance(state)
         # Convergence is roughly linear, so progress is measured in digits gained.
-        if math.isfinite(first):
+        first = first if math.isfinite(first) else distance
+        if 1 < first < math.inf:
             fraction = max(fraction, 1 - math.log(max(distance, 1)) / math.log(first))
         progress.report(allowance.phase, fraction, f"iteration {allowance.used}")
