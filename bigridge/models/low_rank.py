@@ -1,0 +1,120 @@
+"""The double ridge: a penalised low-rank fit of a fully observed matrix."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from bigridge.core.memory import MemoryBudget
+from bigridge.models import options
+from bigridge.models.job import Job
+from bigridge.models.linear import LinearModel, linear_predictions
+from bigridge.models.saving import SavedModel
+from bigridge.operators.design import Design
+from bigridge.solvers.svd import leading_singular_vectors
+
+DEFAULT_MAX_ITER = 1000
+_COUNTS_TO_RANK = 1e-4  # a singular value, over the largest
+# A vector's error is its residual over the gap to its neighbours, so the solver aims below `tol`.
+_MARGIN = 1e-2
+
+
+class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Minimises ‖X − ABᵀ‖² + α‖A‖² + α‖B‖² over factors of a given rank. Absent entries are zeros.
+
+    Among the factorisations of M = ABᵀ, the least penalty is 2α times the sum of M's singular
+    values. That leaves M's singular vectors free, and by von Neumann's trace inequality the best
+    are X's leading ones. Each singular value d of X then gives (d − m)² + 2αm, which is least at
+    m = max(d − α, 0). So the fit is a soft-thresholded truncated SVD, the very limit of alternating
+    ridge regressions, and block Lanczos reaches it in fewer passes than they do.
+
+    Args:
+        rank: The most components to keep. There are fewer if X has fewer singular values above α.
+        alpha: The penalty α. With 0, the result is the truncated SVD.
+        tol: Each singular vector q ends with ‖Gq − d²q‖ within tol·d², where G is XᵀX or X Xᵀ.
+        max_iter: The most products with G, by default 1,000.
+        memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
+        verbose: Whether to write progress to standard error.
+        random_state: The seed of the starting vectors.
+
+    Attributes:
+        components_: The fit's right singular vectors, as orthonormal rows.
+        singular_values_: The fit's positive singular values d − α, falling.
+        rank_: How many of them are above 1e-4 of the largest.
+        convergence_: Whether `tol` was met, the largest ‖Gq − d²q‖/d², and the work done.
+        n_iter_: The products with G that were taken.
+    """
+
+    n_features_in_ = LinearModel.n_features_in_
+    feature_names_in_ = LinearModel.feature_names_in_
+
+    def __init__(
+        self,
+        rank: int = 32,
+        *,
+        alpha: float = 0.0,
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        memory_limit: int | str | None = None,
+        verbose: bool = False,
+        random_state: int | None = 0,
+    ) -> None:
+        self.rank = rank
+        self.alpha = alpha
+        self.tol = tol
+        self.max_iter = max_iter
+        self.memory_limit = memory_limit
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit to anything that `Ridge.fit` takes. Targets and weights are not used."""
+        rank, seed = options.whole_number(self.rank, "rank", 1), options.seed(self.random_state)
+        alpha = options.non_negative(self.alpha, "alpha")
+        if alpha.ndim:
+            raise ValueError(f"alpha must be a single number, not {self.alpha!r}.")
+        settings = options.solver_settings("auto", self.tol, self.max_iter)
+        max_iter = settings.max_iter or DEFAULT_MAX_ITER
+
+        job = Job(X, MemoryBudget(self.memory_limit), verbose=self.verbose)
+        n_columns, short_side = job.data.shape[1], min(job.data.shape)
+        rank = min(rank, short_side)
+        job.budget.require(
+            8 * (rank * (n_columns + 4 * short_side) + n_columns), f"A fit of rank {rank:,}"
+        )
+        with job.running():
+            design = Design(
+                job.engine, None, fit_intercept=False, standardize=False, penalty_factor=None
+            )
+            found = leading_singular_vectors(
+                design, rank, max_iter=max_iter, tol=_MARGIN * settings.tol, seed=seed
+            )
+            job.budget.hold(found.short.nbytes, "Keeping the singular vectors")
+            values = found.values[found.values > alpha] - alpha
+            self.components_ = found.right(slice(values.size))
+
+        self.singular_values_, self.n_iter_ = values, found.iterations
+        self.rank_ = int(np.count_nonzero(values > _COUNTS_TO_RANK * values.max(initial=0)))
+        self._columns = job.data._columns.in_memory()
+        advice = f"after {found.iterations} iterations. Raise max_iter or tol"
+        self.convergence_ = job.record(
+            found.error, settings.tol, found.iterations, subject="The fit", advice=advice
+        )
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """X·`components_`ᵀ in one pass, for anything that `fit` takes."""
+        check_is_fitted(self)
+        name = type(self).__name__
+        return linear_predictions(X, self.components_, 0, self._columns, name, self.memory_limit).T
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
