@@ -1,13 +1,13 @@
-"""python -m data_generators text|tall|genotype STORE --rows N --columns P"""
+"""python -m data_generators text|tall|genotype|ratings STORE --rows N --columns P"""
 
 from typing import Any
 
 import click
 import numpy as np
 
-from data_generators import Genotypes, LinearData, Tall, Text
+from data_generators import Genotypes, Ratings, Tall, Text
 
-KINDS: dict[str, type[LinearData]] = {"text": Text, "tall": Tall, "genotype": Genotypes}
+KINDS: dict[str, Any] = {"text": Text, "tall": Tall, "genotype": Genotypes, "ratings": Ratings}
 
 
 @click.command()
@@ -17,7 +17,9 @@ KINDS: dict[str, type[LinearData]] = {"text": Text, "tall": Tall, "genotype": Ge
 @click.option("--columns", type=int, required=True)
 @click.option("--per-row", type=int, help="Mean nonzeros in a row: 100 for text, 20 for tall.")
 @click.option("--linkage", type=float, help="From 0 to 1, for genotypes: 0.8 by default.")
-@click.option("--noise", type=float, help="Standard deviation over the signal's: 0.7 by default.")
+@click.option("--count", type=int, help="The number of ratings, which that kind requires.")
+@click.option("--rank", type=int, help="For ratings: 10 by default.")
+@click.option("--noise", type=float, help="0.7 of the signal by default; for ratings, 0.75 stars.")
 @click.option("--intercept", type=float, help="3 by default.")
 @click.option("--seed", type=click.IntRange(min=0), help="0 by default.")
 @click.option("--dtype", type=click.Choice(["float32", "float64"]), help="float64 by default.")
@@ -32,13 +34,19 @@ def main(
     overwrite: bool,
     **options: Any,
 ) -> None:
-    """Write seeded regression data with known coefficients to STORE."""
+    """Write seeded data with known answers to STORE, which for ratings may be a .csv file."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - KINDS[kind].__dataclass_fields__.keys():
         raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {kind} data.")
+    if kind == "ratings" and ("count" not in given or coefficients is not None):
+        raise click.UsageError("Ratings need --count, and have no --coefficients.")
     try:
         generator = KINDS[kind](**given)
-        click.echo(generator.write(store, memory_limit=memory_limit, overwrite=overwrite))
+        if isinstance(generator, Ratings) and store.endswith(".csv"):
+            generator.write_csv(store, overwrite=overwrite)
+            click.echo(f"{generator.count:,} ratings: {store}")
+        else:
+            click.echo(generator.write(store, memory_limit=memory_limit, overwrite=overwrite))
         if coefficients is not None:
             np.save(coefficients, generator.coefficients)
     except (ValueError, MemoryError, OSError) as error:

@@ -39,11 +39,7 @@ class LinearData(ABC):
     bytes_per_column: ClassVar[int]  # in tables that live as long as the generator
 
     def __post_init__(self) -> None:
-        if not (1 <= self.rows < 2**31 and 1 <= self.columns <= 2**30):
-            raise ValueError(
-                f"rows must be from 1 to {2**31 - 1:,} and columns from 1 to {2**30:,}, not "
-                f"{self.rows:,} and {self.columns:,}."
-            )
+        check_shape(self.rows, self.columns)
         if not 0 <= self.noise < np.inf:
             raise ValueError(f"noise must be 0 or more, not {self.noise}.")
         if self.dtype not in ("float32", "float64"):
@@ -95,14 +91,34 @@ class LinearData(ABC):
         overwrite: bool = False,
     ) -> bigridge.Dataset:
         """Write a store. `memory_limit` covers the generator as well as bigridge."""
-        if memory_limit is None:
-            return bigridge.to_zarr(store, self.blocks(), overwrite=overwrite)
-        own_bytes = self.bytes_per_column * self.columns + _BLOCK_BYTES
-        left = max(1, parse_bytes(memory_limit) - own_bytes)
-        try:
-            return bigridge.to_zarr(store, self.blocks(), memory_limit=left, overwrite=overwrite)
-        except MemoryError as error:
-            raise MemoryError(
-                f"{error}\nThe generator needs another {-(-own_bytes // 10**6)}MB, which these "
-                "amounts leave out."
-            ) from error
+        own_bytes = self.bytes_per_column * self.columns
+        return write_store(store, self.blocks(), own_bytes, memory_limit, overwrite)
+
+
+def check_shape(rows: int, columns: int) -> None:
+    if not (1 <= rows < 2**31 and 1 <= columns <= 2**30):
+        raise ValueError(
+            f"rows must be from 1 to {2**31 - 1:,} and columns from 1 to {2**30:,}, not "
+            f"{rows:,} and {columns:,}."
+        )
+
+
+def write_store(
+    store: str | os.PathLike[str],
+    blocks: Iterator[object],
+    own_bytes: int,
+    memory_limit: int | str | None,
+    overwrite: bool,
+) -> bigridge.Dataset:
+    """Give bigridge what the generator's tables and one block leave of the memory limit."""
+    if memory_limit is None:
+        return bigridge.to_zarr(store, blocks, overwrite=overwrite)
+    own_bytes += _BLOCK_BYTES
+    left = max(1, parse_bytes(memory_limit) - own_bytes)
+    try:
+        return bigridge.to_zarr(store, blocks, memory_limit=left, overwrite=overwrite)
+    except MemoryError as error:
+        raise MemoryError(
+            f"{error}\nThe generator needs another {-(-own_bytes // 10**6)}MB, which these "
+            "amounts leave out."
+        ) from error
