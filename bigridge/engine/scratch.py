@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import dask.config
 
@@ -24,8 +25,14 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def write_scratch(path: Path, *contents: memoryview) -> None:
+@contextmanager
+def scratch_file(path: Path) -> Iterator[BinaryIO]:
     advice = "Free some space, or point DASK_TEMPORARY_DIRECTORY at a larger disk"
     with naming_full_disk(f"temporary files in {path.parent}", advice), path.open("wb") as file:
+        yield file
+
+
+def write_scratch(path: Path, *contents: memoryview) -> None:
+    with scratch_file(path) as file:
         for content in contents:
             file.write(content)

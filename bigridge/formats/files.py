@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import has_magic
 from pathlib import Path
@@ -41,6 +42,27 @@ class File:
             return Path(self.path).open("rb")  # fsspec's own file seeks, which a pipe cannot
         return self.filesystem.open(self.path, "rb")
 
+    @contextmanager
+    def decompressed(self, raw: BinaryIO | None = None) -> Iterator[BinaryIO]:
+        """The content, from `raw` if the file is open already. It is closed at the end."""
+        compression = infer_compression(self.path)
+        with raw or self.open() as source:
+            try:
+                yield compr[compression](source, mode="rb") if compression else source
+            except _ARCHIVE_ERRORS as error:
+                if compression is None or getattr(error, "errno", None):  # the system's own error
+                    raise
+                raise DataError(
+                    f"{self.name} is truncated, or is not a valid {compression} file: {error}.\n"
+                    "Copy or download it again."
+                ) from error
+
+    @property
+    def suffix(self) -> str:
+        """The ending that tells the format: ".csv" for ratings.CSV.gz."""
+        path = Path(self.path)
+        return (path.with_suffix("") if infer_compression(self.path) else path).suffix.lower()
+
     @property
     def identity(self) -> str | None:
         """A key that changes when the content does. A pipe has none."""
@@ -68,12 +90,16 @@ def find_files(source: Sources) -> list[File]:
     return [file for pattern in patterns for file in _matches(os.fspath(pattern))]
 
 
+def name_of(files: list[File]) -> str:
+    return files[0].name + (f" (and {len(files) - 1:,} more)" if len(files) > 1 else "")
+
+
 def _matches(pattern: str) -> list[File]:
     filesystem, path = fsspec.url_to_fs(pattern)
     if filesystem.isdir(path):
         raise DataError(
             f"{pattern} is a folder.\nName the files in it, or give a glob such as "
-            f'"{pattern.rstrip("/")}/*.svm".'
+            f'"{pattern.rstrip("/")}/*.svm" or "{pattern.rstrip("/")}/*.parquet".'
         )
     if filesystem.exists(path):
         return [File(pattern, filesystem, path)]
@@ -98,21 +124,13 @@ def text_chunks(files: list[File], budget: MemoryBudget) -> Generator[Chunk]:
     sizes = [file.filesystem.size(file.path) or 0 for file in files]
     total, done = sum(sizes), 0
     for file, size in zip(files, sizes, strict=True):
-        compression = infer_compression(file.path)
-        with file.open() as raw:
-            try:
-                stream = compr[compression](raw, mode="rb") if compression else raw
-                with io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text:
-                    for chunk in _chunks(text, file.name, budget):
-                        yield chunk
-                        progress.report("Reading", (done + raw.tell()) / total if size else None)
-            except _ARCHIVE_ERRORS as error:
-                if compression is None or getattr(error, "errno", None):  # the system's own error
-                    raise
-                raise DataError(
-                    f"{file.name} is truncated, or is not a valid {compression} file: {error}.\n"
-                    "Copy or download it again."
-                ) from error
+        with (
+            file.decompressed(raw := file.open()) as stream,
+            io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text,
+        ):
+            for chunk in _chunks(text, file.name, budget):
+                yield chunk
+                progress.report("Reading", (done + raw.tell()) / total if size else None)
         done += size
 
 

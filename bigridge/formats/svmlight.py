@@ -15,7 +15,7 @@ from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.writing import require_room_to_write
-from bigridge.formats.files import Chunk, File, text_chunks
+from bigridge.formats.files import Chunk, File, name_of, text_chunks
 from bigridge.formats.staging import Reading, StagedRows
 from bigridge.formats.svmlight_lines import TABLE_ADVICE, Index, Summary, parse
 from bigridge.store.columns import Columns
@@ -35,7 +35,7 @@ def read_svmlight(
     dtype: np.dtype,
     index_base: int | None,
 ) -> Reading:
-    name = files[0].name + (f" (and {len(files) - 1:,} more)" if len(files) > 1 else "")
+    name = name_of(files)
     staged, seen = [], None
     stage = partial(_stage, folder=folder, dtype=dtype)
     # Closed on an error, so that no thread is still writing when the folder is removed.

@@ -15,7 +15,7 @@ from bigridge.engine.writing import Rows
 from bigridge.formats.files import Chunk
 from bigridge.kernels.svmlight import Packed, Problem, Tokens, tokenize
 
-TABLE_ADVICE = "This looks like a CSV or another table, and only svmlight files can be converted."
+TABLE_ADVICE = "This looks like a CSV or another table. To convert ratings, pass --format triplets."
 _SYNTAX_ADVICE = 'A line of svmlight reads "target index:value index:value ...".'
 _PROBLEMS = {
     Problem.NOT_A_PAIR: "is not an index:value pair",
@@ -169,7 +169,7 @@ def _malformed(chunk: Chunk, line: int, word: bytes, problem: str) -> DataError:
         advice = "This is a Matrix Market file, and only svmlight files can be converted."
     elif b"\0" in text:
         advice = "This is not UTF-8 text. If it is compressed, end its name in .gz, .bz2 or .xz."
-    elif re.search(rb"[,;\t]", text) and not re.search(rb"\s\d+:[^\s:]+(\s|$)", text):
+    elif re.search(rb"[,;\t]|::", text) and not re.search(rb"\s\d+:[^\s:]+(\s|$)", text):
         advice = TABLE_ADVICE
     else:
         advice = _SYNTAX_ADVICE

@@ -215,7 +215,7 @@ def test_an_output_never_replaces_an_input(command, model):
         ("predict absent.zarr a.svm --out p.csv", "no store"),
         ("predict m.zarr a.svm --out p.csv --memory-limit lots", "a size such as"),
         ("convert a.svm a.zarr --memory-limit 10MB", "at least"),
-        ("convert a.svm a.zarr --format csv", "format must be"),
+        ("convert a.svm a.zarr --format xls", "format must be"),
         ("info a.svm", "not a finished bigridge store"),
     ],
 )

@@ -88,7 +88,7 @@ def test_urls(folder):
         ("absent-*.svm", {}, FileNotFoundError, "No file matches"),
         (".", {}, br.DataError, "is a folder"),
         ([], {}, ValueError, "empty list"),
-        ("a.svm", {"format": "csv"}, ValueError, 'format must be "svmlight" or "libsvm"'),
+        ("a.svm", {"format": "xls"}, ValueError, 'format must be one of "svmlight"'),
         ("a.svm", {"index_base": 2}, ValueError, "index_base must be"),
         ("a.svm", {"dtype": "int8"}, ValueError, "dtype must be"),
         ("a.svm", {"like": br.Ridge()}, ValueError, "like must be"),
@@ -153,7 +153,7 @@ def test_unseen_columns_are_dropped_and_counted(train, block_size):
 def test_like_allows_empty_rows_but_not_a_table(train):
     assert dense(br.convert(write("a.svm", "1\n"), "a.zarr", like=train)) == [[0, 0, 0]]
     with pytest.raises(br.DataError, match="CSV"):
-        br.convert(write("b.csv", "1,2,3\n"), "b.zarr", like=train)
+        br.convert(write("b.txt", "1,2,3\n"), "b.zarr", like=train)
 
 
 def test_index_zero_against_one_based_training_data(train):

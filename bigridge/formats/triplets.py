@@ -1,0 +1,139 @@
+"""Triplets of (row id, column id, rating) as a matrix. DuckDB numbers the ids and sorts."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+
+from bigridge.core import progress
+from bigridge.core.block import Block
+from bigridge.core.errors import DataError
+from bigridge.core.limits import check_shape
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.writing import Rows, write_matrix
+from bigridge.formats.database import Database, database
+from bigridge.formats.files import File, name_of
+from bigridge.formats.triplet_layout import Dialect
+from bigridge.formats.triplet_loading import integer_of, load_triplets
+from bigridge.store.arrays import TEXT
+from bigridge.store.columns import Columns
+from bigridge.store.container import ContainerWriter
+
+_BYTES_PER_ENTRY = 96  # as Arrow, as NumPy, and in the copies that drop repeats
+_BYTES_PER_TEXT_ID = 96  # beside its characters, while it is a Python object
+_NOTES = {
+    "repeated_pairs": "ratings replaced by a later one for the same pair: {:,}.",
+    "empty_ratings": "lines skipped for an empty rating: {:,}.",
+    "dropped_entries": "ratings dropped, in columns that the training data does not have: {:,}.",
+    "padded_ids": "ids that begin or end with a space, and keep it: {:,}.\n"
+    'If a space follows every comma, pass separator=", " (--separator).',
+}
+
+
+def write_triplets(
+    container: ContainerWriter,
+    files: list[File],
+    dialect: Dialect,
+    like: Columns | None,
+    dtype: np.dtype,
+    budget: MemoryBudget,
+) -> None:
+    """Write the matrix with its ids, and record and warn of whatever was left out."""
+    name, counts = name_of(files), Counter[str]()
+
+    def batches() -> Iterator[Rows]:
+        # The database closes with the last batch, which frees its memory for the transpose.
+        with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
+            container.description["triplets"] = load_triplets(db, files, folder, dialect)
+            [(counts["empty_ratings"],)] = db.execute(
+                "DELETE FROM triplets WHERE rating IS NULL"
+            ).fetchall()
+            if not db.execute("FROM triplets LIMIT 1").fetchall():
+                raise DataError(
+                    f"{name} has no ratings.\n"
+                    "If they are in another column, pass triplets= (--triplets)."
+                )
+            progress.report("Sorting", None)
+            row_ids = _number_ids(db, "row", budget, counts)
+            columns = like or Columns.named(_number_ids(db, "column", budget, counts))
+            if like is not None:
+                counts["dropped_entries"] = _number_columns_like(db, like)
+            check_shape((len(row_ids), columns.count), name)
+            columns.write(container)
+            yield from _sorted_rows(db, row_ids, columns.count, budget, counts)
+
+    with closing(batches()) as rows:  # type: ignore[type-var]
+        write_matrix(container, rows, dtype, budget)
+    container.description.update(counts)
+    for key, note in _NOTES.items():
+        if counts[key]:
+            warnings.warn(f"{name}: {note.format(counts[key])}", stacklevel=4)
+
+
+def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[str]) -> np.ndarray:
+    """The ids in order. The table `{axis}_numbers` gives the position of each as written."""
+    db.execute(f"CREATE OR REPLACE TABLE ids AS SELECT DISTINCT {axis}_id AS written FROM triplets")
+    [(n_ids, n_integers, n_bytes, n_padded)] = db.execute(
+        f"""SELECT count(*), count({integer_of("written")}), sum(strlen(written)),
+            count(*) FILTER (written <> trim(written)) FROM ids"""
+    ).fetchall()
+    are_integers = n_integers == n_ids
+    needed = 16 * n_ids if are_integers else _BYTES_PER_TEXT_ID * n_ids + 2 * n_bytes
+    budget.hold(needed, f"Holding {n_ids:,} {axis} ids")
+    counts["padded_ids"] += 0 if are_integers else n_padded
+    db.execute(
+        f"""CREATE TABLE {axis}_numbers AS
+        SELECT written, {"written::BIGINT" if are_integers else "written"} AS id,
+            dense_rank() OVER (ORDER BY id) - 1 AS position FROM ids"""
+    )
+    ids = db.execute(f"SELECT DISTINCT id FROM {axis}_numbers ORDER BY id").fetchnumpy()["id"]
+    return np.asarray(ids, np.int64 if are_integers else TEXT)
+
+
+def _number_columns_like(db: Database, like: Columns) -> int:
+    """Make `column_numbers` from another's columns. Returns how many ratings fall outside them."""
+    ids = np.arange(like.count) if like.ids is None else like.ids
+    written = ids.astype(TEXT).astype(object)
+    db.register("known", {"id": written, "position": np.arange(like.count)})
+    db.execute(
+        f"""CREATE TABLE column_numbers AS SELECT written, position
+        FROM (SELECT DISTINCT column_id AS written FROM triplets)
+        JOIN known ON id = {"written" if ids.dtype == TEXT else "trim(written)"}"""
+    )
+    query = "SELECT count(*) FROM triplets ANTI JOIN column_numbers ON column_id = written"
+    return db.execute(query).fetchall()[0][0]
+
+
+def _sorted_rows(
+    db: Database, row_ids: np.ndarray, width: int, budget: MemoryBudget, counts: Counter[str]
+) -> Iterator[Rows]:
+    batches = db.sql(
+        f"""SELECT r.position * {width:d} + c.position AS cell, rating FROM triplets
+        JOIN row_numbers r ON row_id = r.written JOIN column_numbers c ON column_id = c.written
+        ORDER BY cell, triplets.rowid"""
+    ).to_arrow_reader(max(1, budget.block_bytes // _BYTES_PER_ENTRY))
+
+    def rows(first: int, stop: int) -> Rows:
+        offsets = np.searchsorted(cells, width * np.arange(first, stop + 1)).astype(np.int32)
+        indices = (cells[: offsets[-1]] % width).astype(np.int32)
+        block = Block(offsets, indices, ratings[: offsets[-1]], width)
+        return Rows(block, {"row_ids": row_ids[first:stop]})
+
+    cells, ratings, first = np.empty(0, np.int64), np.empty(0), 0
+    counts["repeated_pairs"] = 0
+    for batch in batches:
+        cells = np.concatenate([cells, batch["cell"].to_numpy()])
+        ratings = np.concatenate([ratings, batch["rating"].to_numpy()])
+        is_last = np.append(cells[:-1] != cells[1:], True)
+        counts["repeated_pairs"] += int(cells.size - is_last.sum())
+        cells, ratings = cells[is_last], ratings[is_last]
+        # The last row waits, because the next batch may go on with it.
+        if (stop := int(cells[-1]) // width) > first:
+            yield rows(first, stop)
+            waiting = np.searchsorted(cells, stop * width)
+            cells, ratings, first = cells[waiting:], ratings[waiting:], stop
+            progress.report("Writing", stop / len(row_ids))
+    yield rows(first, len(row_ids))

@@ -1,0 +1,216 @@
+import bz2
+import csv
+import gzip
+import io
+import lzma
+from pathlib import Path
+
+import dask.config
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bigridge as br
+from bigridge.cli.stores import info
+from tests.reference import PUBLIC_DATA, needs_public_data
+
+CLEAN = "user,film,stars\nzoé,0104257,3.5\nal,7,0\nzoé,7,-1e1\n"
+BODY = CLEAN.partition("\n")[2]
+RATINGS = {("zoé", "0104257"): 3.5, ("al", "7"): 0.0, ("zoé", "7"): -10.0}
+BY_NAME = {"triplets": "user,film,stars"}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with dask.config.set({"temporary-directory": str(tmp_path / "it's scratch")}):
+        yield
+    assert not list(tmp_path.glob("it's scratch/*"))
+
+
+def convert(content, name="r.csv", **options):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return br.convert(name, "r.zarr", overwrite=True, **options)
+
+
+def ratings_of(data):
+    X = data.to_scipy().tocoo()
+    pairs = zip(data.row_ids[X.row].tolist(), data.column_ids[X.col].tolist(), strict=True)
+    ratings = dict(zip(pairs, X.data.tolist(), strict=True))
+    assert len(ratings) == data.nnz
+    return ratings
+
+
+def parquet(table):
+    return table.to_parquet(index=False)
+
+
+FORMS = {
+    "clean.csv": (CLEAN, {}),
+    "bare.csv": (BODY.rstrip(), {}),
+    "tabs.tsv": (CLEAN.replace(",", "\t"), {}),
+    "bars.txt": (CLEAN.replace(",", "|"), {"format": "triplets"}),
+    "colons.dat": (BODY.replace(",", "::").replace("\n", "::99\n"), {"triplets": (0, 1, 2)}),
+    "spaces.txt": (BODY.replace(",", " "), {"separator": "space"}),
+    "airy.csv": (CLEAN.replace(",", ", "), {"separator": ", "}),
+    "apostrophes.txt": (BODY.replace(",", "'"), {"separator": "'"}),
+    "german.csv": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+    "windows.csv": ("\ufeff" + CLEAN.replace("\n", "\r\n"), BY_NAME),
+    "latin.csv": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+    "wide.csv": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "title.csv": ("Ratings, so far\n\n" + CLEAN, {}),
+    "padded-title.csv": ("Ratings,,\n,,\n" + CLEAN.replace("\n", "\n\n,,\n"), {}),
+    "long-title.csv": ("Made,by,us,in,2020\n" + CLEAN, BY_NAME),
+    "names.csv": (' User ,"FILM\n",Stars\n' + BODY, BY_NAME),
+    "numbered.csv": ("0,1,2\n" + BODY, {"header": True}),
+    "sql.csv": ('"a""); --",b\',$c\n' + BODY, {"triplets": ['a"); --', "b'", "$c"]}),
+    "moved.csv": ("3.5,x,0104257,zoé\n0,,7,al\n-10,y,7,zoé\n", {"triplets": "3,2,0"}),
+    "it's [1].csv.gz": (gzip.compress(CLEAN.encode()), {}),
+    "r.tsv.bz2": (bz2.compress(CLEAN.replace(",", "\t").encode()), {}),
+    "r.CSV.xz": (lzma.compress(CLEAN.encode()), {}),
+    "r.parquet": (parquet(pd.read_csv(io.StringIO(CLEAN), dtype={"film": str})), {}),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_of_a_file_gives_the_same_ratings(name):
+    content, options = FORMS[name]
+    assert ratings_of(convert(content, name, **options)) == RATINGS
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [
+        (["10", "-3", str(2**63 - 1), str(-(2**63))], [-(2**63), -3, 10, 2**63 - 1]),
+        ([" 10", "9"], [9, 10]),
+        *((["1", odd], sorted(["1", odd])) for odd in ("01", "+1", "1.0", "-0", "1_0", str(2**63))),
+    ],
+)
+def test_ids_are_integers_only_if_all_are_plain(ids, expected):
+    assert convert("".join(f"{id_},a,1\n" for id_ in ids)).row_ids.tolist() == expected
+
+
+def test_parquet_keeps_large_ids_and_exact_values():
+    table = pd.DataFrame({"v": np.float32([0.1, np.nan]), "U": [2**62 + 1, 5], "i": ["007", "8"]})
+    with pytest.warns(UserWarning, match="empty rating: 1"):
+        data = convert(parquet(table), "part", format="parquet", triplets=("u", "i", "v"))
+    assert ratings_of(data) == {(2**62 + 1, "007"): float(np.float32(0.1))}
+
+
+IDS = st.text("ab01 ,;\"'\n#=é\\", min_size=1, max_size=4).filter(str.strip).map("x{}x".format)
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(IDS, IDS, st.floats(-1e300, 1e300)), min_size=1, max_size=8))
+@pytest.mark.filterwarnings("ignore:.*same pair")
+def test_whatever_the_csv_module_writes_comes_back(triplets):
+    csv.writer(text := io.StringIO()).writerows(triplets)
+    assert ratings_of(convert(text.getvalue(), separator=",")) == {t[:2]: t[2] for t in triplets}
+
+
+def test_the_last_rating_wins_across_shards_and_batches():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(0, [40, 300, 10**6], (9000, 3)), columns=["u", "i", "r"])
+    table["r"] = table["r"].mask(table.index % 100 == 0)
+    for number, shard in zip((2, 9, 10), np.split(table.index, 3), strict=True):
+        table.loc[shard].to_csv(f"part-{number}.csv", index=False)
+    Path("part-3.csv").touch()
+    Path("part-4.csv").write_text("u,i,r\n")
+    expected = table.dropna().groupby(["u", "i"])["r"].last().to_dict()
+    repeats = 8910 - len(expected)
+    with dask.config.set({"bigridge.block-size": 10_000}), pytest.warns(UserWarning) as caught:  # noqa: PT030
+        data = br.convert("part-*.csv", "r.zarr")
+    assert ratings_of(data) == expected
+    assert [str(warning.message).split()[-1] for warning in caught] == [f"{repeats:,}.", "90."]
+    facts = info("r.zarr")
+    assert (facts["repeated_pairs"], facts["empty_ratings"]) == (repeats, 90)
+    assert facts["triplets"] == ["u", "i", "r"]
+
+
+def test_shards_with_columns_in_another_order_need_names():
+    Path("a.csv").write_text("u,i,r\n1,2,3\n")
+    fsspec.filesystem("memory").pipe("/triplets/b.csv", b"i,u,r\n4,5,6\n")
+    shards = ["a.csv", "memory://triplets/b.csv"]
+    with pytest.raises(br.DataError, match=r"b\.csv has the columns i, u, r"):
+        br.convert(shards, "r.zarr")
+    assert ratings_of(br.convert(shards, "r.zarr", triplets="u,i,r")) == {(1, 2): 3, (5, 4): 6}
+
+
+def test_padded_text_ids_are_kept_and_counted():
+    with pytest.warns(UserWarning, match="with a space.*: 1"):
+        assert convert("a,x,1\na ,x,2\n").row_ids.tolist() == ["a", "a "]
+
+
+def test_like_lines_columns_up_by_id():
+    Path("train.csv").write_text(CLEAN)
+    train = br.convert("train.csv", "train.zarr")
+    with pytest.warns(UserWarning, match="ratings dropped.*: 2"):
+        data = convert("1,104257,1\n2,7,2\n3,8,3\n", like=train)
+    assert (data.shape, ratings_of(data)) == ((3, 2), {(2, "7"): 2})
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ('T\n\nu,i,r\n"a\nb",1,2\n\n,,\nc,2,n/a\n', {}, 'line 8: "n/a" in column "r" is not a num'),
+        ("a,b,n/a\nc,d,1\n", {}, 'line 1: "n/a" in column 2'),
+        ("1,2,good\n3,4,1\n", {}, '(?s)line 1: "good".*--header'),
+        *((f"1,2,3\n1,3,{x}\n", {}, f'line 2: "{x}"') for x in ("nan", "inf", "1e999", "1_0")),
+        ("1;2;3\n1;3;3,5\n", {}, "(?s)line 2.*--decimal ,"),
+        ("1;2;3,5\n1;3;1.234\n", {"decimal": ","}, 'line 2: "1.234"'),
+        ("u,i,r\n1,2,3\n4, ,5\n", {}, 'line 3: the id in column "i" is empty'),
+        ("1,2,3\n\n4,5,6\n7,8,9,1\n", {}, "line 4: .* 3 cells a line, and this has 4"),
+        ("1,2,3\n4,5\n", {}, "line 2: .* this has 2"),
+        ("1,2\n4,5,6\n7,8,9\n", {}, "line 1 has 2 columns"),
+        ('1,2,3\n"4,5,6\n7,8,9\n', {"separator": ","}, "line 2: a quoted cell is not closed"),
+        ("1 2 3\n4 5 6\n", {}, "--separator"),
+        (",u,i,r\n0,1,2,3\n", {}, '(?s)has no name.*"u,i,r"'),
+        (CLEAN.encode("cp1252"), {}, "(?s)not utf-8 text.*--encoding"),
+        (CLEAN, {"triplets": "user,film,score"}, 'no columns named "score" among "user"'),
+        (CLEAN, {"triplets": "1,2,3"}, "none at position 3, counting from 0"),
+        (CLEAN, {"triplets": "user,0,2"}, "one column twice"),
+        (CLEAN, {"header": False, **BY_NAME}, "must be a position"),
+        ("", {}, "has no ratings"),
+        ("u,i,r\n1,2,\n", {}, "has no ratings"),
+        (CLEAN, {"format": "parquet"}, "r.csv cannot be read"),
+        (
+            parquet(pd.DataFrame({"u": [1, 2], "i": 1, "r": ["1", "x"]})),
+            {"format": "parquet"},
+            'row 2: "x" in column "r"',
+        ),
+    ],
+)
+def test_bad_files_are_refused_with_the_place_and_the_remedy(content, options, message):
+    with pytest.raises(br.DataError, match=message) as caught:
+        convert(content, **options)
+    assert str(caught.value).startswith("r.csv")
+    assert not Path("r.zarr").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"triplets": "a,b"}, "three names or positions"),
+        ({"separator": ""}, "separator must be"),
+        ({"decimal": ";"}, "decimal must be"),
+        ({"encoding": "hex"}, "encoding must be"),
+        ({"index_base": 1}, "not for triplets"),
+        ({"format": "svmlight", "header": False}, "not for svmlight"),
+        ({"memory_limit": "450MB"}, "needs a memory limit of at least"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(ValueError, match=message):
+        convert(CLEAN, **options)
+
+
+@needs_public_data
+def test_movietweetings_matches_a_plain_split():
+    path = PUBLIC_DATA / "movietweetings" / "ratings.dat"
+    lines = (line.split("::") for line in path.read_text().splitlines())
+    data = br.convert(path, "r.zarr", format="triplets")
+    assert data.shape == (16_554, 10_506)
+    assert ratings_of(data) == {(int(user), film): float(r) for user, film, r, _ in lines}
