@@ -17,13 +17,22 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.plan import Piece, entry_bytes
 from bigridge.engine.schedulers import Cluster, Graph, Key, Threads, active_scheduler, new_keys
-from bigridge.engine.shares import Kernel, PerBlock, Share, add, collect_share, sum_share
+from bigridge.engine.shares import (
+    Kernel,
+    Out,
+    PerBlock,
+    Share,
+    add,
+    collect_share,
+    place,
+    sum_share,
+)
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
 
 _FAN_IN = 8  # of the tree that adds partial sums
 
-# Rewrites a block as it is read, given the axis and the lines that it holds. It may triple its size.
+# Rewrites a block as it is read, given the axis and the lines that it holds. Its size may triple.
 Rewrite = Callable[[Block, Axis, Any], Block]
 
 
@@ -35,22 +44,37 @@ class ByLine:
 
 
 class Engine:
-    """One job's access to a matrix. It counts the passes, and keeps one axis's blocks resident."""
+    """One job's access to a matrix. It counts the passes, and keeps blocks resident."""
 
     def __init__(self, source: Source, budget: MemoryBudget) -> None:
         self.budget, self.shape, self.passes = budget, source.shape, 0
         self.source = source
         self._sources: dict[Axis, Source] = {}
         self._rewrite: Rewrite | None = None
-        self._blocks: Blocks | None = None
+        self._blocks: dict[Axis, Blocks] = {}
 
     def along(self, axis: Axis) -> "Blocks":
-        if self._blocks is None or self._blocks.axis is not axis:
+        """The blocks along one axis, in place of any along the other."""
+        return self._along(axis)[0]
+
+    def along_both(self) -> list["Blocks"]:
+        """The rows and the columns, for work that alternates. Each gets half of the spare room."""
+        return self._along(*Axis)
+
+    def _along(self, *axes: Axis) -> list["Blocks"]:
+        if tuple(self._blocks) != axes:
             self.release()
-            if axis not in self._sources:
-                self._sources[axis] = readable_along(axis, self.source, self.budget)
-            self._blocks = Blocks(self, self._sources[axis], axis, self._rewrite)
-        return self._blocks
+            self._blocks = {
+                axis: Blocks(self, self.source_along(axis), axis, self._rewrite, 1 / len(axes))
+                for axis in axes
+            }
+        return list(self._blocks.values())
+
+    def source_along(self, axis: Axis) -> Source:
+        """The source, or a transposed copy that is made once."""
+        if axis not in self._sources:
+            self._sources[axis] = readable_along(axis, self.source, self.budget)
+        return self._sources[axis]
 
     def can_read(self, axis: Axis) -> bool:
         """Whether blocks along the axis are to be had without making a transposed copy."""
@@ -62,18 +86,20 @@ class Engine:
 
     def release(self) -> None:
         """Give up resident blocks. The next pass plans afresh, on the scheduler then active."""
-        if self._blocks is not None:
-            self._blocks.close()
-        self._blocks = None
+        for blocks in self._blocks.values():
+            blocks.close()
+        self._blocks = {}
 
 
 class Blocks:
     """A matrix B whose lines are the engine's rows, or its columns, dealt out to threads."""
 
-    def __init__(self, engine: Engine, source: Source, axis: Axis, rewrite: Rewrite | None) -> None:
+    def __init__(
+        self, engine: Engine, source: Source, axis: Axis, rewrite: Rewrite | None, portion: float
+    ) -> None:
         self._engine, self._budget, self.axis = engine, engine.budget, axis
         self.n_lines, self.width = source.shape[axis], source.shape[axis.other]
-        self._scheduler: Threads | Cluster = active_scheduler(self._budget)
+        self._scheduler: Threads | Cluster = active_scheduler(self._budget, portion)
         threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
         if self._scheduler.shares_memory:
             # Each thread sums into vectors of its own, which must not crowd out the solver's.
@@ -142,8 +168,8 @@ class Blocks:
 
         return self._run(build)[0]
 
-    def collect(self, name: str, kernel: Kernel, out: np.ndarray, *arguments: Any) -> np.ndarray:
-        """One pass that sets `out[..., lines] = kernel(block, *arguments)`."""
+    def collect(self, name: str, kernel: Kernel, out: Out, *arguments: Any) -> Out:
+        """One pass that sets `out[..., lines] = kernel(block, *arguments)`, or a tuple of such."""
         shared_out = out if self._scheduler.shares_memory else None
 
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
@@ -151,7 +177,7 @@ class Blocks:
 
         for results in self._run(build):
             for lines, result in results:
-                out[..., lines] = result
+                place(out, lines, result)
         return out
 
     def close(self) -> None:

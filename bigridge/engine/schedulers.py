@@ -6,6 +6,7 @@ from typing import Any
 from uuid import uuid4
 
 import dask.base
+import dask.config
 import dask.local
 import dask.threaded
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
@@ -34,7 +35,8 @@ class Threads:
 
     shares_memory = True
 
-    def __init__(self, budget: MemoryBudget, *, serial: bool) -> None:
+    def __init__(self, budget: MemoryBudget, *, serial: bool, portion: float = 1.0) -> None:
+        self._portion = portion
         self.threads = 1 if serial else budget.threads
         self.block_bytes = budget.block_bytes
 
@@ -52,11 +54,11 @@ class Threads:
         return [DataNode(None, value) for value in values]
 
     def load(self, shares: list[Any], spare_bytes: int) -> list[Any]:
-        graph, keys = _load_graph(shares, spare_bytes / len(shares))
+        graph, keys = _load_graph(shares, self._portion * spare_bytes / len(shares))
         return self.keep("load", self.run(lambda stop: (graph, keys)))
 
     def trim(self, shares: list[Any], spare_bytes: int) -> list[Any]:
-        allowance = spare_bytes / len(shares)
+        allowance = self._portion * spare_bytes / len(shares)
         return self.keep("load", [share.value.trimmed(allowance) for share in shares])
 
 
@@ -65,8 +67,8 @@ class Cluster:
 
     shares_memory = False
 
-    def __init__(self, client: Client, budget: MemoryBudget) -> None:
-        self._client = client
+    def __init__(self, client: Client, budget: MemoryBudget, portion: float = 1.0) -> None:
+        self._client, self._portion = client, portion
         client.wait_for_workers(1, timeout=_SECONDS_TO_WAIT_FOR_A_WORKER)
         workers = client.scheduler_info(n_workers=-1)["workers"].values()
         self.threads = sum(worker["nthreads"] for worker in workers)
@@ -77,19 +79,24 @@ class Cluster:
         self.block_bytes = min(budget.block_bytes, int(buffer))
 
     def run(self, build: Callable[[Event | None], tuple[Graph, list[Key]]]) -> list[Any]:
-        return list(self._client.get(*build(None)))
+        return list(self._get(*build(None), sync=True))
 
     def keep(self, name: str, values: list[Any]) -> list[Any]:
         keys = new_keys(name, len(values))
-        graph = {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
-        return self._client.get(graph, keys, sync=False)
+        graph: Graph = {key: DataNode(key, value) for key, value in zip(keys, values, strict=True)}
+        return self._get(graph, keys, sync=False)
 
     def load(self, shares: list[Any], spare_bytes: int) -> list[Any]:
-        graph, keys = _load_graph(shares, _RESIDENT_SHARE_OF_WORKER * self._thread_bytes)
-        return self._client.get(graph, keys, sync=False)
+        allowance = self._portion * _RESIDENT_SHARE_OF_WORKER * self._thread_bytes
+        return self._get(*_load_graph(shares, allowance), sync=False)
 
     def trim(self, shares: list[Any], spare_bytes: int) -> list[Any]:
         return shares  # workers keep to their own limits
+
+    def _get(self, graph: Graph, keys: list[Key], *, sync: bool) -> list[Any]:
+        # Inputs travel in the graph on purpose: scattered data would die with its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            return self._client.get(graph, keys, sync=sync)
 
 
 def _load_graph(shares: list[TaskRef], allowance: float) -> tuple[Graph, list[Key]]:
@@ -101,9 +108,10 @@ def _load_graph(shares: list[TaskRef], allowance: float) -> tuple[Graph, list[Ke
     return graph, keys
 
 
-def active_scheduler(budget: MemoryBudget) -> Threads | Cluster:
+def active_scheduler(budget: MemoryBudget, portion: float = 1.0) -> Threads | Cluster:
+    """`portion` is how much of the room for resident blocks the caller may fill."""
     get = dask.base.get_scheduler()
     client = getattr(get, "__self__", None)
     if isinstance(client, Client):
-        return Cluster(client, budget)
-    return Threads(budget, serial=get is dask.local.get_sync)
+        return Cluster(client, budget, portion)
+    return Threads(budget, serial=get is dask.local.get_sync, portion=portion)

@@ -7,7 +7,7 @@ number of blocks. No task changes its inputs, so any of them can be repeated.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from dask.sizeof import sizeof
@@ -16,6 +16,7 @@ from bigridge.core.block import Block
 from bigridge.engine.plan import Lines, Piece
 
 Kernel = Callable[..., Any]
+Out = TypeVar("Out", np.ndarray, tuple[np.ndarray, ...])
 
 
 @dataclass
@@ -60,6 +61,7 @@ def _results(
         result = kernel(block, *own)
         del block  # or it would still be held while the next is read
         yield piece.lines, result
+        del result
 
 
 def sum_share(
@@ -72,15 +74,22 @@ def sum_share(
 
 
 def collect_share(
-    kernel: Kernel, out: np.ndarray | None, stop: Event | None, share: Share, *arguments: Any
-) -> list[tuple[Lines, np.ndarray]]:
+    kernel: Kernel, out: Out | None, stop: Event | None, share: Share, *arguments: Any
+) -> list[tuple[Lines, Out]]:
     """Each block's result with its lines. Threads share memory, and write straight to `out`."""
     results = _results(kernel, share, arguments, stop)
     if out is None:
         return list(results)
     for lines, result in results:
-        out[..., lines] = result
+        place(out, lines, result)
+        del result  # or it would still be held while the next is made
     return []
+
+
+def place(out: Out, lines: Lines, result: Out) -> None:
+    pairs = zip(out, result, strict=True) if isinstance(out, tuple) else [(out, result)]
+    for whole, part in pairs:
+        whole[..., lines] = part
 
 
 def add(*totals: np.ndarray) -> np.ndarray:

@@ -5,10 +5,12 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
+from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
@@ -29,6 +31,12 @@ class SavedModel:
         """Write the fitted model to a store, all or nothing. `load_model` reads it back."""
         save_model(self, path, overwrite=overwrite)
 
+    def _write_bulk(self, container: ContainerWriter) -> None:
+        """Add to the store what is too large to be an attribute."""
+
+    def _open_bulk(self, container: Container) -> None:
+        """Find what `_write_bulk` added, without reading it."""
+
 
 def save_model(model: Any, path: PathLike, *, overwrite: bool, job: str | None = None) -> None:
     check_is_fitted(model)
@@ -42,6 +50,7 @@ def save_model(model: Any, path: PathLike, *, overwrite: bool, job: str | None =
                 key: _encode(value, key, container) for key, value in values.items()
             }
         model._columns.write(container)
+        model._write_bulk(container)
 
 
 def load_model(path: PathLike) -> Any:
@@ -64,6 +73,7 @@ def load_model(path: PathLike) -> Any:
     for key, value in description["attributes"].items():
         setattr(model, key, _decode(value, container))
     model._columns = Columns.of_store(container).in_memory()
+    model._open_bulk(container)
     return model
 
 
@@ -74,6 +84,10 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
         return np.asarray(value).item()
     if isinstance(value, Convergence):
         return {"convergence": asdict(value)}
+    if isinstance(value, pd.DataFrame):
+        # A list, because a fingerprint sorts keys and would miss a change in their order.
+        columns = [(key, _plain(value[key].to_numpy())) for key in value]
+        return {"table": [[key, _encode(x, f"{name}{key}", container)] for key, x in columns]}
     if name in ("cv", "random_state"):
         # Such an object cannot be stored without pickling. It is needed only to fit again.
         return repr(value) if hasattr(value, "split") else f"<{type(value).__name__}>"
@@ -83,9 +97,15 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
     return {"array": name, "shape": list(array.shape)}
 
 
+def _plain(column: np.ndarray) -> np.ndarray:
+    return column.astype(TEXT) if column.dtype == object else column
+
+
 def _decode(value: Any, container: Container) -> Any:
     if not isinstance(value, dict):
         return value
     if "convergence" in value:
         return Convergence(**value["convergence"])
+    if "table" in value:
+        return pd.DataFrame({key: _decode(x, container).tolist() for key, x in value["table"]})
     return container.read(value["array"]).reshape(value["shape"])

@@ -1,7 +1,7 @@
 """The workloads on which the speed targets are stated, built in memory from a seed.
 
 Uniformly random sparse matrices are well conditioned and evenly loaded, so every solver looks
-good on them. These have the skewed column counts and row lengths of real text.
+good on them. These have the skewed column counts and row lengths of real text and ratings.
 """
 
 import numpy as np
@@ -35,7 +35,27 @@ def text(n: int, p: int, per_row: int, seed: int = 0) -> tuple[sp.csr_array, np.
     return X, 3 + signal + 0.7 * signal.std() * rng.standard_normal(n)
 
 
+def ratings(
+    m: int = 70_000, n: int = 10_000, count: int = 10_000_000, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Shuffled (row, column, half-star value) triplets of rank 10, sized like MovieLens 10M."""
+    rank = 10
+    rng = np.random.default_rng(seed)
+    rows = _draw(rng, int(count * 1.25), rng.lognormal(0, 1.0, m))
+    columns = rng.permutation(n)[_zipf(rng, rows.size, n, power=1.0, shift=50)]
+    cells = rng.permutation(np.unique(rows * n + columns))[:count]
+    rows, columns = (cells // n).astype(np.int32), (cells % n).astype(np.int32)
+    A = (rng.standard_normal((m, rank)) * 0.45 / np.sqrt(np.arange(1, rank + 1))).astype("f4")
+    B = rng.standard_normal((n, rank)).astype("f4")
+    values = 3.5 + rng.normal(0, 0.4, m)[rows] + rng.normal(0, 0.4, n)[columns]
+    values += np.einsum("ij,ij->i", A[rows], B[columns]) + rng.normal(0, 0.75, rows.size)
+    return rows, columns, (np.round(values * 2) / 2).clip(0.5, 5).astype("f4")
+
+
 def _zipf(rng: np.random.Generator, size: int, n: int, power: float, shift: int) -> np.ndarray:
-    weights = 1.0 / (np.arange(n) + shift) ** power
+    return _draw(rng, size, 1.0 / (np.arange(n) + shift) ** power)
+
+
+def _draw(rng: np.random.Generator, size: int, weights: np.ndarray) -> np.ndarray:
     edges = np.cumsum(weights / weights.sum())
-    return np.searchsorted(edges, rng.random(size)).clip(max=n - 1)
+    return np.searchsorted(edges, rng.random(size)).clip(max=weights.size - 1)

@@ -1,0 +1,179 @@
+"""The ridge regressions of matrix completion, one for each line of a block.
+
+`own` has a row for each of the block's lines and `other` one for each position in a line. Both are
+C-ordered float32 tables, `width` as `factor_rows` counts it. `lines` places the block's lines in
+the matrix, and `split` is (salt, threshold, axis): see `_deal`.
+"""
+
+import numpy as np
+from numpy import float32, float64, ndarray, uint32, uint64
+
+from bigridge.kernels.factor_rows import dot, load, store
+from bigridge.kernels.jit import kernel
+
+_TINY = 1e-30  # keeps 0/0 out of a lane that has neither data nor penalty
+_SOLVED = 1e-10  # of the first squared gradient; float32 can resolve no less
+
+
+@kernel
+def _deal(
+    indices: ndarray,
+    values: ndarray,
+    line: int,
+    mean: float,
+    split: tuple,
+    positions: ndarray,
+    targets: ndarray,
+) -> int:
+    """Copy a line's centred entries, those to train on first. Returns how many those are.
+
+    An entry is held out when the SplitMix64 hash of its row and column is below the threshold,
+    so the rows and the columns agree on it without a stored mask.
+    """
+    salt, threshold, axis = split
+    key, shift = uint64(salt) + (uint64(line) << uint64(32 - 32 * axis)), uint64(32 * axis)
+    front, back = 0, indices.size
+    for k in range(indices.size):
+        z = (key + (uint64(indices[k]) << shift)) * uint64(0x9E3779B97F4A7C15)
+        z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+        z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+        if z >> uint64(32) < uint64(threshold):
+            back -= 1
+            place = uint64(back)
+        else:
+            place = uint64(front)
+            front += 1
+        positions[place], targets[place] = indices[k], values[k] - mean
+    return front
+
+
+@kernel
+def _room_for_a_line(offsets: ndarray) -> tuple[ndarray, ndarray]:
+    longest = 0
+    for i in range(offsets.size - 1):
+        longest = max(longest, offsets[i + 1] - offsets[i])
+    return np.empty(longest, uint32), np.empty(longest, float32)
+
+
+@kernel
+def tally(
+    out: ndarray,
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    lines: ndarray,
+    mean: float,
+    split: tuple,
+) -> None:
+    """out[:, line] += its entries, those to train on, Σ(x − mean) and Σ(x − mean)²."""
+    positions, targets = _room_for_a_line(offsets)
+    for i in range(lines.size):
+        entries = slice(offsets[i], offsets[i + 1])
+        out[0, i] += offsets[i + 1] - offsets[i]
+        out[1, i] += _deal(
+            indices[entries], values[entries], lines[i], mean, split, positions, targets
+        )
+        for value in values[entries]:
+            out[2, i] += value - mean
+            out[3, i] += (value - mean) ** 2
+
+
+@kernel
+def solve_biases(
+    own: ndarray,
+    held_out_losses: ndarray,
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    lines: ndarray,
+    mean: float,
+    split: tuple,
+    penalties: ndarray,
+    other: ndarray,
+) -> None:
+    """own = Σ(x − mean − other)/(n + penalty), with a different penalty in each of 16 lanes."""
+    positions, targets = _room_for_a_line(offsets)
+    width = (0,)
+    penalty = load(penalties, 0, width)
+    for i in range(lines.size):
+        entries = slice(offsets[i], offsets[i + 1])
+        n = _deal(indices[entries], values[entries], lines[i], mean, split, positions, targets)
+        total = loss = 0 * penalty
+        for k in range(uint64(n)):
+            total += targets[k] - load(other, positions[k], width)
+        bias = total / (penalty + n + _TINY)
+        for k in range(n, offsets[i + 1] - offsets[i]):
+            residual = targets[k] - load(other, positions[k], width) - bias
+            loss += residual * residual
+        store(own, i, bias)
+        store(held_out_losses, i, loss)
+
+
+@kernel
+def solve_factors(
+    own: ndarray,
+    losses: ndarray,
+    width: tuple,
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    lines: ndarray,
+    mean: float,
+    split: tuple,
+    penalties: tuple,
+    roles: ndarray,
+    steps: int,
+    other: ndarray,
+) -> None:
+    """Move each row x of `own` towards the minimum of ‖t − Bx‖² + xᵀ diag(ridge) x.
+
+    t is the line's centred entries and B their rows of `other`. The method is conjugate gradients
+    with a diagonal preconditioner, so a step costs one look at B and never raises the objective.
+    `roles` marks the lanes that are factors, and the lane that is the bias; the rest stay fixed.
+    `losses[:, line]` gets ‖t − Bx‖² over the entries trained on, and over those held out.
+    """
+    alpha, count_power, bias_alpha = penalties
+    is_factor, is_bias = load(roles, 0, width), load(roles, 1, width)
+    is_free, zero = is_factor + is_bias, 0 * is_bias
+    positions, targets = _room_for_a_line(offsets)
+    for i in range(lines.size):
+        entries = slice(offsets[i], offsets[i + 1])
+        n = _deal(indices[entries], values[entries], lines[i], mean, split, positions, targets)
+        ridge = alpha * n**count_power * is_factor + bias_alpha * is_bias
+        x = load(own, i, width)
+        if n == 0:
+            x -= is_free * x
+
+        descent, diagonal, objective = zero - ridge * x, ridge, float64(dot(x, ridge * x))
+        for k in range(uint64(n)):
+            b = load(other, positions[k], width)
+            residual = targets[k] - dot(b, x)
+            descent += residual * b
+            diagonal += b * b
+            objective += residual * residual
+
+        preconditioner = is_free / (diagonal + _TINY)
+        direction = preconditioner * descent
+        size = first_size = dot(direction, descent)
+        for _ in range(steps):
+            if not size > _SOLVED * first_size + _TINY:
+                break
+            product = ridge * direction
+            for k in range(uint64(n)):
+                b = load(other, positions[k], width)
+                product += dot(b, direction) * b
+            curvature = dot(direction, product)
+            if not curvature > _SOLVED * size:
+                break
+            length = size / curvature
+            x += length * direction
+            descent -= length * product
+            objective -= length * size
+            last_size, size = size, dot(preconditioner * descent, descent)
+            direction = preconditioner * descent + size / last_size * direction
+
+        store(own, i, x)
+        losses[0, i] = max(0.0, objective - dot(x, ridge * x))
+        losses[1, i] = 0.0
+        for k in range(n, offsets[i + 1] - offsets[i]):
+            losses[1, i] += (targets[k] - dot(load(other, positions[k], width), x)) ** 2
