@@ -75,7 +75,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         alpha = options.non_negative(self.alpha, "alpha")
         if alpha.ndim:
             raise ValueError(f"alpha must be a single number, not {self.alpha!r}.")
-        settings = options.solver_settings("auto", self.tol, self.max_iter)
+        settings = options.solver_settings("auto", self.tol, self.max_iter, seed)
         max_iter = settings.max_iter or DEFAULT_MAX_ITER
 
         job = Job(X, MemoryBudget(self.memory_limit), verbose=self.verbose)
