@@ -29,7 +29,7 @@ COLOURS = (
     *("#dd6bb5", "#14a8bd", "#9fa51c", "#16304f", "#8b939e", "#edb90f"),
 )
 _GUIDE = "#59626e"
-_LONGEST_LABEL = 36
+_LONGEST_LABEL = 30
 
 
 def plot_curve(
@@ -45,6 +45,7 @@ def plot_curve(
     ax, chosen = _or_new(ax), np.ravel(chosen)
     lines = _draw_against_penalty(ax, alphas, errors, marker="o")
     labels = [f"target {k}" for k in range(len(lines))] if len(lines) > 1 else [METHODS[method]]
+    _log_scale_if_wide(ax, np.asarray(errors))
     ax.set_ylabel("mean squared error")
     ax.set_title(f"Error by {METHODS[method]}", loc="left")
     guides = _mark_chosen(ax, chosen)
@@ -82,9 +83,7 @@ def plot_spectrum(singular_values: ArrayLike, alpha: float = 0.0, ax: Axes | Non
     ax, values = _or_new(ax), np.asarray(singular_values)
     marker = "o" if values.size <= 60 else ""
     ax.plot(np.arange(1, values.size + 1), values, color=COLOURS[0], marker=marker, markersize=4)
-    if values.size and 0 < 100 * values.min() < values.max():
-        ax.set_yscale("log")
-        ax.yaxis.set_major_formatter("{x:g}")
+    _log_scale_if_wide(ax, values)
     if alpha > 0:
         level = ax.axhline(alpha**0.5, color=_GUIDE, linestyle="--", linewidth=1)
         ax.legend([level], [f"√α = {alpha**0.5:.4g}"], frameon=False)
@@ -117,6 +116,13 @@ def _or_new(ax: Axes | None) -> Axes:
     import matplotlib.pyplot as plt
 
     return plt.subplots(figsize=(8, 4.5), layout="constrained")[1]
+
+
+def _log_scale_if_wide(ax: Axes, values: np.ndarray) -> None:
+    finite = values[np.isfinite(values)]
+    if finite.size and 0 < 100 * finite.min() < finite.max():
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
 
 
 def _count_along(ax: Axes, label: str) -> None:
@@ -155,8 +161,9 @@ def _mark_chosen(ax: Axes, chosen: np.ndarray) -> list[Line2D]:
 
 def _name_lines(ax: Axes, lines: list[Line2D], names: Sequence[object]) -> None:
     # The names go in afterwards, since a legend may drop a label that starts with an underscore.
+    labels = ["name"] * len(lines)
     legend = ax.legend(
-        lines, ["name"] * len(lines), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+        lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
     )
     can_draw = _glyph_test()
     for text, name in zip(legend.get_texts(), names, strict=True):

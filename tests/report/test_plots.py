@@ -71,7 +71,7 @@ def test_awkward_names_are_all_shown(ax):
         "größe": "größe",
         "": '""',
         7: "7",
-        "start" + "W" * 5000 + "end": "start" + "W" * 12 + "…" + "W" * 14 + "end",
+        "start" + "W" * 5000 + "end": "start" + "W" * 9 + "…" + "W" * 11 + "end",
     }
     coefs = np.arange(2 * len(shown)).reshape(2, -1)
     assert drawn(plot_path([10, 1], coefs, shown, 1, ax)) == list(shown.values())
