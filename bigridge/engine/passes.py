@@ -103,7 +103,7 @@ class Blocks:
         threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
         if self._scheduler.shares_memory:
             # Each thread sums into vectors of its own, which must not crowd out the solver's.
-            threads = max(1, min(threads, self._budget.free // (32 * 8 * self.width)))
+            threads = max(1, min(threads, self._budget.free // (12 * 8 * self.width)))
 
         self._budget.require(8 * self.n_lines, "Cutting the matrix into blocks")
         if rewrite is None:
@@ -121,6 +121,11 @@ class Blocks:
         # A line longer than a block cannot be split, so its excess comes out of the workspace.
         excess = max(0, max(piece.nbytes for piece in pieces) - 2 * block_bytes)
         self._excess_bytes = 2 * excess * len(self._dealt)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether a pass's arguments and results are copied to and from other processes."""
+        return not self._scheduler.shares_memory
 
     @property
     def sums_held(self) -> int:

@@ -8,9 +8,10 @@ the matrix, and `split` is (salt, threshold, axis): see `_deal`.
 import numpy as np
 from numpy import float32, float64, ndarray, uint32, uint64
 
-from bigridge.kernels.factor_rows import dot, load, store
+from bigridge.kernels.factor_rows import dot, load, prefetch, store
 from bigridge.kernels.jit import kernel
 
+_AHEAD = 32  # entries; without a prefetch, a pass mostly waits for rows of `other`
 _TINY = 1e-30  # keeps 0/0 out of a lane that has neither data nor penalty
 _SOLVED = 1e-10  # of the first squared gradient; float32 can resolve no less
 
@@ -52,7 +53,7 @@ def _room_for_a_line(offsets: ndarray) -> tuple[ndarray, ndarray]:
     longest = 0
     for i in range(offsets.size - 1):
         longest = max(longest, offsets[i + 1] - offsets[i])
-    return np.empty(longest, uint32), np.empty(longest, float32)
+    return np.zeros(longest + _AHEAD, uint32), np.empty(longest, float32)
 
 
 @kernel
@@ -146,6 +147,7 @@ def solve_factors(
 
         descent, diagonal, objective = zero - ridge * x, ridge, float64(dot(x, ridge * x))
         for k in range(uint64(n)):
+            prefetch(other, positions[k + uint64(_AHEAD)], width)
             b = load(other, positions[k], width)
             residual = targets[k] - dot(b, x)
             descent += residual * b
@@ -160,6 +162,7 @@ def solve_factors(
                 break
             product = ridge * direction
             for k in range(uint64(n)):
+                prefetch(other, positions[k + uint64(_AHEAD)], width)
                 b = load(other, positions[k], width)
                 product += dot(b, direction) * b
             curvature = dot(direction, product)

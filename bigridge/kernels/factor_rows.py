@@ -60,6 +60,26 @@ def store(typing_context: Any, table: Any, position: Any, row: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing_context: Any, table: Any, position: Any, width: Any) -> Any:
+    """Start to bring `table[position]` into the cache."""
+    row = _Row(LANES * len(width))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _pointer(context, builder, signature, arguments, row)
+        start, word = builder.bitcast(address, cgutils.voidptr_t), ir.IntType(32)
+        hint = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(ir.VoidType(), [start.type, word, word, word]),
+            "llvm.prefetch.p0",
+        )
+        to_read, to_keep, as_data = word(0), word(3), word(1)
+        for byte in range(0, 4 * row.width, 4 * LANES):
+            builder.call(hint, [builder.gep(start, [word(byte)]), to_read, to_keep, as_data])
+
+    return types.void(table, position, width), generate
+
+
+@intrinsic
 def dot(typing_context: Any, left: Any, right: Any) -> Any:
     """The sum of `left * right`, added as a tree."""
 

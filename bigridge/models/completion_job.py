@@ -18,6 +18,7 @@ from bigridge.solvers.loop import Allowance
 
 DEFAULT_MAX_ITER = 200
 _BYTES_AN_ID = 64  # itself, and a sorted copy
+_BYTES_TO_PLAN_A_LINE = 32  # transposing, and cutting into blocks
 
 
 def _is_within(value: Any, largest: float) -> bool:
@@ -53,10 +54,12 @@ class CompletionJob(Job):
         n_rows, n_columns = self.data.shape
         if self.data.nnz == 0:
             raise DataError(f"{self.data._name} holds no ratings.")
-        budget.hold(
-            factor_bytes(n_rows + n_columns, self.rank) + _BYTES_AN_ID * (n_rows + n_columns),
-            f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {self.rank:,}",
-        )
+        purpose = f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {self.rank:,}"
+        n_lines = n_rows + n_columns
+        held = factor_bytes(n_lines, self.rank) + _BYTES_AN_ID * n_lines
+        # Asked for together, so that the amount in a refusal is enough.
+        budget.require(held + _BYTES_TO_PLAN_A_LINE * n_lines, purpose)
+        budget.hold(held, purpose)
         self._working_rank = min(self.rank, n_rows, n_columns)
         if self._working_rank > MAX_RANK:
             raise ValueError(f"rank is {self.rank:,}, past the limit of {MAX_RANK:,}.")

@@ -83,9 +83,8 @@ class LineSolver:
 
     def __init__(self, blocks: Blocks, rank: int, *, resident: bool = True) -> None:
         self._blocks = blocks
-        # On a cluster, the tables that are sent and those that come back are both copies.
-        beyond_one_copy = blocks.collect_bytes(_width(rank)) - 4 * _width(rank) * blocks.n_lines
-        blocks.reserve(max(0, beyond_one_copy), "Updating the factors", resident=resident)
+        sent = 4 * _width(rank) * (blocks.n_lines + blocks.width) if blocks.is_remote else 0
+        blocks.reserve(sent, "Updating the factors", resident=resident)
         self._lines = blocks.by_line(np.arange(blocks.n_lines))
 
     def tally(self, mean: float, holdout: Holdout) -> np.ndarray:

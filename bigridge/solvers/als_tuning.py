@@ -31,7 +31,9 @@ _COUNT_POWERS = (0.5, 0.0, 1.0)
 _SWEEPS_A_TRIAL = 3
 _MOST_SWEEPS = 36
 _REVIVED = 0.05  # of the strongest component: from there, a faded one can return within a trial
-_WORTH_A_STEP = 1e-4  # of the held-out error
+# Shares of the held-out error.
+_WORTH_A_STEP = 1e-4
+_HOPELESS = 0.03  # a ν that starts so far behind is given no more trials
 
 
 def holdout_for(nnz: int, rng: np.random.Generator) -> Holdout:
@@ -72,7 +74,9 @@ class Search:
         best = _Point(0, powers[0])
         if can_validate(self._ratings):
             for power in powers:
-                self._walk(_Point(best.level, power))
+                start = best._replace(count_power=power)
+                if self._error(start) <= (1 + _HOPELESS) * self._error(best):
+                    self._walk(start)
                 best = min(self._errors, key=self._errors.__getitem__)
         return self._penalty(best, self._ratings.whole())
 

@@ -1,0 +1,143 @@
+"""A fitted completion: predicting, recommending, folding in and saving."""
+
+import pickle
+import shutil
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+import bigridge as br
+from bigridge.models import completion
+
+
+@pytest.fixture(scope="module")
+def ratings():
+    """Integer users and zero-padded films. User 100 has rated every film, and 101 all but two."""
+    rng = np.random.default_rng(1)
+    known = rng.random((30, 20)) < 0.4
+    known[0], known[1] = True, np.arange(20) >= 2
+    i, j = known.nonzero()
+    values = (3 + rng.normal(size=(30, 2)) @ rng.normal(size=(2, 20)))[i, j]
+    return pd.DataFrame({"user": 100 + i, "film": [f"{n:03}" for n in j], "stars": values})
+
+
+@pytest.fixture(scope="module")
+def model(ratings):
+    return br.MatrixCompletion(4, alpha=0.3, count_power=0.5, bias_alpha=2).fit(ratings)
+
+
+def all_scores(model):
+    scores = model.row_factors_.astype(float) @ model.column_factors_.T + model.mean_
+    scores += model.row_bias_[:, None].astype(float) + model.column_bias_
+    return pd.DataFrame(scores, model.row_ids_.tolist(), model.column_ids_.tolist())
+
+
+def test_predictions_are_by_id_and_fall_back_for_unseen_ones(model):
+    with pytest.warns(UserWarning, match="3 of 4 pairs") as caught:
+        predicted = model.predict([103, 103, 7, 7], ["005", "5", "005", "new"])
+    assert len(caught) == 1
+    g, h = float(model.row_bias_[3]), float(model.column_bias_[5])
+    expected = [all_scores(model).loc[103, "005"], model.mean_ + g, model.mean_ + h, model.mean_]
+    np.testing.assert_allclose(predicted, expected)
+    np.testing.assert_allclose(model.predict(103, model.column_ids_), all_scores(model).loc[103])
+    assert model.predict([], []).shape == (0,)
+    with pytest.raises(br.DataError, match="rows has 2 ids, but columns has 3"):
+        model.predict([100, 101], ["000"] * 3)
+
+
+def test_two_unseen_ids_get_the_mean():
+    model = br.MatrixCompletion().fit(pd.DataFrame([("u1", "a", 4), ("u2", "b", 4)]))
+    predicted, n_unseen = model._predict_counting_unseen(["u3"], ["c"])
+    assert (list(predicted), n_unseen) == ([4], 1)
+
+
+def test_text_and_integers_match_when_the_text_is_a_plain_integer():
+    large = 2**62 + 1
+    model = br.MatrixCompletion().fit(pd.DataFrame([(large, "7", 1), (-3, "08", 5)]))
+    expected = model.predict([large, -3], ["7", "7"])
+    np.testing.assert_array_equal(model.predict([str(large), "-3"], [7, 7]), expected)
+    np.testing.assert_array_equal(model.predict([-3.0], [7.0]), expected[1:])
+    for row, column in ((large - 1, 7), ("-03", 7), (-3, 8)):
+        assert model._predict_counting_unseen([row], [column])[1] == 1
+
+
+def test_the_last_of_a_repeated_pair_wins():
+    with pytest.warns(UserWarning, match="2 of 4 ratings are replaced"):
+        model = br.MatrixCompletion().fit(
+            pd.DataFrame({"u": 1, "i": [1, 2, 1, 1], "r": [9, 0, 7, 2]})
+        )
+    assert model.mean_ == 1
+
+
+def test_repeated_ids_are_refused(tmp_path):
+    data = br.to_zarr(tmp_path / "x.zarr", np.eye(3), row_ids=["a", "b", "a"])
+    with pytest.raises(br.DataError, match='row_ids has "a" more than once'):
+        br.MatrixCompletion().fit(data)
+
+
+@pytest.mark.parametrize("rows", [None, [129, 100, 101, 105, 129]])
+@pytest.mark.parametrize("k", [3, 50])
+def test_recommendations_are_the_best_unrated_columns(model, ratings, rows, k, monkeypatch):
+    scores, expected = all_scores(model), []
+    for user in rows or scores.index:
+        unrated = scores.loc[user].drop(ratings.film[ratings.user == user])
+        expected += [(user, *best) for best in unrated.sort_values(ascending=False)[:k].items()]
+    monkeypatch.setattr(completion, "_VALUES_AT_ONCE", 50)
+    with dask.config.set({"bigridge.block-size": "1kB"}):
+        table = model.recommend(rows, k)
+    pd.testing.assert_frame_equal(table, pd.DataFrame(expected, columns=["row", "column", "score"]))
+
+
+def test_an_unseen_row_gets_the_columns_of_highest_bias(model):
+    with pytest.warns(UserWarning, match="1 of 2 rows are unseen"):
+        table = model.recommend([100, 7], k=3)
+    assert list(table.row) == [7] * 3
+    assert list(table.column) == list(model.column_ids_[np.argsort(-model.column_bias_)[:3]])
+    assert model.recommend([]).shape == (0, 3)
+
+
+def test_transform_solves_each_new_rows_ridge_regression(model):
+    films, stars = [2, 3, 5, 7, 11, 13], np.array([0.0, 5, 3, 1, 4, 2])
+    B = np.column_stack([model.column_factors_[films], np.ones(6)])
+    ridge = np.diag([0.3 * 6**0.5] * 4 + [2])
+    targets = stars - model.mean_ - model.column_bias_[films]
+    expected = [np.linalg.solve(B.T @ B + ridge, B.T @ targets)[:4], np.zeros(4)]
+
+    by_position = sp.csr_array((stars, ([0] * 6, films)), (2, 20))
+    np.testing.assert_allclose(model.transform(by_position), expected, atol=1e-4)
+    rated = [("a", f"{film:03}", x) for film, x in zip(films, stars, strict=True)]
+    with pytest.warns(UserWarning, match="1 of 7 columns are unseen"):
+        factors = model.transform(pd.DataFrame([("b", "00", 1), ("a", "00", 5), *rated]))
+    np.testing.assert_allclose(factors, expected, atol=1e-4)
+    with pytest.raises(br.DataError, match="19 columns and no ids, but the model has 20"):
+        model.transform(by_position[:, 1:])
+
+
+def test_a_saved_model_needs_nothing_else(tmp_path, ratings):
+    dense = ratings.pivot(index="user", columns="film", values="stars")
+    ids = {"row_ids": dense.index, "column_ids": dense.columns}
+    data = br.to_zarr(tmp_path / "x.zarr", sp.csr_array(dense.fillna(0)), **ids)
+    model = br.MatrixCompletion(4).fit(data)
+    model.save(tmp_path / "m.zarr")
+    expected = model.recommend()
+    shutil.rmtree(tmp_path / "x.zarr")
+
+    br.load_model(tmp_path / "m.zarr").save(tmp_path / "m.zarr", overwrite=True)
+    loaded = pickle.loads(pickle.dumps(br.load_model(tmp_path / "m.zarr")))
+    assert (loaded.get_params(), loaded.convergence_) == (model.get_params(), model.convergence_)
+    pd.testing.assert_frame_equal(loaded.history_, model.history_)
+    pd.testing.assert_frame_equal(loaded.recommend(), expected)
+    pd.testing.assert_frame_equal(loaded.recommend(["101"]), expected[:2].assign(row="101"))
+    np.testing.assert_array_equal(loaded.transform(ratings), model.transform(ratings))
+
+
+def test_a_loaded_model_reads_the_rated_pairs_only_to_recommend(tmp_path, model):
+    model.save(tmp_path / "m.zarr")
+    shutil.rmtree(tmp_path / "m.zarr" / "X" / "indices" / "c")
+    loaded = br.load_model(tmp_path / "m.zarr")
+    assert loaded.predict(100, "000") == model.predict(100, "000")
+    with pytest.raises(br.DataError, match="X/indices/c/0 is missing"):
+        loaded.recommend()
