@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from bigridge.cli.inputs import find_data
+from sklearn.base import is_regressor
+
+from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
@@ -28,20 +30,29 @@ def fit(
     overwrite: bool,
     **settings: Any,
 ) -> Result:
-    started = time.monotonic()
     estimator = _ridge(**settings).set_params(memory_limit=memory_limit)
-    source = find_data(sources, format=format, index_base=index_base, dtype=dtype)
+    source = find_data(sources, "svmlight", format=format, index_base=index_base, dtype=dtype)
+    return fit_once(estimator, source, [model, settings], out, overwrite=overwrite)
+
+
+def fit_once(
+    estimator: Any, source: RawFiles | StoredData, settings: object, out: str, *, overwrite: bool
+) -> Result:
+    """Fit and save, unless the output already holds the fit of this data with these settings."""
+    started = time.monotonic()
     check_place(out, source.paths)
-    job = job_of(source.identity, [model, settings])
+    job = job_of(source.identity, settings)
     reused = is_already_done(out, "model", job, overwrite=overwrite)
     if not reused:
-        with source.opened(memory_limit) as data:
-            if data.y is None:
+        with source.opened(estimator.memory_limit) as data:
+            if data.y is None and is_regressor(estimator):
                 raise DataError(f"{data._name} has no targets, so there is nothing to fit.")
             estimator.fit(data)
-        save_model(estimator, out, overwrite=overwrite, job=job)
+            # While the data is open, because a completion saves which pairs are rated.
+            save_model(estimator, out, overwrite=overwrite, job=job)
 
-    result = info(out) | {"reused": reused, "seconds": round(time.monotonic() - started, 2)}
+    seconds = round(time.monotonic() - started, 2)
+    result = info(out) | source.facts | {"reused": reused, "seconds": seconds}
     if reused:
         result["passes"] = 0
         if not result["converged"]:
@@ -63,7 +74,7 @@ def _ridge(
     max_iter: int | None,
 ) -> Ridge | RidgeCV:
     # An estimator checks its options only when it has data, which may take long to convert.
-    options.solver_settings(solver, tol, max_iter)
+    options.solver_settings(solver, tol, max_iter, seed)
     shared: dict[str, Any] = {
         "fit_intercept": not no_intercept,
         "standardize": standardize,
@@ -77,5 +88,5 @@ def _ridge(
         return Ridge(alpha, **shared)
     if alphas is not None:
         options.non_negative(alphas, "--alphas")
-    folds = ShuffledFolds(cv, seed) if isinstance(cv, int) else "auto"
+    folds = ShuffledFolds(cv, seed) if isinstance(cv, int) else cv or "auto"
     return RidgeCV(alphas, cv=folds, alpha_per_target=alpha_per_target, **shared)

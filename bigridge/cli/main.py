@@ -7,10 +7,13 @@ from typing import Any
 import click
 
 from bigridge import __version__
+from bigridge.cli.reporting import report
 from bigridge.cli.results import Result, show
 from bigridge.cli.running import NOT_CONVERGED, running
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
 
 
 def _options(*options: Decorator) -> Decorator:
@@ -23,7 +26,11 @@ def _options(*options: Decorator) -> Decorator:
 
 
 _reads_files = _options(
-    click.option("--format", metavar="FORMAT", help="Format of raw files: svmlight (or libsvm)."),
+    click.option(
+        "--format",
+        metavar="FORMAT",
+        help="Format of raw files: svmlight, triplets, csv, tsv or parquet.",
+    ),
     click.option(
         "--index-base",
         type=click.IntRange(0, 1),
@@ -34,6 +41,25 @@ _reads_files = _options(
         "--dtype",
         type=click.Choice(["float32", "float64"]),
         help="Type in which to store a raw file's values.  [default: float64]",
+    ),
+)
+_reads_triplets = _options(
+    click.option(
+        "--triplets",
+        metavar="ROW,COL,VALUE",
+        help="A table's columns, by name or by position from 0.  [default: the first three]",
+    ),
+    click.option(
+        "--separator",
+        metavar="TEXT",
+        help="What stands between cells, such as :: or space.  [default: inferred]",
+    ),
+    click.option("--decimal", type=click.Choice([".", ","]), help="Decimal mark.  [default: .]"),
+    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16.  [default: utf-8]"),
+    click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether a table starts with names.  [default: inferred]",
     ),
 )
 _does_work = _options(
@@ -62,7 +88,7 @@ def _reported(command: Callable[..., Result]) -> Callable[..., None]:
         with running(quiet=quiet, threads=threads):
             result = command(**options)
         show(result, as_json=as_json)
-        if command.__name__ == "fit" and not result["converged"]:
+        if command.__name__ in ("fit", "complete") and not result["converged"]:
             raise SystemExit(NOT_CONVERGED)
 
     return run
@@ -75,12 +101,32 @@ def _numbers(text: str) -> list[float]:
         raise ValueError(f"{text!r} is not numbers between commas, such as 0.1,1,10.") from None
 
 
-def _folds(text: str) -> str | int:
-    if text == "auto":
+def _cv(text: str) -> str | int:
+    if text in _CV_METHODS:
         return text
     if not text.isdecimal() or int(text) < 2:
-        raise ValueError(f'{text!r} is not "auto" or a number of folds from 2 up.')
+        raise ValueError(
+            f"{text!r} is not {', '.join(_CV_METHODS)} or a number of folds from 2 up."
+        )
     return int(text)
+
+
+def _number_or_auto(text: str) -> str | float:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise ValueError(f'{text!r} is not a number or "auto".') from None
+
+
+def _tuned(flag: str, help: str) -> Decorator:
+    return click.option(
+        flag, type=_number_or_auto, default="auto", show_default=True, metavar="X|auto", help=help
+    )
+
+
+def _seed(help: str) -> Decorator:
+    seeds = click.IntRange(0, 2**32 - 1)
+    return click.option("--seed", type=seeds, default=0, metavar="N", help=f"{help}  [default: 0]")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -97,10 +143,11 @@ def main() -> None:
 @click.argument("store")
 @click.option("--like", metavar="STORE|MODEL", help="Use the columns of this dataset or model.")
 @_reads_files
+@_reads_triplets
 @_does_work
 @_reported
 def convert(**options: Any) -> Result:
-    """Convert svmlight files to a store.
+    """Convert svmlight files, or triplets of ratings, to a store.
 
     Each SOURCE is a file or a glob, and may be compressed (.gz, .bz2, .xz).
     """
@@ -135,23 +182,22 @@ def verify(path: str) -> Result:
 @click.option("--model", type=click.Choice(["ridge"]), default="ridge", help="Kind of model.")
 @click.option("--alpha", type=float, metavar="A", help="The penalty.  [default: cross-validated]")
 @click.option("--alphas", type=_numbers, metavar="A,B,...", help="Penalties to choose from.")
-@click.option("--cv", type=_folds, metavar="auto|FOLDS", help="Number of folds.  [default: auto]")
-@click.option("--alpha-per-target", is_flag=True, help="Choose a penalty for each target.")
 @click.option(
-    "--seed",
-    type=click.IntRange(0, 2**32 - 1),
-    default=0,
-    metavar="N",
-    help="Seed with which folds are shuffled.  [default: 0]",
+    "--cv",
+    type=_cv,
+    metavar="HOW",
+    help=f"{', '.join(_CV_METHODS)} or a number of folds.  [default: auto]",
 )
+@click.option("--alpha-per-target", is_flag=True, help="Choose a penalty for each target.")
+@_seed("Seed of the folds and of random probes.")
 @click.option("--no-intercept", is_flag=True, help="Fit no intercept.")
 @click.option("--standardize", is_flag=True, help="Penalise as if columns had unit variance.")
 @click.option(
     "--solver",
-    type=click.Choice(["auto", "cg", "direct"]),
+    type=click.Choice(["auto", "cg", "direct", "rsvd"]),
     default="auto",
     show_default=True,
-    help="Conjugate gradients or a factorisation.",
+    help="Conjugate gradients, a factorisation or a randomized SVD.",
 )
 @click.option(
     "--tol",
@@ -182,17 +228,79 @@ def fit(**options: Any) -> Result:
 
 
 @main.command()
+@click.argument("sources", metavar="DATA...", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
+@click.option(
+    "--rank",
+    type=click.IntRange(min=1),
+    default=32,
+    metavar="R",
+    help="Most factors.  [default: 32]",
+)
+@_tuned("--alpha", "The penalty on the factors.")
+@_tuned("--count-power", "The power of a row's or column's count that scales its penalty.")
+@_tuned("--bias-alpha", "The penalty on the biases.")
+@click.option("--no-biases", is_flag=True, help="Fit the factors alone.")
+@click.option(
+    "--tol",
+    type=float,
+    default=1e-4,
+    show_default=True,
+    help="Relative change at which to stop; 0 runs --max-iter sweeps.",
+)
+@click.option("--max-iter", type=click.IntRange(min=1), metavar="N", help="Most sweeps.")
+@_seed("Seed of the first factors and of the held-out ratings.")
+@_reads_files
+@_reads_triplets
+@_does_work
+@_reported
+def complete(**options: Any) -> Result:
+    """Complete a matrix of ratings, and choose the penalties that are not given.
+
+    DATA is a store, or files of triplets: a row's id, a column's id and a rating.
+    """
+    from bigridge.cli import completing
+
+    return completing.complete(**options)
+
+
+@main.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="FILE", help="Where to write the CSV.")
 @_reads_files
+@_reads_triplets
 @_does_work
 @_reported
 def predict(**options: Any) -> Result:
-    """Write predictions as CSV, and score them if the data has targets.
+    """Write predictions as CSV, and score them if the data has targets or ratings.
 
-    DATA is a store, or raw files, which are lined up with the model's columns.
+    DATA is a store, or raw files. For a regression they are lined up with the model's columns.
+    For a completion they hold pairs of ids, or triplets.
     """
-    from bigridge.cli import predicting
+    from bigridge.cli import completing, predicting
 
-    return predicting.predict(**options)
+    commands = completing if completing.is_completion(options["model_path"]) else predicting
+    return commands.predict(**options)
+
+
+@main.command()
+@click.argument("model_path", metavar="MODEL")
+@click.option(
+    "--top",
+    type=click.IntRange(min=1),
+    default=10,
+    metavar="K",
+    help="Most for a row.  [default: 10]",
+)
+@click.option("--out", required=True, metavar="FILE", help="Where to write the CSV.")
+@_does_work
+@_reported
+def recommend(**options: Any) -> Result:
+    """Write as CSV each row's best columns, among those that it has not rated."""
+    from bigridge.cli import completing
+
+    return completing.recommend(**options)
+
+
+main.add_command(report)

@@ -13,12 +13,11 @@ from bigridge import load_model
 from bigridge.cli.inputs import find_data
 from bigridge.cli.outputs import check_place
 from bigridge.cli.results import Result
-from bigridge.cli.tables import OutputFile, as_cell, csv_bytes
+from bigridge.cli.tables import BYTES_PER_CELL, OutputFile, as_cell, csv_bytes
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 
-_BYTES_PER_CELL = 128  # as a Python object and as text
 _COPIES_TO_SCORE = 5  # targets, predictions, weights, and two temporaries
 
 
@@ -31,7 +30,7 @@ def predict(
     **reading: Any,
 ) -> Result:
     started, budget = time.monotonic(), MemoryBudget(memory_limit)
-    source = find_data(sources, **reading)
+    source = find_data(sources, "svmlight", **reading)
     check_place(out, [model_path, *source.paths])
     output = OutputFile(out, overwrite=overwrite)
     output.check_starts_with(b"prediction", b"id,prediction")
@@ -45,13 +44,7 @@ def predict(
             kept = np.empty((len(data), n_targets))
         output.write(_csv_pieces(model, data, n_targets, budget, kept))
         scores = {} if kept is None else _scores(data, kept)
-    return {
-        "path": output.url,
-        "rows": len(data),
-        **scores,
-        "reused": output.is_kept,
-        "seconds": round(time.monotonic() - started, 2),
-    }
+    return output.result({"rows": len(data), **scores}, started)
 
 
 def _csv_pieces(
@@ -60,7 +53,7 @@ def _csv_pieces(
     """The header, then a slice of rows at a time. Predictions are also copied into `kept`."""
     names = ["prediction"] if n_targets == 1 else [f"prediction_{k}" for k in range(n_targets)]
     yield csv_bytes([names if data.row_ids is None else ["id", *names]])
-    step = max(1, budget.block_bytes // (_BYTES_PER_CELL * (n_targets + 1)))
+    step = max(1, budget.block_bytes // (BYTES_PER_CELL * (n_targets + 1)))
     for start in range(0, len(data), step):
         progress.report("Predicting", start / len(data))
         rows = slice(start, start + step)

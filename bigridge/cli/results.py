@@ -8,7 +8,7 @@ import click
 
 Result = dict[str, Any]
 
-_LABELS = {"r2": "R²", "rmse": "RMSE", "nnz": "nonzeros"}
+_LABELS = {"r2": "R²", "rmse": "RMSE", "nnz": "nonzeros", "unseen": "with an unseen id"}
 _ONLY_IN_JSON = ("alphas", "cv_errors")
 
 

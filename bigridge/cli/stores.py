@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from bigridge.cli.inputs import RawFiles
+from bigridge.cli.inputs import RawFiles, triplet_facts
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.engine.dataset import ROW_FIELDS
@@ -64,6 +64,7 @@ def _describe_dataset(container: Container) -> Result:
         "index_base": description["index_base"],
         "dropped_entries": description.get("dropped_entries"),
         "dropped_columns": description.get("dropped_columns"),
+        **triplet_facts(container),
     }
 
 
@@ -76,6 +77,16 @@ def _describe_model(container: Container) -> Result:
             return saved.get(name)
         return container.read(name).reshape(saved[name]["shape"]).tolist()
 
+    convergence = saved["convergence_"]["convergence"]
+    if description["class"] == "MatrixCompletion":
+        fitted = ("rank", "alpha", "count_power", "bias_alpha", "mean")
+        return {
+            "model": description["class"],
+            "rows": saved["row_bias_"]["shape"][0],
+            "columns": description["n_columns"],
+            **{name: value(f"{name}_") for name in fitted},
+            **convergence,
+        }
     return {
         "model": description["class"],
         "columns": description["n_columns"],
@@ -84,6 +95,7 @@ def _describe_model(container: Container) -> Result:
         "alphas": value("alphas_"),
         "cv_errors": value("cv_errors_"),
         "cv_method": value("cv_method_"),
+        "df": value("df_"),
         "solver": value("solver_"),
-        **saved["convergence_"]["convergence"],
+        **convergence,
     }

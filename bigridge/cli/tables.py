@@ -2,13 +2,16 @@
 
 import csv
 import io
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import fsspec
 
+from bigridge.cli.results import Result
 from bigridge.store import location
 
+BYTES_PER_CELL = 128  # as a Python object and as text
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -53,6 +56,10 @@ class OutputFile:
             with filesystem.open(path, "wb") as file:
                 for piece in pieces:
                     file.write(piece)
+
+    def result(self, facts: Result, started: float) -> Result:
+        seconds = round(time.monotonic() - started, 2)
+        return {"path": self.url, **facts, "reused": self.is_kept, "seconds": seconds}
 
     def _differs(self) -> FileExistsError:
         remedy = "pass --overwrite" if location.is_local(self.url) else "delete it first"

@@ -40,7 +40,6 @@ def database(folder: Path, budget: MemoryBudget, purpose: str) -> Iterator[Datab
                 "DASK_TEMPORARY_DIRECTORY at a larger disk."
             ) from error
         except RuntimeError as error:
-            # This is how DuckDB passes on Ctrl-C.
-            if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            if str(error) == "Query interrupted":  # how DuckDB passes on Ctrl-C
                 raise KeyboardInterrupt from None
             raise

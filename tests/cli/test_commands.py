@@ -137,6 +137,18 @@ def test_folds_are_shuffled_by_the_seed_and_keep_groups_together(groups):
     assert result["cv_errors"][2] == pytest.approx(np.mean(np.concatenate(errors) ** 2))
 
 
+@pytest.mark.parametrize("cv", ["loo", "approximate_loo", "gcv"])
+def test_each_cv_method_reaches_the_model(cv):
+    result = facts(f"fit a.svm --out m.zarr --cv {cv}")
+    expected = br.RidgeCV(cv=cv).fit(X, y)
+    assert (result["cv_method"], result["df"]) == (cv, pytest.approx(expected.df_))
+    np.testing.assert_allclose(result["cv_errors"], expected.cv_errors_, rtol=1e-5)
+
+
+def test_the_rsvd_solver_can_be_chosen():
+    assert facts("fit a.svm --out m.zarr --alpha 1 --solver rsvd")["solver"] == "rsvd"
+
+
 def test_several_targets():
     br.to_zarr("a.zarr", X, Y)
     assert len(facts("fit a.zarr --out m.zarr --alpha-per-target")["alpha"]) == 2

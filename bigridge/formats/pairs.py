@@ -1,0 +1,64 @@
+"""Pairs of ids to predict, with any ratings, a batch at a time and in the order they are kept."""
+
+from collections.abc import Generator
+from typing import NamedTuple
+
+import numpy as np
+
+from bigridge.core import progress
+from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
+from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.writing import row_blocks
+from bigridge.formats.database import database
+from bigridge.formats.files import File, name_of
+from bigridge.formats.triplet_layout import Dialect
+from bigridge.formats.triplet_loading import integer_of, load_triplets
+from bigridge.store.arrays import TEXT
+
+_PHASE = "Predicting"
+
+
+class Pairs(NamedTuple):
+    rows: np.ndarray
+    columns: np.ndarray
+    ratings: np.ndarray  # NaN where there is none
+
+
+def pairs_in_files(
+    files: list[File], dialect: Dialect, size: int, budget: MemoryBudget
+) -> Generator[Pairs]:
+    """Every line is checked before the first batch comes."""
+    name = name_of(files)
+    with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
+        load_triplets(db, files, folder, dialect)
+        [(total, *n_integers)] = db.execute(
+            f"""SELECT count(*), count({integer_of("row_id")}), count({integer_of("column_id")})
+            FROM triplets"""
+        ).fetchall()
+        if total == 0:
+            raise DataError(f"{name} has no pairs.")
+        row_type, column_type = ("BIGINT" if n == total else "VARCHAR" for n in n_integers)
+        query = f"SELECT row_id::{row_type}, column_id::{column_type}, rating FROM triplets"
+        for number, batch in enumerate(db.sql(query).to_arrow_reader(size)):
+            progress.report(_PHASE, number * size / total)
+            arrays = (column.to_numpy(zero_copy_only=False) for column in batch.columns)
+            yield Pairs(*(a.astype(TEXT) if a.dtype == object else a for a in arrays))
+
+
+def pairs_in_dataset(data: Dataset, size: int, budget: MemoryBudget) -> Generator[Pairs]:
+    """The stored entries, row by row. Without ids, positions stand for them."""
+    row_ids, column_ids, first = data.row_ids, data.column_ids, 0
+    for block in row_blocks(data._source, budget):
+        progress.report(_PHASE, first / len(data))
+        for start in range(0, block.indices.size, size):
+            entries = np.arange(start, min(start + size, block.indices.size))
+            rows = first + np.searchsorted(block.offsets, entries, side="right") - 1
+            columns = block.indices[entries]
+            yield Pairs(
+                rows if row_ids is None else row_ids[rows],
+                columns if column_ids is None else column_ids[columns],
+                block.values[entries],
+            )
+        first += block.n_lines
