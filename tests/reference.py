@@ -66,6 +66,20 @@ class Case:
         return np.max(np.sqrt((weights @ gaps**2) / (weights @ (self.y - centre) ** 2)))
 
 
+def refitted_errors(case, alphas, splits):
+    weights = np.ones(len(case.y)) if case.weights is None else case.weights
+    sums, total = np.zeros((len(alphas), *case.y.shape[1:])), 0
+    for train, test in splits:
+        own = weights * np.bincount(train, minlength=len(weights))
+        for index, alpha in enumerate(alphas):
+            coef, intercept = dense_ridge(
+                case.X, case.y, alpha, own, scales_from=weights, **case.options
+            )
+            sums[index] += weights[test] @ (case.y[test] - case.X[test] @ coef.T - intercept) ** 2
+        total += weights[test].sum()
+    return sums / total
+
+
 def make_case(
     seed,
     shape,

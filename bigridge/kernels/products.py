@@ -13,6 +13,16 @@ from bigridge.kernels.jit import kernel
 
 # Positions are cast to unsigned types throughout, which spares Numba's test for negative ones.
 
+_AHEAD = 48  # entries; about what a fetch from memory takes
+
+
+@kernel
+def _fetch_ahead(tile: ndarray, indices: ndarray, k: int, width: tuple) -> None:
+    """Wide tiles outgrow the cache, and the processor cannot guess rows that come from indices."""
+    if len(width) >= 4:
+        ahead = min(k + uint64(_AHEAD), uint64(indices.size - 1))
+        simd.prefetch(tile, uint32(indices[ahead]), simd.zeros(width))
+
 
 @kernel
 def gather(
@@ -22,6 +32,7 @@ def gather(
     for line in range(offsets.size - 1):
         total = simd.zeros(width)
         for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+            _fetch_ahead(tile, indices, k, width)
             total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), total), total)
         simd.store(out, line, total)
 
@@ -34,6 +45,7 @@ def scatter(
     for line in range(offsets.size - 1):
         share = simd.load(tile, line, simd.zeros(width))
         for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+            _fetch_ahead(out, indices, k, width)
             i = uint32(indices[k])
             simd.store(out, i, simd.multiply_add(values[k], share, simd.load(out, i, share)))
 
@@ -54,10 +66,12 @@ def gather_scatter(
         start, stop = uint64(offsets[line]), uint64(offsets[line + 1])
         total = zero
         for k in range(start, stop):
+            _fetch_ahead(tile, indices, k, width)
             total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), zero), total)
         if weights is not None:
             total = simd.multiply_add(weights[line], total, zero)
         for k in range(start, stop):
+            _fetch_ahead(out, indices, k, width)
             i = uint32(indices[k])
             simd.store(out, i, simd.multiply_add(values[k], total, simd.load(out, i, zero)))
 

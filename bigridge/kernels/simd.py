@@ -79,3 +79,19 @@ def multiply_add(typing_context: Any, scalar: Any, vector: Any, addend: Any) -> 
         return builder.call(fused, [repeated, arguments[1], arguments[2]])
 
     return vector(scalar, vector, addend), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, row: Any, like: Any) -> Any:
+    """Start fetching `array[row]` into the cache. It is only a hint, and cannot fault."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(
+            _row_pointer(context, builder, signature, arguments), cgutils.voidptr_t
+        )
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        builder.call(hint, [address, for_reading, keep_close, is_data])
+
+    return types.void(array, row, like), generate

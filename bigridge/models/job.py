@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import ThreadpoolController
 
 from bigridge.core import progress
 from bigridge.core.convergence import Convergence
@@ -13,6 +15,9 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.formats.arrays import as_dataset
+
+# On small matrices BLAS threads gain nothing, and on a busy machine they wait for each other.
+_WORTH_BLAS_THREADS = 1000
 
 
 class Job:
@@ -28,7 +33,9 @@ class Job:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around all passes. Resident blocks are let go at its end."""
-        with progress.listening(*[progress.LogLines()] * bool(self._verbose)):
+        listeners = [progress.LogLines()] if self._verbose else []
+        threads = self.budget.threads if min(self.data.shape) > _WORTH_BLAS_THREADS else 1
+        with progress.listening(*listeners), _blas_threads_at_most(threads):
             try:
                 yield
             finally:
@@ -45,3 +52,13 @@ class Job:
                 stacklevel=4,
             )
         return Convergence(bool(error <= tol), float(error), iterations, self.engine.passes)
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _blas_threads_at_most(threads: int) -> AbstractContextManager[object]:
+    current = [library["num_threads"] for library in _blas().info()]
+    return _blas().limit(limits=min([threads, *current]))

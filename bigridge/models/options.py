@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from bigridge.solvers.ridge import Settings
+from bigridge.solvers.rsvd import Subspace
 
-SOLVERS = ("auto", "cg", "direct")
+SOLVERS = ("auto", "cg", "direct", "rsvd")
 
 
 def non_negative(values: Any, name: str) -> np.ndarray:
@@ -55,11 +56,10 @@ def seed(random_state: Any) -> int | None:
     return None if random_state is None else whole_number(random_state, "random_state", 0)
 
 
-def solver_settings(solver: Any, tol: Any, max_iter: Any) -> Settings:
+def solver_settings(solver: Any, tol: Any, max_iter: Any, random_state: Any) -> Settings:
     if not isinstance(solver, str) or solver not in SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}.")
     if not isinstance(tol, Real) or not 0 <= float(tol) < 1:
         raise ValueError(f"tol must be at least 0 and less than 1, not {tol!r}.")
-    if max_iter is not None and (not isinstance(max_iter, Integral) or int(max_iter) < 1):
-        raise ValueError(f"max_iter must be None or a whole number from 1 up, not {max_iter!r}.")
-    return Settings(solver, float(tol), None if max_iter is None else int(max_iter))
+    limit = None if max_iter is None else whole_number(max_iter, "max_iter", 1)
+    return Settings(solver, float(tol), limit, subspace=Subspace(seed=seed(random_state)))

@@ -1,18 +1,27 @@
 """Ridge at many penalties, for about the cost of the smallest."""
 
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 
 from bigridge.models import options
 from bigridge.models.linear import linear_predictions
 from bigridge.models.regression_job import RegressionJob
+from bigridge.models.ridge import Ridge
+from bigridge.models.svd import warn_if_reduced
+from bigridge.operators.design import MOST_PROJECTED
 from bigridge.operators.problem import Problem
-from bigridge.solvers import tuning
+from bigridge.report.plots import plot_path
+from bigridge.solvers import diagnostics, tuning
+from bigridge.solvers.constraint import alpha_at_norm
 from bigridge.solvers.fits import RidgeFits
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class RegularizationPath:
@@ -28,22 +37,27 @@ class RegularizationPath:
         convergence: The record of the whole path.
     """
 
-    def __init__(
-        self, job: RegressionJob, alphas: np.ndarray | None, memory_limit: int | str | None
-    ) -> None:
-        self._job, self._memory_limit = job, memory_limit
+    def __init__(self, job: RegressionJob, alphas: np.ndarray | None, model: Ridge) -> None:
+        self._job, self._model = job, model
         with job.running():
-            self._problem = Problem(job.design, job.y)
+            design = job.design
+            if job.settings.subspace.truncate and design.penalised is not None:
+                raise ValueError(
+                    f"refine=False needs the unpenalised columns to be at most {MOST_PROJECTED}, "
+                    "and to fit in memory."
+                )
+            self._problem = Problem(design, job.y)
             self.alphas = (
-                tuning.grid_around(job.design.typical_eigenvalue) if alphas is None else alphas
+                tuning.grid_around(design.typical_eigenvalue) if alphas is None else alphas
             )
-            self._fits = self._solve(self.alphas)
+            self._fits = self._solve(self.alphas[:, None], precondition=False)
         self.norms, self.errors = self._shaped(self._fits.norms), self._fits.errors.max(axis=1)
         self.convergence = job.verdict(self.errors.max(), self._fits.iterations, "The path")
 
-    def _solve(self, alphas: np.ndarray) -> RidgeFits:
-        per_target = np.repeat(alphas[:, None], self._job.n_targets, axis=1)
-        return RidgeFits(self._problem, per_target, replace(self._job.settings, precondition=False))
+    def _solve(self, alphas: np.ndarray, *, precondition: bool = True) -> RidgeFits:
+        per_target = np.broadcast_to(alphas, (len(alphas), self._job.n_targets))
+        settings = replace(self._job.settings, precondition=precondition)
+        return RidgeFits(self._problem, per_target, settings)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self._job.n_targets == 1 else values
@@ -59,7 +73,7 @@ class RegularizationPath:
         with self._job.running(), self._job.budget.temporarily():
             if on_grid.size:
                 return self._shaped(self._fits.coefficients([on_grid[0]]))[0]
-            fits = self._solve(wanted.reshape(1))
+            fits = self._solve(wanted.reshape(1, 1))
             self._job.verdict(fits.errors.max(), fits.iterations)
             return self._shaped(fits.coefficients([0]))[0]
 
@@ -78,11 +92,69 @@ class RegularizationPath:
                 np.array([self._fits.intercepts(i) for i in range(self.alphas.size)])
             )
 
+    @cached_property
+    def df(self) -> np.ndarray:
+        """Exact ridge's degrees of freedom, without the intercept, found on first use.
+
+        They are exact where the short side is small, and else estimated from random probes.
+        """
+        settings = self._job.settings
+        settings = replace(settings, subspace=replace(settings.subspace, truncate=False))
+        with self._job.running(), self._job.budget.temporarily():
+            spectrum = diagnostics.cheap_spectrum(self._problem)
+            return diagnostics.degrees_of_freedom(self._problem, spectrum, self.alphas, settings)
+
+    def at_norm(self, r: float) -> Ridge:
+        """The least-squares fit subject to √(Σ cⱼβⱼ²) ≤ r, for each target, as a fitted model.
+
+        Its `alpha` is the penalty that gives this norm, or 0 if least squares is within it.
+        """
+        radius = options.non_negative(r, "r")
+        if radius.ndim or radius == 0:
+            raise ValueError(f"r must be a single number above 0, not {r!r}.")
+        job = self._job
+
+        def norm_at(target: int, alpha: float) -> float:
+            with job.budget.temporarily():
+                return float(self._solve(np.full((1, 1), alpha)).norms[0, target])
+
+        with job.running(), job.budget.temporarily():
+            alphas = np.array(
+                [
+                    alpha_at_norm(
+                        float(radius),
+                        partial(norm_at, target),
+                        self.alphas,
+                        norms,
+                        job.settings.tol,
+                    )
+                    for target, norms in enumerate(self._fits.norms.T)
+                ]
+            )
+            model = clone(self._model).set_params(
+                alpha=alphas if alphas.size > 1 else alphas.item()
+            )
+            fits = self._solve(alphas[None])
+            model._adopt(job, fits)
+        model.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
+        return model
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw, against α, the first target's coefficients that are largest at the smallest α."""
+        with self._job.running():
+            [freest] = self._fits.coefficients([int(self.alphas.argmin())])[:, 0]
+            columns = diagnostics.largest_columns(freest)
+            traced = [self._fits.coefficients([i])[0, 0, columns] for i in range(self.alphas.size)]
+        ids = self._job.data.column_ids
+        return plot_path(
+            self.alphas, np.array(traced), columns if ids is None else ids[columns], ax=ax
+        )
+
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (alphas, rows) or (alphas, rows, targets), in one pass over X."""
         columns = self._job.data._columns
         predictions = linear_predictions(
-            X, self.coefs, self.intercepts, columns, "the path", self._memory_limit
+            X, self.coefs, self.intercepts, columns, "the path", self._model.memory_limit
         )
         return np.moveaxis(predictions, -1, 1)
 
@@ -103,6 +175,8 @@ def ridge_path(
     standardize: bool = False,
     penalty_factor: ArrayLike | None = None,
     solver: str = "auto",
+    rank: int | None = None,
+    refine: bool = True,
     tol: float = 1e-6,
     max_iter: int | None = None,
     memory_limit: int | str | None = None,
@@ -114,9 +188,36 @@ def ridge_path(
     Args:
         alphas: The penalties. By default, four a decade for two decades on each side of the
             data's own scale.
+        rank: How many singular vectors the randomized SVD aims for, by default 50. Giving it, or
+            `refine=False`, makes "auto" mean "rsvd".
+        refine: Whether to carry on until `tol` is met. If not, the path is that of the rank-k
+            approximation, and `errors` bounds its distance from exact ridge, which can be large.
 
     The other arguments are those of `Ridge` and its `fit`.
     """
-    parameters = dict(locals())
     grid = None if alphas is None else options.non_negative(alphas, "alphas").ravel()
-    return RegularizationPath(RegressionJob(X, y, sample_weight, parameters), grid, memory_limit)
+    truncate = not options.flag(refine, "refine")
+    if rank is not None or truncate:
+        if solver not in ("auto", "rsvd"):
+            raise ValueError(f'rank and refine=False are options of solver="rsvd", not {solver!r}.')
+        solver = "rsvd"
+    model = Ridge(
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        penalty_factor=penalty_factor,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        memory_limit=memory_limit,
+        verbose=verbose,
+        random_state=random_state,
+    )
+    job = RegressionJob(X, y, sample_weight, model.get_params())
+    subspace = replace(job.settings.subspace, truncate=truncate)
+    if rank is not None:
+        subspace = replace(
+            subspace, rank=min(options.whole_number(rank, "rank", 1), *job.data.shape)
+        )
+        warn_if_reduced(rank, subspace.rank)
+    job.settings = replace(job.settings, subspace=subspace)
+    return RegularizationPath(job, grid, model)

@@ -38,7 +38,7 @@ class RegressionJob(Job):
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, parameters: dict[str, Any]) -> None:
         self.settings = options.solver_settings(
-            parameters["solver"], parameters["tol"], parameters["max_iter"]
+            *(parameters[name] for name in ("solver", "tol", "max_iter", "random_state"))
         )
         self._fit_intercept = options.flag(parameters["fit_intercept"], "fit_intercept")
         self._standardize = options.flag(parameters["standardize"], "standardize")
@@ -62,6 +62,10 @@ class RegressionJob(Job):
         )
 
     def verdict(self, error: float, iterations: int, subject: str = "The fit") -> Convergence:
+        subspace = self.settings.subspace
+        if subspace.truncate:
+            advice = f"as refine=False keeps only rank {subspace.rank}. Use refine=True to meet it"
+            return self.record(error, self.settings.tol, iterations, subject=subject, advice=advice)
         if iterations >= (self.settings.max_iter or DEFAULT_MAX_ITER):
             cause = f"after max_iter={iterations} iterations. Raise max_iter, alpha or tol"
         else:

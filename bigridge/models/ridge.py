@@ -23,12 +23,13 @@ class Ridge(LinearModel):
             stay in the data's units, and a constant column gets 0.
         penalty_factor: The factors cⱼ, which default to 1. A zero leaves a column unpenalised.
         solver: "cg" for conjugate gradients, "direct" for a factorisation on the shorter side of
-            the matrix, or "auto" for whichever is likely to be faster.
+            the matrix, "rsvd" for a randomized SVD that carries on until it meets `tol`, or "auto"
+            for whichever is likely to be fastest.
         tol: The fitted values end within tol·‖y‖ of the exact fit's, with y centred and weighted.
         max_iter: The most iterations of one solve, by default 10,000.
         memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
         verbose: Whether to write progress to standard error.
-        random_state: The seed of whatever is drawn at random. Neither solver draws anything.
+        random_state: The seed of the randomized SVD.
 
     Attributes:
         coef_: β, of shape (columns,) or (targets, columns).

@@ -1,33 +1,38 @@
 """Ridge regression at the penalty that predicts held-out rows best."""
 
 import warnings
-from dataclasses import replace
-from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
 from bigridge.models.linear import LinearModel
 from bigridge.models.regression_job import RegressionJob
-from bigridge.models.splits import make_folds
+from bigridge.models.validation import Validation
 from bigridge.operators.problem import Problem
-from bigridge.solvers import tuning
+from bigridge.report.plots import plot_curve
+from bigridge.solvers import diagnostics
 from bigridge.solvers.fits import RidgeFits
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class RidgeCV(LinearModel):
-    """`Ridge` with α chosen by cross-validation. All folds and penalties share each pass.
+    """`Ridge` with α chosen by cross-validation. Folds, probes and penalties share each pass.
 
     Args:
         alphas: The penalties to try. By default, four a decade around the data's own scale,
             extended for as long as the best is at an edge.
-        cv: "auto" for five shuffled folds; a number of unshuffled folds; a scikit-learn splitter;
-            or a list of (training rows, held-out rows). The first two keep groups together.
+        cv: "loo" for exact leave-one-out, which is refused if it cannot fit in memory;
+            "approximate_loo" or "gcv", which run at any size; a number of unshuffled folds; a
+            scikit-learn splitter; or a list of (training rows, held-out rows). "auto" is "loo"
+            where that is cheap and there are no groups, and else five shuffled folds.
         alpha_per_target: Whether each target gets its own α.
-        random_state: The seed of the shuffle.
+        random_state: The seed of the shuffle, the probes and the randomized SVD.
 
     The other arguments, and the attributes not listed here, are those of `Ridge`.
 
@@ -36,8 +41,13 @@ class RidgeCV(LinearModel):
         alphas_: The penalties tried: yours in the order given, or the default ones rising.
         cv_errors_: For each, the weighted mean squared held-out residual, averaged over targets;
             with `alpha_per_target`, of shape (alphas, targets).
-        cv_method_: How the errors were found: "kfold".
+        cv_method_: How the errors were found: "loo", "approximate_loo", "gcv" or "kfold".
+        df_: The degrees of freedom at `alpha_`, without the intercept. It is exact where the short
+            side is small, and else estimated from random probes.
     """
+
+    alpha_: float | np.ndarray
+    df_: float | np.ndarray
 
     def __init__(
         self,
@@ -89,33 +99,41 @@ class RidgeCV(LinearModel):
         per_target &= job.y.ndim == 2
         groups = job.data.groups if groups is None else groups
         labels = None if groups is None else as_labels(groups, len(job.data), "groups")
-        folds = make_folds(self.cv, job, labels, self.random_state)
+        validation, settings = Validation(self.cv, job, labels), job.settings
 
         with job.running():
-            settings = replace(job.settings, phase="Cross-validating")
-            curve_at = partial(
-                tuning.fold_curve, Problem(job.design, job.y, folds), settings=settings
-            )
-            if alphas is None:
-                scale = job.design.typical_eigenvalue
-                curve, is_settled = tuning.search(curve_at, scale, per_target, settings.tol)
-            else:
-                curve, is_settled = curve_at(alphas), np.unique(alphas).size == 1
-            chosen = curve.alphas[curve.best(per_target)]
             problem = Problem(job.design, job.y)
-            fits = RidgeFits(problem, np.broadcast_to(chosen, (1, job.n_targets)), job.settings)
+            curve, is_settled = validation.choose(problem, alphas, per_target)
+            chosen, spectrum = curve.alphas[curve.best(per_target)], validation.spectrum
+            ready = spectrum.system if spectrum and validation.method == "loo" else None
+            fits = RidgeFits(problem, np.broadcast_to(chosen, (1, job.n_targets)), settings, ready)
             self._adopt(job, fits)
 
-        self.alpha_ = chosen if per_target else float(chosen[0])
-        self.alphas_, self.cv_method_ = curve.alphas, "kfold"
+            job.budget.hold(self.coef_.nbytes, "Keeping the coefficients")
+            df = diagnostics.degrees_of_freedom(problem, spectrum, chosen, settings)
+            # For the report, which has only the saved model to go on.
+            self._spectrum_ = validation.singular_values
+            self._traced_columns_ = diagnostics.largest_columns(np.atleast_2d(self.coef_)[0])
+            self._traced_coefs_ = diagnostics.trace_coefficients(
+                problem, spectrum, curve.alphas, self._traced_columns_, settings
+            )
+
+        self.alpha_, self.df_ = (chosen, df) if per_target else (float(chosen[0]), float(df[0]))
+        self.alphas_, self.cv_method_ = curve.alphas, validation.method
         self.cv_errors_ = curve.errors if per_target else curve.errors.mean(axis=1)
         if not is_settled:
             _warn_at_edge(chosen, curve.alphas)
-        if curve.solver_error > max(settings.tol, fits.errors.max()):
-            self.convergence_ = job.verdict(curve.solver_error, curve.iterations, "A fold's fit")
+        if curve.solver_error > max(validation.tol, fits.errors.max()):
+            subject = "A fit within cross-validation"
+            self.convergence_ = job.verdict(curve.solver_error, curve.iterations, subject)
         else:
             self.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
         return self
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw the held-out error against α, on `ax` or on a new figure."""
+        check_is_fitted(self)
+        return plot_curve(self.alphas_, self.cv_errors_, self.cv_method_, self.alpha_, ax)
 
 
 def _warn_at_edge(chosen: np.ndarray, alphas: np.ndarray) -> None:

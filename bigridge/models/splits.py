@@ -60,15 +60,14 @@ def _splits(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int | 
         return n_folds
 
     if isinstance(cv, str):
-        if cv == "auto":
-            cv = ShuffledFolds(min(AUTOMATIC_FOLDS, max(2, n_units)), seed)
+        cv = ShuffledFolds(min(AUTOMATIC_FOLDS, max(2, n_units)), seed)
     elif isinstance(cv, Integral):
         cv = (KFold if groups is None else GroupKFold)(check_count(int(cv)))
     if isinstance(cv, ShuffledFolds):
         check_count(cv.n_splits)
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
+    if not (hasattr(cv, "split") or isinstance(cv, Iterable)):
         raise ValueError(
-            f'cv must be "auto", a number of folds, a splitter or a list of splits, not {cv!r}.'
+            f"cv must be a name, a number of folds, a splitter or a list of splits, not {cv!r}."
         )
     # Splitters look only at the number of rows.
     return cv.split(np.empty((n_rows, 0)), job.y, groups) if hasattr(cv, "split") else cv

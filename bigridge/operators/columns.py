@@ -1,5 +1,6 @@
 """Passes that look at columns: their means and variances, and a few of them in full."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
-from bigridge.engine.passes import Blocks
+from bigridge.engine.passes import Blocks, ByLine
 from bigridge.kernels.moments import column_block_sums, moments_from_sums, row_block_sums
 
 
@@ -72,10 +73,21 @@ def dense_columns(blocks: Blocks, columns: np.ndarray) -> np.ndarray:
     if blocks.axis is Axis.ROWS:
         out = np.empty((columns.size, blocks.n_lines))
         return blocks.collect("pick-columns", _columns_of_rows, out, columns)
-    slots = np.full(blocks.n_lines, -1, np.int32)
-    slots[columns] = np.arange(columns.size)
     shape = (columns.size, blocks.width)
-    return blocks.sum("pick-columns", _add_columns, shape, blocks.by_line(slots))
+    return blocks.sum("pick-columns", _add_columns, shape, _slots(blocks, columns))
+
+
+def column_products(blocks: Blocks, columns: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each vector's inner products with the given columns, from blocks of columns."""
+    shape = (len(vectors), columns.size)
+    return blocks.sum("pick-columns", _add_products, shape, _slots(blocks, columns), vectors)
+
+
+def _slots(blocks: Blocks, columns: np.ndarray) -> ByLine | None:
+    """Each column's place among the given ones, or −1."""
+    slots = np.full(blocks.n_lines, -1, np.min_scalar_type(-columns.size - 1))
+    slots[columns] = np.arange(columns.size)
+    return blocks.by_line(slots)
 
 
 def _columns_of_rows(block: Block, columns: np.ndarray) -> np.ndarray:
@@ -83,9 +95,19 @@ def _columns_of_rows(block: Block, columns: np.ndarray) -> np.ndarray:
 
 
 def _add_columns(block: Block, total: np.ndarray, slots: np.ndarray) -> None:
+    for slot, rows, values in _picked(block, slots):
+        total[slot, rows] = values
+
+
+def _add_products(block: Block, total: np.ndarray, slots: np.ndarray, vectors: np.ndarray) -> None:
+    for slot, rows, values in _picked(block, slots):
+        total[:, slot] = [np.einsum("k,k", vector[rows], values) for vector in vectors]
+
+
+def _picked(block: Block, slots: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     for line in np.flatnonzero(slots >= 0):
         entries = slice(block.offsets[line], block.offsets[line + 1])
-        total[slots[line], block.indices[entries]] = block.values[entries]
+        yield slots[line], block.indices[entries], block.values[entries]
 
 
 @dataclass(frozen=True)

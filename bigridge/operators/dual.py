@@ -11,6 +11,7 @@ import numpy as np
 
 from bigridge.core.block import Axis
 from bigridge.operators import products
+from bigridge.operators.columns import column_products
 from bigridge.operators.problem import Check, Lanes, Problem, dots
 
 
@@ -127,6 +128,16 @@ class DualSystem:
 
     def dense_bytes(self, n_folds: int) -> int:
         return 8 * self.size**2 * max(self.blocks.sums_held + 1, 3)
+
+    def row_residuals(self, solutions: np.ndarray, lanes: Lanes) -> np.ndarray:
+        return self.penalty(lanes) * solutions
+
+    def some_coefficients(self, solutions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        multipliers = self._row_multipliers(solutions, np.zeros(len(solutions), int))
+        scale = self._design.scale
+        squares = 1.0 if scale is None else scale[columns] ** 2
+        blocks = self._design.engine.along(Axis.COLUMNS)
+        return column_products(blocks, columns, multipliers) * squares
 
     def coefficients(self, solutions: np.ndarray, purpose: str) -> np.ndarray:
         self._kernel_matrix = None

@@ -53,7 +53,7 @@ class PrimalSystem:
         return self._scaled(sums[:, :p]), sums[:, p:-1], sums[:, -1]
 
     @cached_property
-    def _crossed(self) -> np.ndarray:
+    def crossed(self) -> np.ndarray:
         """C D for each fold, of shape (folds, dimension of the basis, columns)."""
         n_folds, dimension = self.problem.n_folds, len(self.problem.basis)
         crossed = np.empty((n_folds * dimension, self.size))
@@ -69,14 +69,14 @@ class PrimalSystem:
     def _coordinates(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """Each fold's fit of X D v by the unpenalised basis."""
         pairs = zip(vectors, folds, strict=True)
-        inverses, crossed = self.problem.inverses, self._crossed
+        inverses, crossed = self.problem.inverses, self.crossed
         return np.array([inverses[k] @ np.einsum("fp,p->f", crossed[k], v) for v, k in pairs])
 
     def _subtract_crossed(
         self, out: np.ndarray, coordinates: np.ndarray, folds: np.ndarray
     ) -> None:
         for lane, fold in enumerate(folds):
-            out[lane] -= np.einsum("f,fp->p", coordinates[lane], self._crossed[fold])
+            out[lane] -= np.einsum("f,fp->p", coordinates[lane], self.crossed[fold])
 
     def multiply(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         coordinates = self._coordinates(vectors, folds)
@@ -92,7 +92,7 @@ class PrimalSystem:
         return product
 
     @cached_property
-    def _target_coordinates(self) -> np.ndarray:
+    def target_coordinates(self) -> np.ndarray:
         """Each fold's fit of each target by the unpenalised basis."""
         problem = self.problem
         out = np.empty((problem.n_folds, len(problem.targets), len(problem.basis)))
@@ -105,7 +105,7 @@ class PrimalSystem:
     def check(self, solutions: np.ndarray, lanes: Lanes) -> Check:
         # The gradient comes from the rows' own residuals, not from b − Gx: that is what lets
         # refinement recover the digits that squaring the matrix loses.
-        coordinates = self._target_coordinates[lanes.fold, lanes.target]
+        coordinates = self.target_coordinates[lanes.fold, lanes.target]
         coordinates -= self._coordinates(solutions, lanes.fold)
         gradients, leftover, held_out = self._misfit_sums(
             solutions, coordinates, lanes.fold, lanes.target
@@ -149,7 +149,7 @@ class PrimalSystem:
 
     def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:
         if self._dense is None or not set(folds) <= set(self._dense[0]):
-            self._dense, crossed = None, self._crossed
+            self._dense, crossed = None, self.crossed
             train = None if self.problem.folds is None else self.problem.folds.train[folds]
             counts = self.blocks.by_line(train)
             grams = products.gram_matrices(self.blocks, self._weights, counts, len(folds))
@@ -168,6 +168,15 @@ class PrimalSystem:
         """A v for each v, over all rows."""
         values = products.multiply(self._design.engine, self._scaled(vectors), Axis.ROWS, purpose)
         return self.problem.project_rows(values)
+
+    def row_residuals(self, solutions: np.ndarray, lanes: Lanes) -> np.ndarray:
+        residuals = self.problem.project_rows(self.problem.targets[lanes.target])
+        residuals -= self.fitted(solutions, "Computing residuals")
+        return residuals
+
+    def some_coefficients(self, solutions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        scale = self._design.scale
+        return solutions[:, columns] * (1.0 if scale is None else scale[columns])
 
     def coefficients(self, solutions: np.ndarray, purpose: str) -> np.ndarray:
         self._dense = None

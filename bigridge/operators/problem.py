@@ -96,11 +96,16 @@ class Problem:
             weights = self.weights(fold)
             weights = np.ones(design.n_rows) if weights is None else weights
             self.norms[fold] = np.sqrt(np.einsum("tn,tn,n->t", self.targets, self.targets, weights))
-            # The basis is orthonormal over all rows, so a tiny eigenvalue is a direction that
-            # this fold does not see.
-            values, vectors = np.linalg.eigh((self.basis * weights) @ self.basis.T)
-            seen = values > 1e-11
-            self.inverses[fold] = (vectors[:, seen] / values[seen]) @ vectors[:, seen].T
+            self.inverses[fold] = self._generalised_inverse((self.basis * weights) @ self.basis.T)
+
+    def _generalised_inverse(self, gram: np.ndarray) -> np.ndarray:
+        # The basis is orthonormal over all rows, so a tiny eigenvalue is a direction that the fold
+        # does not see. As in a refit, the columns then get the least coefficients that will do.
+        values, vectors = np.linalg.eigh(gram)
+        seen, unseen = vectors[:, values > 1e-11], vectors[:, values <= 1e-11]
+        inverse = (seen / values[values > 1e-11]) @ seen.T
+        to_columns = self.design.unpenalised.to_coefficients[:, 1:].T
+        return inverse - unseen @ np.linalg.pinv(to_columns @ unseen) @ to_columns @ inverse
 
     def weights(self, fold: int, *, held_out: bool = False) -> np.ndarray | None:
         weights = self.design.weights
@@ -168,6 +173,12 @@ class System(Protocol):
 
     def dense_bytes(self, n_folds: int) -> int:
         """The memory that `dense` takes."""
+
+    def some_coefficients(self, solutions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """`coefficients` at a few columns, without the memory for the rest."""
+
+    def row_residuals(self, solutions: np.ndarray, lanes: Lanes) -> np.ndarray:
+        """S(y − ŷ), for solutions on all rows."""
 
     def coefficients(self, solutions: np.ndarray, purpose: str) -> np.ndarray:
         """β for solutions on all rows, which it may overwrite. Projected columns get zeros."""

@@ -81,18 +81,11 @@ def multiply(engine: Engine, vectors: np.ndarray, out_axis: Axis, purpose: str) 
     for start in range(0, count, batch):
         some, part = vectors[start : start + batch], out[start : start + batch]
         if gathers:
-            blocks.collect("product", _product, part, tiles.pack(some), len(some))
+            blocks.collect("product", tiles.gather_all, part, tiles.pack(some), len(some))
         else:
             shape = tiles.tiled_shape(len(some), length)
             total = blocks.sum("product", _add_transposed_product, shape, blocks.by_line(some))
             part[:] = tiles.unpack(total, len(some))
-    return out
-
-
-def _product(block: Block, packed: np.ndarray, count: int) -> np.ndarray:
-    out = np.empty((count, block.n_lines))
-    for tile, span in zip(packed, tiles.spans(count), strict=True):
-        out[span] = tiles.gather(block, tile).T[: span.stop - span.start]
     return out
 
 

@@ -50,21 +50,29 @@ def unpack(tiles: np.ndarray, count: int) -> np.ndarray:
 def gather(block: Block, tile: np.ndarray) -> np.ndarray:
     """B tile."""
     out = np.empty((block.n_lines, tile.shape[1]))
-    products.gather(*block.arrays, tile, out, _width(tile))
+    products.gather(*block.arrays, tile, out, width_of(tile))
+    return out
+
+
+def gather_all(block: Block, packed: np.ndarray, count: int) -> np.ndarray:
+    """B v for each of `count` packed vectors, as rows."""
+    out = np.empty((count, block.n_lines))
+    for tile, span in zip(packed, spans(count), strict=True):
+        deinterleave(gather(block, tile), out[span])
     return out
 
 
 def scatter(block: Block, tile: np.ndarray, out: np.ndarray) -> None:
     """out += Bᵀ tile."""
-    products.scatter(*block.arrays, tile, out, _width(tile))
+    products.scatter(*block.arrays, tile, out, width_of(tile))
 
 
 def gather_scatter(
     block: Block, weights: np.ndarray | None, tile: np.ndarray, out: np.ndarray
 ) -> None:
     """out += Bᵀ diag(weights) B tile."""
-    products.gather_scatter(*block.arrays, weights, tile, out, _width(tile))
+    products.gather_scatter(*block.arrays, weights, tile, out, width_of(tile))
 
 
-def _width(tile: np.ndarray) -> tuple[int, ...]:
+def width_of(tile: np.ndarray) -> tuple[int, ...]:
     return (0,) * tile.shape[1]

@@ -13,6 +13,11 @@ _TINY = 1e-150  # stands in for a goal of zero, so that goals can be divided by
 _MARGIN = 0.95
 
 
+def gram_rounding(system: System) -> float:
+    """The share of the dense G's largest eigenvalue below which one is lost in its rounding."""
+    return 8 * EPSILON * max(system.size, system.problem.design.n_rows**0.5)
+
+
 class Correction(NamedTuple):
     """An approximate solution d of (G + αI)d = r."""
 
@@ -45,6 +50,22 @@ class Accuracy:
         """Bounds on the error over ‖y‖: infinite where none exists, unless the residual is zero."""
         factors = np.where(residual_norms > 0, self.system.bound_factors(lanes), 0)
         return factors * residual_norms / self._norms(lanes)
+
+    def sharp_bounds(self, residuals: np.ndarray, lanes: Lanes) -> np.ndarray:
+        """`bounds`, tightened by one pass that shows where in G's spectrum each residual lies.
+
+        The squared error is rᵀg(G)r, with g(λ) = 1/(λ + α) in the primal and λ/(λ + α) in the dual.
+        Gauss–Radau quadrature bounds the first from above, and Jensen's inequality the second.
+        """
+        products = self.system.multiply(residuals, lanes.fold)
+        squares = np.maximum(dots(residuals, residuals), _TINY)
+        mean = np.maximum(dots(residuals, products) / squares, _TINY)
+        if self.system.is_primal:
+            node = np.maximum(dots(products, products) / squares / mean, mean)
+            share = 1 - mean / (node + lanes.alpha)
+        else:
+            share = mean / (mean + lanes.alpha)
+        return self.bounds(np.sqrt(squares * np.maximum(share, EPSILON)), lanes)
 
     def estimates(self, sizes: np.ndarray, residuals: np.ndarray, lanes: Lanes) -> np.ndarray:
         """Estimates of the error over ‖y‖, from the last correction and the residual after it.

@@ -10,7 +10,7 @@ import scipy.linalg
 
 from bigridge.core import progress
 from bigridge.operators.problem import Lanes, System
-from bigridge.solvers.accuracy import EPSILON, Accuracy, Correction
+from bigridge.solvers.accuracy import Accuracy, Correction, gram_rounding
 from bigridge.solvers.loop import Allowance
 
 MATRICES = 4
@@ -20,8 +20,7 @@ def correct_directly(
     system: System, lanes: Lanes, residuals: np.ndarray, accuracy: Accuracy, allowance: Allowance
 ) -> Correction:
     steps, sizes, done = np.empty_like(residuals), np.empty(len(lanes)), 0
-    # Below this, an eigenvalue of the matrix scaled to a unit diagonal is lost in G's rounding.
-    cutoff = 8 * EPSILON * max(system.size, system.problem.design.n_rows**0.5)
+    cutoff = gram_rounding(system)
     folds = np.unique(lanes.fold)
     progress.report(allowance.phase, 0.0, "forming the Gram matrix")
     for fold, gram in zip(folds, system.dense(folds), strict=True):

@@ -13,7 +13,9 @@ class RidgeFits:
         errors, norms: Of shape (penalties, targets), like the `alphas` given.
     """
 
-    def __init__(self, problem: Problem, alphas: np.ndarray, settings: Settings) -> None:
+    def __init__(
+        self, problem: Problem, alphas: np.ndarray, settings: Settings, ready: System | None = None
+    ) -> None:
         self._problem, design = problem, problem.design
         n_targets = len(problem.targets)
         size = design.n_rows if design.is_wide else design.n_columns
@@ -24,7 +26,9 @@ class RidgeFits:
         self.iterations, self.solver = 0, "direct"
         self._solutions: dict[tuple[int, int], tuple[System, np.ndarray]] = {}
         coordinates = np.empty((len(alphas), n_targets, len(problem.basis)))
-        for system, solver, iterations, found in solve(problem, Lanes.every(alphas, 1), settings):
+        for system, solver, iterations, found in solve(
+            problem, Lanes.every(alphas, 1), settings, ready
+        ):
             if design.is_wide and system.is_primal:
                 design.budget.hold(found.vectors.nbytes, "Keeping the solutions")
             place = found.lanes.position, found.lanes.target
@@ -33,7 +37,7 @@ class RidgeFits:
             for position, target, vector in zip(place[0], place[1], found.vectors, strict=True):
                 self._solutions[position, target] = system, vector
             self.iterations = max(self.iterations, iterations)
-            self.solver = self.solver if solver == "direct" else solver
+            self.solver = max(self.solver, solver, key=("direct", "cg", "rsvd").index)
         self._unpenalised = coordinates @ design.unpenalised.to_coefficients
 
     def coefficients(self, positions: list[int]) -> np.ndarray:

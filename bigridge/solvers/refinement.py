@@ -34,6 +34,13 @@ def check_of_zero(system: System, lanes: Lanes) -> Check:
     return system.check(np.zeros((len(sides), system.size)), sides)[owner]
 
 
+def judge(system: System, lanes: Lanes, vectors: np.ndarray, accuracy: Accuracy) -> Solutions:
+    """Solutions that are to stay as they are, with the best bounds that two passes give."""
+    check = system.check(vectors, lanes)
+    errors = accuracy.sharp_bounds(check.residuals, lanes)
+    return _solutions(system, lanes, vectors, check, errors)
+
+
 def refine(
     system: System,
     lanes: Lanes,
@@ -66,6 +73,12 @@ def refine(
         bounds[own], estimates[own] = bound, estimate
         own = own[(errors[own] > accuracy.tol) & is_falling]
 
-    # A descent from zero is never further from the fit than zero is.
-    errors[np.isinf(errors)] = 1.0
+    return _solutions(system, lanes, vectors, check, errors)
+
+
+def _solutions(
+    system: System, lanes: Lanes, vectors: np.ndarray, check: Check, errors: np.ndarray
+) -> Solutions:
+    if system.is_primal:  # a descent from zero is never further from the fit than zero is
+        errors = np.minimum(errors, 1.0)
     return Solutions(lanes, vectors, check.coordinates, check.norms, check.held_out, errors)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigridge.operators.design import Design
-from bigridge.operators.dual import DualSystem
 from bigridge.operators.primal import PrimalSystem
 from bigridge.operators.problem import Problem, System
+from bigridge.operators.systems import short_side
 from bigridge.solvers.block_lanczos import BlockLanczos, KrylovSpace, lanczos_bytes, plan_space
 from bigridge.solvers.loop import Allowance, iterate
 
@@ -60,8 +60,7 @@ def leading_singular_vectors(
     seed: int | None = 0,
 ) -> SingularVectors:
     """Iterate until every ‖Gq − σ²q‖ is within tol·σ², or for `max_iter` products."""
-    problem = Problem(design, np.empty((design.n_rows, 0)))
-    system = DualSystem(problem) if design.is_wide else PrimalSystem(problem)
+    system = short_side(Problem(design, np.empty((design.n_rows, 0))))
     block_size = min(rank + n_oversamples, system.size)
     capacity, width = plan_space(system, block_size, min(max_iter + 1, _MOST_BLOCKS) * block_size)
     system.blocks.reserve(

@@ -31,6 +31,12 @@ class Curve:
         return falling[self.criteria(per_target)[falling].argmin(axis=0)]
 
 
+def gcv_errors(squares: np.ndarray, mean_slack: np.ndarray) -> np.ndarray:
+    """Σ w r²/(1 − tr(H)/n)², which is infinite for a fit that leaves no slack."""
+    slack = mean_slack[:, None]
+    return np.divide(squares, slack**2, np.full_like(squares, np.inf), where=slack > 0)
+
+
 def fold_curve(problem: Problem, alphas: np.ndarray, settings: Settings) -> Curve:
     """The error on held-out rows, pooled over the problem's folds."""
     n_targets = len(problem.targets)
@@ -71,8 +77,10 @@ def search(
         criteria, best = curve.criteria(per_target), curve.best(per_target)
         more = []
         for edge, outward in ((0, -1), (steps.size - 1, 1)):
-            gain = criteria[edge - outward * _PER_DECADE] - criteria[edge]
-            worthwhile = gain > _FLAT * criteria[edge] + tol * criteria.max(axis=0)
+            noise = tol * criteria.max(axis=0, initial=0, where=np.isfinite(criteria))
+            worthwhile = (
+                criteria[edge - outward * _PER_DECADE] > (1 + _FLAT) * criteria[edge] + noise
+            )
             if np.any((best == edge) & worthwhile):
                 more.append(steps[edge] + outward * np.arange(1, _REACH + 1))
         if not more or extension == _MOST_EXTENSIONS:

@@ -13,10 +13,10 @@ from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 import bigridge as br
 from bigridge.operators import design
-from tests.reference import cases, dense_ridge, make_case, penalties
+from tests.reference import cases, make_case, penalties, refitted_errors
 
 ALPHAS = [0, 1e-3, 0.3, 10, 1e4]
-solvers = st.sampled_from(["cg", "direct", "auto"])
+solvers = st.sampled_from(["cg", "direct", "rsvd", "auto"])
 schedules = st.fixed_dictionaries(
     {
         "bigridge.block-size": st.sampled_from([700, 3000, "1MB"]),
@@ -78,20 +78,6 @@ def test_path_gives_the_coefficients_and_norms_of_least_norm(case, solver):
         found = path.coefs[index][..., factors > 0]
         np.testing.assert_allclose(found, exact[..., factors > 0], rtol=1e-4, atol=1e-4)
         np.testing.assert_allclose(path.norms[index], np.sqrt(exact**2 @ factors), 1e-4, 1e-4)
-
-
-def refitted_errors(case, alphas, splits):
-    weights = np.ones(len(case.y)) if case.weights is None else case.weights
-    sums, total = np.zeros((len(alphas), *case.y.shape[1:])), 0
-    for train, test in splits:
-        own = weights * np.bincount(train, minlength=len(weights))
-        for index, alpha in enumerate(alphas):
-            coef, intercept = dense_ridge(
-                case.X, case.y, alpha, own, scales_from=weights, **case.options
-            )
-            sums[index] += weights[test] @ (case.y[test] - case.X[test] @ coef.T - intercept) ** 2
-        total += weights[test].sum()
-    return sums / total
 
 
 def check_cv(case, solver, form, splits):

@@ -13,7 +13,7 @@ from tests.reference import PUBLIC_DATA, Case, needs_public_data, text_like
 
 X = np.array([[0.0], [1.0], [2.0]])
 Y = np.array([1.0, 3.0, 5.0])
-SOLVERS = ["cg", "direct", "auto"]
+SOLVERS = ["cg", "direct", "rsvd", "auto"]
 every_solver = pytest.mark.parametrize("solver", SOLVERS)
 
 INPUTS = {

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from matplotlib.figure import Figure
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 
 import bigridge as br
-from tests.reference import text_like
+from bigridge.solvers import diagnostics
+from tests.reference import Case, refitted_errors, text_like
 
 X, Y = text_like(120, 300, per_row=10)
 GROUPS = np.arange(120) // 7
@@ -32,6 +34,19 @@ def test_folds_are_scikit_learns(cv, groups, splitter, tmp_path):
     expected = [peer_error(alpha, splitter, groups) for alpha in model.alphas_]
     np.testing.assert_allclose(model.cv_errors_, expected, rtol=1e-5)
     assert model.alpha_ == model.alphas_[np.argmin(expected)]
+
+
+def test_an_unpenalised_column_that_a_fold_never_sees_gets_no_coefficient():
+    only_in_first_fold = np.arange(120) < 30
+    factors = np.r_[np.ones(300), 0]
+    case = Case(
+        sp.hstack([X, only_in_first_fold[:, None]], format="csr"),
+        Y,
+        None,
+        {"penalty_factor": factors},
+    )
+    errors = br.RidgeCV([3], cv=4, penalty_factor=factors).fit(case.X, Y).cv_errors_
+    np.testing.assert_allclose(errors, refitted_errors(case, [3], KFold(4).split(Y)))
 
 
 def test_groups_may_be_text():
@@ -76,7 +91,7 @@ def test_each_target_can_have_its_own_alpha():
 
 
 def test_a_fold_that_stops_short_is_reported():
-    with pytest.warns(ConvergenceWarning, match="A fold's fit"):
+    with pytest.warns(ConvergenceWarning, match="A fit within cross-validation"):
         model = br.RidgeCV([1e-2, 10, 1e4], cv=3, solver="cg", max_iter=25).fit(X, Y)
     assert not model.convergence_.converged
 
@@ -97,3 +112,24 @@ def test_a_fold_that_stops_short_is_reported():
 def test_bad_folds(cv, groups, message):
     with pytest.raises(ValueError, match=message):
         br.RidgeCV(cv=cv).fit(X, Y, groups=groups)
+
+
+@pytest.mark.parametrize("shape", [(60, 150), (150, 60)], ids=["wide", "tall"])
+@pytest.mark.parametrize("is_cheap", [True, False])
+@pytest.mark.parametrize("n_free", [0, 2])
+def test_the_model_keeps_the_path_of_its_largest_coefficients(shape, is_cheap, n_free, monkeypatch):
+    monkeypatch.setattr(diagnostics, "decomposing_is_cheap", lambda system: is_cheap)
+    words, y = text_like(*shape, per_row=8)
+    options = {"standardize": True, "penalty_factor": np.arange(shape[1]) >= n_free}
+    model = br.RidgeCV(**options).fit(words, y + 9 * words[:, [1]].toarray()[:, 0])
+    path = br.ridge_path(words, y + 9 * words[:, [1]].toarray()[:, 0], model.alphas_, **options)
+    assert model._traced_columns_[0] == np.abs(model.coef_).argmax()
+    np.testing.assert_allclose(
+        model._traced_coefs_, path.coefs[:, model._traced_columns_], atol=0.1
+    )
+
+
+def test_plot_draws_the_curve():
+    model = br.RidgeCV().fit(X, Y)
+    line = model.plot(Figure().subplots()).lines[0]
+    np.testing.assert_array_equal(line.get_data(), [model.alphas_, model.cv_errors_])

@@ -13,7 +13,14 @@ from workflows.benchmarks import __main__ as benchmarks
 from workflows.benchmarks import scale, workloads
 from workflows.benchmarks.measuring import in_fresh_process
 
-SMALL = {"wide": partial(workloads.text, 300, 3000, 20), "large": Text(400, 4000, dtype="float32")}
+SMALL = {
+    "matrices": {
+        "wide": partial(workloads.text, 300, 3000, 20),
+        "tall": partial(workloads.text, 900, 60, 8),
+        "small": partial(workloads.text, 100, 200, 8),
+    },
+    "large": Text(400, 4000, dtype="float32"),
+}
 
 
 @pytest.fixture
@@ -34,8 +41,8 @@ def test_every_part_runs_and_the_answers_agree(run):
     assert result.exit_code == 0, result.output
     assert "scikit-learn" in result.output
     verdicts = [line for line in result.output.splitlines() if " target " in line]
-    assert len(verdicts) == 9
-    assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 4
+    assert len(verdicts) == 19
+    assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 8
 
 
 def test_a_wrong_answer_fails_the_run(run, monkeypatch):

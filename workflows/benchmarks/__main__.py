@@ -1,7 +1,8 @@
-"""python -m workflows.benchmarks [fit] [path] [convert] [scale]"""
+"""python -m workflows.benchmarks [PART...]"""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 import click
@@ -9,35 +10,51 @@ import numpy as np
 import scipy.sparse as sp
 
 from data_generators import Text
-from workflows.benchmarks import scale, speed, workloads
+from workflows.benchmarks import scale, speed, tuning, workloads
 from workflows.benchmarks.measuring import Figure, describe_machine
 
-SPEED_PARTS = {"fit": speed.one_fit, "path": speed.many_penalties, "convert": speed.conversion}
-PARTS = (*SPEED_PARTS, "scale")
+Matrices = Mapping[str, Callable[[], tuple[sp.csr_array, np.ndarray]]]
+MATRICES: Matrices = {
+    "wide": workloads.wide,
+    "tall": workloads.tall,
+    "small": partial(workloads.text, 20_000, 50_000, 28),
+}
+PARTS_BY_MATRIX = {
+    "wide": {
+        "fit": speed.one_fit,
+        "path": speed.many_penalties,
+        "convert": speed.conversion,
+        "svd": tuning.decomposition,
+        "folds": tuning.five_folds,
+    },
+    "tall": {"loo": tuning.leave_one_out},
+    "small": {"tune": tuning.default_tuning},
+}
+PARTS = (*(name for parts in PARTS_BY_MATRIX.values() for name in parts), "scale")
 
 
 def measure(
     parts: Collection[str],
     parent: Path | None = None,
     repeats: int = 3,
-    wide: Callable[[], tuple[sp.csr_array, np.ndarray]] = workloads.wide,
+    matrices: Matrices = MATRICES,
     large: Text = scale.FULL_SIZE,
 ) -> Iterator[str | Figure]:
     """The report, line by line. Its files go in a temporary folder under `parent`."""
     yield describe_machine()
+    yield speed.METHOD
     with tempfile.TemporaryDirectory(prefix="bigridge-benchmarks-", dir=parent) as folder:
         if "scale" in parts:
             scale.require_disk(large, Path(folder))
-        if chosen := [part for name, part in SPEED_PARTS.items() if name in parts]:
-            with tempfile.TemporaryDirectory(dir=folder) as own:
-                workload = speed.Workload(*wide(), Path(own), repeats)
-                yield _heading(workload.X.shape, workload.X.nnz, workload.X.dtype.name)
-                yield speed.METHOD
-                for part in chosen:
-                    yield from part(workload)
+        for matrix, available in PARTS_BY_MATRIX.items():
+            if chosen := [part for name, part in available.items() if name in parts]:
+                with tempfile.TemporaryDirectory(dir=folder) as own:
+                    workload = speed.Workload(*matrices[matrix](), Path(own), repeats)
+                    yield _heading(workload.X.shape, workload.X.nnz, workload.X.dtype.name)
+                    for part in chosen:
+                        yield from part(workload)
         if "scale" in parts:
             yield _heading((large.rows, large.columns), large.rows * large.per_row, large.dtype)
-            yield "Each step has a fresh process, whose peak resident memory the system reports."
             yield from scale.larger_than_memory(large, Path(folder))
 
 

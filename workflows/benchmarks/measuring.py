@@ -34,8 +34,10 @@ class Figure:
         return f"{self.name:<22}{self.measured:<44}target {self.target:<14}{verdict}"
 
 
-def speedup(name: str, ours: float, theirs: float, target: float) -> Figure:
-    measured = f"{theirs / ours:.1f}× ({ours:.2f} s, scikit-learn {theirs:.2f} s)"
+def speedup(
+    name: str, ours: float, theirs: float, target: float, peer: str = "scikit-learn"
+) -> Figure:
+    measured = f"{theirs / ours:.1f}× ({ours:.2f} s, {peer} {theirs:.2f} s)"
     return Figure(name, measured, f"≥ {target:g}×", theirs / ours >= target)
 
 
@@ -56,6 +58,11 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
 class Usage(NamedTuple):
     seconds: float
     peak_bytes: int
+
+
+def peak(name: str, usage: Usage, limit: int) -> Figure:
+    measured = f"peak {usage.peak_bytes / 1e6:.0f} MB ({usage.seconds:.0f} s)"
+    return Figure(name, measured, f"< {limit // 10**6} MB", usage.peak_bytes < limit)
 
 
 def in_fresh_process(work: Callable[[], object]) -> Usage:

@@ -12,7 +12,7 @@ import zarr
 
 import bigridge as br
 from data_generators import Text
-from workflows.benchmarks.measuring import Figure, Usage, agreement, in_fresh_process
+from workflows.benchmarks.measuring import Figure, agreement, in_fresh_process, peak
 
 FULL_SIZE = Text(1_000_000, 5_000_000, per_row=300, dtype="float32")
 ALPHAS = np.geomspace(0.1, 1000, 5)
@@ -38,8 +38,9 @@ def larger_than_memory(generator: Text, folder: Path) -> Iterator[Figure]:
     store, answer = folder / "scale.zarr", folder / "scale-answer.npz"
     usage = in_fresh_process(partial(_write, generator, store))
     data = br.open_zarr(store)
-    yield _peak(f"Write {data.nnz:,}", usage)
-    yield _peak(f"Fit {ALPHAS.size} penalties", in_fresh_process(partial(_fit, store, answer)))
+    yield peak(f"Write {data.nnz:,}", usage, MEMORY_LIMIT)
+    usage = in_fresh_process(partial(_fit, store, answer))
+    yield peak(f"Fit {ALPHAS.size} penalties", usage, MEMORY_LIMIT)
     with np.load(answer) as saved:
         residuals = relative_residuals(store, ALPHAS, saved["coefs"], saved["intercepts"])
     yield agreement("largest residual", residuals.max(), ALLOWED_RESIDUAL)
@@ -53,11 +54,6 @@ def _write(generator: Text, store: Path) -> None:
 def _fit(store: Path, answer: Path) -> None:
     path = br.ridge_path(store, alphas=ALPHAS, memory_limit=MEMORY_LIMIT)
     np.savez(answer, coefs=path.coefs, intercepts=path.intercepts)
-
-
-def _peak(name: str, usage: Usage) -> Figure:
-    measured = f"peak {usage.peak_bytes / 1e6:.0f} MB ({usage.seconds:.0f} s)"
-    return Figure(name, measured, f"< {MEMORY_LIMIT // 10**6} MB", usage.peak_bytes < MEMORY_LIMIT)
 
 
 def relative_residuals(

@@ -19,7 +19,8 @@ ALPHAS = np.geomspace(0.1, 1000, 20)
 METHOD = (
     "Times are medians, taken after one untimed run of bigridge that compiles its kernels and\n"
     "leaves its files in the system's cache. They include opening the store and getting the\n"
-    "coefficients. scikit-learn has the matrix in memory, and makes its 20 fits once."
+    "coefficients. Peers have the matrix in memory, and run once where they take minutes.\n"
+    "Peak memory is that of a fresh process, as the system reports it."
 )
 
 

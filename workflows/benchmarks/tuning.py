@@ -1,0 +1,80 @@
+"""The randomized SVD and the choice of α, against scikit-learn and SciPy."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import linear_model
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.extmath import randomized_svd
+
+import bigridge as br
+from workflows.benchmarks.measuring import Figure, agreement, in_fresh_process, peak, speedup, timed
+from workflows.benchmarks.scale import MEMORY_LIMIT
+from workflows.benchmarks.speed import ALPHAS, TOL, Workload
+
+RANK = 20
+
+
+def decomposition(workload: Workload) -> Iterator[Figure]:
+    X, store = workload.X, workload.stored()
+    ours, (U, _, _) = workload.timed_warm(partial(br.randomized_svd, store, RANK))
+    theirs, (peer_U, _, _) = timed(partial(randomized_svd, X, RANK, random_state=0))
+    yield speedup(f"Rank-{RANK} SVD", ours, theirs, target=2)
+    # The better approximation is the one whose orthonormal U captures more of X.
+    captured, peer_captured = (np.sum((X.T @ np.linalg.qr(own)[0]) ** 2) for own in (U, peer_U))
+    yield agreement("shortfall in ‖UᵀX‖²", 1 - captured / peer_captured, allowed=1e-9)
+
+
+def five_folds(workload: Workload) -> Iterator[Figure]:
+    store = workload.stored()
+    ours, model = workload.timed_warm(lambda: br.RidgeCV(ALPHAS, cv=5, tol=TOL).fit(store))
+    search = GridSearchCV(
+        linear_model.Ridge(solver="sparse_cg", tol=TOL),
+        {"alpha": ALPHAS},
+        scoring="neg_mean_squared_error",
+        cv=5,
+        n_jobs=2,
+    )
+    theirs, _ = timed(partial(search.fit, workload.X, workload.y))
+    yield speedup("Five folds", ours, theirs, target=10)
+    yield agreement("gap in alpha", abs(model.alpha_ - search.best_params_["alpha"]), allowed=0)
+    gaps = np.abs(model.cv_errors_ / -search.cv_results_["mean_test_score"] - 1)
+    yield agreement("gap in the curve", gaps.max(), allowed=1e-4)
+
+
+def leave_one_out(workload: Workload) -> Iterator[Figure]:
+    X, store = workload.X, workload.stored()
+    ours, model = workload.timed_warm(partial(_tune, store, ALPHAS, "loo"))
+    theirs, gram = timed(lambda: X.T @ X, workload.repeats)
+    measured = f"{ours / theirs:.2f}× ({ours:.2f} s, SciPy's XᵀX {theirs:.2f} s)"
+    yield Figure("Leave-one-out time", measured, "≤ 1.5×", ours <= 1.5 * theirs)
+    usage = in_fresh_process(partial(_tune, store, ALPHAS, "loo"))
+    yield peak("Leave-one-out memory", usage, MEMORY_LIMIT)
+    some = [3, 15]
+    exact = [_dense_leave_one_out(X, workload.y, gram.toarray(), ALPHAS[i]) for i in some]
+    yield agreement("gap in the curve", np.abs(model.cv_errors_[some] / exact - 1).max(), 1e-9)
+
+
+def default_tuning(workload: Workload) -> Iterator[Figure]:
+    for cv in ("auto", "approximate_loo"):
+        usage = in_fresh_process(partial(_tune, workload.stored(), None, cv))
+        yield peak(f"cv={cv}", usage, MEMORY_LIMIT)
+
+
+def _tune(store: Path, alphas: np.ndarray | None, cv: str) -> br.RidgeCV:
+    return br.RidgeCV(alphas, cv=cv, memory_limit=MEMORY_LIMIT).fit(store)
+
+
+def _dense_leave_one_out(X: sp.csr_array, y: np.ndarray, gram: np.ndarray, alpha: float) -> float:
+    """By the textbook formula, with a column of ones for the intercept."""
+    n, p = X.shape
+    sums = X.sum(axis=0)
+    inverse = np.linalg.inv(np.block([[n, sums], [sums[:, None], gram + alpha * np.eye(p)]]))
+    design = sp.hstack([np.ones((n, 1)), X], format="csr")
+    residuals = y - design @ (inverse @ (design.T @ y))
+    parts = (design[start : start + 10_000] for start in range(0, n, 10_000))
+    leverages = np.concatenate([part.multiply(part @ inverse).sum(axis=1) for part in parts])
+    return float(np.mean((residuals / (1 - leverages)) ** 2))
