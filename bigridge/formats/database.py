@@ -12,14 +12,15 @@ from bigridge.core.memory import MemoryBudget
 Database = duckdb.DuckDBPyConnection
 
 _LEAST_BYTES_PER_THREAD = 100_000_000
+_SHARE_OF_WORKSPACE = 0.75
 _COUNTED_SHARE = 0.7  # DuckDB's limit leaves out its results and what its allocator keeps
 
 
 @contextmanager
 def database(folder: Path, budget: MemoryBudget, purpose: str) -> Iterator[Database]:
-    """It holds three quarters of the free workspace, and leaves the rest for what it returns."""
-    budget.require(_LEAST_BYTES_PER_THREAD / 0.75, purpose)
-    share = int(0.75 * budget.free)
+    """It takes most of the free workspace. `hold_beside` sets aside some of the rest."""
+    budget.require(_LEAST_BYTES_PER_THREAD / _SHARE_OF_WORKSPACE, purpose)
+    share = int(_SHARE_OF_WORKSPACE * budget.free)
     config: dict = {
         "memory_limit": f"{int(_COUNTED_SHARE * share)}B",
         "threads": max(1, min(budget.threads, share // _LEAST_BYTES_PER_THREAD)),
@@ -28,8 +29,7 @@ def database(folder: Path, budget: MemoryBudget, purpose: str) -> Iterator[Datab
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
     }
-    with budget.temporarily(), duckdb.connect(config=config) as connection:
-        budget.hold(share, purpose)
+    with duckdb.connect(config=config) as connection:
         connection.execute("SET enable_progress_bar = false")
         try:
             yield connection
@@ -43,3 +43,8 @@ def database(folder: Path, budget: MemoryBudget, purpose: str) -> Iterator[Datab
             if str(error) == "Query interrupted":  # how DuckDB passes on Ctrl-C
                 raise KeyboardInterrupt from None
             raise
+
+
+def hold_beside(budget: MemoryBudget, nbytes: int, purpose: str) -> None:
+    """The database's share grows with the limit, so a refusal has to ask for that much more."""
+    budget.hold(nbytes / (1 - _SHARE_OF_WORKSPACE), purpose)

@@ -14,7 +14,7 @@ from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import Rows, write_matrix
-from bigridge.formats.database import Database, database
+from bigridge.formats.database import Database, database, hold_beside
 from bigridge.formats.files import File, name_of
 from bigridge.formats.triplet_layout import Dialect
 from bigridge.formats.triplet_loading import integer_of, load_triplets
@@ -23,7 +23,8 @@ from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 
 _BYTES_PER_ENTRY = 96  # as Arrow, as NumPy, and in the copies that drop repeats
-_BYTES_PER_TEXT_ID = 96  # beside its characters, while it is a Python object
+_BYTES_PER_ID = 24  # with the count that the writer keeps for a column
+_BYTES_PER_TEXT = 80  # beside its characters, while it is a Python object
 _NOTES = {
     "repeated_pairs": "ratings replaced by a later one for the same pair: {:,}.",
     "empty_ratings": "lines skipped for an empty rating: {:,}.",
@@ -57,8 +58,9 @@ def write_triplets(
                     "If they are in another column, pass triplets= (--triplets)."
                 )
             progress.report("Sorting", None)
-            row_ids = _number_ids(db, "row", budget, counts)
-            columns = like or Columns.named(_number_ids(db, "column", budget, counts))
+            with budget.temporarily():  # the writer asks again for its share of what these hold
+                row_ids = _number_ids(db, "row", budget, counts)
+                columns = like or Columns.named(_number_ids(db, "column", budget, counts))
             if like is not None:
                 counts["dropped_entries"] = _number_columns_like(db, like)
             check_shape((len(row_ids), columns.count), name)
@@ -81,8 +83,9 @@ def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[s
             count(*) FILTER (written <> trim(written)) FROM ids"""
     ).fetchall()
     are_integers = n_integers == n_ids
-    needed = 16 * n_ids if are_integers else _BYTES_PER_TEXT_ID * n_ids + 2 * n_bytes
-    budget.hold(needed, f"Holding {n_ids:,} {axis} ids")
+    needed = _BYTES_PER_ID * n_ids
+    needed += 0 if are_integers else _BYTES_PER_TEXT * n_ids + 2 * n_bytes
+    hold_beside(budget, needed, f"Holding {n_ids:,} {axis} ids")
     counts["padded_ids"] += 0 if are_integers else n_padded
     db.execute(
         f"""CREATE TABLE {axis}_numbers AS

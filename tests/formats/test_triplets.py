@@ -3,6 +3,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 from pathlib import Path
 
 import dask.config
@@ -205,6 +206,14 @@ def test_bad_files_are_refused_with_the_place_and_the_remedy(content, options, m
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         convert(CLEAN, **options)
+
+
+def test_the_limit_that_too_many_ids_ask_for_is_enough():
+    content = "".join(f"1,{j:0300},1\n" for j in range(60_000))
+    with pytest.raises(MemoryError, match="Holding 60,000 column ids") as caught:
+        convert(content, memory_limit="600MB")
+    needed = re.search(r"at least (\d+MB)", str(caught.value))[1]
+    assert convert(content, memory_limit=needed).shape == (1, 60_000)
 
 
 @needs_public_data
