@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from bigridge.core.block import Axis
 from bigridge.operators.ratings import Penalty, Ratings, Side
@@ -63,7 +64,9 @@ class Alternation:
         self._weights = [counts**penalty.count_power for counts in ratings.counts]
 
     def run(self, state: Factors, allowance: Allowance) -> None:
-        iterate(self, state, allowance)
+        # The dense work is small, and BLAS threads that spin after it would slow the next pass.
+        with threadpool_limits(1, "blas"):
+            iterate(self, state, allowance)
 
     def step(self, state: Factors) -> None:
         ratings, penalty = self._ratings, self._penalty
