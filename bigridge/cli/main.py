@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from bigridge import __version__
-from bigridge.cli.reporting import report
 from bigridge.cli.results import Result, show
 from bigridge.cli.running import NOT_CONVERGED, running
 
@@ -62,6 +61,7 @@ _reads_triplets = _options(
         help="Whether a table starts with names.  [default: inferred]",
     ),
 )
+_overwrites = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 _does_work = _options(
     click.option(
         "--memory-limit",
@@ -74,7 +74,7 @@ _does_work = _options(
         metavar="N",
         help="Threads to use.  [default: one a core]",
     ),
-    click.option("--overwrite", is_flag=True, help="Replace an existing output."),
+    _overwrites,
 )
 
 
@@ -303,4 +303,13 @@ def recommend(**options: Any) -> Result:
     return completing.recommend(**options)
 
 
-main.add_command(report)
+@main.command()
+@click.argument("model_path", metavar="MODEL")
+@click.option("--out", required=True, metavar="FILE.html", help="Where to write the report.")
+@_overwrites
+@_reported
+def report(**options: Any) -> Result:
+    """Explain a model in one self-contained HTML file."""
+    from bigridge.cli import reporting
+
+    return reporting.report(**options)

@@ -66,17 +66,6 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.solver_ = fits.solver
         self._columns = job.data._columns.in_memory()
 
-    @property
-    def n_features_in_(self) -> int:
-        return self._columns.count
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        names = self._columns.names
-        if names is None or names.dtype != TEXT:
-            raise AttributeError("The training data's columns had no names.")
-        return names.astype(object)
-
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
         check_is_fitted(self)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from bigridge.core.memory import MemoryBudget
 from bigridge.models import options
 from bigridge.models.job import Job
-from bigridge.models.linear import LinearModel, linear_predictions
+from bigridge.models.linear import linear_predictions
 from bigridge.models.saving import SavedModel
 from bigridge.operators.design import Design
 from bigridge.solvers.svd import leading_singular_vectors
@@ -46,9 +46,6 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         convergence_: Whether `tol` was met, the largest ‖Gq − d²q‖/d², and the work done.
         n_iter_: The products with G that were taken.
     """
-
-    n_features_in_ = LinearModel.n_features_in_
-    feature_names_in_ = LinearModel.feature_names_in_
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 """Ridge regression at the penalty that predicts held-out rows best."""
 
 import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -101,6 +102,7 @@ class RidgeCV(LinearModel):
         labels = None if groups is None else as_labels(groups, len(job.data), "groups")
         validation, settings = Validation(self.cv, job, labels), job.settings
 
+        job.budget.hold(8 * job.data.shape[1] * job.n_targets, "Keeping the coefficients")
         with job.running():
             problem = Problem(job.design, job.y)
             curve, is_settled = validation.choose(problem, alphas, per_target)
@@ -109,7 +111,6 @@ class RidgeCV(LinearModel):
             fits = RidgeFits(problem, np.broadcast_to(chosen, (1, job.n_targets)), settings, ready)
             self._adopt(job, fits)
 
-            job.budget.hold(self.coef_.nbytes, "Keeping the coefficients")
             df = diagnostics.degrees_of_freedom(problem, spectrum, chosen, settings)
             # For the report, which has only the saved model to go on.
             self._spectrum_ = validation.singular_values
@@ -121,8 +122,9 @@ class RidgeCV(LinearModel):
         self.alpha_, self.df_ = (chosen, df) if per_target else (float(chosen[0]), float(df[0]))
         self.alphas_, self.cv_method_ = curve.alphas, validation.method
         self.cv_errors_ = curve.errors if per_target else curve.errors.mean(axis=1)
-        if not is_settled:
-            _warn_at_edge(chosen, curve.alphas)
+        self._is_settled_ = is_settled
+        for notice in self._edge_notices():
+            warnings.warn(notice, stacklevel=2)
         if curve.solver_error > max(validation.tol, fits.errors.max()):
             subject = "A fit within cross-validation"
             self.convergence_ = job.verdict(curve.solver_error, curve.iterations, subject)
@@ -135,12 +137,10 @@ class RidgeCV(LinearModel):
         check_is_fitted(self)
         return plot_curve(self.alphas_, self.cv_errors_, self.cv_method_, self.alpha_, ax)
 
-
-def _warn_at_edge(chosen: np.ndarray, alphas: np.ndarray) -> None:
-    for edge, side in ((alphas.min(), "smaller"), (alphas.max(), "larger")):
-        if edge > 0 and edge in chosen:
-            warnings.warn(
-                f"The best alpha, {edge:g}, is at the edge of the grid, so a {side} one may be "
-                f"better. Add {side} values to alphas.",
-                stacklevel=3,
-            )
+    def _edge_notices(self) -> Iterator[str]:
+        for edge, side in ((self.alphas_.min(), "smaller"), (self.alphas_.max(), "larger")):
+            if not self._is_settled_ and edge > 0 and edge in np.ravel(self.alpha_):
+                yield (
+                    f"The best alpha, {edge:g}, is at the edge of the grid, so a {side} one may be "
+                    f"better. Add {side} values to alphas."
+                )

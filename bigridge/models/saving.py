@@ -27,6 +27,17 @@ class SavedModel:
         if cls.__module__.startswith("bigridge."):
             SavedModel.classes[cls.__name__] = cls
 
+    @property
+    def n_features_in_(self) -> int:
+        return self._columns.count
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        names = self._columns.names
+        if names is None or names.dtype != TEXT:
+            raise AttributeError("The training data's columns had no names.")
+        return names.astype(object)
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the fitted model to a store, all or nothing. `load_model` reads it back."""
         save_model(self, path, overwrite=overwrite)

@@ -80,7 +80,7 @@ class Validation:
                 scale = problem.design.typical_eigenvalue
                 curve, is_settled = tuning.search(curve_at, scale, per_target, self.tol)
             else:
-                curve, is_settled = curve_at(alphas), np.unique(alphas).size == 1
+                curve, is_settled = curve_at(alphas), len(set(alphas)) == 1
         if np.isinf(curve.errors).all():
             raise DataError(
                 f'cv="{self.method}" has no answer here, as every alpha fits some row exactly.\n'
@@ -95,7 +95,7 @@ class Validation:
             return partial(tuning.fold_curve, problem, settings=self._settings)
         if self.spectrum is not None and self.method != "approximate_loo":
             return partial(exact_curve, self.spectrum, generalised=generalised)
-        probes = Probes.for_curves(design, y, self._settings)
+        probes = Probes(design, y, self._settings)
         self.tol = probes.tol
         if self.singular_values is None and probes.singular_values.size:
             self.singular_values = probes.singular_values

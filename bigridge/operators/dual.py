@@ -80,12 +80,14 @@ class DualSystem:
             norms = np.sqrt(np.maximum(dots(multipliers, predictions), 0))
             misfits -= predictions
         coordinates = self._remove_unpenalised(misfits, lanes.fold)
-        held_out = np.zeros(len(lanes))
-        if self.problem.folds is not None:
-            held_out = self._held_out_error(self._held_out_part(misfits, lanes.fold), lanes.fold)
+        held_out = None if self.problem.folds is None else self._held_out_part(misfits, lanes.fold)
         residuals = self._weigh_all(misfits, lanes.fold)
+        if held_out is None:
+            squares = dots(residuals, residuals)
+        else:
+            squares = self._held_out_error(held_out, lanes.fold)
         residuals -= self.penalty(lanes) * solutions
-        return Check(residuals, coordinates, norms, held_out)
+        return Check(residuals, coordinates, norms, squares)
 
     def penalty(self, lanes: Lanes) -> np.ndarray:
         return lanes.alpha[:, None]

@@ -41,7 +41,7 @@ class PrimalSystem:
         folds: np.ndarray,
         targets: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For r = y − X D v − Fᵀθ, in one pass: D XᵀW r, F W r, and the held-out Σ w r²."""
+        """For r = y − X D v − Fᵀθ, in one pass: D XᵀW r, F W r, and `Check.squares`."""
         p, count = self.size, len(vectors)
         packed = tiles.pack(self._scaled(vectors)) if vectors.any() else None
         shape = tiles.tiled_shape(count, p + coordinates.shape[1] + 1)
@@ -107,7 +107,7 @@ class PrimalSystem:
         # refinement recover the digits that squaring the matrix loses.
         coordinates = self.target_coordinates[lanes.fold, lanes.target]
         coordinates -= self._coordinates(solutions, lanes.fold)
-        gradients, leftover, held_out = self._misfit_sums(
+        gradients, leftover, squares = self._misfit_sums(
             solutions, coordinates, lanes.fold, lanes.target
         )
         rounding = np.einsum("lfg,lg->lf", self.problem.inverses[lanes.fold], leftover)
@@ -117,7 +117,7 @@ class PrimalSystem:
         )
         residuals = gradients - lanes.alpha[:, None] * penalised
         return Check(
-            residuals, coordinates + rounding, np.sqrt(dots(penalised, penalised)), held_out.copy()
+            residuals, coordinates + rounding, np.sqrt(dots(penalised, penalised)), squares.copy()
         )
 
     def penalty(self, lanes: Lanes) -> np.ndarray:
@@ -229,9 +229,8 @@ def _add_misfit_sums(
         misfits = tile[:, :count]
         misfits += np.einsum("fn,lf->nl", basis, coordinates[span])
         np.subtract(0.0 if targets is None else y[targets[span]].T, misfits, out=misfits)
-        if test is not None:
-            held_out = misfits * _tile_weights(weights, test, folds[span])
-            out[-1, :count] += np.einsum("nl,nl->l", held_out, misfits)
+        scored = misfits * _tile_weights(weights, test, folds[span])
+        out[-1, :count] += np.einsum("nl,nl->l", scored, misfits)
         misfits *= _tile_weights(weights, train, folds[span])
         out[block.width : -1, :count] += np.einsum("fn,nl->fl", basis, misfits)
         tiles.scatter(block, tile, out)

@@ -60,7 +60,7 @@ class Check(PerLane):
     residuals: np.ndarray  # b − (G + αI)x
     coordinates: np.ndarray  # of the fit's unpenalised part, in the design's basis
     norms: np.ndarray  # √(Σ cβ²)
-    held_out: np.ndarray  # Σ w r² over the fold's held-out rows
+    squares: np.ndarray  # Σ w r² over the fold's held-out rows or, without folds, over all
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ Noise in 1 − Ĥᵢᵢ inflates 1/(1 − Ĥᵢᵢ)² by about 3·variance/(1 �
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from bigridge.operators.design import Design
 from bigridge.operators.leverage import left_out_errors
 from bigridge.operators.problem import Lanes, Problem
-from bigridge.operators.tiles import WIDEST, padded, spans
+from bigridge.operators.tiles import WIDEST, padded
 from bigridge.solvers.ridge import Settings, solve
 from bigridge.solvers.svd import leading_singular_vectors
 from bigridge.solvers.tuning import Curve, gcv_errors
@@ -23,48 +24,48 @@ _MOST_PROBES, _LEAST_PROBES, _PROBED_VALUES = 63, 10, 300_000
 _RANK, _DECOMPOSITION_STEPS = 22, 4
 _TOL = 1e-4  # far below the noise of the probes
 _UNRESOLVED_SLACK = 10 * _TOL
+_PURPOSE = "Probing the leverages (which folds can replace)"
+
+
+class _Measured(NamedTuple):
+    squares: np.ndarray  # (alphas, targets, rows): w r²
+    slack: np.ndarray  # (alphas, rows): the mean of the samples of 1 − Hᵢᵢ
+    variances: np.ndarray  # of those samples
+    solver_error: float
+    iterations: int
 
 
 class Probes:
-    """Fits of some targets and of `count` probes, with `rank` singular vectors known."""
+    """Fits of the targets and of as many probes as are useful and fit in memory."""
 
-    def __init__(
-        self, design: Design, y: np.ndarray, count: int, rank: int, settings: Settings
-    ) -> None:
-        self._design, self._settings, self._count = design, settings, count
-        n, self._n_targets = design.n_rows, y.shape[1]
+    def __init__(self, design: Design, y: np.ndarray, settings: Settings) -> None:
+        n, y = design.n_rows, y.reshape(design.n_rows, -1)
+        self._design, self._n_targets = design, y.shape[1]
+        self.tol = max(settings.tol, _TOL)
+        self._settings = replace(settings, tol=self.tol, precondition=False)
+        wanted = int(np.clip(_PROBED_VALUES // design.n_weighted, _LEAST_PROBES, _MOST_PROBES))
+        vectors = design.budget.free // (8 * n)
+        filling_tiles = padded(wanted + self._n_targets) - self._n_targets
+        self._count = count = min(filling_tiles, max(_LEAST_PROBES, vectors // 8))
+        is_roomy = vectors > 16 * _RANK
+        self._at_once = WIDEST if is_roomy else 1
+
         roots = np.ones(n) if design.weights is None else np.sqrt(design.weights)
         self._has_weight = roots > 0
         signs_seed, svd_seed = np.random.default_rng(settings.subspace.seed).integers(2**32, size=2)
 
         # Directions that are not penalised are singular vectors with an infinite value.
         self._known, self.singular_values = design.unpenalised.basis * roots, np.empty(0)
-        if rank and design.penalised is None:
+        if is_roomy and design.penalised is None:
             found = leading_singular_vectors(
-                design, rank, max_iter=_DECOMPOSITION_STEPS, seed=int(svd_seed)
+                design, _RANK, max_iter=_DECOMPOSITION_STEPS, seed=int(svd_seed)
             )
             self._known, self.singular_values = np.vstack([self._known, found.left()]), found.values
-        design.budget.hold(self._known.nbytes + n * (count + 8 * (4 + 3 * WIDEST)), "Probing")
-
-        design.budget.require(3 * 8 * n * (count + self._n_targets), "Probing")
-        self._signs = np.random.default_rng(signs_seed).integers(2, size=(count, n), dtype=np.int8)
-        self._signs = (2 * self._signs - 1) * self._has_weight
-        targets = np.vstack([y.T, self._signs / np.where(self._has_weight, roots, 1)])
-        self._problem = Problem(design, targets.T)
-
-    @classmethod
-    def for_curves(cls, design: Design, y: np.ndarray, settings: Settings) -> "Probes":
-        y = y.reshape(design.n_rows, -1)
-        wanted = np.clip(_PROBED_VALUES // design.n_weighted, _LEAST_PROBES, _MOST_PROBES)
-        vectors = design.budget.free // (8 * design.n_rows)
-        count = min(padded(int(wanted) + y.shape[1]) - y.shape[1], max(_LEAST_PROBES, vectors // 8))
-        rank = _RANK if vectors > 16 * _RANK else 0
-        settings = replace(settings, tol=max(settings.tol, _TOL), precondition=False)
-        return cls(design, y, count, rank, settings)
-
-    @property
-    def tol(self) -> float:
-        return self._settings.tol
+        temporaries = 8 * n * (3 + 3 * self._at_once)
+        design.budget.hold(self._known.nbytes + n * count + temporaries, _PURPOSE)
+        design.budget.require(2 * 8 * n * (count + self._n_targets), _PURPOSE)
+        self._signs = _random_signs(design, count, int(signs_seed))
+        self._problem = Problem(design, _as_targets(design, self._signs, y))
 
     def curve(self, alphas: np.ndarray, *, generalised: bool) -> Curve:
         design, errors, worst, iterations = self._design, [], 0.0, 0
@@ -84,11 +85,6 @@ class Probes:
             errors[-1][mean_slack < _UNRESOLVED_SLACK] = np.inf
         return Curve(alphas, np.concatenate(errors) / design.total_weight, worst, iterations)
 
-    def degrees_of_freedom(self, alphas: np.ndarray) -> np.ndarray:
-        design = self._design
-        slack = [self._measure(some)[1] @ self._has_weight for some in self._groups(alphas)]
-        return np.maximum(design.n_weighted - np.concatenate(slack) - design.fit_intercept, 0)
-
     def _bytes_per_alpha(self) -> int:
         return 8 * self._design.n_rows * (self._n_targets + 5)
 
@@ -97,19 +93,18 @@ class Probes:
         size = max(1, self._design.budget.free // (2 * self._bytes_per_alpha()))
         return np.array_split(alphas, -(-alphas.size // size))
 
-    def _measure(self, alphas: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float, int]:
-        """For each α and row: the targets' squared residuals, and the mean and variance of the
-        samples of 1 − Hᵢᵢ. Then the solver's largest error and number of iterations."""
+    def _measure(self, alphas: np.ndarray) -> _Measured:
         n, n_targets = self._design.n_rows, self._n_targets
         squares = np.empty((alphas.size, n_targets, n))
         sums, sums_of_squares = np.zeros((2, alphas.size, n))
         worst, iterations = 0.0, 0
         lanes = Lanes.every(np.repeat(alphas[:, None], n_targets + self._count, axis=1), 1)
         with self._design.budget.temporarily() as budget:
-            budget.hold(alphas.size * self._bytes_per_alpha(), "Probing")
+            budget.hold(alphas.size * self._bytes_per_alpha(), _PURPOSE)
             for system, _, used, found in solve(self._problem, lanes, self._settings):
                 worst, iterations = float(found.errors.max(initial=worst)), max(iterations, used)
-                for span in spans(len(found)):
+                for start in range(0, len(found), self._at_once):
+                    span = slice(start, start + self._at_once)
                     some = found.lanes[span]
                     residuals = system.row_residuals(found.vectors[span], some)
                     for position, target, residual in zip(
@@ -124,7 +119,7 @@ class Probes:
                 del found  # before the next batch needs its memory
         means = sums / self._count
         variances = np.maximum(sums_of_squares - sums * means, 0) / max(1, self._count - 1)
-        return squares, means, variances, worst, iterations
+        return _Measured(squares, means, variances, worst, iterations)
 
     def _sample(self, probe: int, residual: np.ndarray, alpha: float) -> np.ndarray:
         """One probe's estimate of each 1 − Hᵢᵢ, given (I − H)z."""
@@ -145,15 +140,38 @@ class Probes:
 def estimate_degrees_of_freedom(
     design: Design, alphas: np.ndarray, settings: Settings
 ) -> np.ndarray:
-    """tr(H) without the intercept, with a standard error of at most √(2·df/probes)."""
+    """tr(H) without the intercept, with a standard error of at most √(2·df/probes).
+
+    zᵀ(I − H)z is the least value of ridge's objective for the target z. A solve misses that by at
+    most tol²·n, so it can be loose.
+    """
+    n = design.n_weighted
     count = int(np.clip(design.budget.free // (16 * 8 * design.n_rows), 1, WIDEST))
-    # zᵀHz errs by the square of the solver's error, so a loose solve will do. The columns' lengths
-    # give an upper bound on df to set that by.
-    largest = max(alphas.max(), 1e-300)
-    most = min(np.sum(design.magnitudes / (design.magnitudes + largest)), design.n_weighted)
-    tol = float(np.clip(np.sqrt(1e-3 * most / design.n_weighted), 1e-8, 0.03))
+    # The columns' lengths bound df from above.
+    most = min(np.sum(design.magnitudes / (design.magnitudes + (alphas.max() or 1e-300))), n)
+    tol = float(np.clip(np.sqrt(1e-3 * most / n), 1e-8, 0.03))
+    loose = replace(settings, tol=tol, phase="Counting degrees of freedom")
+    slack = np.zeros(alphas.size)
     with design.budget.temporarily():
-        loose = replace(settings, tol=tol, phase="Counting degrees of freedom")
-        return Probes(design, np.empty((design.n_rows, 0)), count, 0, loose).degrees_of_freedom(
-            alphas
-        )
+        signs = _random_signs(design, count, settings.subspace.seed)
+        problem = Problem(design, _as_targets(design, signs, np.empty((design.n_rows, 0))))
+        for batch in solve(problem, Lanes.every(np.tile(alphas[:, None], count), 1), loose):
+            found = batch.solutions
+            objectives = found.squares + found.lanes.alpha * found.norms**2
+            np.add.at(slack, found.lanes.position, objectives / count)
+            del batch, found  # before the next batch needs their memory
+    return np.maximum(n - slack - design.fit_intercept, 0)
+
+
+def _random_signs(design: Design, count: int, seed: int | None) -> np.ndarray:
+    """±1, or 0 in a row without weight."""
+    signs = 2 * np.random.default_rng(seed).integers(2, size=(count, design.n_rows), dtype="i1") - 1
+    return signs if design.weights is None else signs * (design.weights > 0)
+
+
+def _as_targets(design: Design, signs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The columns of y, then the targets that weighting turns into the signs."""
+    targets = np.concatenate([y.T, signs])
+    if design.weights is not None:
+        targets[y.shape[1] :] /= np.sqrt(np.where(design.weights > 0, design.weights, 1))
+    return targets.T

@@ -24,7 +24,7 @@ class Solutions(PerLane):
     vectors: np.ndarray
     coordinates: np.ndarray  # see `Check` for these three
     norms: np.ndarray
-    held_out: np.ndarray
+    squares: np.ndarray
     errors: np.ndarray  # of the fitted values, over ‖y‖
 
 
@@ -81,4 +81,4 @@ def _solutions(
 ) -> Solutions:
     if system.is_primal:  # a descent from zero is never further from the fit than zero is
         errors = np.minimum(errors, 1.0)
-    return Solutions(lanes, vectors, check.coordinates, check.norms, check.held_out, errors)
+    return Solutions(lanes, vectors, check.coordinates, check.norms, check.squares, errors)

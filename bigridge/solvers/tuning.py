@@ -44,7 +44,7 @@ def fold_curve(problem: Problem, alphas: np.ndarray, settings: Settings) -> Curv
     sums, worst, iterations = np.zeros((alphas.size, n_targets)), 0.0, 0
     for batch in solve(problem, lanes, settings):
         found = batch.solutions
-        np.add.at(sums, (found.lanes.position, found.lanes.target), found.held_out)
+        np.add.at(sums, (found.lanes.position, found.lanes.target), found.squares)
         worst = float(np.max(found.errors, initial=worst))
         iterations = max(iterations, batch.iterations)
         del batch, found  # before the next batch needs their memory

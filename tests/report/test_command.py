@@ -112,7 +112,7 @@ def test_approximate_errors_and_the_edge_of_the_grid_are_pointed_out(cv):
     with pytest.warns(UserWarning, match="edge"):
         model = br.RidgeCV([1e3, 1e4], cv=cv, alpha_per_target=True).fit(X, Y)
     page = report_on(model)
-    assert re.search("errors are approximate.* 1000 is at the edge", " ".join(page.top))
+    assert re.search("errors are approximate.* 1000, is at the edge", " ".join(page.top))
     table = page.table("Largest coefficients", "target 1", 3).astype(float)
     expected = Ridge(1e3).fit(X, Y).coef_[:, table[:, 0].astype(int)]
     np.testing.assert_allclose(table[:, 1:], expected.T, rtol=1e-3)

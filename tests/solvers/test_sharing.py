@@ -1,11 +1,13 @@
 """What solves cost in passes, and what they do when memory is short."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import bigridge as br
+from bigridge.solvers import diagnostics
 from tests.reference import text_like
 
 ALPHAS = np.logspace(-1, 3, 20)
@@ -85,6 +87,14 @@ def test_short_of_memory_the_same_answers_take_more_passes(shape):
     roomy, tight = tuned("4GB"), at_least_limit(tuned)
     assert tight.convergence_.passes > roomy.convergence_.passes
     np.testing.assert_allclose(tight.cv_errors_, roomy.cv_errors_, rtol=1e-6)
+
+
+def test_diagnostics_fit_in_the_memory_that_folds_do():
+    X, y = text_like(400_000, 30, per_row=1)
+    assert br.RidgeCV([1], cv=2, memory_limit="460MB").fit(X, y).df_ == pytest.approx(30, abs=0.1)
+    with mock.patch.object(diagnostics, "decomposing_is_cheap", return_value=False):
+        estimate = br.RidgeCV([1], cv=2, memory_limit="460MB").fit(X, y).df_
+    assert estimate == pytest.approx(30, abs=3 * np.sqrt(2 * 30))
 
 
 def test_a_direct_solve_that_cannot_fit_names_the_amount_and_the_alternative():

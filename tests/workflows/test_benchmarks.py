@@ -36,8 +36,8 @@ def run(tmp_path, monkeypatch):
     return invoke
 
 
-def test_every_part_runs_and_the_answers_agree(run):
-    result = run()
+def test_every_regression_part_runs_and_the_answers_agree(run):
+    result = run(*benchmarks.REGRESSION_PARTS)
     assert result.exit_code == 0, result.output
     assert "scikit-learn" in result.output
     verdicts = [line for line in result.output.splitlines() if " target " in line]

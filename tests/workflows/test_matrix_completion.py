@@ -3,6 +3,7 @@ import tempfile
 from data_generators import Ratings
 from workflows import matrix_completion
 from workflows.benchmarks import completion_scale
+from workflows.benchmarks.measuring import Usage
 
 
 def test_it_learns_prints_its_score_and_cleans_up(tmp_path, monkeypatch, capsys):
@@ -15,7 +16,7 @@ def test_it_learns_prints_its_score_and_cleans_up(tmp_path, monkeypatch, capsys)
 
 def test_the_benchmark_checks_its_own_answer(tmp_path, monkeypatch):
     # In this process, to save starting two more. Its peak then means nothing.
-    usage = completion_scale.Usage(0, 0)
+    usage = Usage(0, 0)
     monkeypatch.setattr(completion_scale, "in_fresh_process", lambda work: work() or usage)
     figures = completion_scale.netflix_sized(tmp_path, Ratings(300, 200, 40_000))
     assert [figure.met for figure in figures if figure.is_answer] == [True, True]

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from data_generators import Text
-from workflows.benchmarks import scale, speed, tuning, workloads
+from workflows.benchmarks import completion, completion_scale, scale, speed, tuning, workloads
 from workflows.benchmarks.measuring import Figure, describe_machine
 
 Matrices = Mapping[str, Callable[[], tuple[sp.csr_array, np.ndarray]]]
@@ -30,7 +30,8 @@ PARTS_BY_MATRIX = {
     "tall": {"loo": tuning.leave_one_out},
     "small": {"tune": tuning.default_tuning},
 }
-PARTS = (*(name for parts in PARTS_BY_MATRIX.values() for name in parts), "scale")
+REGRESSION_PARTS = (*(name for parts in PARTS_BY_MATRIX.values() for name in parts), "scale")
+PARTS = (*REGRESSION_PARTS, "complete", "complete-scale")
 
 
 def measure(
@@ -46,6 +47,8 @@ def measure(
     with tempfile.TemporaryDirectory(prefix="bigridge-benchmarks-", dir=parent) as folder:
         if "scale" in parts:
             scale.require_disk(large, Path(folder))
+        if "complete-scale" in parts:
+            completion_scale.require_disk(completion_scale.FULL_SIZE, Path(folder))
         for matrix, available in PARTS_BY_MATRIX.items():
             if chosen := [part for name, part in available.items() if name in parts]:
                 with tempfile.TemporaryDirectory(dir=folder) as own:
@@ -53,9 +56,16 @@ def measure(
                     yield _heading(workload.X.shape, workload.X.nnz, workload.X.dtype.name)
                     for part in chosen:
                         yield from part(workload)
+        if "complete" in parts:
+            yield "\nRatings, with a tenth held out"
+            yield from completion.against_cmfrec(repeats)
+            yield from completion.with_defaults()
         if "scale" in parts:
             yield _heading((large.rows, large.columns), large.rows * large.per_row, large.dtype)
             yield from scale.larger_than_memory(large, Path(folder))
+        if "complete-scale" in parts:
+            yield "\nRatings, from a CSV file"
+            yield from completion_scale.netflix_sized(Path(folder))
 
 
 def _heading(shape: tuple[int, int], nnz: int, dtype: str) -> str:

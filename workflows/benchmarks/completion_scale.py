@@ -10,7 +10,7 @@ import numpy as np
 
 import bigridge as br
 from data_generators import Ratings
-from workflows.benchmarks.measuring import Figure, Usage, agreement, in_fresh_process
+from workflows.benchmarks.measuring import Figure, agreement, in_fresh_process, peak
 
 FULL_SIZE = Ratings(480_000, 17_770, 100_000_000)
 RANK, SWEEPS = 100, 3
@@ -31,10 +31,12 @@ def netflix_sized(folder: Path, generator: Ratings = FULL_SIZE) -> Iterator[Figu
     require_disk(generator, folder)
     csv, store, saved = folder / "ratings.csv", folder / "ratings.zarr", folder / "completed.zarr"
     generator.write_csv(csv)
-    yield _peak(f"Convert {generator.count:,}", in_fresh_process(partial(_convert, csv, store)))
+    usage = in_fresh_process(partial(_convert, csv, store))
+    yield peak(f"Convert {generator.count:,}", usage, MEMORY_LIMIT)
     csv.unlink()
     yield agreement("ratings lost", abs(generator.count - br.open_zarr(store).nnz), 0)
-    yield _peak(f"Complete at rank {RANK}", in_fresh_process(partial(_fit, store, saved)))
+    usage = in_fresh_process(partial(_fit, store, saved))
+    yield peak(f"Complete at rank {RANK}", usage, MEMORY_LIMIT)
 
     sample = next(generator.tables())
     rows, columns, ratings = (sample[name].to_numpy() for name in sample)
@@ -55,11 +57,6 @@ def _fit(store: Path, saved: Path) -> None:
     model = br.MatrixCompletion(RANK, tol=0, max_iter=SWEEPS, memory_limit=MEMORY_LIMIT)
     with dask.config.set({"temporary-directory": str(store.parent)}):
         model.set_params(**penalties).fit(store).save(saved)
-
-
-def _peak(name: str, usage: Usage) -> Figure:
-    measured = f"peak {usage.peak_bytes / 1e6:.0f} MB ({usage.seconds:.0f} s)"
-    return Figure(name, measured, f"< {MEMORY_LIMIT // 10**6} MB", usage.peak_bytes < MEMORY_LIMIT)
 
 
 def _predictions(model: "br.MatrixCompletion", rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -55,10 +55,7 @@ def linear_page(model: Any) -> Page:
 def _tuning_cautions(model: Any) -> Iterator[str]:
     if model.cv_method_ in _APPROXIMATIONS:
         yield _APPROXIMATIONS[model.cv_method_]
-    least, most = model.alphas_.min(), model.alphas_.max()
-    for edge, side in ((least, "smaller"), (most, "larger")):
-        if least < most and edge > 0 and edge in np.ravel(model.alpha_):
-            yield f"The penalty {edge:g} is at the edge of the grid, so a {side} one may be better."
+    yield from model._edge_notices()
 
 
 def _curve(model: Any) -> Section:
