@@ -5,6 +5,7 @@ from bigridge.core.errors import DataError
 MAX_ROWS = 2**31 - 1  # positions are stored as int32
 MAX_COLUMNS = 2**30
 MAX_LINE_BYTES = 2**28
+MAX_VALUE = 1e40  # a squared gradient multiplies six such numbers
 
 
 def check_shape(shape: tuple[int, int], name: str) -> None:
@@ -14,3 +15,12 @@ def check_shape(shape: tuple[int, int], name: str) -> None:
             raise DataError(f"{name} has no {unit}.")
         if size > limit:
             raise DataError(f"{name} has {size:,} {unit}, past the limit of {limit:,}.")
+
+
+def check_scale(largest: float, name: str) -> None:
+    """Refuse values whose products would overflow or vanish in float64, given the largest."""
+    if not largest <= MAX_VALUE or 0 < largest < 1 / MAX_VALUE:
+        raise DataError(
+            f"{name}: the values are too {'small' if largest < 1 else 'large'} to compute with, as "
+            f"their size is outside {1 / MAX_VALUE:g} to {MAX_VALUE:g}.\nRescale them."
+        )

@@ -9,7 +9,7 @@ import numpy as np
 from bigridge.core.block import Block
 
 # What a line costs beside its entries: its offset, and a kernel's temporaries for it.
-LINE_BYTES = 32
+LINE_BYTES = 64
 # Below this, a block of its own for another thread costs more than it saves.
 WORTH_A_THREAD = 2_000_000
 

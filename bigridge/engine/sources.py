@@ -28,6 +28,10 @@ class Source(ABC):
     def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
         """Blocks that between them hold each line once."""
 
+    def signature(self) -> object:
+        """Changes if values that the caller holds are changed. A store checks itself."""
+        return None
+
 
 class _WholeSource(Source):
     """A source whose blocks are runs of consecutive lines."""
@@ -83,6 +87,9 @@ class SparseSource(_WholeSource):
     def nnz(self) -> int:
         return self.matrix.nnz
 
+    def signature(self) -> object:
+        return _signature(self.matrix.data[None])
+
     def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         return self.matrix.indptr[start : stop + 1]
 
@@ -113,11 +120,18 @@ class DenseSource(_WholeSource):
     def nnz(self) -> int:
         return self.shape[0] * self.shape[1]
 
+    def signature(self) -> object:
+        return _signature(self._lines[Axis.ROWS])
+
     def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         return np.arange(start, stop + 1) * self.shape[axis.other]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
         return partial(_read_dense, self._lines[axis][run])
+
+
+def _signature(values: np.ndarray) -> tuple[float, float]:
+    return values.sum(dtype=float), np.einsum("ij,ij->", values, values, dtype=float)
 
 
 def _read_dense(lines: np.ndarray) -> Block:

@@ -1,5 +1,7 @@
 """What every fit starts and ends with: input, memory, progress and the verdict."""
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -49,7 +51,7 @@ class Job:
             warnings.warn(
                 f"{subject} stopped at an error of {error:.2g}, short of tol={tol:g}, {advice}.",
                 ConvergenceWarning,
-                stacklevel=4,
+                stacklevel=_depth_of_caller(),
             )
         return Convergence(bool(error <= tol), float(error), iterations, self.engine.passes)
 
@@ -62,3 +64,14 @@ def _blas() -> ThreadpoolController:
 def _blas_threads_at_most(threads: int) -> AbstractContextManager[object]:
     current = [library["num_threads"] for library in _blas().info()]
     return _blas().limit(limits=min([threads, *current]))
+
+
+def _depth_of_caller() -> int:
+    """The `stacklevel` at which the function that calls this finds the first frame not ours."""
+    modules = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    return next(
+        (depth for depth, name in enumerate(modules) if not name.startswith("bigridge.")), 1
+    )

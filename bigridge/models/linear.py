@@ -59,7 +59,7 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _adopt(self, job: RegressionJob, fits: RidgeFits) -> None:
         """Take the first of some fits as this model's result."""
         [coefficients] = fits.coefficients([0])
-        intercepts = fits.intercepts(0, coefficients)
+        [intercepts] = fits.intercepts()
         self.coef_ = coefficients[0] if job.n_targets == 1 else coefficients
         self.intercept_ = float(intercepts[0]) if job.y.ndim == 1 else intercepts
         self.n_iter_ = np.full(job.n_targets, fits.iterations)

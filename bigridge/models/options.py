@@ -53,7 +53,7 @@ def seed(random_state: Any) -> int | None:
     """A whole number or None as it is, or a seed drawn from a NumPy generator."""
     if isinstance(random_state, np.random.RandomState | np.random.Generator):
         return int.from_bytes(random_state.bytes(4), "little")
-    return None if random_state is None else whole_number(random_state, "random_state", 0)
+    return None if random_state is None else whole_number(random_state, "random_state", 0) % 2**32
 
 
 def solver_settings(solver: Any, tol: Any, max_iter: Any, random_state: Any) -> Settings:

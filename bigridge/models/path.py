@@ -1,5 +1,7 @@
 """Ridge at many penalties, for about the cost of the smallest."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -8,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
 
+from bigridge.core.errors import DataError
 from bigridge.models import options
 from bigridge.models.linear import linear_predictions
 from bigridge.models.regression_job import RegressionJob
@@ -38,7 +41,7 @@ class RegularizationPath:
     """
 
     def __init__(self, job: RegressionJob, alphas: np.ndarray | None, model: Ridge) -> None:
-        self._job, self._model = job, model
+        self._job, self._model, self._signature = job, model, job.engine.source.signature()
         with job.running():
             design = job.design
             if job.settings.subspace.truncate and design.penalised is not None:
@@ -53,6 +56,14 @@ class RegularizationPath:
             self._fits = self._solve(self.alphas[:, None], precondition=False)
         self.norms, self.errors = self._shaped(self._fits.norms), self._fits.errors.max(axis=1)
         self.convergence = job.verdict(self.errors.max(), self._fits.iterations, "The path")
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Around later passes, which must read the matrix that the path was fitted to."""
+        if self._job.engine.source.signature() != self._signature:
+            raise DataError("X was changed after the path was fitted.\nGive ridge_path a copy.")
+        with self._job.running(), self._job.budget.temporarily():
+            yield
 
     def _solve(self, alphas: np.ndarray, *, precondition: bool = True) -> RidgeFits:
         per_target = np.broadcast_to(alphas, (len(alphas), self._job.n_targets))
@@ -70,7 +81,7 @@ class RegularizationPath:
         on_grid = np.flatnonzero(np.isclose(self.alphas, wanted, rtol=1e-12, atol=0))
         if on_grid.size and "coefs" in vars(self):
             return self.coefs[on_grid[0]].copy()
-        with self._job.running(), self._job.budget.temporarily():
+        with self._running():
             if on_grid.size:
                 return self._shaped(self._fits.coefficients([on_grid[0]]))[0]
             fits = self._solve(wanted.reshape(1, 1))
@@ -80,17 +91,15 @@ class RegularizationPath:
     @cached_property
     def coefs(self) -> np.ndarray:
         """All coefficients, built on first use. `coef` needs the memory of just one α's."""
-        with self._job.running():
+        with self._running():
             coefficients = self._fits.coefficients(list(range(self.alphas.size)))
         self._job.budget.hold(coefficients.nbytes, "Keeping the coefficients")
         return self._shaped(coefficients)
 
     @cached_property
     def intercepts(self) -> np.ndarray:
-        with self._job.running():
-            return self._shaped(
-                np.array([self._fits.intercepts(i) for i in range(self.alphas.size)])
-            )
+        with self._running():
+            return self._shaped(self._fits.intercepts())
 
     @cached_property
     def df(self) -> np.ndarray:
@@ -100,7 +109,7 @@ class RegularizationPath:
         """
         settings = self._job.settings
         settings = replace(settings, subspace=replace(settings.subspace, truncate=False))
-        with self._job.running(), self._job.budget.temporarily():
+        with self._running():
             spectrum = diagnostics.cheap_spectrum(self._problem)
             return diagnostics.degrees_of_freedom(self._problem, spectrum, self.alphas, settings)
 
@@ -116,9 +125,10 @@ class RegularizationPath:
 
         def norm_at(target: int, alpha: float) -> float:
             with job.budget.temporarily():
-                return float(self._solve(np.full((1, 1), alpha)).norms[0, target])
+                alone = Problem(job.design, job.y.reshape(len(job.y), -1)[:, target])
+                return RidgeFits(alone, np.full((1, 1), alpha), job.settings).norms.item()
 
-        with job.running(), job.budget.temporarily():
+        with self._running():
             alphas = np.array(
                 [
                     alpha_at_norm(
@@ -141,14 +151,12 @@ class RegularizationPath:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw, against α, the first target's coefficients that are largest at the smallest α."""
-        with self._job.running():
+        with self._running():
             [freest] = self._fits.coefficients([int(self.alphas.argmin())])[:, 0]
             columns = diagnostics.largest_columns(freest)
-            traced = [self._fits.coefficients([i])[0, 0, columns] for i in range(self.alphas.size)]
+            traced = self._fits.some_coefficients(columns)[:, 0]
         ids = self._job.data.column_ids
-        return plot_path(
-            self.alphas, np.array(traced), columns if ids is None else ids[columns], ax=ax
-        )
+        return plot_path(self.alphas, traced, columns if ids is None else ids[columns], ax=ax)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (alphas, rows) or (alphas, rows, targets), in one pass over X."""

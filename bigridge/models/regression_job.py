@@ -7,6 +7,7 @@ import numpy as np
 
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
+from bigridge.core.limits import check_scale
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import as_targets, as_weights
@@ -30,6 +31,8 @@ def targets_and_weights(
     weights = None if sample_weight is None else np.array(as_weights(sample_weight, len(data)))
     if weights is not None and not weights.any():
         raise DataError("Every sample_weight is zero, so no row counts.")
+    if weights is not None:
+        check_scale(weights.max(), "sample_weight")
     return as_targets(y, len(data)), weights
 
 

@@ -99,7 +99,9 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
         # A list, because a fingerprint sorts keys and would miss a change in their order.
         columns = [(key, _plain(value[key].to_numpy())) for key in value]
         return {"table": [[key, _encode(x, f"{name}{key}", container)] for key, x in columns]}
-    if name in ("cv", "random_state"):
+    if name == "random_state":  # a generator, whose later draws could not be repeated anyway
+        return None
+    if name == "cv":
         # Such an object cannot be stored without pickling. It is needed only to fit again.
         return repr(value) if hasattr(value, "split") else f"<{type(value).__name__}>"
     # Flat, so that chunks stay small whatever the shape.

@@ -11,6 +11,7 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.models.regression_job import RegressionJob
 from bigridge.models.splits import make_folds
+from bigridge.operators.design import Design
 from bigridge.operators.problem import Problem
 from bigridge.solvers import tuning
 from bigridge.solvers.diagnostics import cheap_spectrum
@@ -20,7 +21,7 @@ from bigridge.solvers.spectral import Spectrum, spectral_system
 from bigridge.solvers.tuning import Curve
 
 _BY_ROW = ("loo", "approximate_loo", "gcv")
-_EXACT_REFUSAL = 'Exact leave-one-out (which cv="approximate_loo" or folds can replace)'
+_EXACT_ENOUGH = 1e-6  # no iteration could improve on a decomposition's rounding
 
 
 class Validation:
@@ -44,7 +45,7 @@ class Validation:
         ):
             raise ValueError(
                 f"cv must be one of auto, {', '.join(_BY_ROW)}, a number of folds, a splitter or "
-                f"a list of splits, not {cv!r}."
+                f"a list of splits, not {cv!r}.\nSaving keeps only a splitter's description."
             )
         n_weighted = len(job.data) if job.weights is None else np.count_nonzero(job.weights)
         if n_weighted < 2:
@@ -64,39 +65,63 @@ class Validation:
         self, problem: Problem, alphas: np.ndarray | None, per_target: bool
     ) -> tuple[Curve, bool]:
         """The curve, and whether its grid is known to reach far enough."""
+        design = problem.design
         if self.method == "loo":
-            self.spectrum = Spectrum(spectral_system(problem), _EXACT_REFUSAL)
+            system = spectral_system(problem)
+            self.spectrum = Spectrum(system, _exact_purpose(design, system.is_primal))
         else:
             self.spectrum = cheap_spectrum(problem)
         if self.spectrum is not None:
             self.singular_values = self.spectrum.singular_values
-        if self.method == "auto":
-            is_exact = self.spectrum is not None and problem.design.penalised is None
-            self.method = "loo" if is_exact else "kfold"
 
-        with self._job.budget.temporarily():
-            curve_at = self._criterion()
-            if alphas is None:
-                scale = problem.design.typical_eigenvalue
-                curve, is_settled = tuning.search(curve_at, scale, per_target, self.tol)
-            else:
-                curve, is_settled = curve_at(alphas), len(set(alphas)) == 1
-        if np.isinf(curve.errors).all():
-            raise DataError(
-                f'cv="{self.method}" has no answer here, as every alpha fits some row exactly.\n'
-                "Use larger alphas, or a number of folds."
+        def run(method: str) -> tuple[Curve, bool]:
+            self.method = method
+            with self._job.budget.temporarily():
+                curve_at = self._criterion()
+                if alphas is None:
+                    return tuning.search(curve_at, design.typical_eigenvalue, per_target, self.tol)
+                return curve_at(alphas), len(set(alphas)) == 1
+
+        if self.method != "auto":
+            curve, is_settled = run(self.method)
+            self._flag_unjudged(curve)
+            return curve, is_settled
+        if self.spectrum is not None:
+            curve, is_settled = run("loo")
+            if np.isfinite(curve.errors).all() and curve.solver_error <= self.tol:
+                return curve, is_settled
+        return run("kfold")
+
+    def _flag_unjudged(self, curve: Curve) -> None:
+        unjudged = curve.alphas[np.isinf(curve.errors).any(axis=1)]
+        if unjudged.size:
+            message = (
+                f'cv="{self.method}" cannot judge alpha up to {unjudged.max():g}, where rows are '
+                "fitted almost exactly.\nA number of folds can."
             )
-        return curve, is_settled
+            if unjudged.size == curve.alphas.size:
+                raise DataError(message)
+            warnings.warn(message, stacklevel=4)
 
     def _criterion(self) -> Callable[[np.ndarray], Curve]:
         design, y, generalised = self._job.design, self._job.y, self.method == "gcv"
+        self.tol = self._settings.tol
         if self.method == "kfold":
             problem = Problem(design, y, self._folds or self._make_folds())
             return partial(tuning.fold_curve, problem, settings=self._settings)
         if self.spectrum is not None and self.method != "approximate_loo":
+            self.tol = max(self.tol, _EXACT_ENOUGH)
             return partial(exact_curve, self.spectrum, generalised=generalised)
         probes = Probes(design, y, self._settings)
         self.tol = probes.tol
         if self.singular_values is None and probes.singular_values.size:
             self.singular_values = probes.singular_values
         return partial(probes.curve, generalised=generalised)
+
+
+def _exact_purpose(design: Design, is_primal: bool) -> str:
+    purpose = 'Exact leave-one-out (which cv="approximate_loo" or folds can replace)'
+    if design.is_wide and is_primal:
+        column = design.magnitudes.argmax()
+        return f"Column {column} dwarfs the others, which standardize=True would mend. {purpose}"
+    return purpose

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
-from bigridge.core.errors import DataError
+from bigridge.core.limits import check_scale
 from bigridge.engine.passes import Blocks, ByLine
 from bigridge.kernels.moments import column_block_sums, moments_from_sums, row_block_sums
 
@@ -32,7 +32,7 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     total = float(n if weights is None else weights.sum())
     n_weighted = n if weights is None else int(np.count_nonzero(weights))
     passing = 8 * p * (4 * blocks.sums_held + 1) if by_rows else blocks.collect_bytes(3)
-    blocks.reserve(8 * 3 * p + max(passing, 8 * 2 * p), "Measuring the columns")
+    blocks.reserve(8 * 3 * p + max(passing, 8 * 3 * p), "Measuring the columns")
 
     out = np.empty((3, p))
     if by_rows:
@@ -43,12 +43,10 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     else:
         blocks.collect("column-moments", _block_moments, out, weights, total, n_weighted)
     moments = Moments(*out)
-    too_large = ~(np.abs(moments.means) < 1e140) | ~(moments.squares < 1e280)
-    if too_large.any():
-        raise DataError(
-            f"X, column {too_large.argmax()}: the values are too large to square in float64.\n"
-            "Rescale the column."
-        )
+    with np.errstate(over="ignore", invalid="ignore"):
+        sizes = np.abs(moments.means)
+        sizes += np.sqrt(moments.squares / total)
+    check_scale(sizes.max(), f"X, column {sizes.argmax()}")
     return moments
 
 

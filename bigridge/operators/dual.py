@@ -26,10 +26,12 @@ class DualSystem:
         self.blocks = self._design.engine.along(Axis.COLUMNS)
         scale = self._design.scale
         self._column_weights = self.blocks.by_line(None if scale is None else scale**2)
+        # Temporaries, and for each fold its weights' roots and its held-out rows and weights.
+        self.nbytes = 8 * self.size * (5 + problem.n_folds)
+        self._design.budget.require(self.nbytes, "Weighting the rows")
         weights = (problem.weights(fold) for fold in range(problem.n_folds))
         self._roots = [None if own is None else np.sqrt(own) for own in weights]
         self._kernel_matrix: np.ndarray | None = None
-        self.nbytes = 8 * self.size * (3 + sum(roots is not None for roots in self._roots))
 
     def _weigh(self, values: np.ndarray, fold: int) -> np.ndarray:
         """S v."""

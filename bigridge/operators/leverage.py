@@ -17,6 +17,7 @@ from bigridge.operators.primal import PrimalSystem
 
 # 1 − Hᵢᵢ below this is rounding: the row is fitted exactly, and leaving it out predicts nothing.
 NO_SLACK = 1e-9
+LITTLE_SLACK = 1e-3
 _VALUES_AT_ONCE = 2**17  # in each dense temporary of a block
 
 
@@ -26,6 +27,7 @@ class LeftOut(NamedTuple):
     errors: np.ndarray  # (alphas, targets): Σ w r²/(1 − Hᵢᵢ)²
     squares: np.ndarray  # (alphas, targets): Σ w r²
     slack: np.ndarray  # (alphas,): Σ (1 − Hᵢᵢ), over rows that have weight
+    n_tight: np.ndarray  # (alphas,): rows whose 1 − Hᵢᵢ is below LITTLE_SLACK
 
 
 def triangle_bytes(size: int, count: int) -> int:
@@ -67,8 +69,8 @@ def left_out_sums(
         linear @ crossed.T + np.eye(len(crossed)),
     )
     rows = map(blocks.by_line, (problem.basis, problem.targets, design.weights))
-    sums = blocks.sum("leave-one-out", _add_left_out, (n_alphas, 2 * n_targets + 1), forms, *rows)
-    return LeftOut(sums[:, :n_targets], sums[:, n_targets:-1], sums[:, -1])
+    sums = blocks.sum("leave-one-out", _add_left_out, (n_alphas, 2 * n_targets + 2), forms, *rows)
+    return LeftOut(sums[:, :n_targets], sums[:, n_targets:-2], sums[:, -2], sums[:, -1])
 
 
 class _Forms(NamedTuple):
@@ -104,9 +106,10 @@ def _add_left_out(
         residuals = y[:, rows] - products[:, :n_targets]
         residuals -= np.einsum("atf,fn->atn", forms.coordinates, f)
         squares, slack = w * residuals**2, 1 - w * leverages
-        total[:, :n_targets] += left_out_errors(squares, slack, 1 - w * np.sum(f**2, axis=0))
-        total[:, n_targets:-1] += squares.sum(axis=2)
-        total[:, -1] += np.einsum("an,n->a", slack, w > 0)
+        total[:, :n_targets] += left_out_errors(squares, slack)
+        total[:, n_targets:-2] += squares.sum(axis=2)
+        total[:, -2] += np.einsum("an,n->a", slack, w > 0)
+        total[:, -1] += np.sum(slack < LITTLE_SLACK, axis=1)
 
 
 def _quadratic_forms(block: Block, tile: np.ndarray) -> np.ndarray:
@@ -115,16 +118,13 @@ def _quadratic_forms(block: Block, tile: np.ndarray) -> np.ndarray:
     return out
 
 
-def left_out_errors(
-    squares: np.ndarray, slack: np.ndarray, most_slack: np.ndarray, least: float = NO_SLACK
-) -> np.ndarray:
+def left_out_errors(squares: np.ndarray, slack: np.ndarray, least: float = NO_SLACK) -> np.ndarray:
     """Σ squares/slack², for squares (alphas, targets, rows) and slack (alphas, rows).
 
-    A row that alone settles an unpenalised coefficient has no `most_slack`, and no refit without
-    it; it is passed over. Any other row that is fitted exactly makes its α's error infinite.
+    A row that is fitted exactly makes its α's error infinite.
     """
-    counts, has_slack = most_slack > NO_SLACK, slack > least
-    factors = np.divide(1, slack**2, np.zeros_like(slack), where=counts & has_slack)
+    has_slack = slack > least
+    factors = np.divide(1, slack**2, np.zeros_like(slack), where=has_slack)
     errors = np.einsum("atn,an->at", squares, factors)
-    errors[np.any(counts & ~has_slack, axis=1)] = np.inf
+    errors[~has_slack.all(axis=1)] = np.inf
     return errors

@@ -13,6 +13,8 @@ from bigridge.core.block import Axis, Block
 from bigridge.operators import products, tiles
 from bigridge.operators.problem import Check, Lanes, Problem, dots
 
+_NEGLIGIBLE_ALPHA = 1e-3  # over the typical eigenvalue of a wide matrix
+
 
 class PrimalSystem:
     """See `System` for what each method promises."""
@@ -143,8 +145,13 @@ class PrimalSystem:
 
     def precondition(self, residuals: np.ndarray, diagonal: np.ndarray, lanes: Lanes) -> np.ndarray:
         scaled = residuals / np.maximum(diagonal, self._least_divisor)
-        # At α = 0 only the plain iteration stays in the row space, where the least norm is.
-        scaled[lanes.alpha == 0] = residuals[lanes.alpha == 0]
+        # Only the plain iteration stays in the row space. Without a penalty to speak of, nothing
+        # would bring the solution back to it, where the least norm is.
+        plain = (
+            lanes.alpha
+            <= _NEGLIGIBLE_ALPHA * self._design.typical_eigenvalue * self._design.is_wide
+        )
+        scaled[plain] = residuals[plain]
         return scaled
 
     def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:

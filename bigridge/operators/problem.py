@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from bigridge.core.errors import DataError
+from bigridge.core.limits import check_scale
 from bigridge.engine.passes import Blocks
 from bigridge.operators.design import Design
 
@@ -82,8 +82,8 @@ class Problem:
         design.budget.require(8 * design.n_rows * (2 + len(self.basis)), "Weighting the rows")
         self.targets = np.array(y.T, order="C", ndmin=2)  # (targets, rows)
         self.target_means = np.zeros(len(self.targets))
-        if max(-self.targets.min(initial=0), self.targets.max(initial=0)) > 1e140:
-            raise DataError("The values of y are too large to square in float64.\nRescale y.")
+        for target in self.targets:
+            check_scale(max(-target.min(), target.max()), "y")
         # The second round removes the first one's rounding, so a constant target becomes zero.
         for _ in range(2 * design.fit_intercept):
             means = np.array([np.average(row, weights=design.weights) for row in self.targets])

@@ -53,7 +53,7 @@ def trace_coefficients(
         np.zeros((alphas.size, len(problem.basis))),
     )
     if spectrum is not None and unpenalised.columns.size == 0:
-        solutions = spectrum.solutions(alphas)[:, 0]
+        solutions = spectrum.solutions(alphas, slice(1))[:, 0]
         return spectrum.system.some_coefficients(solutions, columns)
 
     loose = replace(settings, tol=max(settings.tol, _DRAWING_TOL), phase="Tracing the path")

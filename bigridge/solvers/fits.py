@@ -63,12 +63,25 @@ class RidgeFits:
         coefficients[..., design.unpenalised.columns] = self._unpenalised[positions, :, 1:]
         return coefficients
 
-    def intercepts(self, position: int, coefficients: np.ndarray | None = None) -> np.ndarray:
-        """One a target. The fit's coefficients are needed only if columns had offsets taken out."""
-        intercepts = self._problem.target_means + self._unpenalised[position, :, 0]
+    def some_coefficients(self, columns: np.ndarray) -> np.ndarray:
+        """β at a few columns, of shape (penalties, targets, columns), in about one pass."""
+        design = self._problem.design
+        out = np.empty((*self.errors.shape, columns.size))
+        for system in dict.fromkeys(system for system, _ in self._solutions.values()):
+            places = [place for place, (owner, _) in self._solutions.items() if owner is system]
+            step = max(1, design.budget.free // (4 * 8 * system.size))
+            for start in range(0, len(places), step):
+                some = places[start : start + step]
+                vectors = np.stack([self._solutions[place][1] for place in some])
+                out[tuple(np.transpose(some))] = system.some_coefficients(vectors, columns)
+        _, here, there = np.intersect1d(columns, design.unpenalised.columns, return_indices=True)
+        out[..., here] = self._unpenalised[..., 1 + there]
+        return out
+
+    def intercepts(self) -> np.ndarray:
+        """Of shape (penalties, targets)."""
+        intercepts = self._problem.target_means + self._unpenalised[..., 0]
         offsets = self._problem.design.offsets
         if offsets is None:
             return intercepts
-        if coefficients is None:
-            [coefficients] = self.coefficients([position])
-        return intercepts - coefficients[:, offsets.means.indices] @ offsets.means.data
+        return intercepts - self.some_coefficients(offsets.means.indices) @ offsets.means.data

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigridge.operators.design import Design
-from bigridge.operators.leverage import left_out_errors
+from bigridge.operators.leverage import NO_SLACK, left_out_errors
 from bigridge.operators.problem import Lanes, Problem
 from bigridge.operators.tiles import WIDEST, padded
 from bigridge.solvers.ridge import Settings, solve
@@ -69,9 +69,8 @@ class Probes:
 
     def curve(self, alphas: np.ndarray, *, generalised: bool) -> Curve:
         design, errors, worst, iterations = self._design, [], 0.0, 0
-        most_slack = self._has_weight * (
-            1 - np.sum(self._known[: len(design.unpenalised.basis)] ** 2, axis=0)
-        )
+        unpenalised = self._known[: len(design.unpenalised.basis)]
+        has_slack = 1 - np.sum(unpenalised**2, axis=0) > NO_SLACK
         for some in self._groups(alphas):
             squares, slack, variances, error, used = self._measure(some)
             worst, iterations = max(worst, error), max(iterations, used)
@@ -80,7 +79,9 @@ class Probes:
                 errors.append(gcv_errors(squares.sum(axis=2), mean_slack))
             else:
                 corrected = np.sqrt(slack**2 + 3 * variances / self._count)
-                errors.append(left_out_errors(squares, corrected, most_slack))
+                errors.append(
+                    left_out_errors(squares, np.where(self._has_weight, has_slack * corrected, 1))
+                )
             # Where the fit all but interpolates, the solver's own error would decide the ratio.
             errors[-1][mean_slack < _UNRESOLVED_SLACK] = np.inf
         return Curve(alphas, np.concatenate(errors) / design.total_weight, worst, iterations)

@@ -63,11 +63,13 @@ class ShiftedConjugateGradients:
 
     def step(self, state: ShiftedState) -> None:
         lanes = self._unfinished(state)
-        live = np.unique(self.sides[lanes])
+        lanes = lanes[np.argsort(self.sides[lanes], kind="stable")]
+        live, starts = np.unique(self.sides[lanes], return_index=True)
         basis = state.basis if live.size == len(state.basis) else state.basis[live]
         products, images = self.multiply(basis, live)
 
-        for side, product, image in zip(live, products, images, strict=True):
+        groups = np.split(lanes, starts[1:])
+        for side, own, product, image in zip(live, groups, products, images, strict=True):
             # Lanczos: next·β' = G v − a v − β previous.
             vector, beta = state.basis[side], state.beta[side]
             product -= beta * state.previous[side]
@@ -76,7 +78,7 @@ class ShiftedConjugateGradients:
             next_beta = np.sqrt(np.einsum("m,m", product, product))
 
             # One more row of each LDLᵀ, and the step that it gives.
-            for lane in lanes[self.sides[lanes] == side]:
+            for lane in own:
                 pivot = diagonal + self.shifts[lane] - beta**2 / state.pivots[lane]
                 state.pivots[lane] = pivot
                 if pivot > 0:

@@ -13,7 +13,7 @@ from bigridge.operators.design import Design
 from bigridge.operators.primal import PrimalSystem
 from bigridge.operators.problem import Lanes, Problem, System
 from bigridge.operators.systems import short_side
-from bigridge.solvers.accuracy import gram_rounding
+from bigridge.solvers.accuracy import EPSILON, gram_rounding
 from bigridge.solvers.refinement import check_of_zero
 
 _MATRICES = 4  # beside G: a copy, the eigenvectors and LAPACK's workspace
@@ -29,7 +29,8 @@ def spectral_system(problem: Problem) -> System:
 
 
 def spectrum_bytes(system: System) -> int:
-    return system.nbytes + max(system.dense_bytes(1), 8 * system.size**2 * (1 + _MATRICES))
+    sides = 4 * 8 * system.size * len(system.problem.targets)
+    return system.nbytes + sides + max(system.dense_bytes(1), 8 * system.size**2 * (1 + _MATRICES))
 
 
 class Spectrum:
@@ -52,21 +53,31 @@ class Spectrum:
             )
         else:
             (values, penalties, vectors), largest = _joint_eigh(system, gram), 1.0
+        self._largest = largest
         self.least_value = gram_rounding(system) * largest or 1.0
         values[values < self.least_value] = 0
         kept = slice(None) if not system.is_primal else values > 0
         self.values, self.penalties, self.vectors = values[kept], penalties[kept], vectors[kept]
         self._parts = right_hand_sides @ self.vectors.T
-        design.budget.hold(2 * 8 * system.size**2, purpose)
+        design.budget.hold(2 * 8 * system.size**2 + self._parts.nbytes, purpose)
 
     def reciprocals(self, alphas: np.ndarray) -> np.ndarray:
         """1/(λ + αc), one row an α. In the dual, the limit α → 0 stands for α = 0."""
         least = 0.0 if self.system.is_primal else self.least_value
         return 1 / (self.values + np.maximum(alphas, least)[:, None] * self.penalties)
 
-    def solutions(self, alphas: np.ndarray) -> np.ndarray:
+    def rounding(self, alphas: np.ndarray) -> float:
+        """About the largest relative error of a 1/(λ + αc) at the positive ones of `alphas`."""
+        design = self.system.problem.design
+        # In the dual, the zeros that are due to P and to rows without weight play no part.
+        n_idle = len(design.unpenalised.basis) + design.n_rows - design.n_weighted
+        used = slice(0 if self.system.is_primal else n_idle, None)
+        shifted = self.values[used] + alphas[alphas > 0, None] * self.penalties[used]
+        return float(EPSILON * self._largest / shifted.min(initial=np.inf))
+
+    def solutions(self, alphas: np.ndarray, targets: slice = slice(None)) -> np.ndarray:
         """Of shape (alphas, targets, m)."""
-        return (self.reciprocals(alphas)[:, None] * self._parts) @ self.vectors
+        return (self.reciprocals(alphas)[:, None] * self._parts[targets]) @ self.vectors
 
     def degrees_of_freedom(self, alphas: np.ndarray) -> np.ndarray:
         design = self.system.problem.design

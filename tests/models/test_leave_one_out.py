@@ -10,6 +10,7 @@ import sklearn.linear_model
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_svmlight_file
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import LeaveOneOut
 
 import bigridge as br
@@ -190,9 +191,52 @@ def test_movie_reviews(cv, exact):
 @pytest.mark.parametrize("cv", ["approximate_loo", "gcv"])
 def test_probes_never_choose_an_alpha_that_they_cannot_judge(cv, too_large_to_decompose):
     X, y, _ = words_and_weights((150, 500), False)
-    assert br.RidgeCV([0, 1e-7, 10], cv=cv).fit(X, y).alpha_ == 10
-    with pytest.raises(br.DataError, match="every alpha fits some row exactly"):
+    with pytest.warns(UserWarning, match="cannot judge alpha up to 1e-07"):
+        assert br.RidgeCV([0, 1e-7, 10], cv=cv).fit(X, y).alpha_ == 10
+    with pytest.raises(br.DataError, match="cannot judge"):
         br.RidgeCV([0], cv=cv).fit(X, y)
+
+
+def with_a_lone_value(value):
+    rng = np.random.default_rng(0)
+    X = sp.csr_array(np.c_[rng.standard_normal((200, 5)), value * np.eye(200)[0]])
+    return Case(X, X @ np.eye(6)[0] + 0.1 * rng.standard_normal(200), None, {})
+
+
+def test_a_row_that_is_almost_fitted_exactly_keeps_its_digits():
+    case, alphas = with_a_lone_value(300), np.geomspace(0.1, 100, 12)
+    errors = br.RidgeCV(alphas, cv="loo").fit(case.X, case.y).cv_errors_
+    np.testing.assert_allclose(
+        errors, refitted_errors(case, alphas, LeaveOneOut().split(case.y)), 1e-6
+    )
+
+
+@pytest.mark.parametrize("empty_columns", [0, 300], ids=["tall", "wide"])
+@pytest.mark.parametrize(("value", "factor"), [(1e6, 1), (1, 0)])
+def test_auto_takes_folds_if_a_row_is_fitted_exactly(value, factor, empty_columns):
+    case = with_a_lone_value(value)
+    X = sp.hstack([case.X, sp.csr_array((200, empty_columns))])
+    model = br.RidgeCV(penalty_factor=[1] * 5 + [factor] + [1] * empty_columns).fit(X, case.y)
+    assert model.cv_method_ == "kfold"
+    assert model.score(X, case.y) > 0.98
+    with pytest.raises(br.DataError, match="A number of folds can"):
+        model.set_params(alphas=[0.1, 1], cv="loo").fit(X, case.y)
+
+
+def test_leave_one_out_that_rounding_spoils_says_so():
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((20, 40)), rng.standard_normal(20)
+    X[:, :25] = 1e6 * np.tile(X[:10, :25], (2, 1))
+    with pytest.warns(ConvergenceWarning, match="within cross-validation"):
+        assert not br.RidgeCV([1], cv="loo").fit(X, y).convergence_.converged
+    assert br.RidgeCV([1]).fit(X, y).cv_method_ == "kfold"
+
+
+def test_a_refusal_that_is_due_to_one_huge_column_names_it():
+    words, y = text_like(100, 30_000, per_row=20)
+    X = sp.hstack([1e5 * np.random.default_rng(0).random((100, 1)), words])
+    with pytest.raises(MemoryError, match=r"Column 0 dwarfs the others.*standardize"):
+        br.RidgeCV([1], cv="loo", memory_limit="1GB").fit(X, y)
 
 
 def test_auto_leaves_one_out_where_that_is_cheap_and_there_are_no_groups():

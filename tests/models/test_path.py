@@ -66,3 +66,28 @@ def test_plot_draws_the_largest_coefficients_by_name(shape, tmp_path):
     largest = np.abs(path.coefs[0]).argmax()
     assert ax.get_legend().get_texts()[0].get_text() == names[largest]
     np.testing.assert_allclose(ax.lines[0].get_ydata(), path.coefs[:, largest])
+
+
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_a_path_notices_that_its_matrix_was_changed(is_dense):
+    X, y = text_like(12, 30, per_row=8)
+    X = X.toarray() if is_dense else X
+    path = br.ridge_path(X, y, [1])
+    X *= 2
+    with pytest.raises(br.DataError, match="X was changed"):
+        path.coef(1)
+
+
+def test_intercepts_take_one_pass_however_many_alphas():
+    words, y = text_like(40, 90, per_row=8)
+    X = np.c_[words.toarray(), 100 + np.arange(40) % 3]
+    path = br.ridge_path(X, y)
+    expected = [dense_ridge(X, y, alpha)[1] for alpha in path.alphas]
+    np.testing.assert_allclose(path.intercepts, expected, rtol=1e-6)
+    assert path._job.engine.passes == path.convergence.passes + 1
+
+
+def test_a_warning_points_at_the_caller():
+    with pytest.warns(UserWarning, match="max_iter") as caught:
+        br.ridge_path(*text_like(40, 90, per_row=8), solver="cg", max_iter=1)
+    assert caught[0].filename == __file__

@@ -46,7 +46,10 @@ def with_value(array, place, value):
         ((with_value(X.toarray(), (3, 7), -np.inf), Y), "row 3, column 7: .* infinite"),
         ((with_value(X.toarray(), (3, 7), 1e200), Y), "column 7: the values are too large"),
         ((X, with_value(Y, 5, np.inf)), "y, row 5: .* infinite"),
-        ((X, with_value(Y, 5, 1e200)), "y are too large"),
+        ((X, with_value(Y, 5, 1e200)), "y: the values are too large"),
+        ((X, 1e-170 * Y), "y: the values are too small"),
+        ((1e-90 * X, Y), "the values are too small"),
+        ((X, Y, np.full(80, 1e-200)), "sample_weight: the values are too small"),
         ((X, Y[1:]), "y has 79 values, but X has 80 rows"),
         ((X, None), "target y is None"),
         ((X, Y, with_value(np.ones(80), 2, -1)), "sample_weight, row 2: -1.0 is negative"),
@@ -80,6 +83,13 @@ def test_an_alpha_for_each_target(solver):
     model = br.Ridge([5, 0, 0.1], solver=solver, tol=1e-9).fit(X, np.column_stack([Y, Y, -Y]))
     expected = [dense_ridge(X, y, alpha)[0] for y, alpha in ((Y, 5), (Y, 0), (-Y, 0.1))]
     np.testing.assert_allclose(model.coef_, expected, atol=1e-6)
+
+
+def test_a_negligible_alpha_on_a_wide_matrix_keeps_the_least_norm():
+    wide = np.random.default_rng(0).standard_normal((40, 400)) * np.geomspace(1, 1000, 400)
+    exact = dense_ridge(wide, Y[:40], 1e-3)[0]
+    coef = br.Ridge(1e-3, solver="cg").fit(wide, Y[:40]).coef_
+    assert np.linalg.norm(coef - exact) < 1e-6 * np.linalg.norm(exact)
 
 
 def test_columns_keep_their_names_and_must_come_in_the_same_order():
