@@ -12,7 +12,9 @@ from workflows.benchmarks import workloads
 from workflows.benchmarks.measuring import Figure, timed
 
 RANK, SWEEPS, THREADS = 50, 10, 2
-ALPHA = 20.0  # on factors and biases alike, and not scaled by counts
+# On factors and biases alike, not scaled by counts, and near the best such penalty here. A weaker
+# one overfits, and so rewards whichever solver is further from the minimum after ten sweeps.
+ALPHA = 27.0
 
 
 class _Split(NamedTuple):
