@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 if _TYPE_CHECKING:
-    from bigridge._api import *  # noqa: F403
+    from bigridge._api import *
 
 
 def __getattr__(name: str) -> object:

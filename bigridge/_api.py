@@ -6,8 +6,8 @@ from bigridge.engine.dataset import Dataset as Dataset
 from bigridge.engine.dataset import open_zarr as open_zarr
 from bigridge.formats.arrays import to_zarr as to_zarr
 from bigridge.formats.convert import convert as convert
-from bigridge.models.low_rank import LowRank as LowRank
 from bigridge.models.completion import MatrixCompletion as MatrixCompletion
+from bigridge.models.low_rank import LowRank as LowRank
 from bigridge.models.path import RegularizationPath as RegularizationPath
 from bigridge.models.path import ridge_path as ridge_path
 from bigridge.models.ridge import Ridge as Ridge

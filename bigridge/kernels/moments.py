@@ -82,7 +82,7 @@ def moments_from_sums(
 
 @kernel
 def robust_trace(squares: ndarray, counts: ndarray) -> float:
-    """The sum of `squares` if every entry had the geometric mean size, which no one column sways."""
+    """Σ `squares` if every entry had the geometric mean size, which no one column sways."""
     entries = logarithms = 0.0
     for j in range(squares.size):
         if squares[j] > 0:

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score, root_mean_squared_error
@@ -18,11 +17,11 @@ from sklearn.model_selection import GroupKFold, KFold
 
 import bigridge as br
 from bigridge.cli import inputs
-from bigridge.cli.main import main
 from bigridge.cli.running import running
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.store.arrays import ArrayWriter
+from tests.cli.invoking import facts, run
 
 REVIEWS = Path(__file__).resolve().parents[3] / "shared/data/movie-reviews/reviews.svm"
 needs_reviews = pytest.mark.skipif(not REVIEWS.exists(), reason="the public data is absent")
@@ -41,16 +40,6 @@ def folder(tmp_path, monkeypatch):
         yield tmp_path
     assert not list(tmp_path.glob("scratch/*"))
     assert not list(tmp_path.glob(".*.partial"))
-
-
-def run(command, code=0):
-    result = CliRunner().invoke(main, command, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def facts(command, code=0):
-    return json.loads(run(f"{command} --json", code).stdout)
 
 
 def refusal(command):

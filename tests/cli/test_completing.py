@@ -1,17 +1,15 @@
 """The commands for matrix completion, run in this process."""
 
-import json
 from pathlib import Path
 
 import dask.config
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
 import bigridge as br
-from bigridge.cli.main import main
 from data_generators import Ratings
+from tests.cli.invoking import facts, run
 
 TABLE = next(Ratings(40, 15, 300, rank=2).tables())
 TABLE["column"] = TABLE["column"].map(lambda j: f"0{j}" if j else "=1+1")
@@ -31,16 +29,6 @@ def folder(tmp_path, monkeypatch):
 def model():
     facts(COMPLETE)
     return br.load_model("m.zarr")
-
-
-def run(command, code=0):
-    result = CliRunner().invoke(main, command, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def facts(command, code=0):
-    return json.loads(run(f"{command} --json", code).stdout)
 
 
 def read_csv(path):
