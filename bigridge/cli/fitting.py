@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.base import is_regressor
 
-from bigridge.cli.inputs import RawFiles, StoredData, find_data
+from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
@@ -23,15 +23,13 @@ def fit(
     sources: Sequence[str],
     out: str,
     model: str,
-    format: str | None,
-    index_base: int | None,
-    dtype: str | None,
     memory_limit: str | None,
     overwrite: bool,
     **settings: Any,
 ) -> Result:
+    reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
     estimator = _ridge(**settings).set_params(memory_limit=memory_limit)
-    source = find_data(sources, "svmlight", format=format, index_base=index_base, dtype=dtype)
+    source = find_data(sources, "svmlight", **reading)
     return fit_once(estimator, source, [model, settings], out, overwrite=overwrite)
 
 

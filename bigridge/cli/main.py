@@ -7,62 +7,16 @@ from typing import Any
 import click
 
 from bigridge import __version__
+from bigridge.cli.flags import Decorator, together
+from bigridge.cli.reading_flags import reads_any_file, reads_ratings
 from bigridge.cli.results import Result, show
 from bigridge.cli.running import NOT_CONVERGED, running
-
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
 
 
-def _options(*options: Decorator) -> Decorator:
-    def add(function: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return add
-
-
-_reads_files = _options(
-    click.option(
-        "--format",
-        metavar="FORMAT",
-        help="Format of raw files: svmlight, triplets, csv, tsv or parquet.",
-    ),
-    click.option(
-        "--index-base",
-        type=click.IntRange(0, 1),
-        metavar="0|1",
-        help="Number of a raw file's first column.  [default: inferred]",
-    ),
-    click.option(
-        "--dtype",
-        type=click.Choice(["float32", "float64"]),
-        help="Type in which to store a raw file's values.  [default: float64]",
-    ),
-)
-_reads_triplets = _options(
-    click.option(
-        "--triplets",
-        metavar="ROW,COL,VALUE",
-        help="A table's columns, by name or by position from 0.  [default: the first three]",
-    ),
-    click.option(
-        "--separator",
-        metavar="TEXT",
-        help="What stands between cells, such as :: or space.  [default: inferred]",
-    ),
-    click.option("--decimal", type=click.Choice([".", ","]), help="Decimal mark.  [default: .]"),
-    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16.  [default: utf-8]"),
-    click.option(
-        "--header/--no-header",
-        default=None,
-        help="Whether a table starts with names.  [default: inferred]",
-    ),
-)
 _overwrites = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
-_does_work = _options(
+_does_work = together(
     click.option(
         "--memory-limit",
         metavar="SIZE",
@@ -142,8 +96,7 @@ def main() -> None:
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("store")
 @click.option("--like", metavar="STORE|MODEL", help="Use the columns of this dataset or model.")
-@_reads_files
-@_reads_triplets
+@reads_any_file
 @_does_work
 @_reported
 def convert(**options: Any) -> Result:
@@ -209,7 +162,7 @@ def verify(path: str) -> Result:
 @click.option(
     "--max-iter", type=click.IntRange(min=1), metavar="N", help="Most iterations of one solve."
 )
-@_reads_files
+@reads_any_file
 @_does_work
 @_reported
 def fit(**options: Any) -> Result:
@@ -250,8 +203,7 @@ def fit(**options: Any) -> Result:
 )
 @click.option("--max-iter", type=click.IntRange(min=1), metavar="N", help="Most sweeps.")
 @_seed("Seed of the first factors and of the held-out ratings.")
-@_reads_files
-@_reads_triplets
+@reads_ratings
 @_does_work
 @_reported
 def complete(**options: Any) -> Result:
@@ -267,9 +219,8 @@ def complete(**options: Any) -> Result:
 @main.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
-@click.option("--out", required=True, metavar="FILE", help="Where to write the CSV.")
-@_reads_files
-@_reads_triplets
+@click.option("--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet.")
+@reads_any_file
 @_does_work
 @_reported
 def predict(**options: Any) -> Result:
@@ -293,7 +244,7 @@ def predict(**options: Any) -> Result:
     metavar="K",
     help="Most for a row.  [default: 10]",
 )
-@click.option("--out", required=True, metavar="FILE", help="Where to write the CSV.")
+@click.option("--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet.")
 @_does_work
 @_reported
 def recommend(**options: Any) -> Result:
@@ -301,6 +252,18 @@ def recommend(**options: Any) -> Result:
     from bigridge.cli import completing
 
     return completing.recommend(**options)
+
+
+@main.command()
+@click.argument("model_path", metavar="MODEL")
+@click.option("--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet.")
+@_overwrites
+@_reported
+def coefficients(**options: Any) -> Result:
+    """Write a linear model's coefficients, each with its column's name."""
+    from bigridge.cli import coefficients
+
+    return coefficients.write_coefficients(**options)
 
 
 @main.command()

@@ -6,6 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Measure(NamedTuple):
+    """How good the answer is so far."""
+
+    name: str  # "error", which is to fall to `tol`, or "validation RMSE"
+    value: float
 
 
 @dataclass(frozen=True)
@@ -13,15 +21,18 @@ class Progress:
     phase: str
     fraction: float | None  # of the phase, where it can be known
     detail: str
+    measure: Measure | None = None  # after a step of a solver
 
 
 Listener = Callable[[Progress], None]
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
 
 
-def report(phase: str, fraction: float | None, detail: str = "") -> None:
+def report(
+    phase: str, fraction: float | None, detail: str = "", measure: Measure | None = None
+) -> None:
     for listener in _listeners.get():
-        listener(Progress(phase, fraction, detail))
+        listener(Progress(phase, fraction, detail, measure))
 
 
 @contextmanager

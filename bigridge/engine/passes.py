@@ -48,7 +48,7 @@ class Engine:
 
     def __init__(self, source: Source, budget: MemoryBudget) -> None:
         self.budget, self.shape, self.passes = budget, source.shape, 0
-        self.source = source
+        self.source, self.nonzeros_read = source, 0  # over all passes
         self._sources: dict[Axis, Source] = {}
         self._rewrite: Rewrite | None = None
         self._blocks: dict[Axis, Blocks] = {}
@@ -193,6 +193,7 @@ class Blocks:
             self._shares = self._scheduler.load(self._shares, self._spare_bytes)
             self._spare_bytes = None
         self._engine.passes += 1
+        self._engine.nonzeros_read += self.nnz
         return self._scheduler.run(build)
 
     def _graph(

@@ -108,10 +108,14 @@ def _load_graph(shares: list[TaskRef], allowance: float) -> tuple[Graph, list[Ke
     return graph, keys
 
 
+def active_client() -> Client | None:
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    return client if isinstance(client, Client) else None
+
+
 def active_scheduler(budget: MemoryBudget, portion: float = 1.0) -> Threads | Cluster:
     """`portion` is how much of the room for resident blocks the caller may fill."""
-    get = dask.base.get_scheduler()
-    client = getattr(get, "__self__", None)
-    if isinstance(client, Client):
+    if (client := active_client()) is not None:
         return Cluster(client, budget, portion)
-    return Threads(budget, serial=get is dask.local.get_sync, portion=portion)
+    serial = dask.base.get_scheduler() is dask.local.get_sync
+    return Threads(budget, serial=serial, portion=portion)

@@ -1,5 +1,6 @@
 """Where blocks come from: a store, a SciPy matrix, a dense array, or some rows of a store."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -9,7 +10,7 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block, float_type
 from bigridge.engine.plan import Piece, cut, entry_bytes, run_bytes
-from bigridge.store.container import Container
+from bigridge.store.container import Container, fingerprint_of
 from bigridge.store.matrix import MatrixReader
 
 
@@ -31,6 +32,16 @@ class Source(ABC):
     def signature(self) -> object:
         """Changes if values that the caller holds are changed. A store checks itself."""
         return None
+
+    def fingerprint(self, block_bytes: int) -> str:
+        """The same for the same matrix in any process, however it is cut into blocks."""
+        lengths, indices, values = digests = [hashlib.sha256() for _ in range(3)]
+        for piece in self.pieces(self.axes[0], block_bytes):
+            block = piece.read()
+            lengths.update(np.diff(block.offsets).data)
+            indices.update(block.indices.data)
+            values.update(block.values.data)
+        return fingerprint_of([self.shape, self.axes[0], *(d.hexdigest() for d in digests)])
 
 
 class _WholeSource(Source):
@@ -62,6 +73,9 @@ class StoreSource(_WholeSource):
     @property
     def nnz(self) -> int:
         return self.container.description["nnz"]
+
+    def fingerprint(self, block_bytes: int) -> str:
+        return self.container.fingerprint
 
     def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         self.container.check_unchanged()
@@ -157,6 +171,10 @@ class RowSubset(Source):
     @property
     def nnz(self) -> int:
         return int(self.row_lengths().sum())
+
+    def fingerprint(self, block_bytes: int) -> str:
+        rows = hashlib.sha256(np.ascontiguousarray(self.rows, np.int64).data).hexdigest()
+        return fingerprint_of([self.parent.fingerprint(block_bytes), rows])
 
     def row_lengths(self) -> np.ndarray:
         first, offsets = self._span()

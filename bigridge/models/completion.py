@@ -26,6 +26,7 @@ from bigridge.models.rated import best_columns, open_rated, rated_pairs, write_r
 from bigridge.models.saving import SavedModel
 from bigridge.operators.ratings import Penalty, Side, factor_bytes, fold_in
 from bigridge.store.container import Container, ContainerWriter
+from bigridge.store.location import PathLike
 
 _VALUES_AT_ONCE = 2**20
 
@@ -48,6 +49,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
             With 0, it makes exactly `max_iter` sweeps.
         max_iter: The most sweeps of the final fit, by default 200.
         memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
+        checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
         verbose: Whether to write progress to standard error.
         random_state: The seed of the first factors and of the held-out entries.
 
@@ -73,6 +75,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         tol: float = 1e-4,
         max_iter: int | None = None,
         memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
     ) -> None:
@@ -84,6 +87,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         self.tol = tol
         self.max_iter = max_iter
         self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
 
@@ -100,7 +104,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         data = job.data
         row_ids = ids_or_positions(data.row_ids, data.shape[0], "row_ids")
         column_ids = ids_or_positions(data.column_ids, data.shape[1], "column_ids")
-        with job.running():
+        with job.fitting("MatrixCompletion"):
             state, penalty, ratings = job.solve()
 
         self.row_ids_, self.column_ids_, self.mean_ = row_ids, column_ids, ratings.mean
@@ -151,11 +155,10 @@ class MatrixCompletion(SavedModel, BaseEstimator):
                 position. The rows of a DataFrame of triplets come out in the order of sorted ids.
         """
         check_is_fitted(self)
-        budget = MemoryBudget(self.memory_limit)
-        job = Job(as_observations(X, budget), budget, verbose=self.verbose)
+        job = Job(X, self.get_params(deep=False), as_observations)
         n_columns, rank = self.column_factors_.shape
         needed = self.row_factors_.nbytes + factor_bytes(len(job.data) + n_columns, rank)
-        budget.hold(needed, f"Finding the factors of {len(job.data):,} rows")
+        job.budget.hold(needed, f"Finding the factors of {len(job.data):,} rows")
         if job.data.column_ids is not None:
             places = self._column_index.find(job.data.column_ids)
             _warn_of_unseen(places, "columns", "their ratings are left out")

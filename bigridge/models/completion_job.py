@@ -7,7 +7,6 @@ import numpy as np
 
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
-from bigridge.core.memory import MemoryBudget
 from bigridge.formats.observations import as_observations
 from bigridge.models import options
 from bigridge.models.job import Job
@@ -46,12 +45,12 @@ class CompletionJob(Job):
         if not _is_within(self._tol, 1):
             raise ValueError(f"tol must be a number from 0 to 1, not {self._tol!r}.")
         max_iter = DEFAULT_MAX_ITER if max_iter is None else max_iter
-        self._allowance = Allowance("Fitting", options.whole_number(max_iter, "max_iter", 1))
+        max_iter = options.whole_number(max_iter, "max_iter", 1)
+        self._allowance = Allowance("Fitting", max_iter, self._tol)
         self._rng = np.random.default_rng(options.seed(parameters["random_state"]))
 
-        budget = MemoryBudget(parameters["memory_limit"])
-        super().__init__(as_observations(X, budget), budget, verbose=parameters["verbose"])
-        n_rows, n_columns = self.data.shape
+        super().__init__(X, parameters, as_observations)
+        budget, (n_rows, n_columns) = self.budget, self.data.shape
         if self.data.nnz == 0:
             raise DataError(f"{self.data._name} holds no ratings.")
         purpose = f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {self.rank:,}"

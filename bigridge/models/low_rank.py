@@ -7,13 +7,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bigridge.core.memory import MemoryBudget
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.models.linear import linear_predictions
 from bigridge.models.saving import SavedModel
 from bigridge.operators.design import Design
 from bigridge.solvers.svd import leading_singular_vectors
+from bigridge.store.location import PathLike
 
 DEFAULT_MAX_ITER = 1000
 _COUNTS_TO_RANK = 1e-4  # a singular value, over the largest
@@ -36,6 +36,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         tol: Each singular vector q ends with ‖Gq − d²q‖ within tol·d², where G is XᵀX or X Xᵀ.
         max_iter: The most products with G, by default 1,000.
         memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
+        checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
         verbose: Whether to write progress to standard error.
         random_state: The seed of the starting vectors.
 
@@ -55,6 +56,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         tol: float = 1e-6,
         max_iter: int | None = None,
         memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
     ) -> None:
@@ -63,6 +65,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.tol = tol
         self.max_iter = max_iter
         self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
 
@@ -75,13 +78,13 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         settings = options.solver_settings("auto", self.tol, self.max_iter, seed)
         max_iter = settings.max_iter or DEFAULT_MAX_ITER
 
-        job = Job(X, MemoryBudget(self.memory_limit), verbose=self.verbose)
+        job = Job(X, self.get_params(deep=False))
         n_columns, short_side = job.data.shape[1], min(job.data.shape)
         rank = min(rank, short_side)
         job.budget.require(
             8 * (rank * (n_columns + 4 * short_side) + n_columns), f"A fit of rank {rank:,}"
         )
-        with job.running():
+        with job.fitting("LowRank"):
             design = Design(
                 job.engine, None, fit_intercept=False, standardize=False, penalty_factor=None
             )

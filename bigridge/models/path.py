@@ -22,6 +22,7 @@ from bigridge.report.plots import plot_path
 from bigridge.solvers import diagnostics, tuning
 from bigridge.solvers.constraint import alpha_at_norm
 from bigridge.solvers.fits import RidgeFits
+from bigridge.store.location import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,7 +43,7 @@ class RegularizationPath:
 
     def __init__(self, job: RegressionJob, alphas: np.ndarray | None, model: Ridge) -> None:
         self._job, self._model, self._signature = job, model, job.engine.source.signature()
-        with job.running():
+        with job.fitting("ridge_path"):
             design = job.design
             if job.settings.subspace.truncate and design.penalised is not None:
                 raise ValueError(
@@ -188,6 +189,7 @@ def ridge_path(
     tol: float = 1e-6,
     max_iter: int | None = None,
     memory_limit: int | str | None = None,
+    checkpoint: PathLike | None = None,
     verbose: bool = False,
     random_state: int | None = 0,
 ) -> RegularizationPath:
@@ -217,6 +219,7 @@ def ridge_path(
         tol=tol,
         max_iter=max_iter,
         memory_limit=memory_limit,
+        checkpoint=checkpoint,
         verbose=verbose,
         random_state=random_state,
     )
@@ -228,4 +231,5 @@ def ridge_path(
         )
         warn_if_reduced(rank, subspace.rank)
     job.settings = replace(job.settings, subspace=subspace)
+    job.inputs.update(alphas=grid, rank=subspace.rank, truncate=truncate)
     return RegularizationPath(job, grid, model)

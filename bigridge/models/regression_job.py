@@ -8,7 +8,6 @@ import numpy as np
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_scale
-from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import as_targets, as_weights
 from bigridge.models import options
@@ -41,27 +40,29 @@ class RegressionJob(Job):
 
     def __init__(self, X: Any, y: Any, sample_weight: Any, parameters: dict[str, Any]) -> None:
         self.settings = options.solver_settings(
-            *(parameters[name] for name in ("solver", "tol", "max_iter", "random_state"))
+            parameters.get("solver", "auto"),
+            *(parameters[name] for name in ("tol", "max_iter", "random_state")),
         )
-        self._fit_intercept = options.flag(parameters["fit_intercept"], "fit_intercept")
-        self._standardize = options.flag(parameters["standardize"], "standardize")
-        super().__init__(X, MemoryBudget(parameters["memory_limit"]), verbose=parameters["verbose"])
+        self.fit_intercept = options.flag(parameters["fit_intercept"], "fit_intercept")
+        self.standardize = options.flag(parameters.get("standardize", False), "standardize")
+        super().__init__(X, parameters)
         n_rows, n_columns = self.data.shape
         self.budget.require(2 * 8 * n_rows, "Reading the targets")
         self.y, self.weights = targets_and_weights(self.data, y, sample_weight)
         weight_bytes = 0 if self.weights is None else 2 * self.weights.nbytes
         self.budget.hold(self.y.nbytes + weight_bytes, "Reading the targets")
+        self.inputs.update(y=self.y, weights=self.weights)
         self.n_targets = 1 if self.y.ndim == 1 else self.y.shape[1]
-        self._factors = options.penalty_factors(parameters["penalty_factor"], n_columns)
+        self.penalty_factors = options.penalty_factors(parameters.get("penalty_factor"), n_columns)
 
     @cached_property
     def design(self) -> Design:
         return Design(
             self.engine,
             self.weights,
-            fit_intercept=self._fit_intercept,
-            standardize=self._standardize,
-            penalty_factor=self._factors,
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            penalty_factor=self.penalty_factors,
         )
 
     def verdict(self, error: float, iterations: int, subject: str = "The fit") -> Convergence:

@@ -10,6 +10,7 @@ from bigridge.models.linear import LinearModel
 from bigridge.models.regression_job import RegressionJob
 from bigridge.operators.problem import Problem
 from bigridge.solvers.fits import RidgeFits
+from bigridge.store.location import PathLike
 
 
 class Ridge(LinearModel):
@@ -28,6 +29,7 @@ class Ridge(LinearModel):
         tol: The fitted values end within tol·‖y‖ of the exact fit's, with y centred and weighted.
         max_iter: The most iterations of one solve, by default 10,000.
         memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
+        checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
         verbose: Whether to write progress to standard error.
         random_state: The seed of the randomized SVD.
 
@@ -50,6 +52,7 @@ class Ridge(LinearModel):
         tol: float = 1e-6,
         max_iter: int | None = None,
         memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
     ) -> None:
@@ -61,6 +64,7 @@ class Ridge(LinearModel):
         self.tol = tol
         self.max_iter = max_iter
         self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
 
@@ -79,7 +83,7 @@ class Ridge(LinearModel):
         job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
         if alpha.size not in (1, job.n_targets):
             raise ValueError(f"alpha has {alpha.size} values, but y has {job.n_targets} targets.")
-        with job.running():
+        with job.fitting("Ridge"):
             alphas = np.broadcast_to(alpha, (1, job.n_targets))
             fits = RidgeFits(Problem(job.design, job.y), alphas, job.settings)
             self._adopt(job, fits)

@@ -17,6 +17,7 @@ from bigridge.operators.problem import Problem
 from bigridge.report.plots import plot_curve
 from bigridge.solvers import diagnostics
 from bigridge.solvers.fits import RidgeFits
+from bigridge.store.location import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,6 +64,7 @@ class RidgeCV(LinearModel):
         tol: float = 1e-6,
         max_iter: int | None = None,
         memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
     ) -> None:
@@ -76,6 +78,7 @@ class RidgeCV(LinearModel):
         self.tol = tol
         self.max_iter = max_iter
         self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
 
@@ -103,7 +106,7 @@ class RidgeCV(LinearModel):
         validation, settings = Validation(self.cv, job, labels), job.settings
 
         job.budget.hold(8 * job.data.shape[1] * job.n_targets, "Keeping the coefficients")
-        with job.running():
+        with job.fitting("RidgeCV"):
             problem = Problem(job.design, job.y)
             curve, is_settled = validation.choose(problem, alphas, per_target)
             chosen, spectrum = curve.alphas[curve.best(per_target)], validation.spectrum

@@ -1,5 +1,6 @@
 """Models in stores. Nothing is pickled: arrays become Zarr arrays, and the rest is JSON."""
 
+import os
 from dataclasses import asdict
 from numbers import Integral, Real
 from typing import Any, ClassVar
@@ -101,6 +102,8 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
         return {"table": [[key, _encode(x, f"{name}{key}", container)] for key, x in columns]}
     if name == "random_state":  # a generator, whose later draws could not be repeated anyway
         return None
+    if name == "checkpoint":
+        return os.fspath(value)
     if name == "cv":
         # Such an object cannot be stored without pickling. It is needed only to fit again.
         return repr(value) if hasattr(value, "split") else f"<{type(value).__name__}>"

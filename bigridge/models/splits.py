@@ -40,7 +40,9 @@ def make_folds(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int
             raise DataError(f"Fold {len(train) - 1} has no training row with any weight.")
     if not any(_has_weight(counts, job.weights) for counts in test):
         raise DataError("cv holds out no row that has any weight.")
-    return Folds(np.stack(train), np.stack(test))
+    folds = Folds(np.stack(train), np.stack(test))
+    job.inputs["folds"] = folds.train, folds.test
+    return folds
 
 
 def _splits(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int | None) -> Splits:

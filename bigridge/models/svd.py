@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.core.memory import MemoryBudget
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.operators.design import Design
@@ -24,6 +23,7 @@ def randomized_svd(
     n_iter: int | str = "auto",
     out: PathLike | None = None,
     memory_limit: int | str | None = None,
+    checkpoint: PathLike | None = None,
     verbose: bool = False,
     random_state: int | None = 0,
 ) -> tuple[Any, np.ndarray, Any]:
@@ -40,6 +40,7 @@ def randomized_svd(
         out: A new store's path. U and Vt are then written there, a few vectors at a time, and
             returned as Zarr arrays.
         memory_limit: Peak memory of the process, such as "2GB".
+        checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
         verbose: Whether to write progress to standard error.
         random_state: The seed of the random vectors.
 
@@ -52,14 +53,16 @@ def randomized_svd(
     seed, url = options.seed(random_state), None if out is None else location.resolve(out)
     if url is not None:
         check_free(url)
-    job = Job(X, MemoryBudget(memory_limit), verbose=verbose)
+    running = {"memory_limit": memory_limit, "checkpoint": checkpoint, "verbose": verbose}
+    job = Job(X, running | {"random_state": random_state})
+    job.inputs.update(rank=rank, center=center, n_oversamples=n_oversamples, max_iter=max_iter)
     shape, budget = job.data.shape, job.budget
     possible = min(rank, *shape)
     if url is None:
         purpose = f"Returning factors of rank {possible:,} (which out= would write to a store)"
         budget.require(8 * (possible * (sum(shape) + 3 * min(shape)) + shape[1]), purpose)
 
-    with job.running():
+    with job.fitting("randomized_svd"):
         design = Design(
             job.engine, None, fit_intercept=center, standardize=False, penalty_factor=None
         )

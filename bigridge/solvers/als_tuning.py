@@ -98,7 +98,7 @@ class Search:
             if self._errors:
                 method.balance(self._state, _REVIVED)
             sweeps = _SWEEPS_A_TRIAL * (1 if self._errors else 2)  # the first starts cold
-            method.run(self._state, Allowance(phase, sweeps))
+            method.run(self._state, Allowance(phase, sweeps, 0.0))
             self._errors[point] = self._state.history[-1].validation_rmse
 
         return self._errors[point]

@@ -115,7 +115,7 @@ class _Solver:
             yield self._refined(name, batch, None, self._allowance())
 
     def _allowance(self) -> Allowance:
-        return Allowance(self._settings.phase, self.max_iter)
+        return Allowance(self._settings.phase, self.max_iter, self._settings.tol)
 
     def _refined(
         self, name: str, lanes: Lanes, start: np.ndarray | None, allowance: Allowance

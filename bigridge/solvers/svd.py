@@ -85,7 +85,7 @@ def leading_singular_vectors(
     space = KrylovSpace.spanned_by(start, capacity)
     del start
     restart_size = max(block_size, (capacity - block_size) // 2)
-    allowance = Allowance("Decomposing", max_iter)
+    allowance = Allowance("Decomposing", max_iter, tol)
     iterate(BlockLanczos(system, 0, width, distance, restart_size), space, allowance)
 
     values, mixtures, error = resolved_pairs(space)

@@ -1,4 +1,4 @@
-"""What datasets and models share: a Zarr group whose root says what it is and what it holds.
+"""What datasets, models and checkpoints share: a Zarr group whose root says what it holds.
 
 The root's attribute `bigridge` is written last, so an unfinished store does not open. It holds
 a hash of every other zarr.json, and those hold the checksums of the chunks, so whatever is read
@@ -23,7 +23,7 @@ from bigridge.store.arrays import ArrayWriter, damaged, read_rows, slabs
 from bigridge.store.location import PathLike
 
 FORMAT_VERSION = 1
-Kind = Literal["dataset", "model"]
+Kind = Literal["dataset", "model", "checkpoint"]
 
 
 def fingerprint_of(content: object) -> str:

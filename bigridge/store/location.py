@@ -41,6 +41,22 @@ def exists(url: str) -> bool:
     return bool(filesystem.ls(inner) if filesystem.isdir(inner) else filesystem.exists(inner))
 
 
+def names_in(url: str) -> list[str]:
+    """What a folder holds now. An absent folder holds nothing."""
+    filesystem, inner = _filesystem(url)
+    filesystem.invalidate_cache(inner)
+    try:
+        return [path.rstrip("/").rpartition("/")[2] for path in filesystem.ls(inner, detail=False)]
+    except FileNotFoundError:
+        return []
+
+
+def remove(url: str) -> None:
+    filesystem, inner = _filesystem(url)
+    with suppress(FileNotFoundError):
+        filesystem.rm(inner, recursive=True)
+
+
 def read_files(url: str, keys: list[str]) -> list[bytes | None]:
     """The content of files in a folder, with None for each that is not there."""
     filesystem, inner = _filesystem(url)
@@ -75,9 +91,8 @@ def all_or_nothing(url: str) -> Iterator[str]:
             with naming_full_disk(url):
                 yield url
         except BaseException:
-            filesystem, inner = _filesystem(url)
             with suppress(OSError):
-                filesystem.rm(inner, recursive=True)
+                remove(url)
             raise
         return
 

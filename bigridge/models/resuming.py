@@ -1,0 +1,141 @@
+"""When a job's checkpoints are saved, and which one it starts from."""
+
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import dask.config
+import numpy as np
+from dask.utils import parse_timedelta
+
+from bigridge.core import checkpoint
+from bigridge.core.errors import DataError
+from bigridge.engine.passes import Engine
+from bigridge.store.checkpoints import CheckpointFolder
+from bigridge.store.container import fingerprint_of
+
+log = logging.getLogger("bigridge")
+
+_MOST_OF_THE_TIME = 0.05  # that saving may take
+_SHORTEST_GAP = "2s"
+# Long jobs save less often, which spares a shared file system.
+_WORTH_LOSING, _LONGEST_GAP = 0.02, 600.0
+
+
+class Stopped(BaseException):
+    """The job stopped because it was asked to, and the same job carries on from there."""
+
+
+@dataclass
+class Supervisor:
+    """How the command line stops a job, and learns which checkpoints it may remove."""
+
+    wants_stop: bool = False
+    can_save: bool = False  # whether a job is running that will heed `wants_stop`
+    finished: list[CheckpointFolder] = field(default_factory=list)
+
+
+supervisor: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
+
+
+def job_fingerprint(*inputs: Any) -> str:
+    """Of numbers, text and arrays, in lists and dictionaries."""
+    return fingerprint_of(_as_json(inputs))
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return [_as_json(item) for item in value]
+    if value is None or isinstance(value, str):
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"A job's fingerprint cannot hold {value!r}.")
+    digest = hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+    return [array.shape, array.dtype.str, digest]
+
+
+@contextmanager
+def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[None]:
+    """Start from the job's last checkpoint, save more as it goes, and save one at its end."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise ValueError(f"checkpoint must be a folder's path or URL, not {path!r}.")
+    folder, watcher = CheckpointFolder(path, job), supervisor.get() or Supervisor()
+    restored, earlier_passes = _restore(folder, engine)
+    saver = _Saver(folder, engine, earlier_passes, watcher)
+    if not restored:
+        saver.save({})  # a folder that cannot be written is found out before the work
+    watcher.can_save = True
+    try:
+        with checkpoint.remembering(restored, saver.offer) as entries:
+            yield
+            if saver.is_behind:
+                saver.offer(entries, now=True)
+    finally:
+        watcher.can_save = False
+    watcher.finished.append(folder)
+
+
+def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[checkpoint.Entries, int]:
+    urls = folder.newest_first()
+    for url in urls:
+        try:
+            found = folder.open(url)
+            engine.budget.require(found.nbytes, f"Resuming from {url}")
+            entries = found.read()
+        except (DataError, FileNotFoundError) as error:
+            log.warning("A checkpoint is not used: %s", str(error).splitlines()[0])
+            continue
+        log.info("Resuming from %s, after %d passes.", url, found.passes)
+        return entries, found.passes
+    if not urls and (others := folder.count_other_jobs()):
+        log.warning(
+            "Starting afresh: %s holds %s from other data or settings, which %s not used.",
+            folder.shared_url,
+            *(("a checkpoint", "is") if others == 1 else (f"{others} checkpoints", "are")),
+        )
+    return {}, 0
+
+
+class _Saver:
+    def __init__(
+        self, folder: CheckpointFolder, engine: Engine, earlier_passes: int, watcher: Supervisor
+    ) -> None:
+        self._folder, self._engine, self._watcher = folder, engine, watcher
+        self._earlier_passes, self._saved_passes = earlier_passes, 0
+        self._gap = dask.config.get("bigridge.checkpoint-interval", None)
+        self._started = time.monotonic()
+        self._due = self._started + self._gap_after(0.0)
+
+    @property
+    def is_behind(self) -> bool:
+        return self._engine.passes > self._saved_passes
+
+    def offer(self, entries: checkpoint.Entries, *, now: bool = False) -> None:
+        if now or self._watcher.wants_stop or time.monotonic() >= self._due:
+            self.save(entries)
+        if self._watcher.wants_stop:
+            passes = self._earlier_passes + self._saved_passes
+            raise Stopped(f"Stopped after {passes} passes, saved in {self._folder.url}.")
+
+    def save(self, entries: checkpoint.Entries) -> None:
+        before, self._saved_passes = time.monotonic(), self._engine.passes
+        self._folder.save(entries, self._earlier_passes + self._saved_passes)
+        self._due = (after := time.monotonic()) + self._gap_after(after - before)
+
+    def _gap_after(self, seconds_to_save: float) -> float:
+        if self._gap is not None:
+            return parse_timedelta(self._gap)
+        return max(
+            parse_timedelta(_SHORTEST_GAP),
+            seconds_to_save * (1 / _MOST_OF_THE_TIME - 1),
+            min(_WORTH_LOSING * (time.monotonic() - self._started), _LONGEST_GAP),
+        )

@@ -1,0 +1,115 @@
+"""Checkpoints in stores: numbered, so that saving needs no rename and never harms the last one.
+
+Nothing is pickled. Arrays become Zarr arrays, and the tree that holds them becomes JSON.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigridge.core.checkpoint import RECORDS, Entries
+from bigridge.core.errors import DataError
+from bigridge.store import location
+from bigridge.store.container import Container, ContainerWriter, creating
+
+_NAME_LENGTH = 16  # of a job's folder, in digits of its fingerprint
+
+
+class Checkpoint(NamedTuple):
+    container: Container
+
+    @property
+    def passes(self) -> int:
+        """Those behind it, over all runs."""
+        return self.container.description["passes"]
+
+    @property
+    def nbytes(self) -> int:
+        return self.container.description["nbytes"]
+
+    def read(self) -> Entries:
+        try:
+            return _decode(self.container.description["entries"], self.container)
+        except (KeyError, TypeError) as error:
+            raise DataError(f"{self.container.url} holds an unknown state ({error}).") from error
+
+
+class CheckpointFolder:
+    """One job's own folder, within a folder that many may share."""
+
+    def __init__(self, shared: location.PathLike, job: str) -> None:
+        self.shared_url, self._job = location.resolve(shared), job
+        self.url = f"{self.shared_url}/{job[:_NAME_LENGTH]}"
+
+    def count_other_jobs(self) -> int:
+        names = location.names_in(self.shared_url)
+        return sum(_is_job_name(name) and not self._job.startswith(name) for name in names)
+
+    def newest_first(self) -> list[str]:
+        return [f"{self.url}/{number}" for number in sorted(self._numbers(), reverse=True)]
+
+    def open(self, url: str) -> Checkpoint:
+        container = Container(url, "checkpoint")
+        if container.job != self._job:
+            raise DataError(f"{url} is from other data or settings.")
+        return Checkpoint(container)
+
+    def save(self, entries: Entries, passes: int) -> None:
+        """Add a checkpoint and, once it is whole, remove all else that is in the folder."""
+        name = str(max(self._numbers(), default=0) + 1)
+        with creating(f"{self.url}/{name}", "checkpoint", overwrite=False, job=self._job) as writer:
+            writer.description.update(passes=passes, nbytes=0)
+            writer.description["entries"] = _encode(entries, writer)
+        for older in location.names_in(self.url):
+            if older != name:
+                location.remove(f"{self.url}/{older}")
+
+    def remove(self) -> None:
+        location.remove(self.url)
+
+    def _numbers(self) -> list[int]:
+        return [int(name) for name in location.names_in(self.url) if name.isdecimal()]
+
+
+def _is_job_name(name: str) -> bool:
+    return len(name) == _NAME_LENGTH and set(name) <= set("0123456789abcdef")
+
+
+def _encode(value: Any, writer: ContainerWriter) -> Any:
+    kind = type(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, np.ndarray):
+        name = str(len(writer.manifest))
+        writer.description["nbytes"] += value.nbytes
+        writer.add_array(name, value.reshape(-1))  # flat, so that chunks stay small
+        return {"array": name, "shape": list(value.shape)}
+    if kind in (list, tuple):
+        return {kind.__name__: [_encode(item, writer) for item in value]}
+    if kind is dict:
+        return {"dict": [[_encode(item, writer) for item in pair] for pair in value.items()]}
+    if RECORDS.get(kind.__name__) is not kind:
+        raise TypeError(f"A checkpoint cannot hold a {kind.__name__}.")
+    names = (
+        value._fields if isinstance(value, tuple) else [f.name for f in dataclasses.fields(kind)]
+    )
+    fields = {name: _encode(getattr(value, name), writer) for name in names}
+    return {"record": kind.__name__, "fields": fields}
+
+
+def _decode(tree: Any, container: Container) -> Any:
+    match tree:
+        case {"array": name, "shape": shape}:
+            return container.read(name).reshape(shape)
+        case {"list": items}:
+            return [_decode(item, container) for item in items]
+        case {"tuple": items}:
+            return tuple(_decode(item, container) for item in items)
+        case {"dict": pairs}:
+            return {_decode(key, container): _decode(item, container) for key, item in pairs}
+        case {"record": name, "fields": fields}:
+            return RECORDS[name](**{key: _decode(x, container) for key, x in fields.items()})
+    return tree
