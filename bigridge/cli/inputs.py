@@ -1,42 +1,68 @@
 """A command's DATA: a store, or raw files that are converted for as long as it runs."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from bigridge.cli.outputs import is_already_done, job_of
 from bigridge.cli.results import Result
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.scratch import scratch_folder
-from bigridge.formats.convert import convert, dialect_of
-from bigridge.formats.files import find_files
+from bigridge.formats.choice import OPTIONS, Input
+from bigridge.formats.convert import convert_as_job
 from bigridge.formats.pairs import Pairs, pairs_in_dataset, pairs_in_files
 from bigridge.store import location
 from bigridge.store.container import Container
 
-_TABLE_OPTIONS = ("triplets", "separator", "decimal", "encoding", "header")
-READING_OPTIONS = ("format", "index_base", "dtype", *_TABLE_OPTIONS)
+READING_OPTIONS = ("format", "dtype", *OPTIONS)
 
 
 class RawFiles:
-    def __init__(self, sources: Sequence[str], **reading: Any) -> None:
+    def __init__(self, sources: Sequence[str], usual: str | None = None, **reading: Any) -> None:
         """`reading` holds the keywords of `convert` that say how to read the files."""
-        self._sources, self._reading = sources, reading
-        self._files = files = find_files(sources)
-        self.paths = [file.name for file in files]
-        keys = [file.identity for file in files]
+        self._name, self._dtype = " ".join(sources), reading.pop("dtype", None)
+        self._input = given = Input.of(sources, usual, **reading)
+        self.paths = [file.name for file in given.files]
+        keys = [file.identity for file in given.files]
         self.facts: Result = {}  # about how the files were read, once they have been
-        self.identity: object = None if None in keys else [keys, reading]
+        settings = [usual, given.format, given.options, self._dtype]
+        self.identity: object = None if None in keys else [keys, settings]
+
+    def convert(
+        self,
+        store: str,
+        job: str | None,
+        memory_limit: int | str | None,
+        like: Any,
+        *,
+        overwrite: bool,
+    ) -> None:
+        convert_as_job(
+            job,
+            self._input,
+            store,
+            like=like,
+            dtype=self._dtype,
+            memory_limit=memory_limit,
+            overwrite=overwrite,
+        )
 
     @contextmanager
-    def opened(self, memory_limit: int | str | None, like: Any = None) -> Iterator[Dataset]:
+    def opened(
+        self, memory_limit: int | str | None, like: Any = None, keep_at: str | None = None
+    ) -> Iterator[Dataset]:
+        """The converted files. A store at `keep_at` stays, and serves the next run that asks."""
+        # A model in memory has no fingerprint, so what was lined up with one is not used again.
+        job = job_of(self.identity, None) if like is None else None
         with scratch_folder() as folder:
-            store = folder / "data.zarr"
-            data = convert(
-                self._sources, store, like=like, memory_limit=memory_limit, **self._reading
-            )
-            data._name = " ".join(self._sources)  # so that messages do not name the temporary store
-            self.facts = triplet_facts(Container(store))
+            store = keep_at or str(folder / "data.zarr")
+            if not _holds(store, job):
+                self.convert(store, job, memory_limit, like, overwrite=location.is_local(store))
+            data = open_zarr(store)
+            data._name = self._name  # so that messages do not name the temporary store
+            self.facts = reading_facts(Container(store))
             yield data
 
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
@@ -45,12 +71,17 @@ class RawFiles:
         def knows(row: str, column: str) -> bool:
             return row in map(str, model.row_ids_) or column in map(str, model.column_ids_)
 
-        reading = {name: value for name, value in self._reading.items() if name != "dtype"}
-        if dialect := dialect_of(self._files, knows=knows, **reading):
-            yield from pairs_in_files(self._files, dialect, size, budget)
+        if self._input.reader() == "triplets":
+            yield from pairs_in_files(self._input.files, self._input.dialect(knows), size, budget)
         else:
             with self.opened(budget.limit) as data:
                 yield from pairs_in_dataset(data, size, budget)
+
+
+def _holds(store: str, job: str | None) -> bool:
+    with suppress(DataError, FileExistsError):  # damaged, or another conversion
+        return is_already_done(store, "dataset", job, overwrite=False)
+    return False
 
 
 class StoredData:
@@ -60,21 +91,25 @@ class StoredData:
         self.identity: object = Container(path, "dataset").fingerprint
 
     @contextmanager
-    def opened(self, memory_limit: str | None, like: Any = None) -> Iterator[Dataset]:
+    def opened(
+        self, memory_limit: int | str | None, like: Any = None, keep_at: str | None = None
+    ) -> Iterator[Dataset]:
         yield open_zarr(self.paths[0])
 
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
         return pairs_in_dataset(open_zarr(self.paths[0]), size, budget)
 
 
-def triplet_facts(dataset: Container) -> Result:
-    keys = ("triplets", "repeated_pairs", "empty_ratings")
+def reading_facts(dataset: Container) -> Result:
+    """What a dataset records about how its files were read."""
+    keys = ("triplets", "repeated_pairs", "empty_ratings", "skipped_rows", "table")
     return {key: dataset.description[key] for key in keys if key in dataset.description}
 
 
 def find_data(sources: Sequence[str], usual_format: str, **reading: Any) -> RawFiles | StoredData:
+    """`usual_format` is "triplets" for a completion. For any other model, a CSV is a table."""
     if len(sources) > 1 or not location.exists(f"{sources[0].rstrip('/')}/zarr.json"):
-        return RawFiles(sources, **reading | {"format": reading["format"] or usual_format})
+        return RawFiles(sources, "triplets" if usual_format == "triplets" else "table", **reading)
     for name, value in reading.items():
         if value is not None:
             flag = "--" + name.replace("_", "-")

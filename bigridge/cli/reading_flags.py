@@ -2,24 +2,53 @@
 
 import click
 
-from bigridge.cli.flags import together
+from bigridge.cli.flags import Decorator, together
+
+
+def _names(flag: str, help: str) -> Decorator:
+    """A flag for several columns, which may be repeated or hold a list between commas."""
+
+    def joined(context: object, parameter: object, values: tuple[str, ...]) -> str | None:
+        return ",".join(values) if values else None
+
+    return click.option(flag, multiple=True, callback=joined, metavar="COL,...", help=help)
+
 
 reads_files = together(
     click.option(
         "--format",
         metavar="FORMAT",
-        help="Format of raw files: svmlight, triplets, csv, tsv or parquet.",
+        help="Format of raw files: svmlight, table, triplets, csv, tsv, parquet, mtx, 10x, npz, "
+        "npy, h5ad or zarr.  [default: by the name's ending]",
     ),
     click.option(
         "--index-base",
         type=click.IntRange(0, 1),
         metavar="0|1",
-        help="Number of a raw file's first column.  [default: inferred]",
+        help="Number of an svmlight file's first column.  [default: inferred]",
     ),
     click.option(
         "--dtype",
         type=click.Choice(["float32", "float64"]),
-        help="Type in which to store a raw file's values.  [default: float64]",
+        help="Type in which to store a raw file's values.  [default: without loss]",
+    ),
+    click.option("--layer", metavar="NAME", help="The AnnData layer to read in place of X."),
+    click.option(
+        "--transpose", is_flag=True, default=None, help="Take a matrix's columns as the rows."
+    ),
+)
+reads_roles = together(
+    _names("--target", "The columns of a table, or of AnnData's obs, that hold y."),
+    click.option("--target-file", metavar="FILE", help="A file with y, a line for each row."),
+    click.option("--weight", metavar="COL", help="The column of the rows' weights."),
+    click.option("--id", metavar="COL", help="A table's column of row ids."),
+    click.option("--group", metavar="COL", help="The column of labels that folds keep together."),
+    _names("--drop", "Columns of a table to leave out."),
+    _names("--categorical", "Columns of a table whose numbers are codes, to be one-hot."),
+    click.option(
+        "--missing",
+        type=click.Choice(["zero", "mean", "drop"]),
+        help="What to do about a table's empty number cells.  [default: refuse them]",
     ),
 )
 reads_triplets = together(
@@ -42,5 +71,5 @@ reads_triplets = together(
     ),
 )
 # For convert, fit and predict; and for complete.
-reads_any_file = together(reads_files, reads_triplets)
+reads_any_file = together(reads_files, reads_roles, reads_triplets)
 reads_ratings = together(reads_files, reads_triplets)

@@ -4,11 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from bigridge.cli.inputs import RawFiles, triplet_facts
+from bigridge.cli.inputs import RawFiles, reading_facts
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.engine.dataset import ROW_FIELDS
-from bigridge.formats.convert import convert_as_job
 from bigridge.store.container import Container
 
 
@@ -25,15 +24,7 @@ def convert(
     job = job_of(files.identity, like and Container(like).fingerprint)
     reused = is_already_done(store, "dataset", job, overwrite=overwrite)
     if not reused:
-        convert_as_job(
-            job,
-            sources,
-            store,
-            like=like,
-            memory_limit=memory_limit,
-            overwrite=overwrite,
-            **reading,
-        )
+        files.convert(store, job, memory_limit, like, overwrite=overwrite)
     return info(store) | {"reused": reused, "seconds": round(time.monotonic() - started, 2)}
 
 
@@ -64,7 +55,7 @@ def _describe_dataset(container: Container) -> Result:
         "index_base": description["index_base"],
         "dropped_entries": description.get("dropped_entries"),
         "dropped_columns": description.get("dropped_columns"),
-        **triplet_facts(container),
+        **reading_facts(container),
     }
 
 

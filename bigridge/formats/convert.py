@@ -13,19 +13,16 @@ from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import write_matrix
 from bigridge.formats.arrays import storage_type
-from bigridge.formats.files import File, Sources, find_files
+from bigridge.formats.choice import Input
+from bigridge.formats.files import File, Sources
 from bigridge.formats.staging import Reading
 from bigridge.formats.svmlight import read_svmlight
-from bigridge.formats.triplet_layout import Dialect, Knows
-from bigridge.formats.triplet_tables import PARQUET_SUFFIXES
 from bigridge.formats.triplets import write_triplets
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
 
-SVMLIGHT_FORMATS = ("svmlight", "libsvm")
-TRIPLET_FORMATS = ("triplets", "csv", "tsv", "parquet")
-_TRIPLET_SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES)
+Names = str | Sequence[str]
 
 
 def convert(
@@ -37,6 +34,16 @@ def convert(
     dtype: DTypeLike | None = None,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
+    target: Names | None = None,
+    weight: str | None = None,
+    id: str | None = None,
+    group: str | None = None,
+    drop: Names | None = None,
+    categorical: Names | None = None,
+    missing: str | None = None,
+    layer: str | None = None,
+    target_file: PathLike | None = None,
+    transpose: bool = False,
     index_base: int | None = None,
     triplets: str | Sequence[str | int] | bool | None = None,
     separator: str | None = None,
@@ -47,19 +54,31 @@ def convert(
     """Convert files to a store, all or nothing, and open it.
 
     Args:
-        source: A path, an fsspec URL, a glob, or a list of them. Their rows are stacked in order.
-            Names that end in .gz, .bz2 or .xz are decompressed.
+        source: A path, an fsspec URL, a folder, a glob, or a list of them. Their rows are stacked
+            in order. Names that end in .gz, .bz2 or .xz are decompressed.
         store: A path or an fsspec URL.
-        format: "svmlight" (or "libsvm"), or "triplets": lines of a row's id, a column's id and a
-            rating. "csv", "tsv" and "parquet" are triplets too. The default is "triplets" for
-            names with one of those three endings or with any keyword from `triplets` on.
+        format: "svmlight" (or "libsvm"), "table", "triplets", "mtx", "10x", "npz", "npy", "h5ad"
+            or "zarr" (AnnData's); or "csv", "tsv" or "parquet", which say only how a table or
+            triplets are laid out. By default the name's ending tells. A CSV, TSV or Parquet file
+            holds triplets, unless `like` is a table or a keyword from `target` to `missing` is
+            given.
         like: A dataset or a fitted model, or the path of either, whose columns to use. Entries
             in other columns are dropped, and counted in a warning.
         dtype: "float32" or "float64". By default values are stored without loss.
         memory_limit: Peak memory of the process, such as "2GB".
         overwrite: Whether to replace a dataset that is already there.
-        index_base: The number of the files' first column, 0 or 1. By default it is that of
-            `like`, or else 0 if any file has index 0.
+        target: The column, or columns, of a table or of AnnData's `obs` that hold y.
+        weight: The column that holds the rows' weights.
+        id: The column of a table that holds the rows' ids.
+        group: The column whose labels cross-validation keeps together.
+        drop: Columns of a table to leave out.
+        categorical: Columns of a table whose numbers are codes, to be one-hot like text.
+        missing: What to do about an empty number cell: "zero", "mean" or "drop" its row.
+        layer: The AnnData layer to read in place of X.
+        target_file: A file with y, a line for each row, where the format has none.
+        transpose: Whether a matrix's columns are to be the rows.
+        index_base: The number of an svmlight file's first column, 0 or 1. By default it is that
+            of `like`, or else 0 if any file has index 0.
         triplets: The columns of the row's id, the column's id and the rating, as names or as
             positions from 0, such as ("user", "film", "stars"). By default, the first three.
         separator: What stands between cells. Commas, semicolons, tabs and bars are found
@@ -68,15 +87,19 @@ def convert(
         encoding: The text's encoding, by default UTF-8.
         header: Whether the table starts with names. By default, yes unless it starts with numbers.
     """
-    return convert_as_job(
-        None,
+    given = Input.of(
         source,
-        store,
         format=format,
-        like=like,
-        dtype=dtype,
-        memory_limit=memory_limit,
-        overwrite=overwrite,
+        target=target,
+        weight=weight,
+        id=id,
+        group=group,
+        drop=drop,
+        categorical=categorical,
+        missing=missing,
+        layer=layer,
+        target_file=target_file,
+        transpose=transpose,
         index_base=index_base,
         triplets=triplets,
         separator=separator,
@@ -84,58 +107,43 @@ def convert(
         encoding=encoding,
         header=header,
     )
+    return convert_as_job(
+        None, given, store, like=like, dtype=dtype, memory_limit=memory_limit, overwrite=overwrite
+    )
 
 
 def convert_as_job(
     job: str | None,
-    source: Sources,
+    given: Input,
     store: PathLike,
     *,
-    format: str | None,
     like: Any,
     dtype: DTypeLike | None,
     memory_limit: int | str | None,
     overwrite: bool,
-    index_base: int | None,
-    **table: Any,
 ) -> Dataset:
     """`convert`, recording in the store which command's result it is."""
-    if index_base not in (None, 0, 1):
-        raise ValueError(f"index_base must be 0, 1 or None, not {index_base!r}.")
-    base = None if index_base is None else int(index_base)
     stored_type = np.dtype(storage_type(dtype) or np.float64)
-    budget, files, columns = MemoryBudget(memory_limit), find_files(source), _columns_of(like)
-    dialect = dialect_of(files, format, base, **table)
+    budget, files, columns = MemoryBudget(memory_limit), given.files, columns_of(like)
+    reader = given.reader(like_is_a_table=getattr(columns, "encoding", None) is not None)
+    options = {name: value for name, value in given.options.items() if name != "target_file"}
 
     with creating(store, "dataset", overwrite=overwrite, job=job) as container:
-        if dialect is None:
+        if reader == "svmlight":
+            base = options.get("index_base")
+            base = None if base is None else int(base)
             _write_svmlight(container, files, base, columns, stored_type, budget)
+        elif reader == "triplets":
+            write_triplets(container, files, given.dialect(), columns, stored_type, budget)
+        elif reader == "table":
+            from bigridge.formats.table import write_table
+            from bigridge.formats.table_options import TableOptions
+
+            table = TableOptions.of(given.format, **options)
+            write_table(container, files, table, columns, stored_type, budget)
         else:
-            write_triplets(container, files, dialect, columns, stored_type, budget)
+            raise ValueError(f"{files[0].name} cannot be converted yet.")
     return open_zarr(store)
-
-
-def dialect_of(
-    files: list[File],
-    format: str | None,
-    index_base: int | None,
-    knows: Knows | None = None,
-    **table: Any,
-) -> Dialect | None:
-    """How to read the files as triplets, or None if they are svmlight files."""
-    given = [name for name, value in table.items() if value is not None]
-    if format is None:
-        format = "triplets" if given or files[0].suffix in _TRIPLET_SUFFIXES else "svmlight"
-    if format not in SVMLIGHT_FORMATS + TRIPLET_FORMATS:
-        known = ", ".join(f'"{name}"' for name in SVMLIGHT_FORMATS + TRIPLET_FORMATS)
-        raise ValueError(f"format must be one of {known}, not {format!r}.")
-    if format in SVMLIGHT_FORMATS:
-        if given:
-            raise ValueError(f"{given[0]} (--{given[0]}) is not for svmlight files. Leave it out.")
-        return None
-    if index_base is not None:
-        raise ValueError("index_base (--index-base) is not for triplets. Leave it out.")
-    return Dialect.of(format, knows=knows, **table)
 
 
 def _write_svmlight(
@@ -159,7 +167,7 @@ def _write_svmlight(
         warnings.warn(_describe_dropped(reading), stacklevel=4)
 
 
-def _columns_of(like: Any) -> Columns | None:
+def columns_of(like: Any) -> Columns | None:
     if like is None:
         return None
     if isinstance(like, str | os.PathLike):

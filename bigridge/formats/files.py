@@ -27,6 +27,8 @@ from bigridge.store.location import PathLike
 
 Sources = PathLike | Iterable[PathLike]
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
+
 _PARSED_BYTES_PER_BYTE = 8  # the text, and the arrays that a parser makes of it
 _ARCHIVE_ERRORS = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 
@@ -64,6 +66,20 @@ class File:
         return (path.with_suffix("") if infer_compression(self.path) else path).suffix.lower()
 
     @property
+    def is_folder(self) -> bool:
+        return self.filesystem.isdir(self.path)
+
+    def contents(self) -> list["File"]:
+        """What a folder holds, in natural order, but for names that begin with "." or "_"."""
+        paths = (path.rstrip("/") for path in self.filesystem.ls(self.path, detail=False))
+        names = sorted((path.rpartition("/")[2] for path in paths), key=_natural_order)
+        return [
+            File(f"{self.name.rstrip('/')}/{name}", self.filesystem, f"{self.path}/{name}")
+            for name in names
+            if not name.startswith((".", "_"))
+        ]
+
+    @property
     def identity(self) -> str | None:
         """A key that changes when the content does. A pipe has none."""
         return self.filesystem.ukey(self.path) if self.filesystem.isfile(self.path) else None
@@ -83,7 +99,7 @@ class Chunk:
 
 
 def find_files(source: Sources) -> list[File]:
-    """The files of a path, a glob or a list of either. A glob puts part-2 before part-10."""
+    """The files of a path, a folder, a glob or a list of those. Part-2 comes before part-10."""
     patterns = [source] if isinstance(source, str | os.PathLike) else list(source)
     if not patterns:
         raise ValueError("source is an empty list. Give at least one file.")
@@ -97,10 +113,7 @@ def name_of(files: list[File]) -> str:
 def _matches(pattern: str) -> list[File]:
     filesystem, path = fsspec.url_to_fs(pattern)
     if filesystem.isdir(path):
-        raise DataError(
-            f"{pattern} is a folder.\nName the files in it, or give a glob such as "
-            f'"{pattern.rstrip("/")}/*.svm" or "{pattern.rstrip("/")}/*.parquet".'
-        )
+        return _parts_in(File(pattern, filesystem, path))
     if filesystem.exists(path):
         return [File(pattern, filesystem, path)]
     if not has_magic(path):
@@ -112,6 +125,19 @@ def _matches(pattern: str) -> list[File]:
         File(filesystem.unstrip_protocol(path).removeprefix("file://"), filesystem, path)
         for path in paths
     ]
+
+
+def _parts_in(folder: File) -> list[File]:
+    """The parts of a table, without the markers and checksums that Spark leaves beside them."""
+    inside = folder.contents()
+    parts = [file for file in inside if file.suffix in TABLE_SUFFIXES]
+    name = folder.name.rstrip("/")
+    if not parts or any(file.is_folder for file in parts):
+        raise DataError(
+            f"{folder.name} is a folder, with no CSV, TSV or Parquet file directly in it.\n"
+            f'Name the files, or give a glob such as "{name}/*.svm" or "{name}/*/*.parquet".'
+        )
+    return parts
 
 
 def _natural_order(path: str) -> list[str | int]:

@@ -224,7 +224,7 @@ def test_mistakes_are_found_before_any_conversion(command, message, monkeypatch)
     br.Ridge().fit(X, y).save("m.zarr")
     Path("notes.txt").write_text("mine")
     Path("scratch").mkdir(exist_ok=True)
-    monkeypatch.delattr(inputs, "convert")
+    monkeypatch.delattr(inputs, "convert_as_job")
     assert message in refusal(command)
     assert Path("notes.txt").read_text() == "mine"
 

@@ -1,0 +1,93 @@
+"""Which reader takes the files, and whether the options given are for it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
+from bigridge.formats.triplet_layout import Dialect, Knows
+
+DIALECT = ("separator", "decimal", "encoding", "header")
+TABLE_ROLES = ("target", "weight", "id", "group", "drop", "categorical", "missing")
+_MATRIX = ("target_file", "transpose")
+_ANNDATA = ("target", "weight", "group", "layer", *_MATRIX)
+
+# Each reader's name in a message, and the options that it takes.
+READERS = {
+    "svmlight": ("svmlight files", ("index_base", "target_file")),
+    "table": ("tables", (*TABLE_ROLES, *DIALECT, "target_file")),
+    "triplets": ("triplets", ("triplets", *DIALECT)),
+    "mtx": ("Matrix Market files", _MATRIX),
+    "10x": ("10x folders", _MATRIX),
+    "npz": (".npz files", _MATRIX),
+    "npy": (".npy files", _MATRIX),
+    "h5ad": (".h5ad files", _ANNDATA),
+    "zarr": ("AnnData stores", _ANNDATA),
+}
+OPTIONS = tuple(dict.fromkeys(name for _, names in READERS.values() for name in names))
+_LAYOUTS = ("csv", "tsv", "parquet")  # of a table or of triplets
+_FORMATS = (*READERS, "libsvm", *_LAYOUTS)
+_BY_SUFFIX = {
+    ".svm": "svmlight",
+    ".svmlight": "svmlight",
+    ".libsvm": "svmlight",
+    ".mtx": "mtx",
+    ".mm": "mtx",
+    ".npz": "npz",
+    ".npy": "npy",
+    ".h5ad": "h5ad",
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """Files, and what the user said about reading them."""
+
+    files: list[File]
+    format: str | None
+    options: dict[str, Any]  # only those that were given
+    usual: str | None = None  # what the command makes of a table: "table" or "triplets"
+
+    @classmethod
+    def of(
+        cls, source: Sources, usual: str | None = None, format: str | None = None, **options: Any
+    ) -> "Input":
+        if format is not None and format not in _FORMATS:
+            known = ", ".join(f'"{name}"' for name in _FORMATS)
+            raise ValueError(f"format must be one of {known}, not {format!r}.")
+        if options.get("index_base") not in (None, 0, 1):
+            raise ValueError(f"index_base must be 0, 1 or None, not {options['index_base']!r}.")
+        options["transpose"] = options.get("transpose") or None
+        given = {name: value for name, value in options.items() if value is not None}
+        return cls(find_files(source), "svmlight" if format == "libsvm" else format, given, usual)
+
+    def reader(self, like_is_a_table: bool = False) -> str:
+        """A key of `READERS`. An option that is not for that reader is refused."""
+        reader = self._named_reader() or self._likely_reader(like_is_a_table)
+        described, allowed = READERS[reader]
+        for name in self.options:
+            if name not in allowed:
+                raise ValueError(f"{spelled(name)} is not for {described}. Leave it out.")
+        return reader
+
+    def dialect(self, knows: Knows | None = None) -> Dialect:
+        return Dialect.of(self.format, knows=knows, **self.options)
+
+    def _named_reader(self) -> str | None:
+        if self.format is not None:
+            return self.format if self.format in READERS else None
+        return _BY_SUFFIX.get(self.files[0].suffix)
+
+    def _likely_reader(self, like_is_a_table: bool) -> str:
+        given = self.options.keys()
+        if "triplets" in given or self.usual == "triplets":
+            return "triplets"
+        if like_is_a_table or given & TABLE_ROLES:
+            return "table"
+        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given & DIALECT:
+            return "table" if self.usual or "target_file" in given else "triplets"
+        return "svmlight"
+
+
+def spelled(option: str) -> str:
+    """An option as Python and the command line write it."""
+    return f"{option} (--{option.replace('_', '-')})"
