@@ -26,10 +26,10 @@ from bigridge.store.container import creating
 from bigridge.store.location import PathLike
 
 
-def as_dataset(X: Any, budget: MemoryBudget) -> Dataset:
+def as_dataset(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dataset:
     """A dataset for a Dataset, a store's path, or a SciPy, NumPy, pandas or Dask matrix.
 
-    A Dask array is computed once, into a temporary store.
+    A Dask array is computed once, into a temporary store. A DataFrame is lined up with `like`.
     """
     if isinstance(X, Dataset):
         return X

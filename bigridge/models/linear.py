@@ -32,7 +32,7 @@ def linear_predictions(
 ) -> np.ndarray:
     """b + Xβ in one pass. Where `coefficients` has its columns, the result has the rows of X."""
     budget = MemoryBudget(memory_limit)
-    data = as_dataset(X, budget)
+    data = as_dataset(X, budget, like=columns)
     columns.check_same(data._columns, data._name, model_name)
     shape = (*coefficients.shape[:-1], len(data))
     if len(data) == 0:
@@ -77,7 +77,7 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over targets. A dataset brings its own targets and weights."""
         check_is_fitted(self)
-        data = as_dataset(X, MemoryBudget(self.memory_limit))
+        data = as_dataset(X, MemoryBudget(self.memory_limit), like=self._columns)
         y, weights = targets_and_weights(data, y, sample_weight)
         return float(r2_score(y, self.predict(data), sample_weight=weights))
 

@@ -1,13 +1,14 @@
 """What a dataset's or a model's columns are, so that new data can be lined up with them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
 from bigridge.core.errors import DataError
 from bigridge.store.container import Container, ContainerWriter
+from bigridge.store.encoding import Encoding
 
 
 @dataclass(frozen=True)
@@ -17,28 +18,33 @@ class Columns:
     count: int
     index_base: int | None = None  # the number of the first column in a file
     read_names: Callable[[], np.ndarray] | None = None
+    encoding: Encoding | None = None  # if they were made from a table
 
     @classmethod
-    def named(cls, names: np.ndarray) -> "Columns":
-        return cls(len(names), read_names=names.view)
+    def named(cls, names: np.ndarray, encoding: Encoding | None = None) -> "Columns":
+        return cls(len(names), read_names=names.view, encoding=encoding)
 
     @classmethod
     def of_store(cls, container: Container) -> "Columns":
         has_names = "column_ids" in container.manifest
+        encoding = container.description.get("encoding")
         return cls(
             container.description["n_columns"],
             container.description["index_base"],
             partial(container.read, "column_ids") if has_names else None,
+            Encoding(**encoding) if encoding else None,
         )
 
     def write(self, container: ContainerWriter) -> None:
         container.description.update(n_columns=self.count, index_base=self.index_base)
         if self.names is not None:
             container.add_array("column_ids", self.names)
+        if self.encoding is not None:
+            container.description["encoding"] = asdict(self.encoding)
 
     def in_memory(self) -> "Columns":
         """The same columns, no longer tied to a store."""
-        return self if self.names is None else Columns.named(self.names)
+        return self if self.names is None else Columns.named(self.names, self.encoding)
 
     @cached_property
     def names(self) -> np.ndarray | None:
@@ -71,7 +77,9 @@ class Columns:
             different = np.flatnonzero(given.names != self.names)
             if different.size:
                 j = different[0]
+                if self.encoding is None:
+                    advice = "Give the same columns in the same order."
                 raise DataError(
                     f'{name}: column {j} is "{given.names[j]}", and in the training data it was '
-                    f'"{self.names[j]}".\nGive the same columns in the same order.'
+                    f'"{self.names[j]}".\n{advice}'
                 )
