@@ -6,9 +6,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
+from bigridge.core.checkpoint import record
 from bigridge.core.errors import DataError
 
 
+@record
 class Axis(IntEnum):
     """Whether a block's lines are the matrix's rows or its columns."""
 

@@ -21,7 +21,7 @@ RECORDS: dict[str, type] = {}
 
 
 def record(kind: Record) -> Record:
-    """Let checkpoints hold a dataclass or a named tuple. Its name and fields become a format.
+    """Let checkpoints hold a dataclass, named tuple or enum. Its name and fields are a format.
 
     Beside records, they can hold arrays, numbers, text, None, lists, tuples and dictionaries.
     """
@@ -42,6 +42,8 @@ class _Memory:
 
     @contextmanager
     def within(self, key: str) -> Iterator[None]:
+        if not any(inner.startswith(f"{key}/") for inner in self.restored):
+            self.restored.clear()  # this is new work, so what is left belongs to another path
         self.stages.append((key, Counter()))
         try:
             yield
@@ -98,10 +100,9 @@ def stage(name: str) -> Iterator[None]:
 
 
 def safe_point() -> None:
-    """Say that new work has been done, and that all that is remembered is consistent.
+    """Say that all that is remembered is consistent.
 
     A checkpoint is saved if one is due. If the job has been asked to stop, this raises.
     """
     if (memory := _memory.get()) is not None:
-        memory.restored.clear()  # what the job has not asked for by now belongs to another path
-        memory.offer(memory.entries)
+        memory.offer(memory.entries | memory.restored)

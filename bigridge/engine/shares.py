@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from dask.sizeof import sizeof
 
+from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Block
 from bigridge.engine.plan import Lines, Piece
 
@@ -97,11 +98,3 @@ def add(*totals: np.ndarray) -> np.ndarray:
     for other in totals[1:]:
         total += other
     return total
-
-
-def aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """Zeros that start on a cache line, so that no row of a tile straddles two."""
-    size = int(np.prod(shape))
-    padded = np.zeros(size + 8)
-    start = -padded.ctypes.data % 64 // 8
-    return padded[start : start + size].reshape(shape)

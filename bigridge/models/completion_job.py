@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from bigridge.core.checkpoint import remembered
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
 from bigridge.formats.observations import as_observations
@@ -34,6 +35,9 @@ def _number_or_auto(value: Any, name: str, largest: float) -> float | None:
 
 class CompletionJob(Job):
     """Checked input and options. `parameters` are the estimator's, by name."""
+
+    # The dense work is small, and BLAS threads that spin after it would slow the next pass.
+    wants_blas_threads = False
 
     def __init__(self, X: Any, parameters: dict[str, Any]) -> None:
         self.rank = options.whole_number(parameters["rank"], "rank", 1)
@@ -71,12 +75,15 @@ class CompletionJob(Job):
         bias_alpha, noise = None, ratings.spread
         if self._fit_biases:
             bias_alpha, noise = als_tuning.choose_bias_alpha(ratings, self._bias_alpha)
-        state = Factors.random(ratings, self._working_rank, self._rng)
+        state = remembered(
+            "factors", lambda: Factors.random(ratings, self._working_rank, self._rng)
+        )
         if self._alpha is None:
             penalty = als_tuning.Search(ratings, state, bias_alpha, noise).best(self._count_power)
         else:
             penalty = Penalty(self._alpha, self._count_power or 0.0, bias_alpha)
         method = Alternation(ratings.whole(), penalty, self._tol, "final")
+        self._allowance = remembered("allowance", lambda: self._allowance)
         method.run(state, self._allowance)
         self._error = method.error(state)
         return state, penalty, ratings

@@ -33,6 +33,8 @@ class Job:
     `parameters` are the model's, by name, with `memory_limit`, `checkpoint` and `verbose`.
     """
 
+    wants_blas_threads = True
+
     def __init__(
         self,
         X: Any,
@@ -71,7 +73,8 @@ class Job:
     def running(self) -> Iterator[None]:
         """Around all passes. Resident blocks are let go at its end."""
         listeners = [progress.LogLines()] if self._parameters["verbose"] else []
-        threads = self.budget.threads if min(self.data.shape) > _WORTH_BLAS_THREADS else 1
+        is_worth_threads = self.wants_blas_threads and min(self.data.shape) > _WORTH_BLAS_THREADS
+        threads = self.budget.threads if is_worth_threads else 1
         with progress.listening(*listeners), _blas_threads_at_most(threads):
             try:
                 yield

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from bigridge.core.checkpoint import remembered
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.models.linear import linear_predictions
@@ -93,7 +94,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
             )
             job.budget.hold(found.short.nbytes, "Keeping the singular vectors")
             values = found.values[found.values > alpha] - alpha
-            self.components_ = found.right(slice(values.size))
+            self.components_ = remembered("components", lambda: found.right(slice(values.size)))
 
         self.singular_values_, self.n_iter_ = values, found.iterations
         self.rank_ = int(np.count_nonzero(values > _COUNTS_TO_RANK * values.max(initial=0)))

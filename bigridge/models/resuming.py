@@ -3,11 +3,11 @@
 import hashlib
 import logging
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 import dask.config
@@ -112,7 +112,7 @@ class _Saver:
         self._folder, self._engine, self._watcher = folder, engine, watcher
         self._earlier_passes, self._saved_passes = earlier_passes, 0
         self._gap = dask.config.get("bigridge.checkpoint-interval", None)
-        self._started = time.monotonic()
+        self._started = monotonic()
         self._due = self._started + self._gap_after(0.0)
 
     @property
@@ -120,16 +120,16 @@ class _Saver:
         return self._engine.passes > self._saved_passes
 
     def offer(self, entries: checkpoint.Entries, *, now: bool = False) -> None:
-        if now or self._watcher.wants_stop or time.monotonic() >= self._due:
+        if now or self._watcher.wants_stop or monotonic() >= self._due:
             self.save(entries)
         if self._watcher.wants_stop:
             passes = self._earlier_passes + self._saved_passes
             raise Stopped(f"Stopped after {passes} passes, saved in {self._folder.url}.")
 
     def save(self, entries: checkpoint.Entries) -> None:
-        before, self._saved_passes = time.monotonic(), self._engine.passes
+        before, self._saved_passes = monotonic(), self._engine.passes
         self._folder.save(entries, self._earlier_passes + self._saved_passes)
-        self._due = (after := time.monotonic()) + self._gap_after(after - before)
+        self._due = (after := monotonic()) + self._gap_after(after - before)
 
     def _gap_after(self, seconds_to_save: float) -> float:
         if self._gap is not None:
@@ -137,5 +137,5 @@ class _Saver:
         return max(
             parse_timedelta(_SHORTEST_GAP),
             seconds_to_save * (1 / _MOST_OF_THE_TIME - 1),
-            min(_WORTH_LOSING * (time.monotonic() - self._started), _LONGEST_GAP),
+            min(_WORTH_LOSING * (monotonic() - self._started), _LONGEST_GAP),
         )

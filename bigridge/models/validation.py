@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bigridge.core.checkpoint import remembered
 from bigridge.core.errors import DataError
 from bigridge.models.regression_job import RegressionJob
 from bigridge.models.splits import make_folds
@@ -74,13 +75,19 @@ class Validation:
         if self.spectrum is not None:
             self.singular_values = self.spectrum.singular_values
 
+        def measure() -> tuple[Curve, bool, float, np.ndarray | None]:
+            curve_at = self._criterion()
+            if alphas is None:
+                found = tuning.search(curve_at, design.typical_eigenvalue, per_target, self.tol)
+            else:
+                found = curve_at(alphas), len(set(alphas)) == 1
+            return *found, self.tol, self.singular_values
+
         def run(method: str) -> tuple[Curve, bool]:
             self.method = method
             with self._job.budget.temporarily():
-                curve_at = self._criterion()
-                if alphas is None:
-                    return tuning.search(curve_at, design.typical_eigenvalue, per_target, self.tol)
-                return curve_at(alphas), len(set(alphas)) == 1
+                curve, is_settled, self.tol, self.singular_values = remembered(method, measure)
+            return curve, is_settled
 
         if self.method != "auto":
             curve, is_settled = run(self.method)

@@ -6,6 +6,7 @@ columns with a penalty factor of zero.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -13,9 +14,10 @@ import scipy.sparse as sp
 
 from bigridge.core import progress
 from bigridge.core.block import Axis
+from bigridge.core.checkpoint import record, remembered, safe_point
 from bigridge.engine.passes import Engine
 from bigridge.kernels.moments import robust_trace
-from bigridge.operators.columns import Moments, Offsets, column_moments, dense_columns
+from bigridge.operators.columns import Offsets, column_moments, dense_columns
 
 # Projected columns are held dense. Past this many, they stay in the system with a zero penalty.
 MOST_PROJECTED = 64
@@ -23,6 +25,7 @@ MOST_PROJECTED = 64
 _OFFSET_RATIO = 16
 
 
+@record
 @dataclass(frozen=True)
 class Unpenalised:
     """The space that P removes."""
@@ -30,6 +33,20 @@ class Unpenalised:
     basis: np.ndarray  # (dimension, rows), orthonormal under the weights
     columns: np.ndarray  # the columns of X in it
     to_coefficients: np.ndarray  # (dimension, 1 + columns): a basis vector's intercept and β
+
+
+@record
+class ColumnSummary(NamedTuple):
+    """See `Design`."""
+
+    scale: np.ndarray | None
+    magnitudes: np.ndarray
+    penalised: np.ndarray | None
+    typical_eigenvalue: float
+    offset_columns: np.ndarray  # centred as they are read
+    offset_means: np.ndarray
+    free_columns: np.ndarray  # to be projected out
+    free_means: np.ndarray
 
 
 class Design:
@@ -59,10 +76,10 @@ class Design:
         self.n_weighted = self.n_rows if weights is None else int(np.count_nonzero(weights))
 
         n_free = 0 if penalty_factor is None else int(np.count_nonzero(penalty_factor == 0))
-        projects = (
-            n_free <= MOST_PROJECTED and self._projection_bytes(n_free) < self.budget.free / 2
+        has_room = self._projection_bytes(n_free) < self.budget.free / 2
+        projects = remembered(
+            "projects", lambda: n_free == 0 or (n_free <= MOST_PROJECTED and has_room)
         )
-        projects |= n_free == 0
         self.is_wide = self.n_columns > self.n_rows and projects
         n_kept = 1 + 2 * (standardize or penalty_factor is not None)
         self.budget.hold(
@@ -72,16 +89,28 @@ class Design:
 
         progress.report("Measuring columns", None)
         self._axis = Axis.COLUMNS if self.is_wide else Axis.ROWS
-        moments = column_moments(engine.along(self._axis), weights)
-        self.offsets = self._take_out_offsets(moments) if fit_intercept else None
-        means, squares, counts = moments
-        self.magnitudes = squares + self.total_weight * means**2
+        summary = remembered(
+            "columns", lambda: self._summarise(standardize, penalty_factor, projects)
+        )
+        self.scale, self.magnitudes, self.penalised, self.typical_eigenvalue = summary[:4]
+        self.offsets = self._centre_as_read(summary.offset_columns, summary.offset_means)
+        self.unpenalised = remembered(
+            "unpenalised", lambda: self._span_of(summary.free_columns, summary.free_means)
+        )
+        safe_point()
 
-        self.scale: np.ndarray | None = None
-        self.penalised: np.ndarray | None = None
-        free = np.empty(0, np.intp)
+    def _summarise(
+        self, standardize: bool, penalty_factor: np.ndarray | None, projects: bool
+    ) -> ColumnSummary:
+        means, squares, counts = column_moments(self.engine.along(self._axis), self.weights)
+        full = np.flatnonzero((2 * counts > self.n_weighted) & self.fit_intercept)
+        offset = full[self.total_weight * means[full] ** 2 > _OFFSET_RATIO * squares[full]]
+        offset_means, means[offset] = means[offset], 0
+        magnitudes = squares + self.total_weight * means**2
+
+        scale, penalised, free = None, None, np.empty(0, np.intp)
         if standardize or penalty_factor is not None:
-            matters = (squares if standardize or fit_intercept else self.magnitudes) > 0
+            matters = (squares if standardize or self.fit_intercept else magnitudes) > 0
             penalties = np.ones(self.n_columns) if penalty_factor is None else penalty_factor.copy()
             if standardize:
                 penalties *= squares / self.total_weight
@@ -89,34 +118,29 @@ class Design:
             if projects:
                 free, matters = np.flatnonzero(is_free), matters & ~is_free
             else:
-                self.penalised, penalties[is_free] = ~is_free, 1.0
-            self.scale = np.divide(1, np.sqrt(penalties), np.zeros(self.n_columns), where=matters)
-            self.magnitudes *= self.scale**2
-            squares *= self.scale**2
+                penalised, penalties[is_free] = ~is_free, 1.0
+            scale = np.divide(1, np.sqrt(penalties), np.zeros(self.n_columns), where=matters)
+            magnitudes *= scale**2
+            squares *= scale**2
 
-        trace = robust_trace(squares if fit_intercept else self.magnitudes, counts)
-        rank = min(self.n_weighted, int(np.count_nonzero(self.magnitudes)))
-        self.typical_eigenvalue = trace / rank if trace > 0 else 1.0
-        free_means = means[free] * fit_intercept
-        del moments, means, squares, counts
-        self.unpenalised = self._span_of(free, free_means)
+        trace = robust_trace(squares if self.fit_intercept else magnitudes, counts)
+        rank = min(self.n_weighted, int(np.count_nonzero(magnitudes)))
+        typical, free_means = trace / rank if trace > 0 else 1.0, means[free] * self.fit_intercept
+        return ColumnSummary(
+            scale, magnitudes, penalised, typical, offset, offset_means, free, free_means
+        )
 
     def _projection_bytes(self, n_free: int) -> int:
         return 8 * self.n_rows * (1 + n_free) * (self.budget.threads + 5)
 
-    def _take_out_offsets(self, moments: Moments) -> Offsets | None:
-        """Arrange for offset columns to be centred from now on, and zero their means to match."""
-        means, squares, counts = moments
-        full = np.flatnonzero(2 * counts > self.n_weighted)
-        columns = full[self.total_weight * means[full] ** 2 > _OFFSET_RATIO * squares[full]]
+    def _centre_as_read(self, columns: np.ndarray, means: np.ndarray) -> Offsets | None:
         if columns.size == 0:
             return None
         offsets = Offsets(
-            sp.csr_array((means[columns], columns, [0, columns.size]), (1, self.n_columns)),
+            sp.csr_array((means, columns, [0, columns.size]), (1, self.n_columns)),
             np.ones(self.n_rows, bool) if self.weights is None else self.weights > 0,
         )
         self.engine.rewrite_blocks(offsets)
-        means[columns] = 0
         return offsets
 
     def _span_of(self, columns: np.ndarray, means: np.ndarray) -> Unpenalised:

@@ -97,14 +97,13 @@ class DualSystem:
     def bound_factors(self, lanes: Lanes) -> np.ndarray:
         return np.ones(len(lanes))
 
-    @cached_property
     def _row_squares(self) -> np.ndarray:
         if self._kernel_matrix is not None:
             return self._kernel_matrix.diagonal().copy()
         return products.gram_diagonal(self.blocks, self._column_weights)
 
     def diagonal(self, lanes: Lanes) -> np.ndarray:
-        diagonal = np.tile(self._row_squares, (len(lanes), 1))
+        diagonal = np.tile(self.problem.once("row squares", self._row_squares), (len(lanes), 1))
         self._weigh_all(self._weigh_all(diagonal, lanes.fold), lanes.fold)
         diagonal += self.penalty(lanes)
         diagonal[diagonal == 0] = 1

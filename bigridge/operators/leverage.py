@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Block
-from bigridge.engine.shares import aligned_zeros
 from bigridge.kernels.quadratic import pack_triangle, quadratic_forms
 from bigridge.operators import tiles
 from bigridge.operators.primal import PrimalSystem

@@ -54,9 +54,12 @@ class PrimalSystem:
         )
         return self._scaled(sums[:, :p]), sums[:, p:-1], sums[:, -1]
 
-    @cached_property
+    @property
     def crossed(self) -> np.ndarray:
         """C D for each fold, of shape (folds, dimension of the basis, columns)."""
+        return self.problem.once("crossed", self._find_crossed)
+
+    def _find_crossed(self) -> np.ndarray:
         n_folds, dimension = self.problem.n_folds, len(self.problem.basis)
         crossed = np.empty((n_folds * dimension, self.size))
         folds, members = np.indices((n_folds, dimension)).reshape(2, -1)

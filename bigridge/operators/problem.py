@@ -1,11 +1,12 @@
 """A family of ridge problems on one design: each fold, for each target, at any penalty."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import Any, Protocol, Self
 
 import numpy as np
 
+from bigridge.core.checkpoint import record, remembered
 from bigridge.core.limits import check_scale
 from bigridge.engine.passes import Blocks
 from bigridge.operators.design import Design
@@ -26,6 +27,7 @@ class PerLane:
             getattr(self, field.name)[lanes] = getattr(other, field.name)
 
 
+@record
 @dataclass
 class Lanes(PerLane):
     """Problems that share passes. Each is one lane of the vectors that a pass carries."""
@@ -41,10 +43,13 @@ class Lanes(PerLane):
         fold, target, position = np.indices((n_folds, *alphas.T.shape)).reshape(3, -1)
         return cls(position, fold, target, alphas[position, target])
 
-    @classmethod
-    def joined(cls, parts: list["Lanes"]) -> "Lanes":
-        names = (field.name for field in fields(cls))
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+    @property
+    def keys(self) -> np.ndarray:
+        """A number that tells each lane from the others of its problem."""
+        return np.ravel_multi_index((self.fold, self.target, self.position), (2**20,) * 3)
+
+    def without(self, keys: np.ndarray) -> "Lanes":
+        return self[~np.isin(self.keys, keys)]
 
     def distinct_sides(self) -> tuple["Lanes", np.ndarray]:
         """A lane for each right-hand side, and which of those each lane has."""
@@ -53,6 +58,7 @@ class Lanes(PerLane):
         return self[first], owner
 
 
+@record
 @dataclass
 class Check(PerLane):
     """What one fresh pass says about each lane's solution."""
@@ -78,6 +84,7 @@ class Problem:
         self.design, self.folds = design, folds
         self.n_folds = 1 if folds is None else len(folds.train)
         self.basis = design.unpenalised.basis
+        self._found: dict[str, np.ndarray] = remembered("problem", dict)
         design.budget.hold(y.nbytes, "Centring the targets")
         design.budget.require(8 * design.n_rows * (2 + len(self.basis)), "Weighting the rows")
         self.targets = np.array(y.T, order="C", ndmin=2)  # (targets, rows)
@@ -106,6 +113,12 @@ class Problem:
         inverse = (seen / values[values > 1e-11]) @ seen.T
         to_columns = self.design.unpenalised.to_coefficients[:, 1:].T
         return inverse - unseen @ np.linalg.pinv(to_columns @ unseen) @ to_columns @ inverse
+
+    def once(self, name: str, find: Callable[[], np.ndarray]) -> np.ndarray:
+        """An array that takes a pass, and that every solve of this problem can share."""
+        if name not in self._found:
+            self._found[name] = find()
+        return self._found[name]
 
     def weights(self, fold: int, *, held_out: bool = False) -> np.ndarray | None:
         weights = self.design.weights

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Axis, Block
+from bigridge.core.checkpoint import record, remembered, safe_point
 from bigridge.core.errors import DataError
 from bigridge.engine.passes import Blocks, Engine
-from bigridge.engine.shares import aligned_zeros
 from bigridge.kernels import completion as kernels
 from bigridge.kernels.factor_rows import LANES
 
@@ -22,12 +23,14 @@ _LARGEST_SPREAD = 1e12  # sums of its squares must fit in float32
 _BYTES_A_LINE = 100  # counts, losses and positions
 
 
+@record
 class Penalty(NamedTuple):
     alpha: float
     count_power: float
     bias_alpha: float | None  # None for a model without biases
 
 
+@record
 @dataclass(frozen=True)
 class Side:
     """The biases and factors of the rows, or of the columns."""
@@ -56,7 +59,7 @@ def _width(rank: int) -> int:
 
 
 def _zero_table(n_lines: int, width: int) -> np.ndarray:
-    return aligned_zeros((n_lines, width // 2)).view(np.float32)
+    return aligned_zeros((n_lines, width), np.float32)
 
 
 def factor_bytes(n_lines: int, rank: int) -> int:
@@ -151,18 +154,9 @@ class Ratings:
     def of(cls, engine: Engine, rank: int, holdout: Holdout, *, centre: bool) -> "Ratings":
         """Takes two passes."""
         solvers = [LineSolver(blocks, rank) for blocks in engine.along_both()]
-        by_row = solvers[Axis.ROWS].tally(0.0, holdout)
-        nnz = by_row[0].sum()
-        mean = by_row[2].sum() / nnz if centre else 0.0
-        by_column = solvers[Axis.COLUMNS].tally(mean, holdout)
-        spread = np.sqrt(by_column[3].sum() / nnz)
-        if not spread < _LARGEST_SPREAD:
-            raise DataError(
-                f"The ratings vary by about {spread:.0e}, which is too much for float32 factors.\n"
-                "Divide them by a constant."
-            )
-        all_counts, counts = ([by_row[i].copy(), by_column[i].copy()] for i in range(2))
-        return cls(solvers, holdout, float(mean), float(spread), counts, all_counts)
+        summary = remembered("ratings", lambda: _summarise(solvers, holdout, centre))
+        safe_point()
+        return cls(solvers, holdout, *summary)
 
     def whole(self) -> "Ratings":
         """The same with nothing held out."""
@@ -186,6 +180,23 @@ class Ratings:
         for solver in self.solvers * sweeps:
             biases, losses = solver.solve_biases(biases, penalties, self.mean, self.holdout)
         return losses
+
+
+def _summarise(
+    solvers: list[LineSolver], holdout: Holdout, centre: bool
+) -> tuple[float, float, list[np.ndarray], list[np.ndarray]]:
+    by_row = solvers[Axis.ROWS].tally(0.0, holdout)
+    nnz = by_row[0].sum()
+    mean = by_row[2].sum() / nnz if centre else 0.0
+    by_column = solvers[Axis.COLUMNS].tally(mean, holdout)
+    spread = np.sqrt(by_column[3].sum() / nnz)
+    if not spread < _LARGEST_SPREAD:
+        raise DataError(
+            f"The ratings vary by about {spread:.0e}, which is too much for float32 factors.\n"
+            "Divide them by a constant."
+        )
+    all_counts, counts = ([by_row[i].copy(), by_column[i].copy()] for i in range(2))
+    return float(mean), float(spread), counts, all_counts
 
 
 def fold_in(engine: Engine, columns: Side, penalty: Penalty, mean: float) -> Side:

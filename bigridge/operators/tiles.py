@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Block
-from bigridge.engine.shares import aligned_zeros
 from bigridge.kernels import products
 from bigridge.kernels.vectors import deinterleave, interleave
 

@@ -14,9 +14,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bigridge.core.block import Axis
+from bigridge.core.checkpoint import record
+from bigridge.core.progress import Measure
 from bigridge.operators.ratings import Penalty, Ratings, Side
 from bigridge.solvers.loop import Allowance, iterate
 
@@ -29,12 +30,14 @@ _EXACT_FIT = 1e-6  # of the ratings' sum of squares; float32 cannot follow an ob
 _VALUES_AT_ONCE = 2**18
 
 
+@record
 class Sweep(NamedTuple):
     objective: float
     validation_rmse: float
     stage: str
 
 
+@record
 @dataclass
 class Factors:
     """The state: both sides, and the singular values of diag(nᵢ^ν)^½ ABᵀ diag(nⱼ^ν)^½."""
@@ -64,9 +67,12 @@ class Alternation:
         self._weights = [counts**penalty.count_power for counts in ratings.counts]
 
     def run(self, state: Factors, allowance: Allowance) -> None:
-        # The dense work is small, and BLAS threads that spin after it would slow the next pass.
-        with threadpool_limits(1, "blas"):
-            iterate(self, state, allowance)
+        iterate(self, state, allowance, self._measure)
+
+    def _measure(self, state: Factors) -> Measure:
+        if self._ratings.n_held_out:
+            return Measure("validation RMSE", state.history[-1].validation_rmse)
+        return Measure("error", self.error(state))
 
     def step(self, state: Factors) -> None:
         ratings, penalty = self._ratings, self._penalty

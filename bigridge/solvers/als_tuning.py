@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigridge.core.checkpoint import remembered
 from bigridge.operators.ratings import Holdout, Penalty, Ratings
 from bigridge.solvers.als import Alternation, Factors
 from bigridge.solvers.loop import Allowance
@@ -50,7 +51,7 @@ def choose_bias_alpha(ratings: Ratings, given: float | None) -> tuple[float, flo
     if not can_validate(ratings):
         return DEFAULT_BIAS_ALPHA if given is None else given, ratings.spread
     candidates = _BIAS_ALPHAS if given is None else np.full_like(_BIAS_ALPHAS, given)
-    losses = ratings.biases_alone(candidates, _BIAS_SWEEPS)
+    losses = remembered("biases", lambda: ratings.biases_alone(candidates, _BIAS_SWEEPS))
     return float(candidates[losses.argmin()]), math.sqrt(losses.min() / ratings.n_held_out)
 
 
@@ -91,17 +92,22 @@ class Search:
 
     def _error(self, point: _Point) -> float:
         if point not in self._errors:
-            if len(self._state.history) + _SWEEPS_A_TRIAL > _MOST_SWEEPS:
+            if (len(self._errors) + 2) * _SWEEPS_A_TRIAL > _MOST_SWEEPS:
                 return math.inf
-            phase = f"Choosing the penalty, trial {len(self._errors) + 1}"
-            method = Alternation(self._ratings, self._penalty(point, self._ratings), 0.0, "search")
+            self._errors[point] = remembered("trial", lambda: self._try(point))
+        return self._errors[point]
+
+    def _try(self, point: _Point) -> float:
+        method = Alternation(self._ratings, self._penalty(point, self._ratings), 0.0, "search")
+
+        def start() -> Allowance:
             if self._errors:
                 method.balance(self._state, _REVIVED)
             sweeps = _SWEEPS_A_TRIAL * (1 if self._errors else 2)  # the first starts cold
-            method.run(self._state, Allowance(phase, sweeps, 0.0))
-            self._errors[point] = self._state.history[-1].validation_rmse
+            return Allowance(f"Choosing the penalty, trial {len(self._errors) + 1}", sweeps, 0.0)
 
-        return self._errors[point]
+        method.run(self._state, remembered("allowance", start))
+        return self._state.history[-1].validation_rmse
 
     def _penalty(self, point: _Point, ratings: Ratings) -> Penalty:
         r, k = map(_typical, ratings.counts)

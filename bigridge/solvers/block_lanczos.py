@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
+from bigridge.core.checkpoint import record, remembered
 from bigridge.operators.problem import System
 from bigridge.operators.products import pass_bytes
 from bigridge.operators.tiles import WIDEST
@@ -19,6 +20,7 @@ from bigridge.operators.tiles import WIDEST
 _COLUMNS_AT_ONCE = 2**14  # of the basis, while it is rotated in place
 
 
+@record
 @dataclass
 class KrylovSpace:
     basis: np.ndarray  # (capacity, m)
@@ -28,7 +30,7 @@ class KrylovSpace:
 
     @classmethod
     def spanned_by(cls, block: np.ndarray, capacity: int) -> "KrylovSpace":
-        space = cls(np.empty((capacity, block.shape[1])), np.zeros((capacity, capacity)), 0, 0)
+        space = cls(np.zeros((capacity, block.shape[1])), np.zeros((capacity, capacity)), 0, 0)
         first = _orthonormal_rest(block, space.basis[:0])
         space.basis[: len(first)], space.filled = first, len(first)
         return space
@@ -102,6 +104,16 @@ def plan_space(system: System, block_size: int, wanted: int) -> tuple[int, int]:
     while capacity > least and lanczos_bytes(system, block_size, capacity, width) > room:
         capacity = max(least, capacity - block_size)
     return capacity, width
+
+
+def reserve_space(system: System, block_size: int, wanted: int, purpose: str) -> tuple[int, int]:
+    """Make room as `plan_space` says, or for a checkpoint's basis if that still fits."""
+    capacity, width = plan_space(system, block_size, wanted)
+    chosen = remembered("capacity", lambda: [capacity])
+    if lanczos_bytes(system, block_size, chosen[0], width) > system.blocks.room:
+        chosen[0] = capacity
+    system.blocks.reserve(lanczos_bytes(system, block_size, chosen[0], width), purpose)
+    return chosen[0], width
 
 
 def _orthonormal_rest(block: np.ndarray, basis: np.ndarray) -> np.ndarray:

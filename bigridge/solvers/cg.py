@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigridge.core.checkpoint import record, remembered
 from bigridge.operators.problem import Lanes, System, dots
 from bigridge.solvers.accuracy import Accuracy, Correction
 from bigridge.solvers.loop import Allowance, iterate
@@ -19,6 +20,7 @@ _MOST_GAIN_IN_A_ROUND = 1e-10
 _LEAST_GAIN_WITHOUT_BOUND = 1e-4
 
 
+@record
 @dataclass
 class CGState:
     solutions: np.ndarray
@@ -85,7 +87,7 @@ def correct_by_cg(
     system: System, lanes: Lanes, residuals: np.ndarray, accuracy: Accuracy, allowance: Allowance
 ) -> Correction:
     method = ConjugateGradients(system, lanes, residuals, accuracy)
-    state = method.start(residuals)
+    state = remembered("state", lambda: method.start(residuals))
     iterate(method, state, allowance)
     sizes = np.sqrt(np.abs(dots(state.solutions, residuals)))
     return Correction(state.solutions, np.where(state.distances > 1, np.inf, sizes))

@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigridge.operators.problem import Lanes, Problem
+from bigridge.core.checkpoint import remembered
+from bigridge.operators.problem import Problem, System
 from bigridge.solvers.choice import decomposing_is_cheap
+from bigridge.solvers.fits import coefficients_at
 from bigridge.solvers.probes import estimate_degrees_of_freedom
+from bigridge.solvers.refinement import Solutions
 from bigridge.solvers.ridge import Settings, solve
 from bigridge.solvers.spectral import Spectrum, spectral_system, spectrum_bytes
 
@@ -17,7 +20,8 @@ _DRAWING_TOL = 1e-3
 def cheap_spectrum(problem: Problem) -> Spectrum | None:
     """The spectrum, if it fits in memory with room to use it and costs less than iterating."""
     system = spectral_system(problem)
-    if 1.5 * spectrum_bytes(system) <= system.blocks.room and decomposing_is_cheap(system):
+    has_room = 1.5 * spectrum_bytes(system) <= system.blocks.room
+    if remembered("decomposes", lambda: bool(has_room and decomposing_is_cheap(system))):
         return Spectrum(system, "Decomposing the matrix")
     return None
 
@@ -46,21 +50,13 @@ def trace_coefficients(
     settings: Settings,
 ) -> np.ndarray:
     """The first target's coefficients at some columns, one row an α, accurate enough to draw."""
-    unpenalised = problem.design.unpenalised
-    lanes = Lanes.every(alphas[:, None], 1)
-    traced, coordinates = (
-        np.empty((alphas.size, columns.size)),
-        np.zeros((alphas.size, len(problem.basis))),
-    )
-    if spectrum is not None and unpenalised.columns.size == 0:
+    if spectrum is not None and problem.design.unpenalised.columns.size == 0:
         solutions = spectrum.solutions(alphas, slice(1))[:, 0]
         return spectrum.system.some_coefficients(solutions, columns)
 
+    def add(traced: np.ndarray, system: System, found: Solutions) -> None:
+        own = coefficients_at(columns, system, found.vectors, found.coordinates)
+        traced[found.lanes.position] = own
+
     loose = replace(settings, tol=max(settings.tol, _DRAWING_TOL), phase="Tracing the path")
-    for system, _, _, found in solve(problem, lanes, loose):
-        traced[found.lanes.position] = system.some_coefficients(found.vectors, columns)
-        coordinates[found.lanes.position] = found.coordinates
-        del found  # before the next batch needs its memory
-    _, in_trace, in_basis = np.intersect1d(columns, unpenalised.columns, return_indices=True)
-    traced[:, in_trace] = coordinates @ unpenalised.to_coefficients[:, 1 + in_basis]
-    return traced
+    return solve(problem, alphas[:, None], loose, np.zeros((alphas.size, columns.size)), add).totals

@@ -2,8 +2,14 @@
 
 import numpy as np
 
-from bigridge.operators.problem import Lanes, Problem, System
-from bigridge.solvers.ridge import Settings, solve
+from bigridge.core.checkpoint import remembered
+from bigridge.operators.dual import DualSystem
+from bigridge.operators.primal import PrimalSystem
+from bigridge.operators.problem import Problem, System
+from bigridge.solvers.refinement import Solutions
+from bigridge.solvers.ridge import Settings, Solved, solve
+
+_Batches = list[tuple[bool, Solutions]]  # each with whether it is primal
 
 
 class RidgeFits:
@@ -22,26 +28,39 @@ class RidgeFits:
         design.budget.hold(8 * size * alphas.size, "Keeping the solutions")
         design.budget.require(2 * 8 * design.n_columns * n_targets, "The coefficients")
 
-        self.errors, self.norms = np.empty(alphas.shape), np.empty(alphas.shape)
-        self.iterations, self.solver = 0, "direct"
-        self._solutions: dict[tuple[int, int], tuple[System, np.ndarray]] = {}
-        coordinates = np.empty((len(alphas), n_targets, len(problem.basis)))
-        for system, solver, iterations, found in solve(
-            problem, Lanes.every(alphas, 1), settings, ready
-        ):
-            if design.is_wide and system.is_primal:
+        systems = {} if ready is None else {ready.is_primal: ready}
+
+        def hold_long(is_primal: bool, found: Solutions) -> None:
+            if design.is_wide and is_primal:
                 design.budget.hold(found.vectors.nbytes, "Keeping the solutions")
+
+        def keep(batches: _Batches, system: System, found: Solutions) -> None:
+            hold_long(system.is_primal, found)
+            systems[system.is_primal] = system
+            batches.append((system.is_primal, found))
+
+        with design.budget.temporarily():
+            solved: Solved[_Batches] = solve(problem, alphas, settings, [], keep, ready)
+        self.iterations, self.solver = solved.iterations, solved.solver
+        self.errors, self.norms = np.empty(alphas.shape), np.empty(alphas.shape)
+        self._solutions: dict[tuple[int, int], tuple[System, np.ndarray]] = {}
+        self._coordinates = np.empty((len(alphas), n_targets, len(problem.basis)))
+        for is_primal, found in solved.totals:
+            hold_long(is_primal, found)
+            if is_primal not in systems:  # the batch comes from a checkpoint
+                systems[is_primal] = PrimalSystem(problem) if is_primal else DualSystem(problem)
             place = found.lanes.position, found.lanes.target
             self.errors[place], self.norms[place] = found.errors, found.norms
-            coordinates[place] = found.coordinates
+            self._coordinates[place] = found.coordinates
             for position, target, vector in zip(place[0], place[1], found.vectors, strict=True):
-                self._solutions[position, target] = system, vector
-            self.iterations = max(self.iterations, iterations)
-            self.solver = max(self.solver, solver, key=("direct", "cg", "rsvd").index)
-        self._unpenalised = coordinates @ design.unpenalised.to_coefficients
+                self._solutions[position, target] = systems[is_primal], vector
+        self._unpenalised = self._coordinates @ design.unpenalised.to_coefficients
 
     def coefficients(self, positions: list[int]) -> np.ndarray:
         """β in the data's units, of shape (positions, targets, columns)."""
+        return remembered("coefficients", lambda: self._coefficients(positions))
+
+    def _coefficients(self, positions: list[int]) -> np.ndarray:
         design, targets = self._problem.design, range(len(self._problem.targets))
         wanted = [self._solutions[position, target] for position in positions for target in targets]
         purpose = f"Building {len(wanted):,} vectors of {design.n_columns:,} coefficients"
@@ -73,9 +92,8 @@ class RidgeFits:
             for start in range(0, len(places), step):
                 some = places[start : start + step]
                 vectors = np.stack([self._solutions[place][1] for place in some])
-                out[tuple(np.transpose(some))] = system.some_coefficients(vectors, columns)
-        _, here, there = np.intersect1d(columns, design.unpenalised.columns, return_indices=True)
-        out[..., here] = self._unpenalised[..., 1 + there]
+                own = tuple(np.transpose(some))
+                out[own] = coefficients_at(columns, system, vectors, self._coordinates[own])
         return out
 
     def intercepts(self) -> np.ndarray:
@@ -84,4 +102,18 @@ class RidgeFits:
         offsets = self._problem.design.offsets
         if offsets is None:
             return intercepts
-        return intercepts - self.some_coefficients(offsets.means.indices) @ offsets.means.data
+        columns, means = offsets.means.indices, offsets.means.data
+        return remembered(
+            "intercepts", lambda: intercepts - self.some_coefficients(columns) @ means
+        )
+
+
+def coefficients_at(
+    columns: np.ndarray, system: System, vectors: np.ndarray, coordinates: np.ndarray
+) -> np.ndarray:
+    """β at a few columns, penalised or not, for solutions with these unpenalised parts."""
+    unpenalised = system.problem.design.unpenalised
+    out = system.some_coefficients(vectors, columns)
+    _, here, there = np.intersect1d(columns, unpenalised.columns, return_indices=True)
+    out[:, here] = coordinates @ unpenalised.to_coefficients[:, 1 + there]
+    return out

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from bigridge.core import progress
+from bigridge.core.checkpoint import remembered, safe_point
 from bigridge.operators.leverage import (
     NO_SLACK,
     LeftOut,
@@ -28,6 +29,12 @@ _LEVERAGE_ERROR = 1e-10  # the most that mixing a few inverses may change a leve
 
 def exact_curve(spectrum: Spectrum, alphas: np.ndarray, *, generalised: bool) -> Curve:
     progress.report("Leaving one out", None)
+    curve = remembered("curve", lambda: _curve(spectrum, alphas, generalised))
+    safe_point()
+    return curve
+
+
+def _curve(spectrum: Spectrum, alphas: np.ndarray, generalised: bool) -> Curve:
     system, design = spectrum.system, spectrum.system.problem.design
     if isinstance(system, PrimalSystem):
         sums = _joined(_tall(system, spectrum, alphas, may_mix=True))

@@ -7,14 +7,16 @@ Noise in 1 − Ĥᵢᵢ inflates 1/(1 − Ĥᵢᵢ)² by about 3·variance/(1 �
 """
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
+from bigridge.core.checkpoint import remembered
 from bigridge.operators.design import Design
 from bigridge.operators.leverage import NO_SLACK, left_out_errors
-from bigridge.operators.problem import Lanes, Problem
+from bigridge.operators.problem import Problem, System
 from bigridge.operators.tiles import WIDEST, padded
+from bigridge.solvers.refinement import Solutions
 from bigridge.solvers.ridge import Settings, solve
 from bigridge.solvers.svd import leading_singular_vectors
 from bigridge.solvers.tuning import Curve, gcv_errors
@@ -27,14 +29,6 @@ _UNRESOLVED_SLACK = 10 * _TOL
 _PURPOSE = "Probing the leverages (which folds can replace)"
 
 
-class _Measured(NamedTuple):
-    squares: np.ndarray  # (alphas, targets, rows): w r²
-    slack: np.ndarray  # (alphas, rows): the mean of the samples of 1 − Hᵢᵢ
-    variances: np.ndarray  # of those samples
-    solver_error: float
-    iterations: int
-
-
 class Probes:
     """Fits of the targets and of as many probes as are useful and fit in memory."""
 
@@ -44,7 +38,7 @@ class Probes:
         self.tol = max(settings.tol, _TOL)
         self._settings = replace(settings, tol=self.tol, precondition=False)
         wanted = int(np.clip(_PROBED_VALUES // design.n_weighted, _LEAST_PROBES, _MOST_PROBES))
-        vectors = design.budget.free // (8 * n)
+        vectors = remembered("room", lambda: design.budget.free // (8 * n))
         filling_tiles = padded(wanted + self._n_targets) - self._n_targets
         self._count = count = min(filling_tiles, max(_LEAST_PROBES, vectors // 8))
         is_roomy = vectors > 16 * _RANK
@@ -57,10 +51,9 @@ class Probes:
         # Directions that are not penalised are singular vectors with an infinite value.
         self._known, self.singular_values = design.unpenalised.basis * roots, np.empty(0)
         if is_roomy and design.penalised is None:
-            found = leading_singular_vectors(
-                design, _RANK, max_iter=_DECOMPOSITION_STEPS, seed=int(svd_seed)
+            self._known, self.singular_values = remembered(
+                "known", lambda: _with_leading(self._known, design, int(svd_seed))
             )
-            self._known, self.singular_values = np.vstack([self._known, found.left()]), found.values
         temporaries = 8 * n * (3 + 3 * self._at_once)
         design.budget.hold(self._known.nbytes + n * count + temporaries, _PURPOSE)
         design.budget.require(2 * 8 * n * (count + self._n_targets), _PURPOSE)
@@ -68,59 +61,53 @@ class Probes:
         self._problem = Problem(design, _as_targets(design, self._signs, y))
 
     def curve(self, alphas: np.ndarray, *, generalised: bool) -> Curve:
-        design, errors, worst, iterations = self._design, [], 0.0, 0
-        unpenalised = self._known[: len(design.unpenalised.basis)]
-        has_slack = 1 - np.sum(unpenalised**2, axis=0) > NO_SLACK
-        for some in self._groups(alphas):
-            squares, slack, variances, error, used = self._measure(some)
-            worst, iterations = max(worst, error), max(iterations, used)
-            mean_slack = slack @ self._has_weight / design.n_weighted
-            if generalised:
-                errors.append(gcv_errors(squares.sum(axis=2), mean_slack))
-            else:
-                corrected = np.sqrt(slack**2 + 3 * variances / self._count)
-                errors.append(
-                    left_out_errors(squares, np.where(self._has_weight, has_slack * corrected, 1))
-                )
-            # Where the fit all but interpolates, the solver's own error would decide the ratio.
-            errors[-1][mean_slack < _UNRESOLVED_SLACK] = np.inf
-        return Curve(alphas, np.concatenate(errors) / design.total_weight, worst, iterations)
+        """In runs of penalties whose sums for each row take at most half the free memory."""
+        size = max(1, self._design.budget.free // (2 * self._bytes_per_alpha()))
+        runs = np.array_split(alphas, remembered("runs", lambda: -(-alphas.size // size)))
+        return Curve.joined(
+            [remembered("curve", partial(self._measure, run, generalised)) for run in runs]
+        )
 
     def _bytes_per_alpha(self) -> int:
         return 8 * self._design.n_rows * (self._n_targets + 5)
 
-    def _groups(self, alphas: np.ndarray) -> list[np.ndarray]:
-        """Runs of penalties whose sums for each row take at most half the free memory."""
-        size = max(1, self._design.budget.free // (2 * self._bytes_per_alpha()))
-        return np.array_split(alphas, -(-alphas.size // size))
-
-    def _measure(self, alphas: np.ndarray) -> _Measured:
-        n, n_targets = self._design.n_rows, self._n_targets
-        squares = np.empty((alphas.size, n_targets, n))
-        sums, sums_of_squares = np.zeros((2, alphas.size, n))
-        worst, iterations = 0.0, 0
-        lanes = Lanes.every(np.repeat(alphas[:, None], n_targets + self._count, axis=1), 1)
-        with self._design.budget.temporarily() as budget:
+    def _measure(self, alphas: np.ndarray, generalised: bool) -> Curve:
+        design, n_targets = self._design, self._n_targets
+        every = np.repeat(alphas[:, None], n_targets + self._count, axis=1)
+        # For each α and row: each target's w r², and the sums of the samples and of their squares.
+        totals = np.zeros((alphas.size, n_targets + 2, design.n_rows))
+        with design.budget.temporarily() as budget:
             budget.hold(alphas.size * self._bytes_per_alpha(), _PURPOSE)
-            for system, _, used, found in solve(self._problem, lanes, self._settings):
-                worst, iterations = float(found.errors.max(initial=worst)), max(iterations, used)
-                for start in range(0, len(found), self._at_once):
-                    span = slice(start, start + self._at_once)
-                    some = found.lanes[span]
-                    residuals = system.row_residuals(found.vectors[span], some)
-                    for position, target, residual in zip(
-                        some.position, some.target, residuals, strict=True
-                    ):
-                        if target < n_targets:
-                            squares[position, target] = residual**2
-                        else:
-                            sample = self._sample(target - n_targets, residual, alphas[position])
-                            sums[position] += sample
-                            sums_of_squares[position] += sample**2
-                del found  # before the next batch needs its memory
-        means = sums / self._count
-        variances = np.maximum(sums_of_squares - sums * means, 0) / max(1, self._count - 1)
-        return _Measured(squares, means, variances, worst, iterations)
+            solved = solve(self._problem, every, self._settings, totals, self._add)
+        totals = solved.totals
+        squares, sums, sums_of_squares = totals[:, :-2], totals[:, -2], totals[:, -1]
+
+        slack = sums / self._count  # the mean of the samples of 1 − Hᵢᵢ
+        mean_slack = slack @ self._has_weight / design.n_weighted
+        if generalised:
+            errors = gcv_errors(squares.sum(axis=2), mean_slack)
+        else:
+            variances = np.maximum(sums_of_squares - sums * slack, 0) / max(1, self._count - 1)
+            corrected = np.sqrt(slack**2 + 3 * variances / self._count)
+            unpenalised = self._known[: len(design.unpenalised.basis)]
+            has_slack = 1 - np.sum(unpenalised**2, axis=0) > NO_SLACK
+            errors = left_out_errors(squares, np.where(self._has_weight, has_slack * corrected, 1))
+        # Where the fit all but interpolates, the solver's own error would decide the ratio.
+        errors[mean_slack < _UNRESOLVED_SLACK] = np.inf
+        return Curve(alphas, errors / design.total_weight, solved.error, solved.iterations)
+
+    def _add(self, totals: np.ndarray, system: System, found: Solutions) -> None:
+        for start in range(0, len(found), self._at_once):
+            span = slice(start, start + self._at_once)
+            some = found.lanes[span]
+            for lane, residual in enumerate(system.row_residuals(found.vectors[span], some)):
+                own, target = totals[some.position[lane]], some.target[lane]
+                if target < self._n_targets:
+                    own[target] = residual**2
+                else:
+                    sample = self._sample(target - self._n_targets, residual, some.alpha[lane])
+                    own[-2] += sample
+                    own[-1] += sample**2
 
     def _sample(self, probe: int, residual: np.ndarray, alpha: float) -> np.ndarray:
         """One probe's estimate of each 1 − Hᵢᵢ, given (I − H)z."""
@@ -147,21 +134,31 @@ def estimate_degrees_of_freedom(
     most tol²·n, so it can be loose.
     """
     n = design.n_weighted
-    count = int(np.clip(design.budget.free // (16 * 8 * design.n_rows), 1, WIDEST))
+    room = remembered("room", lambda: design.budget.free // (16 * 8 * design.n_rows))
+    count = int(np.clip(room, 1, WIDEST))
     # The columns' lengths bound df from above.
     most = min(np.sum(design.magnitudes / (design.magnitudes + (alphas.max() or 1e-300))), n)
     tol = float(np.clip(np.sqrt(1e-3 * most / n), 1e-8, 0.03))
     loose = replace(settings, tol=tol, phase="Counting degrees of freedom")
-    slack = np.zeros(alphas.size)
-    with design.budget.temporarily():
+
+    def add(slack: np.ndarray, system: System, found: Solutions) -> None:
+        objectives = found.squares + found.lanes.alpha * found.norms**2
+        np.add.at(slack, found.lanes.position, objectives / count)
+
+    def probe() -> np.ndarray:
         signs = _random_signs(design, count, settings.subspace.seed)
         problem = Problem(design, _as_targets(design, signs, np.empty((design.n_rows, 0))))
-        for batch in solve(problem, Lanes.every(np.tile(alphas[:, None], count), 1), loose):
-            found = batch.solutions
-            objectives = found.squares + found.lanes.alpha * found.norms**2
-            np.add.at(slack, found.lanes.position, objectives / count)
-            del batch, found  # before the next batch needs their memory
+        every = np.tile(alphas[:, None], count)
+        return solve(problem, every, loose, np.zeros(alphas.size), add).totals
+
+    with design.budget.temporarily():
+        slack = remembered("slack", probe)
     return np.maximum(n - slack - design.fit_intercept, 0)
+
+
+def _with_leading(known: np.ndarray, design: Design, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    found = leading_singular_vectors(design, _RANK, max_iter=_DECOMPOSITION_STEPS, seed=seed)
+    return np.vstack([known, found.left()]), found.values
 
 
 def _random_signs(design: Design, count: int, seed: int | None) -> np.ndarray:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigridge.core.checkpoint import record, remembered, safe_point, stage
 from bigridge.operators.problem import Check, Lanes, PerLane, System, dots
 from bigridge.solvers.accuracy import Accuracy, Correction
 from bigridge.solvers.loop import Allowance
@@ -18,6 +19,7 @@ Corrector = Callable[[System, Lanes, np.ndarray, Accuracy, Allowance], Correctio
 _PROGRESS = 0.5  # a round that does not cut the error to this share is the last
 
 
+@record
 @dataclass
 class Solutions(PerLane):
     lanes: Lanes
@@ -26,6 +28,18 @@ class Solutions(PerLane):
     norms: np.ndarray
     squares: np.ndarray
     errors: np.ndarray  # of the fitted values, over ‖y‖
+
+
+@record
+@dataclass
+class RefinementState:
+    vectors: np.ndarray
+    check: Check
+    bounds: np.ndarray
+    estimates: np.ndarray
+    errors: np.ndarray  # the one of those two that stands
+    unfinished: np.ndarray
+    rounds: int = 0
 
 
 def check_of_zero(system: System, lanes: Lanes) -> Check:
@@ -50,30 +64,39 @@ def refine(
     allowance: Allowance,
 ) -> Solutions:
     """Improve `start` in place, or solve from zero."""
-    vectors = np.zeros((len(lanes), system.size)) if start is None else start
-    check = check_of_zero(system, lanes) if start is None else system.check(vectors, lanes)
-    bounds = accuracy.bounds(np.sqrt(dots(check.residuals, check.residuals)), lanes)
-    errors, estimates = bounds.copy(), np.full(len(lanes), np.inf)
 
-    own = np.flatnonzero(errors > accuracy.tol)
-    while own.size and not allowance.is_spent:
-        steps, sizes = correct(system, lanes[own], check.residuals[own], accuracy, allowance)
-        vectors[own] += steps
+    def bounds_from(check: Check, some: Lanes) -> np.ndarray:
+        return accuracy.bounds(np.sqrt(dots(check.residuals, check.residuals)), some)
+
+    def first_state() -> RefinementState:
+        vectors = np.zeros((len(lanes), system.size)) if start is None else start
+        check = check_of_zero(system, lanes) if start is None else system.check(vectors, lanes)
+        bounds, estimates = bounds_from(check, lanes), np.full(len(lanes), np.inf)
+        unfinished = np.flatnonzero((bounds > accuracy.tol) & (not allowance.is_spent))
+        return RefinementState(vectors, check, bounds, estimates, bounds.copy(), unfinished)
+
+    state = remembered("refinement", first_state)
+    while (own := state.unfinished).size:
+        some, errors = lanes[own], state.errors
+        with stage(f"round {state.rounds}"):
+            steps, sizes = correct(system, some, state.check.residuals[own], accuracy, allowance)
+        state.vectors[own] += steps
         del steps
-        check[own] = fresh = system.check(vectors[own], lanes[own])
-        bound = accuracy.bounds(np.sqrt(dots(fresh.residuals, fresh.residuals)), lanes[own])
-        estimate = accuracy.estimates(sizes, fresh.residuals, lanes[own])
+        state.check[own] = fresh = system.check(state.vectors[own], some)
+        bound, estimate = bounds_from(fresh, some), accuracy.estimates(sizes, fresh.residuals, some)
         del fresh
 
-        bound_falls = bound < _PROGRESS * bounds[own]
-        is_falling = bound_falls | (estimate < _PROGRESS * estimates[own])
+        bound_falls = bound < _PROGRESS * state.bounds[own]
+        is_falling = bound_falls | (estimate < _PROGRESS * state.estimates[own])
         # A round that was cut short has no estimate, but conjugate gradients never lose ground.
         unbounded = np.where(np.isinf(estimate) & system.is_primal, errors[own], estimate)
         errors[own] = np.where(bound_falls, bound, np.minimum(bound, unbounded))
-        bounds[own], estimates[own] = bound, estimate
-        own = own[(errors[own] > accuracy.tol) & is_falling]
+        state.bounds[own], state.estimates[own] = bound, estimate
+        state.unfinished = own[(errors[own] > accuracy.tol) & is_falling & (not allowance.is_spent)]
+        state.rounds += 1
+        safe_point()
 
-    return _solutions(system, lanes, vectors, check, errors)
+    return _solutions(system, lanes, state.vectors, state.check, state.errors)
 
 
 def _solutions(

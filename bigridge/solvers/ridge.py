@@ -7,14 +7,15 @@ preconditioned conjugate gradients.
 Batches: all lanes share each pass, unless their vectors do not fit in memory together.
 """
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from bigridge.core import progress
+from bigridge.core.checkpoint import record, remembered
 from bigridge.operators.dual import DualSystem
 from bigridge.operators.primal import PrimalSystem
 from bigridge.operators.problem import Lanes, Problem, System
@@ -22,15 +23,17 @@ from bigridge.operators.products import pass_bytes
 from bigridge.operators.systems import short_side
 from bigridge.solvers import cg, direct, rsvd
 from bigridge.solvers.accuracy import Accuracy
+from bigridge.solvers.batches import Room, work_through
 from bigridge.solvers.choice import choose_solver
 from bigridge.solvers.loop import Allowance, iterate
 from bigridge.solvers.refinement import Solutions, check_of_zero, judge, refine
-from bigridge.solvers.shifted_cg import ShiftedConjugateGradients, ShiftedState
+from bigridge.solvers.shifted_cg import ShiftedConjugateGradients
 
 DEFAULT_MAX_ITER = 10_000
 # The dual's rounding error is about ε·(largest squared column)/α, and at α = 0 it can diverge.
 _LEAST_DUAL_ALPHA = 1e-10
-_LARGEST_AUTOMATIC_DIRECT = 5_000
+
+Totals = TypeVar("Totals")
 
 
 @dataclass(frozen=True)
@@ -50,34 +53,80 @@ class Batch(NamedTuple):
     solutions: Solutions
 
 
-def solve(
-    problem: Problem, lanes: Lanes, settings: Settings, system: System | None = None
-) -> Iterator[Batch]:
-    """Each lane's solution, in some batch. With folds, only its held-out error is meant for use.
+Accept = Callable[[Batch], None]
 
+
+@record
+@dataclass
+class Solved(Generic[Totals]):
+    """What the caller made of the solutions, and how the worst of them went."""
+
+    totals: Totals
+    keys: np.ndarray  # of the lanes that are in the totals
+    error: float = 0.0
+    iterations: int = 0
+    solver: str = "direct"
+
+
+def solve(
+    problem: Problem,
+    alphas: np.ndarray,
+    settings: Settings,
+    totals: Totals,
+    add: Callable[[Totals, System, Solutions], None],
+    system: System | None = None,
+) -> Solved[Totals]:
+    """Solve every fold at `alphas`, of shape (penalties, targets), and `add` each batch up.
+
+    With folds, only a solution's held-out error is meant for use. Checkpoints hold the totals.
     A `system` that the caller has at hand is tried first, and saves forming its matrix again.
     """
-    design, first = problem.design, _Solver(system or short_side(problem), lanes, settings)
-    if first.system.is_primal or settings.subspace.truncate:
-        yield from first.batches(lanes)
+    lanes = Lanes.every(alphas, problem.n_folds)
+
+    def run() -> Solved[Totals]:
+        solved = remembered("totals", lambda: Solved(totals, lanes.keys[:0]))
+
+        def accept(batch: Batch) -> None:
+            found = batch.solutions
+            # A batch that was cut afresh on resuming can repeat a lane.
+            if (is_repeated := np.isin(found.lanes.keys, solved.keys)).any():
+                found = found[~is_repeated]
+            if len(found):
+                add(solved.totals, batch.system, found)
+            solved.keys = np.concatenate([solved.keys, found.lanes.keys])
+            solved.error = float(found.errors.max(initial=solved.error))
+            solved.iterations = max(solved.iterations, batch.iterations)
+            solved.solver = max(solved.solver, batch.solver, key=("direct", "cg", "rsvd").index)
+
+        def on_short_side() -> Lanes:
+            _solve_what_suits(system or short_side(problem), lanes, settings, accept)
+            return lanes.without(solved.keys)
+
+        if len(left := remembered("short side", on_short_side)):
+            # What was asked for the short side may be far too large for the long one.
+            primal = replace(settings, solver="cg" if settings.solver == "cg" else "auto")
+            _Solver(PrimalSystem(problem), left, primal).solve(left, accept)
+        return solved
+
+    return remembered("solve", run)
+
+
+def _solve_what_suits(system: System, lanes: Lanes, settings: Settings, accept: Accept) -> None:
+    """Leaves out the lanes for which the dual is not accurate enough."""
+    design, solver = system.problem.design, _Solver(system, lanes, settings)
+    if system.is_primal or settings.subspace.truncate:
+        solver.solve(lanes, accept)
         return
+    primal_bytes = 8 * design.n_columns * (2 * cg.VECTORS_PER_LANE + design.budget.threads)
+
+    def accept_accurate(batch: Batch) -> None:
+        retry = (batch.solutions.errors > settings.tol) & (batch.iterations < solver.max_iter)
+        if retry.any() and primal_bytes < design.budget.free:
+            batch = batch._replace(solutions=batch.solutions[~retry])
+        accept(batch)
 
     least_alpha = _LEAST_DUAL_ALPHA * design.magnitudes.max()
-    suited = (lanes.alpha > least_alpha) | (first.name == "direct")
-    primal_bytes = 8 * design.n_columns * (2 * cg.VECTORS_PER_LANE + design.budget.threads)
-    left = [lanes[~suited]]
-    for batch in first.batches(lanes[suited]):
-        retry = (batch.solutions.errors > settings.tol) & (batch.iterations < first.max_iter)
-        if retry.any() and primal_bytes < design.budget.free:
-            left.append(batch.solutions.lanes[retry])
-            batch = batch._replace(solutions=batch.solutions[~retry])
-        yield batch
-        del batch  # before the next one needs its memory
-    lanes = Lanes.joined(left)
-    if len(lanes):
-        # What was asked for the short side may be far too large for the long one.
-        settings = replace(settings, solver="cg" if settings.solver == "cg" else "auto")
-        yield from _Solver(PrimalSystem(problem), lanes, settings).batches(lanes)
+    solver.solve(lanes[(lanes.alpha > least_alpha) | (solver.name == "direct")], accept_accurate)
 
 
 class _Solver:
@@ -87,13 +136,15 @@ class _Solver:
         self.max_iter = settings.max_iter or DEFAULT_MAX_ITER
         if self.name == "auto":
             fits = self._refinement_bytes(lanes[:1]) + self._direct_bytes(1) <= system.blocks.room
-            self.name = choose_solver(system, lanes, settings.subspace, direct_fits=fits)
+            self.name = remembered(
+                "solver", lambda: choose_solver(system, lanes, settings.subspace, direct_fits=fits)
+            )
         # Folds in the dual follow their held-out predictions in place of their solutions.
         has_folds = system.problem.folds is not None
         self._dual_folds = system if isinstance(system, DualSystem) and has_folds else None
         self._followed_size = self._dual_folds.held_out_size if self._dual_folds else system.size
 
-    def batches(self, lanes: Lanes) -> Iterator[Batch]:
+    def solve(self, lanes: Lanes, accept: Accept) -> None:
         if len(lanes) == 0:
             return
         progress.report(self._settings.phase, 0.0)
@@ -101,66 +152,68 @@ class _Solver:
         # Penalties share a Krylov space where they are shifts, and positive ones.
         shared = np.isfinite(self.system.bound_factors(lanes)) | self._settings.subspace.truncate
         if self.name == "rsvd":
-            for fold in np.unique(lanes.fold[shared]):
-                yield from self._solve_in_subspace(lanes[shared & (lanes.fold == fold)])
+            work = partial(self._solve_in_subspace, accept)
+            work_through(lanes[shared], _by_fold, lambda fold: True, work)
         elif self.name == "cg" and not (is_single and self._settings.precondition):
-            for batch in self._cut(lanes[shared], self._shifted_bytes):
-                yield from self._solve_shifted(batch)
+            room = Room(self.system.blocks.room, self._shifted_bytes)
+            work = partial(self._solve_shifted, accept)
+            work_through(lanes[shared], room.fewest, room.holds, work)
         else:
             shared[:] = False
+        room = Room(self.system.blocks.room, self._refinement_bytes)
+        work_through(lanes[~shared], room.fewest, room.holds, partial(self._solve_apart, accept))
 
-        for batch in self._cut(lanes[~shared], self._refinement_bytes):
-            self._reserve(self._refinement_bytes(batch))
-            name = "direct" if self.name == "direct" else "cg"
-            yield self._refined(name, batch, None, self._allowance())
+    def _allowance(self, used: int = 0) -> Allowance:
+        phase, tol = self._settings.phase, self._settings.tol
+        return remembered("allowance", lambda: Allowance(phase, self.max_iter, tol, used))
 
-    def _allowance(self) -> Allowance:
-        return Allowance(self._settings.phase, self.max_iter, self._settings.tol)
+    def _solve_apart(self, accept: Accept, lanes: Lanes) -> None:
+        self._reserve(self._refinement_bytes(lanes))
+        accept(self._refined("direct" if self.name == "direct" else "cg", lanes, None, 0))
 
-    def _refined(
-        self, name: str, lanes: Lanes, start: np.ndarray | None, allowance: Allowance
-    ) -> Batch:
+    def _refined(self, name: str, lanes: Lanes, start: np.ndarray | None, used: int) -> Batch:
         correct = direct.correct_directly if name == "direct" else cg.correct_by_cg
+        allowance = self._allowance(used)
         solutions = refine(self.system, lanes, start, correct, self._accuracy, allowance)
         return Batch(self.system, name, allowance.used, solutions)
 
-    def _finish(self, lanes: Lanes, vectors: np.ndarray, allowance: Allowance) -> Iterator[Batch]:
+    def _finish(self, accept: Accept, lanes: Lanes, vectors: np.ndarray, used: int) -> None:
         """Check the solutions of a shared run, and refine those that need it."""
+        room = Room(
+            self.system.blocks.room, lambda some: vectors.nbytes + self._refinement_bytes(some)
+        )
 
-        def needed(some: Lanes) -> int:
-            return vectors.nbytes + self._refinement_bytes(some)
-
-        for part in _longest_runs(lanes, needed, self.system.blocks.room):
-            self._reserve(needed(lanes[part]), resident=False)
+        def finish(some: Lanes) -> None:
+            self._reserve(room.needed(some), resident=False)
+            own = vectors[np.argmax(lanes.keys == some.keys[0]) :][: len(some)]
             if self._settings.subspace.truncate:
-                solutions = judge(self.system, lanes[part], vectors[part], self._accuracy)
-                yield Batch(self.system, self.name, allowance.used, solutions)
+                solutions = judge(self.system, some, own, self._accuracy)
+                accept(Batch(self.system, self.name, used, solutions))
             else:
-                yield self._refined(self.name, lanes[part], vectors[part], replace(allowance))
+                accept(self._refined(self.name, some, own, used))
 
-    def _solve_in_subspace(self, lanes: Lanes) -> Iterator[Batch]:
-        subspace, allowance = self._settings.subspace, self._allowance()
-        vectors = rsvd.solve_in_subspace(self.system, lanes, subspace, self._accuracy, allowance)
-        yield from self._finish(lanes, vectors, allowance)
+        work_through(lanes, room.in_order, room.holds, finish)
 
-    def _solve_shifted(self, lanes: Lanes) -> Iterator[Batch]:
+    def _solve_in_subspace(self, accept: Accept, lanes: Lanes) -> None:
+        arguments = self.system, lanes, self._settings.subspace, self._accuracy
         allowance = self._allowance()
-        self._reserve(self._shifted_bytes(lanes))
-        state = self._run_shifted(lanes, allowance)
-        vectors, residual_norms = state.solutions, np.abs(state.residuals)
-        del state
+        vectors = remembered("solutions", lambda: rsvd.solve_in_subspace(*arguments, allowance))
+        self._finish(accept, lanes, vectors, allowance.used)
+
+    def _solve_shifted(self, accept: Accept, lanes: Lanes) -> None:
+        allowance = self._allowance()
+        vectors, norms = remembered("solutions", lambda: self._run_shifted(lanes, allowance))
         if self._dual_folds:
             held_out = self._dual_folds.score_predictions(vectors, lanes)
-            errors, nothing = (
-                self._accuracy.bounds(residual_norms, lanes),
-                np.empty((len(lanes), 0)),
-            )
+            errors, nothing = self._accuracy.bounds(norms, lanes), np.empty((len(lanes), 0))
             scores = Solutions(lanes, nothing, nothing, nothing, held_out, errors)
-            yield Batch(self.system, "cg", allowance.used, scores)
+            accept(Batch(self.system, "cg", allowance.used, scores))
         else:
-            yield from self._finish(lanes, vectors, allowance)
+            self._finish(accept, lanes, vectors, allowance.used)
 
-    def _run_shifted(self, lanes: Lanes, allowance: Allowance) -> ShiftedState:
+    def _run_shifted(self, lanes: Lanes, allowance: Allowance) -> tuple[np.ndarray, np.ndarray]:
+        """The solutions, or what is followed in their place, and the norms of their residuals."""
+        self._reserve(self._shifted_bytes(lanes))
         system = self.system
         sides, owner = lanes.distinct_sides()
 
@@ -171,9 +224,12 @@ class _Solver:
 
         goals = self._accuracy.residual_goals(lanes)
         method = ShiftedConjugateGradients(multiply, owner, lanes.alpha, goals)
-        state = method.start(check_of_zero(system, sides).residuals, self._followed_size)
+        state = remembered(
+            "state",
+            lambda: method.start(check_of_zero(system, sides).residuals, self._followed_size),
+        )
         iterate(method, state, allowance)
-        return state
+        return state.solutions, np.abs(state.residuals)
 
     def _shifted_bytes(self, lanes: Lanes) -> int:
         system, n_sides = self.system, len(lanes.distinct_sides()[0])
@@ -196,28 +252,6 @@ class _Solver:
         purpose = 'solver="direct" (which "cg" can replace)' if is_direct else "The solver"
         self.system.blocks.reserve(nbytes, purpose, resident=resident)
 
-    def _cut(self, lanes: Lanes, needed: Callable[[Lanes], int]) -> list[Lanes]:
-        """As few batches as fit, of whole right-hand sides or else of whole penalties."""
-        orders = (
-            np.lexsort((lanes.alpha, lanes.target, lanes.fold)),
-            np.lexsort((lanes.target, lanes.fold, lanes.alpha)),
-        )
-        room = self.system.blocks.room
-        cuts = [
-            [lanes[order[run]] for run in _longest_runs(lanes[order], needed, room)]
-            for order in orders
-        ]
-        return min(cuts, key=len)
 
-
-def _longest_runs(lanes: Lanes, needed: Callable[[Lanes], int], room: int) -> Iterator[slice]:
-    """Consecutive runs that fit in `room`. A run has at least one lane, whether it fits or not."""
-    start = 0
-
-    def needed_up_to(stop: int) -> int:
-        return needed(lanes[start:stop])
-
-    while start < len(lanes):
-        stop = bisect_right(range(len(lanes) + 1), room, start + 2, key=needed_up_to) - 1
-        yield slice(start, stop)
-        start = stop
+def _by_fold(lanes: Lanes) -> list[Lanes]:
+    return [lanes[lanes.fold == fold] for fold in np.unique(lanes.fold)]

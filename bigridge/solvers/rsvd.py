@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
+from bigridge.core.checkpoint import remembered
 from bigridge.operators.problem import Lanes, System
 from bigridge.operators.tiles import padded
 from bigridge.solvers import svd
 from bigridge.solvers.accuracy import EPSILON, Accuracy
-from bigridge.solvers.block_lanczos import BlockLanczos, KrylovSpace, lanczos_bytes, plan_space
+from bigridge.solvers.block_lanczos import BlockLanczos, KrylovSpace, reserve_space
 from bigridge.solvers.loop import Allowance, iterate
 from bigridge.solvers.refinement import check_of_zero
 
@@ -45,20 +46,21 @@ def solve_in_subspace(
     wanted = (svd.ITERATIONS + 1) * block_size if subspace.truncate else LARGEST_BASIS
     with system.problem.design.budget.temporarily() as budget:
         budget.hold(8 * system.size * (len(lanes) + len(sides)), "The solutions")
-        capacity, width = plan_space(system, block_size, wanted)
         purpose = f'solver="rsvd" at rank {subspace.rank:,} (which "cg" can replace)'
-        system.blocks.reserve(lanczos_bytes(system, block_size, capacity, width), purpose)
+        capacity, width = reserve_space(system, block_size, wanted, purpose)
 
-    right_hand_sides = check_of_zero(system, sides).residuals
-    start = np.random.default_rng(subspace.seed).standard_normal((block_size, system.size))
-    start[: len(sides)] = right_hand_sides[:block_size]
-    space = KrylovSpace.spanned_by(start, capacity)
-    del start
+    def start() -> tuple[KrylovSpace, np.ndarray, np.ndarray]:
+        b, allowance.used = check_of_zero(system, sides).residuals, 0
+        block = np.random.default_rng(subspace.seed).standard_normal((block_size, system.size))
+        block[: len(sides)] = b[:block_size]
+        space = KrylovSpace.spanned_by(block, capacity)
+        return space, b, b @ space.basis[: space.filled].T  # b lies in the first block
+
+    space, right_hand_sides, first_parts = remembered(f"space of {capacity}", start)
 
     # The smallest α of each target converges last.
     hardest, _ = lanes[np.argsort(lanes.alpha)].distinct_sides()
     goals = accuracy.residual_goals(hardest)
-    first_parts = right_hand_sides @ space.basis[: space.filled].T  # b lies in the first block
 
     def distance(space: KrylovSpace) -> float:
         is_full = space.filled + block_size > capacity and not subspace.truncate

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigridge.core.checkpoint import record
 from bigridge.kernels.vectors import advance
 from bigridge.operators.problem import dots
 
@@ -20,6 +21,7 @@ from bigridge.operators.problem import dots
 Multiply = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
+@record
 @dataclass
 class ShiftedState:
     # One row a right-hand side.

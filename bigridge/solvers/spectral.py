@@ -9,6 +9,7 @@ import numpy as np
 import scipy.linalg
 
 from bigridge.core import progress
+from bigridge.core.checkpoint import remembered
 from bigridge.operators.design import Design
 from bigridge.operators.primal import PrimalSystem
 from bigridge.operators.problem import Lanes, Problem, System
@@ -40,26 +41,31 @@ class Spectrum:
         self.system, design = system, system.problem.design
         system.blocks.reserve(spectrum_bytes(system), purpose)
         progress.report("Decomposing", None)
-        n_targets = len(system.problem.targets)
-        right_hand_sides = check_of_zero(system, Lanes.every(np.ones((1, n_targets)), 1)).residuals
-        [gram] = system.dense(np.zeros(1, int))
-
         self._is_plain = not (system.is_primal and _needs_scaling(design))
+        self.values, self.penalties, self.vectors, self._parts, self._largest = remembered(
+            "spectrum", self._decompose
+        )
+        design.budget.hold(2 * 8 * system.size**2 + self._parts.nbytes, purpose)
+        self.least_value = self._resolution(self._largest)
+
+    def _resolution(self, largest: float) -> float:
+        return gram_rounding(self.system) * largest or 1.0
+
+    def _decompose(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+        system, problem = self.system, self.system.problem
+        sides = Lanes.every(np.ones((1, len(problem.targets))), 1)
+        right_hand_sides = check_of_zero(system, sides).residuals
+        [gram] = system.dense(np.zeros(1, int))
         if self._is_plain:
             values, vectors = _eigh(gram.copy())
-            penalties, largest = (
-                np.ones(len(values)),
-                max(values[-1], design.magnitudes.max() * system.is_primal),
-            )
+            penalties = np.ones(len(values))
+            largest = max(values[-1], problem.design.magnitudes.max() * system.is_primal)
         else:
             (values, penalties, vectors), largest = _joint_eigh(system, gram), 1.0
-        self._largest = largest
-        self.least_value = gram_rounding(system) * largest or 1.0
-        values[values < self.least_value] = 0
-        kept = slice(None) if not system.is_primal else values > 0
-        self.values, self.penalties, self.vectors = values[kept], penalties[kept], vectors[kept]
-        self._parts = right_hand_sides @ self.vectors.T
-        design.budget.hold(2 * 8 * system.size**2 + self._parts.nbytes, purpose)
+        values[values < self._resolution(largest)] = 0
+        kept = values > 0 if system.is_primal else slice(None)
+        vectors = vectors[kept]
+        return values[kept], penalties[kept], vectors, right_hand_sides @ vectors.T, largest
 
     def reciprocals(self, alphas: np.ndarray) -> np.ndarray:
         """1/(λ + αc), one row an α. In the dual, the limit α → 0 stands for α = 0."""

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bigridge.core.checkpoint import remembered
 from bigridge.operators.design import Design
 from bigridge.operators.primal import PrimalSystem
 from bigridge.operators.problem import Problem, System
 from bigridge.operators.systems import short_side
-from bigridge.solvers.block_lanczos import BlockLanczos, KrylovSpace, lanczos_bytes, plan_space
+from bigridge.solvers.block_lanczos import BlockLanczos, KrylovSpace, reserve_space
 from bigridge.solvers.loop import Allowance, iterate
 
 OVERSAMPLES = 10
@@ -62,14 +63,19 @@ def leading_singular_vectors(
     """Iterate until every ‖Gq − σ²q‖ is within tol·σ², or for `max_iter` products."""
     system = short_side(Problem(design, np.empty((design.n_rows, 0))))
     block_size = min(rank + n_oversamples, system.size)
-    capacity, width = plan_space(system, block_size, min(max_iter + 1, _MOST_BLOCKS) * block_size)
-    system.blocks.reserve(
-        lanczos_bytes(system, block_size, capacity, width), f"A decomposition of rank {rank:,}"
-    )
+    found = remembered("svd", lambda: _decompose(system, rank, block_size, max_iter, tol, seed))
+    return SingularVectors(system, *found)
+
+
+def _decompose(
+    system: System, rank: int, block_size: int, max_iter: int, tol: float, seed: int | None
+) -> tuple[np.ndarray, np.ndarray, float, int]:
+    wanted, purpose = min(max_iter + 1, _MOST_BLOCKS), f"A decomposition of rank {rank:,}"
+    capacity, width = reserve_space(system, block_size, wanted * block_size, purpose)
 
     def resolved_pairs(space: KrylovSpace) -> tuple[np.ndarray, np.ndarray, float]:
         values, mixtures = space.ritz_pairs(rank)
-        largest = max(values[0], float(design.magnitudes.max()))
+        largest = max(values[0], float(system.problem.design.magnitudes.max()))
         kept = values > _RESOLVED * largest
         values, mixtures = values[kept], mixtures[kept]
         misses = np.maximum(space.escapes(mixtures) - _ROUNDING * largest, 0) / values
@@ -81,11 +87,12 @@ def leading_singular_vectors(
         # The first block is random, and says nothing yet about the matrix's rank.
         return resolved_pairs(space)[2] / max(tol, 1e-300) if allowance.used > 1 else np.inf
 
-    start = np.random.default_rng(seed).standard_normal((block_size, system.size))
-    space = KrylovSpace.spanned_by(start, capacity)
-    del start
+    def start() -> tuple[KrylovSpace, Allowance]:
+        block = np.random.default_rng(seed).standard_normal((block_size, system.size))
+        return KrylovSpace.spanned_by(block, capacity), Allowance("Decomposing", max_iter, tol)
+
+    space, allowance = remembered(f"space of {capacity}", start)
     restart_size = max(block_size, (capacity - block_size) // 2)
-    allowance = Allowance("Decomposing", max_iter, tol)
     iterate(BlockLanczos(system, 0, width, distance, restart_size), space, allowance)
 
     values, mixtures, error = resolved_pairs(space)
@@ -93,4 +100,4 @@ def leading_singular_vectors(
     # Each vector's largest entry is made positive, so that signs do not depend on the seed.
     for vector in short:
         vector *= np.sign(vector[np.abs(vector).argmax()])
-    return SingularVectors(system, np.sqrt(values), short, error, allowance.used)
+    return np.sqrt(values), short, error, allowance.used

@@ -1,11 +1,13 @@
 """Choosing α: the held-out error along a grid, and a grid that finds its own range."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigridge.operators.problem import Lanes, Problem
+from bigridge.core.checkpoint import record
+from bigridge.operators.problem import Problem, System
+from bigridge.solvers.refinement import Solutions
 from bigridge.solvers.ridge import Settings, solve
 
 _PER_DECADE = 4
@@ -14,12 +16,22 @@ _MOST_EXTENSIONS = 6
 _FLAT = 1e-4  # a relative gain over the last decade that is not worth another extension
 
 
+@record
 @dataclass(frozen=True)
 class Curve:
     alphas: np.ndarray
     errors: np.ndarray  # (alphas, targets): the weighted mean squared held-out residual
     solver_error: float  # the worst of the fits behind it
     iterations: int  # the most of any of them
+
+    @classmethod
+    def joined(cls, parts: list["Curve"]) -> "Curve":
+        return cls(
+            np.concatenate([part.alphas for part in parts]),
+            np.concatenate([part.errors for part in parts]),
+            max(part.solver_error for part in parts),
+            max(part.iterations for part in parts),
+        )
 
     def criteria(self, per_target: bool) -> np.ndarray:
         """A column to be minimised for each α that is to be chosen."""
@@ -39,16 +51,13 @@ def gcv_errors(squares: np.ndarray, mean_slack: np.ndarray) -> np.ndarray:
 
 def fold_curve(problem: Problem, alphas: np.ndarray, settings: Settings) -> Curve:
     """The error on held-out rows, pooled over the problem's folds."""
-    n_targets = len(problem.targets)
-    lanes = Lanes.every(np.repeat(alphas[:, None], n_targets, axis=1), problem.n_folds)
-    sums, worst, iterations = np.zeros((alphas.size, n_targets)), 0.0, 0
-    for batch in solve(problem, lanes, settings):
-        found = batch.solutions
+
+    def add(sums: np.ndarray, system: System, found: Solutions) -> None:
         np.add.at(sums, (found.lanes.position, found.lanes.target), found.squares)
-        worst = float(np.max(found.errors, initial=worst))
-        iterations = max(iterations, batch.iterations)
-        del batch, found  # before the next batch needs their memory
-    return Curve(alphas, sums / problem.held_out_weight(), worst, iterations)
+
+    every = np.repeat(alphas[:, None], len(problem.targets), axis=1)
+    solved = solve(problem, every, settings, np.zeros(every.shape), add)
+    return Curve(alphas, solved.totals / problem.held_out_weight(), solved.error, solved.iterations)
 
 
 def grid_around(scale: float) -> np.ndarray:
@@ -85,14 +94,9 @@ def search(
                 more.append(steps[edge] + outward * np.arange(1, _REACH + 1))
         if not more or extension == _MOST_EXTENSIONS:
             break
-        added = curve_at(_alphas_at(np.concatenate(more)))
+        curve = Curve.joined([curve, curve_at(_alphas_at(np.concatenate(more)))])
         steps = np.concatenate([steps, *more])
         order = np.argsort(steps)
         steps = steps[order]
-        curve = Curve(
-            np.concatenate([curve.alphas, added.alphas])[order],
-            np.concatenate([curve.errors, added.errors])[order],
-            max(curve.solver_error, added.solver_error),
-            max(curve.iterations, added.iterations),
-        )
+        curve = replace(curve, alphas=curve.alphas[order], errors=curve.errors[order])
     return curve, not more

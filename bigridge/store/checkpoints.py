@@ -4,13 +4,16 @@ Nothing is pickled. Arrays become Zarr arrays, and the tree that holds them beco
 """
 
 import dataclasses
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigridge.core.aligned import aligned_zeros
 from bigridge.core.checkpoint import RECORDS, Entries
 from bigridge.core.errors import DataError
 from bigridge.store import location
+from bigridge.store.arrays import slabs
 from bigridge.store.container import Container, ContainerWriter, creating
 
 _NAME_LENGTH = 16  # of a job's folder, in digits of its fingerprint
@@ -31,7 +34,7 @@ class Checkpoint(NamedTuple):
     def read(self) -> Entries:
         try:
             return _decode(self.container.description["entries"], self.container)
-        except (KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             raise DataError(f"{self.container.url} holds an unknown state ({error}).") from error
 
 
@@ -80,6 +83,8 @@ def _encode(value: Any, writer: ContainerWriter) -> Any:
     kind = type(value)
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Enum) and RECORDS.get(kind.__name__) is kind:
+        return {"enum": kind.__name__, "member": value.name}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray):
@@ -93,9 +98,7 @@ def _encode(value: Any, writer: ContainerWriter) -> Any:
         return {"dict": [[_encode(item, writer) for item in pair] for pair in value.items()]}
     if RECORDS.get(kind.__name__) is not kind:
         raise TypeError(f"A checkpoint cannot hold a {kind.__name__}.")
-    names = (
-        value._fields if isinstance(value, tuple) else [f.name for f in dataclasses.fields(kind)]
-    )
+    names = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
     fields = {name: _encode(getattr(value, name), writer) for name in names}
     return {"record": kind.__name__, "fields": fields}
 
@@ -103,7 +106,9 @@ def _encode(value: Any, writer: ContainerWriter) -> Any:
 def _decode(tree: Any, container: Container) -> Any:
     match tree:
         case {"array": name, "shape": shape}:
-            return container.read(name).reshape(shape)
+            return _read_aligned(container, name).reshape(shape)
+        case {"enum": name, "member": member}:
+            return getattr(RECORDS[name], member)
         case {"list": items}:
             return [_decode(item, container) for item in items]
         case {"tuple": items}:
@@ -113,3 +118,13 @@ def _decode(tree: Any, container: Container) -> Any:
         case {"record": name, "fields": fields}:
             return RECORDS[name](**{key: _decode(x, container) for key, x in fields.items()})
     return tree
+
+
+def _read_aligned(container: Container, name: str) -> np.ndarray:
+    """Kernels would run slower after a resume on arrays that lay anywhere."""
+    stored, filled = container.array(name), 0
+    values = aligned_zeros(stored.shape, stored.dtype)
+    for slab in slabs(stored, container.url):
+        values[filled : filled + len(slab)] = slab
+        filled += len(slab)
+    return values
