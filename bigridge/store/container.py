@@ -18,7 +18,7 @@ from zarr.storage import StorePath
 
 from bigridge.core import progress
 from bigridge.core.errors import DataError
-from bigridge.store import location
+from bigridge.store import drafts, location
 from bigridge.store.arrays import ArrayWriter, damaged, read_rows, slabs
 from bigridge.store.location import PathLike
 
@@ -33,9 +33,8 @@ def fingerprint_of(content: object) -> str:
 class ContainerWriter:
     """Collects the arrays and the description of a store that is being written."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self.group = location.new_group(url)
+    def __init__(self, draft: drafts.Draft) -> None:
+        self.url, self.group = draft.url, draft.group
         self.description: dict[str, Any] = {}
         self.manifest: dict[str, dict[str, Any]] = {}
 
@@ -55,16 +54,18 @@ def creating(
     """Write a store all or nothing. `job` identifies the command whose result it is."""
     url = location.resolve(path)
     check_writable(url, kind, overwrite=overwrite)
-    with location.all_or_nothing(url) as staging:
-        writer = ContainerWriter(staging)
+    with drafts.drafting(url) as draft:
+        writer = ContainerWriter(draft)
         yield writer
         content = {"kind": kind, "description": writer.description, "arrays": writer.manifest}
         nodes = {node for name in writer.manifest for node in _nodes_down_to(name)}
-        writer.group.attrs["bigridge"] = {
+        draft.attributes["bigridge"] = {
             "format_version": FORMAT_VERSION,
             "fingerprint": fingerprint_of(content),
             "job": job,
-            "metadata": {node: fingerprint_of(_metadata(staging, node)) for node in sorted(nodes)},
+            "metadata": {
+                node: fingerprint_of(_metadata(draft.url, node)) for node in sorted(nodes)
+            },
             **content,
         }
         if location.is_local(url):  # something may have appeared there in the meantime
@@ -74,7 +75,7 @@ def creating(
 def check_writable(path: PathLike, kind: Kind, *, overwrite: bool) -> None:
     """Refuse to write over anything but a store of the same kind, and that only if asked to."""
     url = location.resolve(path)
-    if not location.exists(url):
+    if drafts.is_free(url):
         return
     if not location.is_local(url):
         raise FileExistsError(
@@ -176,6 +177,7 @@ def _metadata(url: str, node: str) -> Any:
 
 
 def _read_root(url: str) -> dict[str, Any]:
+    location.recover(url)
     [content] = location.read_files(url, ["zarr.json"])
     if content is None and not location.exists(url):
         raise FileNotFoundError(f"There is no store at {url}.")

@@ -5,13 +5,16 @@ from collections.abc import Callable
 import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.core.buffer import Buffer
+from zarr.core.sync import sync
+from zarr.storage import MemoryStore
 
-from bigridge.store import location
+from bigridge.store import drafts, location
 from bigridge.store.arrays import CHUNK_LENGTH
 
 
 def check_free(url: str) -> None:
-    if location.exists(url):
+    if not drafts.is_free(url):
         raise FileExistsError(f"{url} already exists.\nChoose another path, or delete it first.")
 
 
@@ -25,14 +28,22 @@ def write_factors(
 ) -> tuple[zarr.Array, zarr.Array]:
     """Write `U`, `s` and `Vt` all or nothing, asking for `at_once` vectors at a time."""
     (n_rows, n_columns), rank = shape, values.size
-    with location.all_or_nothing(url) as staging:
-        group = zarr.create_group(location.zarr_store(staging, read_only=False))
+    # Zarr reads a missing chunk as zeros, so metadata is held back until the arrays are whole.
+    metadata: dict[str, Buffer] = {}
+    with drafts.drafting(url) as draft:
+        root = draft.group.store_path
 
         def create(name: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> zarr.Array:
             codecs = [BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()]
-            return group.create_array(
-                name, shape=shape, chunks=chunks, dtype="f8", compressors=codecs
+            apart = zarr.create_array(
+                MemoryStore(metadata),
+                name=name,
+                shape=shape,
+                chunks=chunks,
+                dtype="f8",
+                compressors=codecs,
             )
+            return zarr.Array.from_dict(root / name, apart.metadata.to_dict())
 
         # A chunk belongs to one vector, so that it is written once.
         U = create("U", (n_rows, rank), (min(n_rows, CHUNK_LENGTH), 1))
@@ -42,6 +53,8 @@ def write_factors(
             some = slice(start, min(start + at_once, rank))
             U[:, some] = left(some).T
             Vt[some] = right(some)
+        for key in ("s/zarr.json", "U/zarr.json", "Vt/zarr.json"):
+            sync((root / key).set(metadata[key]))
         if location.is_local(url):
             check_free(url)
     store = location.zarr_store(url, read_only=True)

@@ -1,11 +1,11 @@
 """Where a store lives, and how one is written all or nothing."""
 
 import errno
+import glob
 import os
-import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import fsspec
@@ -14,13 +14,15 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
+from bigridge.store import staging
+
 PathLike = str | os.PathLike[str]
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 def resolve(path: PathLike) -> str:
     """An absolute path or a URL, which names the same place in every process."""
-    filesystem, inner = _filesystem(os.fspath(path))
+    filesystem, inner = filesystem_of(os.fspath(path))
     if isinstance(filesystem, LocalFileSystem):
         return str(Path(inner).expanduser().resolve())
     return os.fspath(path).rstrip("/")
@@ -30,21 +32,25 @@ def is_local(url: str) -> bool:
     return "://" not in url
 
 
-def _filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
-    # A plain path is taken as it is: fsspec would read "::" in it as a chain of URLs.
-    return (LocalFileSystem(), url) if is_local(url) else fsspec.url_to_fs(url)
+def filesystem_of(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """A file system that sees what is there now, and the path in it."""
+    if is_local(url):  # taken as it is: fsspec would read "::" in it as a chain of URLs
+        return LocalFileSystem(), url
+    if url.startswith(("s3://", "s3a://")) and find_spec("s3fs") is None:
+        raise ValueError(f'{url} is on S3, which needs s3fs.\nRun: pip install "bigridge[s3]"')
+    # A remembered listing would hide what Zarr, the workers and other processes have written.
+    return fsspec.url_to_fs(url, use_listings_cache=False)
 
 
 def exists(url: str) -> bool:
     """Whether anything is there. An empty folder is nothing."""
-    filesystem, inner = _filesystem(url)
+    filesystem, inner = filesystem_of(url)
     return bool(filesystem.ls(inner) if filesystem.isdir(inner) else filesystem.exists(inner))
 
 
 def names_in(url: str) -> list[str]:
     """What a folder holds now. An absent folder holds nothing."""
-    filesystem, inner = _filesystem(url)
-    filesystem.invalidate_cache(inner)
+    filesystem, inner = filesystem_of(url)
     try:
         return [path.rstrip("/").rpartition("/")[2] for path in filesystem.ls(inner, detail=False)]
     except FileNotFoundError:
@@ -52,20 +58,30 @@ def names_in(url: str) -> list[str]:
 
 
 def remove(url: str) -> None:
-    filesystem, inner = _filesystem(url)
+    filesystem, inner = filesystem_of(url)
     with suppress(FileNotFoundError):
-        filesystem.rm(inner, recursive=True)
+        # Except on a local disk, fsspec takes the path for a pattern, which may match others.
+        filesystem.rm(inner if is_local(url) else glob.escape(inner), recursive=True)
+
+
+def recover(url: str) -> None:
+    """Put back a local store whose overwriting was killed between its two renames."""
+    if is_local(url):
+        staging.recover(Path(url))
 
 
 def read_files(url: str, keys: list[str]) -> list[bytes | None]:
     """The content of files in a folder, with None for each that is not there."""
-    filesystem, inner = _filesystem(url)
+    filesystem, inner = filesystem_of(url)
     whole = [None] * len(keys)
     paths = [f"{inner}/{key}" for key in keys]
     contents = filesystem.cat_ranges(paths, whole, whole, on_error="return")
     for content in contents:
-        if isinstance(content, Exception) and not isinstance(content, _ABSENT):
-            raise content
+        if isinstance(content, Exception) and (
+            not isinstance(content, _ABSENT) or _lacks_bucket(content)
+        ):
+            with _naming_missing_bucket(url):
+                raise content
     return [None if isinstance(content, _ABSENT) else content for content in contents]
 
 
@@ -86,38 +102,33 @@ def all_or_nothing(url: str) -> Iterator[str]:
     On a local disk that is a hidden neighbour, renamed at the end. An object store has no rename,
     so there it is `url` itself, which must be free.
     """
-    if not is_local(url):
+    with naming_full_disk(url), _naming_missing_bucket(url):
+        if is_local(url):
+            with staging.replacing(Path(url)) as place:
+                yield str(place)
+            return
         try:
-            with naming_full_disk(url):
-                yield url
+            yield url
         except BaseException:
             with suppress(OSError):
                 remove(url)
             raise
-        return
 
-    target = Path(url)
-    staging = target.with_name(f".{target.name[:48]}.{uuid.uuid4().hex[:8]}.partial")
+
+def _lacks_bucket(error: BaseException) -> bool:
+    return "NoSuchBucket" in str(error.__cause__)
+
+
+@contextmanager
+def _naming_missing_bucket(url: str) -> Iterator[None]:
     try:
-        with naming_full_disk(url):
-            staging.mkdir(parents=True)
-            yield str(staging / "new")
-            _swap_in(staging, target)
-    finally:
-        # If the old content could not be put back, its only copy is in the staging folder.
-        if target.exists() or not (staging / "old").exists():
-            shutil.rmtree(staging, ignore_errors=True)
-
-
-def _swap_in(staging: Path, target: Path) -> None:
-    try:
-        if target.is_dir():
-            target.rename(staging / "old")
-        (staging / "new").replace(target)
-    except BaseException:
-        if (staging / "old").exists() and not target.exists():
-            (staging / "old").rename(target)
-        raise
+        yield
+    except FileNotFoundError as error:
+        if not _lacks_bucket(error):
+            raise
+        raise FileNotFoundError(
+            f"The bucket of {url} does not exist.\nCheck its name, or create it first."
+        ) from error
 
 
 @contextmanager

@@ -2,8 +2,6 @@
 
 import errno
 import pickle
-import subprocess
-import sys
 import uuid
 from itertools import count
 from pathlib import Path
@@ -15,6 +13,7 @@ from zarr.storage import LocalStore
 
 from bigridge import DataError, open_zarr, to_zarr
 from bigridge.store.container import creating
+from tests.store.stalling import WRITER, stalled
 
 OLD, NEW = np.arange(6.0).reshape(3, 2), np.ones((4, 5))
 
@@ -124,33 +123,76 @@ def test_a_store_can_be_replaced_by_a_subset_of_itself(store):
     assert (data.y.tolist(), data.column_ids.tolist()) == ([3, 1], ["a", "b"])
 
 
-STALLING_WRITER = """
-import sys, numpy, bigridge
-
-def blocks():
-    yield numpy.ones((600, 500))
-    print("stalled", flush=True)
-    sys.stdin.read()
-
-bigridge.to_zarr(sys.argv[1], blocks(), overwrite=True)
-"""
-
-
-def test_a_killed_writer_leaves_nothing_that_opens(tmp_path, store):
-    to_zarr(store, OLD)
-    command = [sys.executable, "-c", STALLING_WRITER, store]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
-        try:
-            assert writer.stdout.readline().strip() == b"stalled"
-        finally:
-            writer.kill()
-    [leftover] = tmp_path.glob(".data.zarr.*.partial")
+def test_a_writer_is_left_alone_until_it_is_killed(tmp_path, store):
+    to_zarr(store, NEW)
+    with stalled(WRITER, store):
+        [leftover] = tmp_path.glob(".data.zarr.*.partial")
+        to_zarr(store, OLD, overwrite=True)
     assert (leftover / "new/X/data/c/0").exists()
     for path in (leftover, leftover / "new"):
         with pytest.raises(DataError, match="not a finished bigridge store"):
             open_zarr(path)
     np.testing.assert_array_equal(open_zarr(store).to_scipy().toarray(), OLD)
-    assert to_zarr(store, NEW, overwrite=True).shape == NEW.shape
+    to_zarr(store, NEW, overwrite=True)
+    assert_holds(store, NEW)
+
+
+STALLS_BETWEEN_RENAMES = """
+import pathlib, sys
+from bigridge.store.staging import replacing
+
+pathlib.Path.replace = lambda *paths: stall()
+with replacing(pathlib.Path(sys.argv[1])) as place:
+    place.mkdir()
+"""
+
+
+def refused(store):
+    with pytest.raises(FileExistsError, match="already exists"):
+        to_zarr(store, NEW)
+
+
+def failed(store):
+    with pytest.raises(RuntimeError):
+        to_zarr(store, failing_blocks(RuntimeError), overwrite=True)
+
+
+@pytest.mark.parametrize("next_use", [open_zarr, refused, failed])
+def test_a_kill_between_the_two_renames_does_not_lose_the_old(tmp_path, next_use):
+    store, namesake = (tmp_path / f"[{'long' * 20}]{ending}" for ending in "ab")
+    to_zarr(store, OLD)
+    with stalled(STALLS_BETWEEN_RENAMES, store), pytest.raises(FileNotFoundError):
+        open_zarr(store)  # the live writer's is not taken from it
+    with pytest.raises(FileNotFoundError):
+        open_zarr(namesake)
+    assert not store.exists()
+    next_use(store)
+    assert store.exists()
+    np.testing.assert_array_equal(open_zarr(store).to_scipy().toarray(), OLD)
+    to_zarr(store, NEW, overwrite=True)
+    assert_holds(store, NEW)
+
+
+def test_without_locks_a_write_works_and_removes_nobody_s_folder(tmp_path, store, monkeypatch):
+    def flock(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    (other := tmp_path / ".data.zarr.0123abcd.partial").mkdir()
+    to_zarr(store, OLD)
+    assert set(tmp_path.iterdir()) == {store, other}
+
+
+def test_a_writer_whose_folder_was_cleared_publishes_nothing(tmp_path, store):
+    def blocks():
+        yield np.ones((600, 5))
+        [lock] = tmp_path.glob(".*.partial/lock")
+        lock.unlink()  # as a writer on another machine does, if locks are not shared
+
+    to_zarr(store, OLD)
+    with pytest.raises(FileExistsError, match="Another process began to write"):
+        to_zarr(store, blocks(), overwrite=True)
+    assert_holds(store, OLD)
 
 
 def test_an_object_store_is_written_once(url):

@@ -1,0 +1,84 @@
+"""Replacing a local file or folder by way of a hidden neighbour, and clearing up after a kill.
+
+The neighbour holds `new`, for a moment `old`, and a lock. The system lets go of the lock when its
+process dies, which tells a killed writer's folder from a live one's.
+"""
+
+import glob
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from locket import LockError, lock_file  # type: ignore[import-untyped]
+
+_LONGEST_NAME = 48  # characters, of up to four bytes in a file name of 255
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a place to write, which is renamed to `target` if the block succeeds."""
+    for folder in _abandoned(target):
+        _discard(folder, target)
+    with ExitStack() as stack:
+        folder = _new_folder(target, stack)
+        try:
+            yield folder / "new"
+            if not (folder / "lock").exists():  # some file systems lock within one machine only
+                raise FileExistsError(f"Another process began to write {target}, so this one ends.")
+            if target.is_dir():
+                target.rename(folder / "old")
+            (folder / "new").replace(target)
+        finally:
+            _discard(folder, target)
+
+
+def recover(target: Path) -> None:
+    """Put back what a writer had moved aside when it was killed."""
+    if not target.exists():
+        for folder in _abandoned(target):
+            _put_back(folder, target)
+
+
+def _new_folder(target: Path, stack: ExitStack) -> Path:
+    """A neighbour that is locked until the stack closes."""
+    while True:
+        folder = target.with_name(f".{_short_name(target)}.{uuid.uuid4().hex[:8]}.partial")
+        folder.mkdir(parents=True)
+        try:
+            stack.enter_context(lock_file(folder / "lock"))
+        except FileNotFoundError:
+            continue  # until it was locked, another writer could take it for abandoned
+        except OSError:  # a file system without locks, where no folder counts as abandoned
+            (folder / "lock").touch()
+        if (folder / "lock").exists():
+            return folder
+
+
+def _abandoned(target: Path) -> Iterator[Path]:
+    """The neighbours whose writers are dead, each locked until the next is asked for."""
+    pattern = f".{glob.escape(_short_name(target))}.{'[0-9a-f]' * 8}.partial"
+    for folder in list(target.parent.glob(pattern)):
+        with suppress(LockError, OSError), lock_file(folder / "lock", timeout=0, retry_period=0):
+            yield folder
+
+
+def _short_name(target: Path) -> str:
+    if len(target.name) <= _LONGEST_NAME:
+        return target.name
+    return target.name[:_LONGEST_NAME] + hashlib.sha256(os.fsencode(target.name)).hexdigest()[:8]
+
+
+def _put_back(folder: Path, target: Path) -> None:
+    if (folder / "old").exists() and (folder / "new").exists() and not target.exists():
+        (folder / "old").rename(target)
+
+
+def _discard(folder: Path, target: Path) -> None:
+    _put_back(folder, target)  # if that fails, the only copy stays where it is
+    with suppress(OSError):
+        (folder / "lock").unlink()
+    shutil.rmtree(folder, ignore_errors=True)
