@@ -8,6 +8,8 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.metrics import monotonic
+from distributed.scheduler import TaskGroup
+from distributed.spans import Span
 from tornado.web import RequestHandler
 
 TOPIC = "bigridge"
@@ -23,8 +25,9 @@ def thinned(points: list[Point], most: int) -> list[Point]:
     if len(points) <= most:
         return points
     first, *between, last = points
-    gap = (last[0] - first[0]) / (most // 2) or 1
-    return [first, *{(point[0] - first[0]) // gap: point for point in between}.values(), last]
+    # A power of two, so that thinning again keeps to the same grid.
+    gap = 2 ** int((last[0] - first[0]) / (most - 4)).bit_length()
+    return [first, *{point[0] // gap: point for point in between}.values(), last]
 
 
 class Fits(SchedulerPlugin):
@@ -32,7 +35,8 @@ class Fits(SchedulerPlugin):
 
     name = "bigridge-page"
 
-    def __init__(self) -> None:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
         self._fits: dict[str, dict[str, Any]] = {}  # in the order that they began
 
     def log_event(self, topic: str, msg: Any) -> None:
@@ -44,6 +48,10 @@ class Fits(SchedulerPlugin):
         self._fits[msg["fit"]] = {**msg, "points": None, "curves": curves, "heard": monotonic()}
         if len(self._fits) > MOST_FITS:
             del self._fits[self.shown()[-1]["fit"]]
+        if spans := self._scheduler.extensions.get("spans"):
+            for span in spans.find_by_tags(TOPIC):
+                for branch in span.traverse_spans():
+                    _fold_forgotten_groups(branch)
 
     def shown(self) -> list[dict[str, Any]]:
         """Running fits first, and the newest first."""
@@ -51,6 +59,23 @@ class Fits(SchedulerPlugin):
             if fit["state"] == "running" and monotonic() - fit["heard"] > SILENT_SECONDS:
                 fit["state"] = "silent"
         return sorted(self._fits.values(), key=lambda fit: fit["state"] == "running")[::-1]
+
+
+def _fold_forgotten_groups(span: Span) -> None:
+    """A span keeps a group of tasks for every pass, for ever. Keep one total for each name."""
+    totals: dict[str, TaskGroup] = {}
+    for group in [group for group in span.groups if group.states["forgotten"] == len(group)]:
+        group.dependencies.clear()
+        if (total := totals.setdefault(group.name, group)) is group:
+            continue
+        total.start = min(total.start or group.start, group.start or total.start)
+        total.stop = max(total.stop, group.stop)
+        total.states["forgotten"] += len(group)
+        total._size += len(group)
+        total._duration_us += group._duration_us
+        for action, microseconds in group._all_durations_us.items():
+            total._all_durations_us[action] += microseconds
+        span.groups.remove(group)
 
 
 class _Serving(RequestHandler):
@@ -70,7 +95,7 @@ def install(html: str, dask_scheduler: Scheduler) -> str:
     health = next((route for route in routes if route.endswith("/health$")), "")
     prefix = health.removesuffix("/health$")
     if Fits.name not in dask_scheduler.plugins:
-        fits = Fits()
+        fits = Fits(dask_scheduler)
         contents = {"bigridge": lambda: html, "bigridge.json": lambda: {"fits": fits.shown()}}
         application.add_handlers(
             ".*", [(f"{prefix}/{at}", _Serving, {"content": get}) for at, get in contents.items()]

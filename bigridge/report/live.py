@@ -6,13 +6,15 @@ goes wrong there leaves the fit alone.
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from importlib.resources import files
 from queue import Empty, SimpleQueue
 from threading import Thread
 from weakref import WeakKeyDictionary
 
 import cloudpickle  # type: ignore[import-untyped]
+import dask
 from distributed import Client, span
 
 from bigridge.core import progress
@@ -55,7 +57,7 @@ def shown_live(name: str, engine: Engine) -> Iterator[None]:
     sender = Thread(target=_send, args=(client, status, ending), name="bigridge-live", daemon=True)
     sender.start()
     try:
-        with span("bigridge", name), progress.listening(status):
+        with _span_of(name), progress.listening(status):
             yield
     except BaseException as error:
         ending.put("failed" if isinstance(error, Exception) else "stopped")
@@ -64,6 +66,19 @@ def shown_live(name: str, engine: Engine) -> Iterator[None]:
         ending.put("done")
     finally:
         sender.join(_SECONDS_FOR_THE_LAST_EVENT)
+
+
+def _span_of(name: str) -> AbstractContextManager[object]:
+    """The scheduler never forgets a span, so fits of one name share one, except in a user's own."""
+    if "span" in dask.get_annotations():
+        return span(dashboard.TOPIC, name)
+    return dask.annotate(span=_shared_span(name))
+
+
+@cache
+def _shared_span(name: str) -> object:
+    with span(dashboard.TOPIC, name):
+        return dask.get_annotations()["span"]
 
 
 def _send(client: Client, status: FitStatus, ending: SimpleQueue[str]) -> None:
