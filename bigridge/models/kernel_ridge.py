@@ -1,0 +1,220 @@
+"""Kernel ridge regression, exact or on centres."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from bigridge.core.block import Block
+from bigridge.core.checkpoint import remembered
+from bigridge.core.convergence import Convergence
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.passes import Engine
+from bigridge.engine.sources import SparseSource
+from bigridge.formats.arrays import as_dataset
+from bigridge.models import options
+from bigridge.models.job import Job
+from bigridge.models.linear import LinearModel
+from bigridge.models.rated import open_rated
+from bigridge.models.regression_job import RegressionJob
+from bigridge.models.saving import SavedModel
+from bigridge.models.training_rows import own_copy, write_rows
+from bigridge.operators.kernel_matrix import KernelMatrix, KernelPasses, KernelRows
+from bigridge.operators.kernel_systems import RowDesign
+from bigridge.operators.kernel_tiles import KernelFunction
+from bigridge.solvers.kernel_ridge import Centres, KernelFit, KernelSolver, threads_for_centres
+from bigridge.solvers.ridge import DEFAULT_MAX_ITER
+from bigridge.store.container import Container, ContainerWriter
+from bigridge.store.location import PathLike
+
+KERNELS = ("linear", "polynomial", "rbf")
+
+
+class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Minimises Σ wᵢ(yᵢ − b − f(xᵢ))² + α‖f‖² over f(x) = Σ aᵢ k(x, xᵢ), in bounded memory.
+
+    Args:
+        alpha: The penalty α, as in scikit-learn, or one for each target. It must be above 0.
+        kernel: "rbf" for exp(−γ‖x − z‖²), "polynomial" (or "poly") for (γ x·z + coef0)^degree,
+            or "linear" for x·z.
+        gamma: γ, by default one over the number of columns.
+        degree: The polynomial's degree, a whole number.
+        coef0: The polynomial's constant, which must not be negative.
+        n_centers: None for the exact fit, whose time grows with the square of the rows. With a
+            number, only that many randomly drawn rows get a coefficient: the Nyström form.
+        fit_intercept: Whether to fit b, which is never penalised. scikit-learn's model has none.
+        tol: The fitted values end within tol·‖y‖ of the minimiser's, with y centred and weighted.
+        max_iter: The most iterations, by default 10,000.
+        memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
+        checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
+        verbose: Whether to write progress to standard error.
+        random_state: The seed of the centres and of the preconditioner.
+
+    Attributes:
+        dual_coef_: a, of shape (rows,) or (rows, targets). It is 0 for a row that is not a centre.
+        intercept_: b, a number or one for each target.
+        convergence_: Whether `tol` was met, the error, and the iterations and passes taken.
+        n_iter_: The iterations taken, repeated for each target.
+        solver_: "cg".
+    """
+
+    def __init__(
+        self,
+        alpha: float | ArrayLike = 1.0,
+        *,
+        kernel: str = "rbf",
+        gamma: float | None = None,
+        degree: int = 3,
+        coef0: float = 1,
+        n_centers: int | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
+        verbose: bool = False,
+        random_state: int | None = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.n_centers = n_centers
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.memory_limit = memory_limit
+        self.checkpoint = checkpoint
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to anything that `Ridge.fit` takes."""
+        alpha, function = options.non_negative(self.alpha, "alpha"), self._checked_kernel()
+        if not alpha.all():
+            raise ValueError("alpha must be above 0, as a kernel matrix can be singular.")
+        job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
+        if alpha.size not in (1, job.n_targets):
+            raise ValueError(f"alpha has {alpha.size} values, but y has {job.n_targets} targets.")
+        n_rows, n_columns = job.data.shape
+        if self.gamma is None:
+            function = replace(function, gamma=1 / n_columns)
+        if self.n_centers is not None:
+            count = min(options.whole_number(self.n_centers, "n_centers", 1), n_rows)
+            job.budget.threads = threads_for_centres(count, job.budget)
+
+        with _for_kernels(job).fitting("KernelRidge"):
+            alphas = np.broadcast_to(alpha, job.n_targets)
+            function, centres, fit = remembered("fit", partial(self._solve, job, function, alphas))
+
+        if centres is None:
+            coefficients, self._rows = fit.coefficients.T, own_copy(job.data._source, job.budget)
+        else:
+            coefficients = np.zeros((n_rows, job.n_targets))
+            coefficients[centres.rows] = fit.coefficients.T
+            self._rows = SparseSource(Block(*centres.entries, n_columns).to_scipy())
+        self._centres_ = None if centres is None else centres.rows
+        self.dual_coef_ = coefficients.reshape(job.y.shape)
+        self.intercept_ = float(fit.intercepts[0]) if job.y.ndim == 1 else fit.intercepts
+        self.n_iter_, self.solver_ = np.full(job.n_targets, fit.iterations), "cg"
+        self._function, self._columns = function, job.data._columns.in_memory()
+        self.convergence_ = _verdict(job, fit)
+        return self
+
+    def _checked_kernel(self) -> KernelFunction:
+        name = "polynomial" if self.kernel == "poly" else self.kernel
+        if name not in KERNELS:
+            raise ValueError(f"kernel must be one of {', '.join(KERNELS)}, not {self.kernel!r}.")
+        return KernelFunction(
+            name,
+            1.0 if self.gamma is None else _single(self.gamma, "gamma"),
+            options.whole_number(self.degree, "degree", 1),
+            _single(self.coef0, "coef0"),
+            full=np.empty(0, np.int32),
+            shifts=np.empty(0),
+        )
+
+    def _solve(
+        self, job: RegressionJob, function: KernelFunction, alphas: np.ndarray
+    ) -> tuple[KernelFunction, Centres | None, KernelFit]:
+        design = RowDesign(job.engine, job.weights, job.fit_intercept)
+        matrix = KernelMatrix(job.engine, function)
+        solver = KernelSolver(matrix, design, job.y, alphas, job.settings)
+        if self.n_centers is None:
+            return matrix.function, None, solver.exact()
+        return matrix.function, *solver.on_centres(self.n_centers)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
+        check_is_fitted(self)
+        budget = MemoryBudget(self.memory_limit)
+        data = as_dataset(X, budget, like=self._columns)
+        self._columns.check_same(data._columns, data._name, type(self).__name__)
+        if len(data) == 0:
+            return np.empty((0, *self.dual_coef_.shape[1:]))
+        job = Job(data, self.get_params(deep=False))
+        job.budget = budget  # which holds any copy of X
+        job.budget.hold(self.dual_coef_.nbytes, "Holding the model")
+        used = self.dual_coef_ if self._centres_ is None else self.dual_coef_[self._centres_]
+        with _for_kernels(job).running():
+            passes = KernelPasses(job.engine, self._function)
+            predictions = passes.times_other(self._rows, np.array(used.T, ndmin=2, order="C")).T
+        predictions += self.intercept_
+        return predictions[:, 0] if self.dual_coef_.ndim == 1 else predictions
+
+    score = LinearModel.score
+
+    def _write_bulk(self, container: ContainerWriter) -> None:
+        budget = MemoryBudget(self.memory_limit)
+        write_rows(container, self._rows, budget)
+        function = self._function
+        container.description["kernel"] = {
+            name: getattr(function, name) for name in ("name", "gamma", "degree", "coef0")
+        }
+        container.add_array("full_columns", function.full)
+        container.add_array("shifts", function.shifts)
+
+    def _open_bulk(self, container: Container) -> None:
+        self._rows = open_rated(container)
+        self._function = KernelFunction(
+            **container.description["kernel"],
+            full=container.read("full_columns"),
+            shifts=container.read("shifts"),
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _single(value: Any, name: str) -> float:
+    number = options.non_negative(value, name)
+    if number.ndim:
+        raise ValueError(f"{name} must be a single number, not {value!r}.")
+    return float(number)
+
+
+def _for_kernels(job: Job) -> Job:
+    job.wants_blas_threads = False  # tasks call BLAS, and Dask owns the threads
+    job.engine = Engine(KernelRows(job.data._source, job.budget), job.budget)
+    return job
+
+
+def _verdict(job: RegressionJob, fit: KernelFit) -> Convergence:
+    if fit.iterations >= (job.settings.max_iter or DEFAULT_MAX_ITER):
+        advice = f"after max_iter={fit.iterations} iterations. Raise max_iter, alpha or tol"
+    else:
+        advice = (
+            "where rounding errors allow no further gain. Raise tol or alpha or, for a linear or "
+            "polynomial kernel, centre and scale the columns"
+        )
+    return job.record(fit.error, job.settings.tol, fit.iterations, subject="The fit", advice=advice)

@@ -1,0 +1,101 @@
+"""Tiles of a kernel matrix: its values between two panels, or short runs, of rows.
+
+Inner products over well-filled columns go through BLAS, and the rest through a sparse merge, so
+dense rows, sparse rows and mixtures all take the one path.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bigridge.core import checkpoint
+from bigridge.core.block import Block
+from bigridge.kernels import pairs
+from bigridge.kernels.transpose import lines_are_sorted
+
+PANEL_ROWS = 512  # a square tile then stays in the processor's cache
+_LEAST_PANEL_ROWS = 64
+_WORTH_BLAS = 0.25  # the share of a column that is filled
+
+
+class Panel(NamedTuple):
+    """Some consecutive rows of a block, laid out for products."""
+
+    lines: slice  # of the block
+    stored: pairs.Entries  # as the block has them
+    dense: np.ndarray  # (rows, full columns), shifted
+    sparse: pairs.Entries  # (column, row, value), in order of column
+    squares: np.ndarray  # of the rows' lengths, after the shift
+
+
+@checkpoint.record
+@dataclass(frozen=True, eq=False)
+class KernelFunction:
+    """k(x, z), and the layout of its panels, which affects speed only."""
+
+    name: str  # "linear", "polynomial" or "rbf"
+    gamma: float
+    degree: int
+    coef0: float
+    full: np.ndarray  # the columns that are held dense, in rising order
+    shifts: np.ndarray  # subtracted from those
+
+    def suited_to(self, sample: Block) -> "KernelFunction":
+        """The same function, laid out for rows like these."""
+        columns, counts = np.unique(sample.indices, return_counts=True)
+        full = columns[counts > _WORTH_BLAS * sample.n_lines]
+        laid_out = replace(self, full=full, shifts=np.zeros(full.size))
+        if self.name != "rbf":
+            return laid_out
+        # Distances do not depend on the origin, and from one among the rows they seldom cancel.
+        return replace(laid_out, shifts=np.median(laid_out.panel(sample).dense, axis=0))
+
+    def panels(self, block: Block, height: int = PANEL_ROWS) -> Iterator[Panel]:
+        if not lines_are_sorted(block.offsets, block.indices):
+            block = Block.from_scipy(block.to_scipy().sorted_indices())
+        for start in range(0, block.n_lines, height):
+            lines = slice(start, min(start + height, block.n_lines))
+            stored = block.offsets[start : lines.stop + 1], block.indices, block.values
+            dense, (columns, rows, values), squares = pairs.split_rows(
+                stored, self.full, self.shifts
+            )
+            order = np.argsort(columns)
+            yield Panel(lines, stored, dense, (columns[order], rows[order], values[order]), squares)
+
+    def panel(self, block: Block) -> Panel:
+        """A whole block as one panel."""
+        return next(self.panels(block, block.n_lines))
+
+    def panel_bytes(self, n_rows: int, block_bytes: int) -> int:
+        """The most that a block's panels take, with a sorted copy of it."""
+        return 8 * n_rows * (self.full.size + 1) + 3 * block_bytes
+
+    def tile(self, left: Panel, right: Panel) -> np.ndarray:
+        tile = left.dense @ right.dense.T
+        pairs.add_products(left.sparse, right.sparse, tile)
+        if self.name == "rbf":
+            pairs.to_exponents(
+                tile, self.gamma, left.stored, left.squares, right.stored, right.squares
+            )
+            np.exp(tile, out=tile)
+        elif self.name == "polynomial":
+            pairs.to_polynomial(tile, self.gamma, self.coef0, self.degree)
+        return tile
+
+    def tiles(self, block: Block, right: Panel) -> Iterator[tuple[slice, np.ndarray]]:
+        """The values between a block's rows and all of `right`, a few rows at a time."""
+        for panel in self.panels(block, tile_rows(len(right.dense))):
+            yield panel.lines, self.tile(panel, right)
+
+    def diagonal(self, squares: np.ndarray) -> np.ndarray:
+        """k(x, x), given ‖x‖²."""
+        values = np.ones_like(squares) if self.name == "rbf" else squares.copy()
+        if self.name == "polynomial":
+            pairs.to_polynomial(values[None], self.gamma, self.coef0, self.degree)
+        return values
+
+
+def tile_rows(width: int) -> int:
+    return max(_LEAST_PANEL_ROWS, PANEL_ROWS**2 // max(width, PANEL_ROWS))
