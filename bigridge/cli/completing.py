@@ -31,6 +31,7 @@ def complete(
     sources: Sequence[str],
     out: str,
     memory_limit: str | None,
+    checkpoint: str | None,
     overwrite: bool,
     no_biases: bool,
     seed: int,
@@ -42,7 +43,7 @@ def complete(
         if settings[name] != "auto":
             options.non_negative(settings[name], "--" + name.replace("_", "-"))
     settings |= {"fit_biases": not no_biases, "random_state": seed}
-    model = bigridge.MatrixCompletion(**settings, memory_limit=memory_limit)
+    model = bigridge.MatrixCompletion(**settings, memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "triplets", **reading)
     return fit_once(model, source, ["completion", settings], out, overwrite=overwrite)
 

@@ -12,11 +12,14 @@ from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
 from bigridge.core.errors import DataError
+from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.models import options
 from bigridge.models.ridge import Ridge
 from bigridge.models.ridge_cv import RidgeCV
 from bigridge.models.saving import save_model
 from bigridge.models.splits import ShuffledFolds
+from bigridge.store import location
+from bigridge.store.container import fingerprint_of
 
 
 def fit(
@@ -24,11 +27,12 @@ def fit(
     out: str,
     model: str,
     memory_limit: str | None,
+    checkpoint: str | None,
     overwrite: bool,
     **settings: Any,
 ) -> Result:
     reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
-    estimator = _ridge(**settings).set_params(memory_limit=memory_limit)
+    estimator = _ridge(**settings).set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "svmlight", **reading)
     return fit_once(estimator, source, [model, settings], out, overwrite=overwrite)
 
@@ -41,13 +45,18 @@ def fit_once(
     check_place(out, source.paths)
     job = job_of(source.identity, settings)
     reused = is_already_done(out, "model", job, overwrite=overwrite)
+    kept = _place_for_data(estimator.checkpoint, source, out) if estimator.checkpoint else None
     if not reused:
-        with source.opened(estimator.memory_limit) as data:
+        with source.opened(estimator.memory_limit, keep_at=kept) as data:
             if data.y is None and is_regressor(estimator):
                 raise DataError(f"{data._name} has no targets, so there is nothing to fit.")
             estimator.fit(data)
             # While the data is open, because a completion saves which pairs are rated.
             save_model(estimator, out, overwrite=overwrite, job=job)
+    if kept is not None:
+        location.remove(kept)
+    for remove in (supervisor.get() or Supervisor()).removers:
+        remove()
 
     seconds = round(time.monotonic() - started, 2)
     result = info(out) | source.facts | {"reused": reused, "seconds": seconds}
@@ -57,6 +66,14 @@ def fit_once(
             message = f"{out} holds this fit, which did not converge. Raise --max-iter or --tol."
             warnings.warn(message, stacklevel=1)
     return result
+
+
+def _place_for_data(checkpoint: str, source: RawFiles | StoredData, out: str) -> str:
+    """Where raw files are converted to, so that a resumed command need not read them again."""
+    name = fingerprint_of([source.identity, location.resolve(out)])[:16]
+    place = f"{location.resolve(checkpoint)}/data-{name}"
+    check_place(place, [*source.paths, out])
+    return place
 
 
 def _ridge(

@@ -10,12 +10,17 @@ from bigridge import __version__
 from bigridge.cli.flags import Decorator, together
 from bigridge.cli.reading_flags import reads_any_file, reads_ratings
 from bigridge.cli.results import Result, show
-from bigridge.cli.running import NOT_CONVERGED, running
+from bigridge.cli.running import NOT_CONVERGED, Where, running
 
 _CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
 
 
 _overwrites = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
+_resumes = click.option(
+    "--checkpoint",
+    metavar="DIR",
+    help="Save the work here as it goes, and on SIGTERM or SIGUSR1. The same command resumes.",
+)
 _does_work = together(
     click.option(
         "--memory-limit",
@@ -26,7 +31,25 @@ _does_work = together(
         "--threads",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Threads to use.  [default: one a core]",
+        help="Threads to use, in each worker if there are --workers.  [default: one a core]",
+    ),
+    click.option(
+        "--workers",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Start so many worker processes on this machine.",
+    ),
+    click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster."),
+    click.option(
+        "--dashboard",
+        metavar="HOST:PORT",
+        help="Where the dashboard of --workers listens.  [default: 127.0.0.1:8787]",
+    ),
+    click.option(
+        "--performance-report",
+        type=click.Path(dir_okay=False),
+        metavar="FILE.html",
+        help="Save Dask's report of the work on a cluster.",
     ),
     _overwrites,
 )
@@ -38,8 +61,10 @@ def _reported(command: Callable[..., Result]) -> Callable[..., None]:
     @click.option("--quiet", is_flag=True, help="Show no progress.")
     @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
     @wraps(command)
-    def run(quiet: bool, as_json: bool, threads: int | None = None, **options: Any) -> None:
-        with running(quiet=quiet, threads=threads):
+    def run(quiet: bool, as_json: bool, **options: Any) -> None:
+        where = Where(*(options.pop(name, None) for name in Where._fields))
+        resumes, limit = options.get("checkpoint") is not None, options.get("memory_limit")
+        with running(where, quiet=quiet, resumes=resumes, memory_limit=limit):
             result = command(**options)
         show(result, as_json=as_json)
         if command.__name__ in ("fit", "complete") and not result["converged"]:
@@ -88,7 +113,8 @@ def _seed(help: str) -> Decorator:
 def main() -> None:
     """Exact ridge regression on sparse matrices too large for memory.
 
-    Exit codes: 0 done, 2 bad usage or input, 3 did not converge, 1 anything else.
+    Exit codes: 0 done, 2 bad usage or input, 3 did not converge, 75 stopped and can resume,
+    1 anything else.
     """
 
 
@@ -163,6 +189,7 @@ def verify(path: str) -> Result:
     "--max-iter", type=click.IntRange(min=1), metavar="N", help="Most iterations of one solve."
 )
 @reads_any_file
+@_resumes
 @_does_work
 @_reported
 def fit(**options: Any) -> Result:
@@ -204,6 +231,7 @@ def fit(**options: Any) -> Result:
 @click.option("--max-iter", type=click.IntRange(min=1), metavar="N", help="Most sweeps.")
 @_seed("Seed of the first factors and of the held-out ratings.")
 @reads_ratings
+@_resumes
 @_does_work
 @_reported
 def complete(**options: Any) -> Result:

@@ -1,20 +1,23 @@
-"""What surrounds every command: progress, warnings, signals, and errors as exit codes."""
+"""What surrounds every command: its cluster, progress, warnings, signals and exit codes."""
 
+import logging
 import signal
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
 
 import click
 from tqdm import tqdm
 
 from bigridge.core import progress
+from bigridge.core.stopping import Stopped, Supervisor, supervisor
 
-FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
+FAILED, BAD_INPUT, NOT_CONVERGED, STOPPED = 1, 2, 3, 75
 
 _BAD_INPUT_ERRORS = (
-    ValueError,  # which DataError and MemoryLimitError are
+    ValueError,  # which all of bigridge's own are
     FileExistsError,
     FileNotFoundError,
     IsADirectoryError,
@@ -23,19 +26,36 @@ _BAD_INPUT_ERRORS = (
 )
 
 
+class Where(NamedTuple):
+    """The flags that say where a command runs."""
+
+    threads: int | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    dashboard: str | None = None
+    performance_report: str | None = None
+
+    def check(self) -> None:
+        if self.workers and self.scheduler:
+            raise click.UsageError("Start workers with --workers or join some with --scheduler.")
+        if self.dashboard and not self.workers:
+            raise click.UsageError("--dashboard is for the cluster that --workers starts.")
+        if self.performance_report and not (self.workers or self.scheduler):
+            raise click.UsageError("--performance-report needs --workers or --scheduler.")
+
+
 @contextmanager
-def running(*, quiet: bool, threads: int | None) -> Iterator[None]:
+def running(
+    where: Where, *, quiet: bool, resumes: bool, memory_limit: str | None
+) -> Iterator[None]:
+    where.check()
     try:
         with ExitStack() as stack:
-            # SIGTERM unwinds as Ctrl-C does, so that temporary files are removed.
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, previous)
+            _handle_signals(stack, resumes)
             stack.enter_context(warnings.catch_warnings())
             warnings.showwarning = _show_warning
-            if threads is not None:
-                import dask.config
-
-                stack.enter_context(dask.config.set(num_workers=threads))
+            stack.enter_context(progress.log_on_stderr(logging.WARNING if quiet else logging.INFO))
+            _run_there(stack, where, memory_limit)
             if not quiet:
                 on_terminal = sys.stderr.isatty()
                 listener = (
@@ -43,11 +63,40 @@ def running(*, quiet: bool, threads: int | None) -> Iterator[None]:
                 )
                 stack.enter_context(progress.listening(listener))
             yield
+    except Stopped as stop:
+        click.echo(f"{stop} Run the same command to carry on.", err=True)
+        raise SystemExit(STOPPED) from None
     except click.ClickException:
         raise
     except (Exception, KeyboardInterrupt) as error:
         click.echo(f"Error: {_describe(error)}", err=True)
         raise SystemExit(BAD_INPUT if isinstance(error, _BAD_INPUT_ERRORS) else FAILED) from error
+
+
+def _handle_signals(stack: ExitStack, resumes: bool) -> None:
+    """Without a checkpoint, SIGTERM unwinds as Ctrl-C does, so that temporary files are removed."""
+    watcher = Supervisor()
+    stack.callback(supervisor.reset, supervisor.set(watcher))
+    handler: Callable[..., object] = watcher.stop if resumes else signal.default_int_handler
+    for name in ("SIGTERM", "SIGUSR1"):
+        if number := getattr(signal, name, None):
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+
+
+def _run_there(stack: ExitStack, where: Where, memory_limit: str | None) -> None:
+    if where.threads:
+        import dask.config
+
+        stack.enter_context(dask.config.set(num_workers=where.threads))
+    if where.workers or where.scheduler:
+        from bigridge.cli import clusters
+
+        client = stack.enter_context(
+            clusters.started(where.workers, where.threads, memory_limit, where.dashboard)
+            if where.workers
+            else clusters.joined(str(where.scheduler))
+        )
+        stack.enter_context(clusters.shown(client, where.performance_report))
 
 
 def _describe(error: BaseException) -> str:

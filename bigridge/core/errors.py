@@ -7,3 +7,7 @@ class DataError(ValueError):
 
 class MemoryLimitError(MemoryError, ValueError):
     """A job that cannot fit in `memory_limit`. The message gives the amount that it needs."""
+
+
+class ClusterError(ValueError):
+    """A cluster that cannot be reached, or that cannot run the job as it is set up."""

@@ -5,6 +5,9 @@
 The runtime is the interpreter, the libraries and the compiler. Block buffers hold what threads
 are reading. The workspace holds vectors and results, and resident blocks take what is left of it.
 Slack covers memory that the allocator has not yet given back.
+
+Workers that bigridge starts are within the limit too. Each has a runtime of its own, and together
+they take most of what is beyond all runtimes.
 """
 
 import math
@@ -27,6 +30,11 @@ BUFFERS_PER_THREAD = 3  # a block, the chunks it is decoded from, and a kernel's
 SMALLEST_BLOCK = 2_000_000
 LARGEST_BLOCK = 64_000_000
 
+WORKER_RUNTIME_BYTES = 300_000_000
+WORKER_USABLE_SHARE = 0.7  # of a worker's limit. Past it Dask spills, and at 0.8 it pauses.
+_LEAST_WORKER_LIMIT = 500_000_000
+_WORKERS_SHARE = 0.6
+
 
 class MemoryBudget:
     """One job's share of memory, and the threads and block size that follow from it."""
@@ -36,10 +44,13 @@ class MemoryBudget:
             self.limit = int(MEMORY_LIMIT * DEFAULT_SHARE_OF_MACHINE)
         else:
             self.limit = _to_bytes(memory_limit, "memory_limit")
+        self._workers: int = dask.config.get("bigridge.own-workers", 0)
+        self._runtime = RUNTIME_BYTES + self._workers * _LEAST_WORKER_LIMIT
+        self._own_share = 1 - _WORKERS_SHARE if self._workers else 1.0
         self._held = 0
         self.require(0, "Running bigridge")
 
-        buffers = int(BUFFER_SHARE * (self.limit - RUNTIME_BYTES)) // BUFFERS_PER_THREAD
+        buffers = int(BUFFER_SHARE * self._own_bytes) // BUFFERS_PER_THREAD
         wanted = dask.config.get("num_workers", None) or CPU_COUNT
         self.threads: int = min(wanted, buffers // SMALLEST_BLOCK)
         configured = dask.config.get("bigridge.block-size", None)
@@ -53,9 +64,19 @@ class MemoryBudget:
             )
 
     @property
+    def _own_bytes(self) -> float:
+        return self._own_share * (self.limit - self._runtime)
+
+    @property
+    def worker_limit(self) -> int:
+        """For each of the workers that bigridge starts."""
+        extra = _WORKERS_SHARE * (self.limit - self._runtime) / self._workers
+        return _LEAST_WORKER_LIMIT + int(extra)
+
+    @property
     def free(self) -> int:
         """The bytes of workspace that nothing holds."""
-        return int(WORKSPACE_SHARE * (self.limit - RUNTIME_BYTES)) - self._held
+        return int(WORKSPACE_SHARE * self._own_bytes) - self._held
 
     def require(self, nbytes: float, purpose: str) -> None:
         """Refuse the job unless `nbytes` of workspace are free."""
@@ -63,12 +84,13 @@ class MemoryBudget:
             (self._held + nbytes) / WORKSPACE_SHARE,
             (BUFFERS_PER_THREAD * SMALLEST_BLOCK + 1) / BUFFER_SHARE,
         )
-        needed = RUNTIME_BYTES + beyond_runtime
+        needed = self._runtime + beyond_runtime / self._own_share
         if needed > self.limit:
+            in_workers = ", here and in each worker" if self._workers else ""
             raise MemoryLimitError(
-                f"{purpose} needs a memory limit of at least {math.ceil(needed / 1e6)}MB, and the "
+                f"{purpose} needs a memory limit of at least {megabytes(needed)}, and the "
                 f"limit is {self.limit // 10**6}MB.\nRaise memory_limit (--memory-limit), which "
-                f"includes {RUNTIME_BYTES // 10**6}MB for Python and its libraries."
+                f"includes {megabytes(self._runtime)} for Python and its libraries{in_workers}."
             )
 
     def hold(self, nbytes: float, purpose: str) -> None:
@@ -84,6 +106,10 @@ class MemoryBudget:
             yield self
         finally:
             self._held = held
+
+
+def megabytes(nbytes: float) -> str:
+    return f"{math.ceil(nbytes / 1e6)}MB"
 
 
 def _to_bytes(amount: object, name: str) -> int:

@@ -1,5 +1,6 @@
 """Progress events. Work reports them; whoever listens decides how to show them."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -42,6 +43,21 @@ def listening(*listeners: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.reset(token)
+
+
+@contextmanager
+def log_on_stderr(level: int = logging.INFO) -> Iterator[None]:
+    """Show what bigridge logs, such as that a fit resumes, unless logging is set up already."""
+    log, handler = logging.getLogger("bigridge"), logging.StreamHandler()
+    previous = log.level
+    log.setLevel(level)
+    if not log.hasHandlers():
+        log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(previous)
 
 
 class LogLines:

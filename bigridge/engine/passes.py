@@ -4,19 +4,22 @@ A kernel is a plain function of a block. Its other arguments are either the same
 or `ByLine` arrays, of which each block gets the part for its own lines.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.graphs import FAN_IN, Build, Graph, Key, Traffic, new_keys
 from bigridge.engine.plan import Piece, entry_bytes
-from bigridge.engine.schedulers import Cluster, Graph, Key, Threads, active_scheduler, new_keys
+from bigridge.engine.schedulers import active_scheduler
 from bigridge.engine.shares import (
     Kernel,
     Out,
@@ -30,17 +33,15 @@ from bigridge.engine.shares import (
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
 
-_FAN_IN = 8  # of the tree that adds partial sums
-
 # Rewrites a block as it is read, given the axis and the lines that it holds. Its size may triple.
 Rewrite = Callable[[Block, Axis, Any], Block]
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class ByLine:
     """An array whose last axis follows the lines, cut up and kept beside the blocks."""
 
-    parts: list[Any]  # one a share
+    array: np.ndarray
 
 
 class Engine:
@@ -99,7 +100,14 @@ class Blocks:
     ) -> None:
         self._engine, self._budget, self.axis = engine, engine.budget, axis
         self.n_lines, self.width = source.shape[axis], source.shape[axis.other]
-        self._scheduler: Threads | Cluster = active_scheduler(self._budget, portion)
+        self._source, self._rewrite, self._portion = source, rewrite, portion
+        self._reserved: tuple[int, bool] | None = None
+        self._deal()
+
+    def _deal(self) -> None:
+        """Cut the matrix for the threads that there are now, and give each its share."""
+        source, rewrite, axis = self._source, self._rewrite, self.axis
+        self._scheduler = active_scheduler(self._budget, self._portion)
         threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
         if self._scheduler.shares_memory:
             # Each thread sums into vectors of its own, which must not crowd out the solver's.
@@ -112,8 +120,10 @@ class Blocks:
             pieces = source.pieces(axis, -(-block_bytes // 4), threads)
             pieces = [_rewritten(piece, rewrite, axis) for piece in pieces]
         self._dealt = [pieces[i::threads] for i in range(min(threads, len(pieces)))]
-        self._shares = self._scheduler.keep("plan", [Share(own) for own in self._dealt])
-        self._spare_bytes: int | None = None
+        self._scheduler.deal([Share(own) for own in self._dealt])
+        self._parts: WeakKeyDictionary[ByLine, list[Any]] = WeakKeyDictionary()
+        if self._reserved is not None:
+            self._scheduler.allow(self._reserved[0], resident=self._reserved[1])
 
         self.nnz = sum(piece.nbytes for piece in pieces) // entry_bytes(source.dtype)  # at most
         self._lines_at_once = len(self._dealt) * max(piece.n_lines for piece in pieces)
@@ -149,15 +159,11 @@ class Blocks:
         that are not in memory yet are not brought in.
         """
         self._budget.require(nbytes + self._excess_bytes, purpose)
-        spare_bytes = self.room - int(nbytes)
-        self._shares = self._scheduler.trim(self._shares, spare_bytes)
-        self._spare_bytes = spare_bytes if resident else None
+        self._reserved = self.room - int(nbytes), resident
+        self._scheduler.allow(self._reserved[0], resident=resident)
 
     def by_line(self, array: np.ndarray | None) -> ByLine | None:
-        if array is None:
-            return None
-        parts = [PerBlock(array[..., piece.lines] for piece in own) for own in self._dealt]
-        return ByLine(self._scheduler.keep("by-line", parts))
+        return None if array is None else ByLine(array)
 
     def sum(self, name: str, kernel: Kernel, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
         """One pass in which `kernel(block, total, *arguments)` adds to a total of this shape."""
@@ -165,13 +171,13 @@ class Blocks:
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
             graph, keys = self._graph(name, partial(sum_share, kernel, shape, stop), arguments)
             while len(keys) > 1:
-                groups = [keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN)]
+                groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
                 keys = new_keys("add", len(groups))
                 for key, group in zip(keys, groups, strict=True):
                     graph[key] = Task(key, add, *map(TaskRef, group))
             return graph, keys
 
-        return self._run(build)[0]
+        return self._run(build, arguments, 8 * math.prod(shape))[0]
 
     def collect(self, name: str, kernel: Kernel, out: Out, *arguments: Any) -> Out:
         """One pass that sets `out[..., lines] = kernel(block, *arguments)`, or a tuple of such."""
@@ -180,36 +186,48 @@ class Blocks:
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
             return self._graph(name, partial(collect_share, kernel, shared_out, stop), arguments)
 
-        for results in self._run(build):
+        nbytes = sum(whole.nbytes for whole in out) if isinstance(out, tuple) else out.nbytes
+        for results in self._run(build, arguments, nbytes // len(self._dealt)):
             for lines, result in results:
                 place(out, lines, result)
         return out
 
     def close(self) -> None:
-        self._shares = []
+        self._parts.clear()
+        self._scheduler.close()
 
-    def _run(self, build: Callable[[Event | None], tuple[Graph, list[Key]]]) -> list[Any]:
-        if self._spare_bytes is not None:
-            self._shares = self._scheduler.load(self._shares, self._spare_bytes)
-            self._spare_bytes = None
+    def _run(self, build: Build, arguments: tuple[Any, ...], returned: int) -> list[Any]:
+        if self._scheduler.has_changed():
+            self.close()
+            self._deal()
+        sent = sum(item.nbytes for item in arguments if isinstance(item, np.ndarray))
+        by_line = sum(item.array.nbytes for item in arguments if isinstance(item, ByLine))
+        self._scheduler.prepare(Traffic(sent + by_line // len(self._dealt), returned))
         self._engine.passes += 1
         self._engine.nonzeros_read += self.nnz
         return self._scheduler.run(build)
+
+    def _parts_of(self, by_line: ByLine) -> list[Any]:
+        if by_line not in self._parts:
+            array = by_line.array
+            parts = [PerBlock(array[..., piece.lines] for piece in own) for own in self._dealt]
+            self._parts[by_line] = self._scheduler.keep(parts)
+        return self._parts[by_line]
 
     def _graph(
         self, name: str, task: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> tuple[Graph, list[Key]]:
         graph: Graph = {}
-        columns: list[list[Any]] = [self._shares]
+        columns: list[list[Any]] = [shares := self._scheduler.shares]
         for key, argument in zip(new_keys("input", len(arguments)), arguments, strict=True):
             if isinstance(argument, ByLine):
-                columns.append(argument.parts)
+                columns.append(self._parts_of(argument))
             elif isinstance(argument, np.ndarray) and not self._scheduler.shares_memory:
                 graph[key] = DataNode(key, argument)  # sent once, however many tasks use it
-                columns.append([TaskRef(key)] * len(self._shares))
+                columns.append([TaskRef(key)] * len(shares))
             else:
-                columns.append([DataNode(None, argument)] * len(self._shares))
-        keys = new_keys(name, len(self._shares))
+                columns.append([DataNode(None, argument)] * len(shares))
+        keys = new_keys(name, len(shares))
         for key, inputs in zip(keys, zip(*columns, strict=True), strict=True):
             graph[key] = Task(key, task, *inputs)
         return graph, keys

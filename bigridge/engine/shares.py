@@ -20,10 +20,16 @@ Kernel = Callable[..., Any]
 Out = TypeVar("Out", np.ndarray, tuple[np.ndarray, ...])
 
 
-@dataclass
+@dataclass(eq=False)
 class Share:
     pieces: list[Piece]
     resident: list[Block] = field(default_factory=list)  # of the first pieces
+    allowance: float = 0.0  # of a worker's memory, claimed before the blocks are read
+
+    @property
+    def nbytes(self) -> int:
+        """The most that all of its blocks take."""
+        return sum(piece.nbytes for piece in self.pieces)
 
     def within(self, allowance: float) -> "Share":
         """The share with as many blocks in memory as `allowance` bytes hold."""

@@ -72,14 +72,14 @@ class Job:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around all passes. Resident blocks are let go at its end."""
-        listeners = [progress.LogLines()] if self._parameters["verbose"] else []
         is_worth_threads = self.wants_blas_threads and min(self.data.shape) > _WORTH_BLAS_THREADS
         threads = self.budget.threads if is_worth_threads else 1
-        with progress.listening(*listeners), _blas_threads_at_most(threads):
-            try:
-                yield
-            finally:
-                self.engine.release()
+        with _blas_threads_at_most(threads), ExitStack() as stack:
+            stack.callback(self.engine.release)
+            if self._parameters["verbose"]:
+                stack.enter_context(progress.listening(progress.LogLines()))
+                stack.enter_context(progress.log_on_stderr())
+            yield
 
     def record(
         self, error: float, tol: float, iterations: int, *, subject: str, advice: str

@@ -5,8 +5,6 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
 
@@ -16,6 +14,7 @@ from dask.utils import parse_timedelta
 
 from bigridge.core import checkpoint
 from bigridge.core.errors import DataError
+from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.passes import Engine
 from bigridge.store.checkpoints import CheckpointFolder
 from bigridge.store.container import fingerprint_of
@@ -26,22 +25,6 @@ _MOST_OF_THE_TIME = 0.05  # that saving may take
 _SHORTEST_GAP = "2s"
 # Long jobs save less often, which spares a shared file system.
 _WORTH_LOSING, _LONGEST_GAP = 0.02, 600.0
-
-
-class Stopped(BaseException):
-    """The job stopped because it was asked to, and the same job carries on from there."""
-
-
-@dataclass
-class Supervisor:
-    """How the command line stops a job, and learns which checkpoints it may remove."""
-
-    wants_stop: bool = False
-    can_save: bool = False  # whether a job is running that will heed `wants_stop`
-    finished: list[CheckpointFolder] = field(default_factory=list)
-
-
-supervisor: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
 
 
 def job_fingerprint(*inputs: Any) -> str:
@@ -81,7 +64,7 @@ def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[None]:
                 saver.offer(entries, now=True)
     finally:
         watcher.can_save = False
-    watcher.finished.append(folder)
+    watcher.removers.append(folder.remove)
 
 
 def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[checkpoint.Entries, int]:

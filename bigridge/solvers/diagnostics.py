@@ -52,7 +52,7 @@ def trace_coefficients(
     """The first target's coefficients at some columns, one row an α, accurate enough to draw."""
     if spectrum is not None and problem.design.unpenalised.columns.size == 0:
         solutions = spectrum.solutions(alphas, slice(1))[:, 0]
-        return spectrum.system.some_coefficients(solutions, columns)
+        return remembered("traced", lambda: spectrum.system.some_coefficients(solutions, columns))
 
     def add(traced: np.ndarray, system: System, found: Solutions) -> None:
         own = coefficients_at(columns, system, found.vectors, found.coordinates)

@@ -1,0 +1,27 @@
+"""Asking a job to save and stop, as a batch scheduler's signal does."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+
+class Stopped(BaseException):
+    """The job stopped because it was asked to, and the same job carries on from there."""
+
+
+@dataclass
+class Supervisor:
+    """How the command line stops a job, and learns which checkpoints it may remove."""
+
+    wants_stop: bool = False
+    can_save: bool = False  # whether a job is running that will heed `wants_stop`
+    removers: list[Callable[[], None]] = field(default_factory=list)  # of finished jobs' folders
+
+    def stop(self, *signal: object) -> None:
+        """Stop at the job's next safe point or, outside a job, at once."""
+        was_asked, self.wants_stop = self.wants_stop, True
+        if not (self.can_save or was_asked):
+            raise Stopped("Stopped.")
+
+
+supervisor: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)

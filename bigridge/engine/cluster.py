@@ -1,0 +1,153 @@
+"""Passes on a `distributed.Client`.
+
+Whatever is kept between passes is a task's result, so Dask makes it again if its worker is lost.
+Each share has a home, which is a preference only: a strict one would hang when that worker left.
+"""
+
+import pickle
+import time
+from collections.abc import Callable
+from threading import Lock
+from typing import Any
+from weakref import WeakSet
+
+import cloudpickle  # type: ignore[import-untyped]
+import dask.config
+from dask.task_spec import DataNode, GraphNode, Task
+from distributed import Client, Future, get_worker
+
+from bigridge.core.errors import ClusterError, DataError
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.graphs import Build, Graph, Key, Traffic, new_keys
+from bigridge.engine.shares import Share
+from bigridge.engine.workers import Worker, usable_workers
+
+_SECONDS_BETWEEN_HEAD_COUNTS = 1.0
+_HEADROOM = 2  # times a pass's traffic, so that a somewhat larger one keeps the blocks
+_SMALL_TRAFFIC = 1_000_000
+
+
+class Cluster:
+    """The workers that there were when it was made. See `Threads` for each method's promise."""
+
+    shares_memory = False
+
+    def __init__(self, client: Client, budget: MemoryBudget, portion: float = 1.0) -> None:
+        self._client, self._portion = client, portion
+        self._workers = usable_workers(client, budget.limit)
+        self._counted = time.monotonic()
+        self.threads = sum(worker.threads for worker in self._workers)
+        self.block_bytes = min(budget.block_bytes, *(own.block_bytes for own in self._workers))
+        turns = range(max(worker.threads for worker in self._workers))
+        self._homes = [own for turn in turns for own in self._workers if turn < own.threads]
+        self._anchors: dict[str, Future] = {}
+        self._is_resident = False
+        self._room_for = Traffic(-1, -1)
+
+    def has_changed(self) -> bool:
+        if time.monotonic() - self._counted < _SECONDS_BETWEEN_HEAD_COUNTS:
+            return False
+        self._counted = time.monotonic()
+        return set(self._client.nthreads()) != {worker.address for worker in self._workers}
+
+    def deal(self, shares: list[Share]) -> None:
+        self._sizes = [share.nbytes for share in shares]
+        # As bytes, or the scheduler would open the store too.
+        self.shares = self._plans = self._at_homes(
+            "plan", lambda key, i: Task(key, unpack, cloudpickle.dumps(shares[i])), len(shares)
+        )
+
+    def keep(self, values: list[Any]) -> list[Any]:
+        return self._at_homes("by-line", lambda key, i: DataNode(key, values[i]), len(values))
+
+    def allow(self, spare_bytes: int, *, resident: bool) -> None:
+        """Workers keep to their own limits."""
+        if resident and not self._is_resident:
+            self._is_resident, self._room_for = True, Traffic(-1, -1)
+
+    def prepare(self, traffic: Traffic) -> None:
+        if traffic.sent <= self._room_for.sent and traffic.returned <= self._room_for.returned:
+            return
+        for worker in self._workers:
+            worker.require(traffic)
+        self._room_for = wanted = Traffic(
+            max(self._room_for.sent, _HEADROOM * traffic.sent, _SMALL_TRAFFIC),
+            max(self._room_for.returned, _HEADROOM * traffic.returned, _SMALL_TRAFFIC),
+        )
+        still_fit = self.shares is not self._plans and all(
+            nbytes <= self._allowance(home, wanted)
+            for nbytes, home in zip(self._sizes, self._homes, strict=False)
+        )
+        if still_fit or not self._is_resident:
+            return
+
+        def load(key: Key, i: int) -> Task:
+            room = self._homes[i].resident_bytes(wanted, self.block_bytes)
+            return Task(key, _load, self._plans[i], self._allowance(self._homes[i], wanted), room)
+
+        self.shares = self._plans  # first, so that the old blocks and the new never add up
+        self.shares = self._at_homes("load", load, len(self._plans))
+
+    def _allowance(self, home: Worker, traffic: Traffic) -> float:
+        return self._portion * home.resident_bytes(traffic, self.block_bytes) / home.threads
+
+    def run(self, build: Build) -> list[Any]:
+        graph, keys = build(None)
+        return list(self._get(graph, keys, sync=True))
+
+    def close(self) -> None:
+        self.shares, self._plans, self._anchors = [], [], {}
+
+    def _at_homes(self, name: str, node: Callable[[Key, int], GraphNode], count: int) -> list[Any]:
+        return [
+            self._get(
+                {key: node(key, i)},
+                [key],
+                sync=False,
+                workers=[self._homes[i].address],
+                allow_other_workers=True,
+            )[0]
+            for i, key in enumerate(new_keys(name, count))
+        ]
+
+    def _get(self, graph: Graph, keys: list[Key], **options: Any) -> list[Any]:
+        # A span keeps every group of tasks that it has seen. One idle task keeps a group open, so
+        # that each pass does not start another.
+        for name in {key[0] for key in graph} - set(self._anchors):
+            [key] = new_keys(name.removeprefix("bigridge-"), 1)
+            [self._anchors[name]] = self._client.get({key: DataNode(key, 0)}, [key], sync=False)
+        # Inputs travel in the graph on purpose: scattered data would die with its worker.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+            return self._client.get(graph, keys, **options)
+
+
+def unpack(pickled: bytes) -> Any:
+    """On a worker: something of the client's that may open a store as it is unpickled."""
+    try:
+        return pickle.loads(pickled)
+    except (OSError, DataError) as error:
+        raise unseen_by_worker(error) from error
+
+
+def unseen_by_worker(error: Exception) -> ClusterError:
+    return ClusterError(
+        f"The worker at {get_worker().address} does not see the files that this process does: "
+        f"{str(error).splitlines()[0]}\nKeep stores, and Dask's temporary-directory, on a file "
+        "system or an object store that all workers share."
+    )
+
+
+_loading = Lock()
+_loaded: WeakSet[Share] = WeakSet()
+
+
+def _load(share: Share, allowance: float, room: float) -> Share:
+    """A worker that takes over lost shares keeps no more in all than it has room for."""
+    room = min(room, (get_worker().memory_manager.memory_limit or 2 * room) / 2)
+    loaded = Share(share.pieces)
+    with _loading:
+        taken = sum(other.allowance for other in _loaded)
+        loaded.allowance = min(allowance, max(0.0, room - taken), share.nbytes)
+        _loaded.add(loaded)
+    loaded.resident = share.within(loaded.allowance).resident
+    return loaded
