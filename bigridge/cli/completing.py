@@ -12,9 +12,8 @@ import numpy as np
 import bigridge
 from bigridge.cli.fitting import fit_once
 from bigridge.cli.inputs import READING_OPTIONS, find_data
-from bigridge.cli.outputs import check_place
 from bigridge.cli.results import Result
-from bigridge.cli.tables import BYTES_PER_CELL, OutputFile, as_cell, csv_bytes
+from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.pairs import Pairs
 from bigridge.models import options
@@ -64,8 +63,7 @@ def predict(
     counts = {"pairs": 0, "unseen": 0, "rated": 0}
     squared_errors = []
 
-    def pieces(batches: Iterable[Pairs]) -> Iterator[bytes]:
-        yield csv_bytes([_PREDICTIONS])
+    def slices(batches: Iterable[Pairs]) -> Iterator[Slice]:
         for rows, columns, ratings in batches:
             # In a context without listeners, or the bar would start again for each batch.
             predictions, unseen = Context().run(model._predict_counting_unseen, rows, columns)
@@ -74,10 +72,10 @@ def predict(
             counts["pairs"] += len(rows)
             counts["unseen"] += int(unseen)
             counts["rated"] += errors.size
-            yield _lines(rows, columns, predictions)
+            yield rows, columns, predictions
 
-    with closing(source.pairs(model, _lines_at_once(budget), budget)) as batches:
-        output.write(pieces(batches))
+    with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:
+        output.write_table(_PREDICTIONS, slices(batches))
     scores = {"rmse": math.sqrt(sum(squared_errors) / counts["rated"])} if counts["rated"] else {}
     return output.result(counts | scores, started)
 
@@ -85,7 +83,7 @@ def predict(
 def recommend(
     model_path: str, top: int, out: str, memory_limit: str | None, overwrite: bool
 ) -> Result:
-    started, step = time.monotonic(), _lines_at_once(MemoryBudget(memory_limit))
+    started, step = time.monotonic(), rows_at_once(3, MemoryBudget(memory_limit))
     if not is_completion(model_path):
         raise ValueError(
             f"{model_path} does not complete a matrix, so it has nothing to recommend.\n"
@@ -95,28 +93,17 @@ def recommend(
     model = bigridge.load_model(model_path).set_params(memory_limit=memory_limit)
     counts = {"rows": len(model.row_factors_), "recommendations": 0}
 
-    def pieces() -> Iterator[bytes]:
-        yield csv_bytes([_RECOMMENDATIONS])
+    def slices() -> Iterator[Slice]:
         for table in model._recommend_in_blocks(k=top):
             counts["recommendations"] += len(table)
             for start in range(0, len(table), step):
-                yield _lines(*(table[name].iloc[start : start + step] for name in _RECOMMENDATIONS))
+                yield [table[name].to_numpy()[start : start + step] for name in _RECOMMENDATIONS]
 
-    output.write(pieces())
+    output.write_table(_RECOMMENDATIONS, slices())
     return output.result(counts, started)
 
 
-def _output(out: str, inputs: list[str], header: Sequence[str], overwrite: bool) -> OutputFile:
-    check_place(out, inputs)
-    output = OutputFile(out, overwrite=overwrite)
-    output.check_starts_with(csv_bytes([header]))
+def _output(out: str, inputs: list[str], header: Sequence[str], overwrite: bool) -> TableFile:
+    output = TableFile(out, inputs, overwrite=overwrite)
+    output.check_first_name(",".join(header))
     return output
-
-
-def _lines_at_once(budget: MemoryBudget) -> int:
-    return max(1, budget.block_bytes // (3 * BYTES_PER_CELL))
-
-
-def _lines(rows: np.ndarray, columns: np.ndarray, numbers: np.ndarray) -> bytes:
-    ids = (map(as_cell, ids.tolist()) for ids in (rows, columns))
-    return csv_bytes(zip(*ids, numbers.tolist(), strict=True))

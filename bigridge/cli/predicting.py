@@ -11,12 +11,12 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 
 from bigridge import load_model
 from bigridge.cli.inputs import find_data
-from bigridge.cli.outputs import check_place
 from bigridge.cli.results import Result
-from bigridge.cli.tables import BYTES_PER_CELL, OutputFile, as_cell, csv_bytes
+from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
+from bigridge.models.linear import headings, rows_with_targets
 
 _COPIES_TO_SCORE = 5  # targets, predictions, weights, and two temporaries
 
@@ -31,9 +31,8 @@ def predict(
 ) -> Result:
     started, budget = time.monotonic(), MemoryBudget(memory_limit)
     source = find_data(sources, "svmlight", **reading)
-    check_place(out, [model_path, *source.paths])
-    output = OutputFile(out, overwrite=overwrite)
-    output.check_starts_with(b"prediction", b"id,prediction")
+    output = TableFile(out, [model_path, *source.paths], overwrite=overwrite)
+    output.check_first_name("prediction", "id,prediction")
     model = load_model(model_path).set_params(memory_limit=memory_limit)
     n_targets = np.size(model.intercept_)
 
@@ -42,18 +41,20 @@ def predict(
         if _can_score(data, n_targets):
             budget.require(_COPIES_TO_SCORE * 8 * n_targets * len(data), "Scoring the predictions")
             kept = np.empty((len(data), n_targets))
-        output.write(_csv_pieces(model, data, n_targets, budget, kept))
+        names = headings("prediction", model._columns, n_targets)
+        names = names if data.row_ids is None else ["id", *names]
+        output.write_table(names, _slices(model, data, n_targets, budget, kept))
         scores = {} if kept is None else _scores(data, kept)
-    return output.result({"rows": len(data), **scores}, started)
+    skipped = source.facts.get("skipped_rows")
+    facts = {"rows": len(data), **({"skipped_rows": skipped} if skipped else {}), **scores}
+    return output.result(facts, started)
 
 
-def _csv_pieces(
+def _slices(
     model: Any, data: Dataset, n_targets: int, budget: MemoryBudget, kept: np.ndarray | None
-) -> Iterator[bytes]:
-    """The header, then a slice of rows at a time. Predictions are also copied into `kept`."""
-    names = ["prediction"] if n_targets == 1 else [f"prediction_{k}" for k in range(n_targets)]
-    yield csv_bytes([names if data.row_ids is None else ["id", *names]])
-    step = max(1, budget.block_bytes // (BYTES_PER_CELL * (n_targets + 1)))
+) -> Iterator[Slice]:
+    """Ids and predictions, a slice of rows at a time. Predictions are also copied into `kept`."""
+    step = rows_at_once(n_targets + 1, budget)
     for start in range(0, len(data), step):
         progress.report("Predicting", start / len(data))
         rows = slice(start, start + step)
@@ -61,8 +62,8 @@ def _csv_pieces(
         predictions = Context().run(model.predict, data[rows]).reshape(-1, n_targets)
         if kept is not None:
             kept[rows] = predictions
-        ids = [] if data.row_ids is None else [map(as_cell, data.row_ids[rows].tolist())]
-        yield csv_bytes(zip(*ids, *predictions.T.tolist(), strict=True))
+        ids = [] if data.row_ids is None else [data.row_ids[rows]]
+        yield [*ids, *predictions.T]
 
 
 def _can_score(data: Dataset, n_targets: int) -> bool:
@@ -72,13 +73,18 @@ def _can_score(data: Dataset, n_targets: int) -> bool:
         message = f"The model predicts {n_targets} targets and {data._name} has {found}: no score."
         warnings.warn(message, stacklevel=1)
         return False
-    return data.sample_weight is None or bool(data.sample_weight.any())
+    weights = data.sample_weight
+    return weights is None or bool(weights[rows_with_targets(data.y)].any())
 
 
 def _scores(data: Dataset, predictions: np.ndarray) -> Result:
     """Each is a mean over targets, as in scikit-learn. One row has no R²."""
-    y, weights = data.y, data.sample_weight
+    assert data.y is not None
+    rows = rows_with_targets(data.y)
+    y, predictions = data.y[rows], predictions[rows]
+    weights = None if data.sample_weight is None else data.sample_weight[rows]
     return {
-        "r2": float(r2_score(y, predictions, sample_weight=weights)) if len(data) > 1 else None,
+        **({"rows_scored": len(y)} if len(y) < len(data) else {}),
+        "r2": float(r2_score(y, predictions, sample_weight=weights)) if len(y) > 1 else None,
         "rmse": float(root_mean_squared_error(y, predictions, sample_weight=weights)),
     }

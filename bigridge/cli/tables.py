@@ -1,30 +1,32 @@
-"""Writing CSV a slice of rows at a time, all or nothing."""
+"""Writing files all or nothing, and tables as CSV or Parquet a slice of rows at a time."""
 
 import csv
 import io
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
 
+from bigridge.cli.outputs import check_place
 from bigridge.cli.results import Result
+from bigridge.core.memory import MemoryBudget
+from bigridge.formats.sheet_files import PARQUET_SUFFIXES
 from bigridge.store import location
 
-BYTES_PER_CELL = 128  # as a Python object and as text
-_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+Slice = Sequence[np.ndarray]  # some rows of each column; a masked value is an empty cell
+
+_BYTES_PER_CELL = 128  # as a Python object and as text
+_CELLS_PER_ROW_GROUP = 2**19
+_STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
-def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
-    """Numbers get the fewest digits that read back exactly."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
-
-
-def as_cell(label: Any) -> Any:
-    """An id that a spreadsheet will not run as a formula."""
-    return f"'{label}" if isinstance(label, str) and label.startswith(_STARTS_A_FORMULA) else label
+def rows_at_once(n_columns: int, budget: MemoryBudget) -> int:
+    return max(1, budget.block_bytes // (_BYTES_PER_CELL * n_columns))
 
 
 class OutputFile:
@@ -66,3 +68,67 @@ class OutputFile:
         return FileExistsError(
             f"{self.url} already exists, with other content.\nChoose another path, or {remedy}."
         )
+
+
+class TableFile(OutputFile):
+    """Parquet if its name says so, and else CSV."""
+
+    def __init__(self, path: str, inputs: Iterable[str], *, overwrite: bool) -> None:
+        check_place(path, inputs)
+        super().__init__(path, overwrite=overwrite)
+        self._is_parquet = path.lower().endswith(PARQUET_SUFFIXES)
+
+    def check_first_name(self, *names: str) -> None:
+        self.check_starts_with(*([b"PAR1"] if self._is_parquet else map(str.encode, names)))
+
+    def write_table(self, names: Sequence[str], slices: Iterable[Slice]) -> None:
+        self.write((_as_parquet if self._is_parquet else _as_csv)(names, slices))
+
+
+def _as_csv(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes]:
+    """Numbers get the fewest digits that read back exactly."""
+    for columns in chain([np.array(names, object)[:, None]], slices):
+        cells = [
+            x.tolist() if x.dtype.kind in "biuf" else map(_as_cell, x.tolist()) for x in columns
+        ]
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(zip(*cells, strict=True))
+        yield text.getvalue().encode()
+
+
+def _as_cell(label: Any) -> Any:
+    """Text that a spreadsheet will not run as a formula."""
+    if not isinstance(label, str):
+        return label
+    is_risky = label.lstrip().startswith(_STARTS_A_FORMULA) or label.startswith(("\t", "\r"))
+    return f"'{label}" if is_risky else label
+
+
+def _as_parquet(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes]:
+    """Row groups have one size, so that the bytes do not depend on the memory limit."""
+    tables = (pa.table([_as_arrow(x) for x in columns], names=list(names)) for columns in slices)
+    waiting = next(tables, pa.table({name: [] for name in names}))
+    size, sink = max(1, _CELLS_PER_ROW_GROUP // len(names)), io.BytesIO()
+    with pyarrow.parquet.ParquetWriter(sink, waiting.schema) as writer:
+        for table in chain(tables, [None]):
+            waiting = waiting if table is None else pa.concat_tables([waiting, table])
+            while len(waiting) >= (1 if table is None else size):
+                writer.write_table(waiting[:size].combine_chunks())
+                waiting = waiting[size:]
+                yield _drained(sink)
+    yield _drained(sink)
+
+
+def _as_arrow(column: np.ndarray) -> pa.Array:
+    values, mask = np.asarray(column), np.ma.getmaskarray(column)
+    if values.dtype.kind in "TU":
+        return pa.array(values.astype(object), pa.string(), mask=mask)
+    return pa.array(values, mask=mask)
+
+
+def _drained(sink: io.BytesIO) -> bytes:
+    """Arrow counts the position itself, so what it has written can be taken away."""
+    content = sink.getvalue()
+    sink.seek(0)
+    sink.truncate()
+    return content

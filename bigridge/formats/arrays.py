@@ -19,6 +19,7 @@ from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_zarr
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
+from bigridge.formats import frames
 from bigridge.formats.fields import as_labels, as_targets, as_weights, check_length
 from bigridge.formats.matrices import matrix_source, sparse_copy_bytes
 from bigridge.store.columns import Columns
@@ -38,15 +39,21 @@ def as_dataset(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dat
     if isinstance(X, dask.array.Array):
         stored = temporary_store(_BlockStream(_computed_rows(X), budget), None, budget)
         return Dataset(stored, Columns(stored.shape[1]))
-    data, copied_bytes = _in_memory(X, budget)
+    data, copied_bytes = _in_memory(X, budget, like=like)
     budget.hold(copied_bytes, "Copying X")
     return data
 
 
-def _in_memory(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Dataset, int]:
+def _in_memory(
+    X: Any, budget: MemoryBudget, first_row: int = 0, like: Columns | None = None
+) -> tuple[Dataset, int]:
+    if isinstance(X, pd.DataFrame):
+        if frames.needs_encoding(X, like):
+            return frames.encoded(X, like, budget)
+        X = frames.in_training_order(X, like, budget)
     source, copied_bytes = matrix_source(X, budget, first_row)
     columns = Columns(source.shape[1])
-    if isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns):
+    if isinstance(X, pd.DataFrame) and frames.is_named(X):
         columns = Columns.named(as_labels(X.columns, None, "X.columns"))
     return Dataset(source, columns), copied_bytes
 
@@ -189,6 +196,11 @@ class _BlockStream:
             progress.report("Writing", None, f"{first_row:,} rows")
 
     def _checked(self, X: Any, y: Any, first_row: int) -> tuple[Dataset, dict[str, np.ndarray]]:
+        if isinstance(X, pd.DataFrame) and frames.needs_encoding(X, None):
+            raise DataError(
+                "A block of X has columns of text, whose levels cannot be known from one block.\n"
+                "Pass one DataFrame, or save the blocks as Parquet or CSV and convert those."
+            )
         data = X if isinstance(X, Dataset) else _in_memory(X, self._budget, first_row)[0]
         fields = _own_fields(data, self._replaced)
         if y is not None:

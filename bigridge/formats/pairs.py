@@ -32,7 +32,7 @@ def pairs_in_files(
     """Every line is checked before the first batch comes."""
     name = name_of(files)
     with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
-        load_triplets(db, files, folder, dialect)
+        load_triplets(db, files, folder, dialect, budget)
         [(total, *n_integers)] = db.execute(
             f"""SELECT count(*), count({integer_of("row_id")}), count({integer_of("column_id")})
             FROM triplets"""

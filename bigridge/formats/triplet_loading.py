@@ -6,33 +6,38 @@ text, as written. An empty rating is NULL.
 
 from pathlib import Path
 
-import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigridge.core import progress
 from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
+from bigridge.formats.cells import as_numbers, as_text, decimal_advice, is_blank, trimmed
 from bigridge.formats.database import Database
 from bigridge.formats.files import File
-from bigridge.formats.triplet_layout import Dialect, folded
-from bigridge.formats.triplet_tables import Table, open_table, unreadable
+from bigridge.formats.sheet import Sheet, folded
+from bigridge.formats.sheet_files import open_sheet
+from bigridge.formats.triplet_layout import Dialect
 
 
 def load_triplets(
-    db: Database, files: list[File], folder: Path, dialect: Dialect
+    db: Database, files: list[File], folder: Path, dialect: Dialect, budget: MemoryBudget
 ) -> list[str] | None:
     """Returns the names of the columns that were read, if a header gives them."""
     db.execute("CREATE TABLE triplets (row_id VARCHAR, column_id VARCHAR, rating DOUBLE)")
-    copy, names, count = folder / "copy", None, 0
+    copy, names = folder / "copy", None
     for done, file in enumerate(files):
         progress.report("Reading", done / len(files) if len(files) > 1 else None)
-        try:
-            if table := open_table(db, file, copy, dialect):
-                _check_same_columns(names, table.names, file)
-                names = names or table.names
-                count += _append(db, table, dialect.decimal, count)
-        except (duckdb.InvalidInputException, duckdb.ConversionException) as error:
-            raise unreadable(file, error) from error
+        if sheet := open_sheet(file, copy, dialect.notation, dialect.find_top, budget):
+            positions = dialect.positions(sheet)
+            found = sheet.names and [sheet.names[j] for j in positions]
+            _check_same_columns(names, found, file)
+            if done == 0:
+                dialect.warn_if_a_table(sheet)
+            names = names or found
+            _append(db, sheet, positions, dialect.notation.decimal)
         copy.unlink()
-    db.execute("DELETE FROM triplets WHERE row_id IS NULL")  # lines of empty cells
     return names
 
 
@@ -50,51 +55,39 @@ def _check_same_columns(earlier: list[str] | None, names: list[str] | None, file
         )
 
 
-def _append(db: Database, table: Table, decimal: str, count: int) -> int:
-    """Add a file's records to the `count` that are there, and return how many it has."""
-    row, column, rating = [*(f"c{j}" for j in table.positions), "NULL"][:3]
-    # DuckDB would read 1_000, and beside decimal commas a point may separate thousands.
-    text = f"{rating}::VARCHAR"
-    swapped = f"translate({text}, ',.', '.,')" if decimal == "," else rating
-    number = f"CASE WHEN NOT contains({text}, '_') THEN TRY_CAST({swapped} AS DOUBLE) END"
-    [(added,)] = db.execute(
-        f"""INSERT INTO triplets SELECT {_unless_blank(row)}, {_unless_blank(column)},
-            coalesce({number}, CASE WHEN trim({text}) <> '' THEN 'NaN'::DOUBLE END)
-        FROM {table.relation}""",
-        table.parameters,
-    ).fetchall()
-    [(bad,)] = db.execute(
-        """SELECT min(rowid) FROM triplets WHERE rowid >= ? AND (
-            NOT isfinite(rating) OR (row_id IS NULL OR column_id IS NULL)
-            AND coalesce(row_id, column_id, rating::VARCHAR) IS NOT NULL)""",
-        [count],
-    ).fetchall()
-    if bad is not None:
-        query = f"SELECT {row}::VARCHAR, {column}::VARCHAR, {text} FROM {table.relation}"
-        [cells] = db.execute(f"{query} LIMIT 1 OFFSET {bad - count}", table.parameters).fetchall()
-        raise _bad_record(table, bad - count, [(cell or "").strip() for cell in cells], decimal)
-    return added
+def _append(db: Database, sheet: Sheet, positions: list[int], decimal: str | None) -> None:
+    done = 0
+    for cells in sheet.batches(positions):
+        rows, columns = map(as_text, cells[:2])
+        ratings = as_numbers(cells[2], decimal) if cells[2:] else np.full(len(rows), np.nan)
+        no_row, no_column, no_rating = is_blank(rows), is_blank(columns), np.isnan(ratings)
+        is_filled = ~(no_row & no_column & no_rating)
+        if (is_bad := is_filled & (no_row | no_column | np.isinf(ratings))).any():
+            i = int(is_bad.argmax())
+            written = [trimmed(as_text(column.slice(i, 1)))[0].as_py() for column in cells]
+            raise _bad_record(sheet, positions, done + i, written, decimal)
+        batch = pa.table([rows, columns, pc.if_else(no_rating, None, ratings)], list("abc"))
+        db.from_arrow(batch if is_filled.all() else batch.filter(is_filled)).insert_into("triplets")
+        done += len(rows)
 
 
-def _unless_blank(column: str) -> str:
-    text = f"{column}::VARCHAR"
-    return f"CASE WHEN {text} >= '!' OR trim({text}) <> '' THEN {text} END"  # trim is slow
-
-
-def _bad_record(table: Table, record: int, cells: list[str], decimal: str) -> DataError:
-    place = table.place(record)
-    labels = [f'"{name.strip()}"' for name in table.names or ()] or table.positions
+def _bad_record(
+    sheet: Sheet, positions: list[int], record: int, cells: list[str], decimal: str | None
+) -> DataError:
+    place, labels = sheet.place(record), [sheet.label(j) for j in positions]
     if not all(cells[:2]):
         return DataError(
             f"{place}: the id in column {labels[cells.index('')]} is empty.\n"
             "Fill it in, or remove the line."
         )
     advice = "Fix the value, or leave the cell empty to skip the row."
-    other = "," if decimal == "." else "."
-    if other in cells[2]:
-        advice += f' If "{other}" marks decimals, pass decimal="{other}" (--decimal {other}).'
-    elif record == 0 and table.names is None:
+    if other_mark := decimal_advice(cells[2], decimal):
+        advice += other_mark
+    elif record == 0 and sheet.names is None:
         advice += " If this line is a header, pass header=True (--header)."
     elif record == 0:
-        advice += " If the ratings are in another column, pass triplets= (--triplets)."
+        advice += (
+            " If the ratings are in another column, pass triplets= (--triplets). If this is a "
+            "table of features, pass target= (--target)."
+        )
     return DataError(f'{place}: "{cells[2][:40]}" in column {labels[2]} is not a number.\n{advice}')

@@ -48,7 +48,7 @@ def write_triplets(
     def batches() -> Iterator[Rows]:
         # The database closes with the last batch, which frees its memory for the transpose.
         with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
-            container.description["triplets"] = load_triplets(db, files, folder, dialect)
+            container.description["triplets"] = load_triplets(db, files, folder, dialect, budget)
             [(counts["empty_ratings"],)] = db.execute(
                 "DELETE FROM triplets WHERE rating IS NULL"
             ).fetchall()

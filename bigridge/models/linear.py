@@ -48,6 +48,20 @@ def linear_predictions(
     return predictions.reshape(shape)
 
 
+def headings(stem: str, columns: Columns, n_targets: int) -> list[str]:
+    """For a table with a column for each target: by the target's name, or else its position."""
+    if n_targets == 1:
+        return [stem]
+    names = columns.encoding.target if columns.encoding else []
+    return [f"{stem}_{name}" for name in (names if len(names) == n_targets else range(n_targets))]
+
+
+def rows_with_targets(y: np.ndarray) -> slice | np.ndarray:
+    """A table that is lined up with a model keeps its rows that have no target, with NaN there."""
+    is_known = ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
+    return slice(None) if is_known.all() else is_known
+
+
 class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
     """Predicts b + Xβ."""
 
@@ -78,6 +92,8 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
         """R², averaged over targets. A dataset brings its own targets and weights."""
         check_is_fitted(self)
         data = as_dataset(X, MemoryBudget(self.memory_limit), like=self._columns)
+        if y is None and sample_weight is None and data.y is not None and np.isnan(data.y).any():
+            data = data[rows_with_targets(data.y)]
         y, weights = targets_and_weights(data, y, sample_weight)
         return float(r2_score(y, self.predict(data), sample_weight=weights))
 
@@ -89,9 +105,9 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
             index = pd.RangeIndex(self.n_features_in_, name="column")
         else:
             index = pd.Index(ids.astype(object) if ids.dtype == TEXT else ids, name="column")
-        if self.coef_.ndim == 1:
-            return pd.DataFrame({"coefficient": self.coef_}, index)
-        return pd.DataFrame(self.coef_.T, index, copy=True).add_prefix("coefficient_")
+        coefficients = np.atleast_2d(self.coef_)
+        names = headings("coefficient", self._columns, len(coefficients))
+        return pd.DataFrame(coefficients.T, index, names, copy=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

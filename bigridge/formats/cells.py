@@ -1,0 +1,122 @@
+"""What a column of cells holds: numbers, labels or nothing."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+NOT_A_NUMBER = np.inf  # what `as_numbers` gives for such a cell; NaN is for an empty one
+STANDS_FOR_MISSING = ("-", "?", ".", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "\\n")
+
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
+_PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
+# Wider than what is read, so that "3,5", "$1,200" and "12 %" are refused and not made categories.
+_SIGN, _UNIT, _GAP = "[-+−(]?", "[$€£¥%]?", "[ \u00a0\u202f]?"
+_LIKE_A_NUMBER = (
+    rf"^({_SIGN}{_UNIT}{_GAP}{_SIGN}[.,]?\d[\d.,'’ {chr(0xA0)}{chr(0x202F)}]*(e[-+]?\d+)?"
+    rf"{_UNIT}[-)]?|[-+]?inf(inity)?|true|false)$"
+)
+
+
+def is_text(cells: pa.Array) -> bool:
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary())
+
+
+def is_numeric(cells: pa.Array) -> bool:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(is_kind(cells.type) for is_kind in kinds)
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Cells as they would be written in a CSV file, with 3.0 as 3."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_boolean(cells.type):
+        return pc.if_else(cells, "True", "False")
+    if pa.types.is_floating(cells.type):
+        values = cells.to_numpy(zero_copy_only=False).astype(np.float64)
+        is_whole = (values == np.trunc(values)) & (np.abs(values) < 2**63)
+        whole = pa.array(np.where(is_whole, values, 0).astype(np.int64)).cast(pa.string())
+        others = pc.if_else(np.isnan(values), None, cells.cast(pa.string()))
+        return pc.if_else(is_whole, whole, others)
+    try:
+        return cells.cast(pa.string())
+    except pa.ArrowException:  # such as lists, or bytes that are not text
+        return pa.array([x if x is None else str(x) for x in cells.to_pylist()], pa.string())
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    """Without padding, and with "" for null."""
+    return pc.utf8_trim_whitespace(text).fill_null("")
+
+
+def is_blank(text: pa.Array) -> np.ndarray:
+    return as_mask(pc.equal(trimmed(text), ""))
+
+
+def as_mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def as_numbers(cells: pa.Array, decimal: str | None, empty: tuple[str, ...] = ()) -> np.ndarray:
+    """float64, with NaN for an empty cell or one of the words `empty`, or else NOT_A_NUMBER."""
+    if is_numeric(cells):
+        if pa.types.is_decimal(cells.type):
+            return as_numbers(as_text(cells), ".")  # Arrow's own cast is not the nearest float
+        return np.array(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    written = text = as_text(cells)
+    if decimal == ",":  # beside decimal commas a point may separate thousands, so it is refused
+        text = pc.replace_substring(pc.replace_substring(text, ".", "!"), ",", ".")
+    try:
+        text.slice(0, 64).cast(pa.float64())  # a failure costs far more than a success
+        values = np.array(text.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        is_odd = ~np.isfinite(values) & as_mask(text.is_valid())
+    except pa.ArrowInvalid:
+        text = pc.replace_substring(trimmed(text), "−", "-")
+        is_number = pc.match_substring_regex(text, _NUMBER, ignore_case=True)
+        parsed = pc.if_else(is_number, text, None).cast(pa.float64())
+        values = np.array(parsed.to_numpy(zero_copy_only=False))
+        is_odd = ~np.isfinite(values)
+    if is_odd.any():
+        meanings = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", *empty), np.nan)
+        words = pc.utf8_lower(trimmed(written.filter(is_odd)))
+        which = pc.index_in(words, pa.array(meanings)).fill_null(-1).to_numpy()
+        values[is_odd] = np.array([*meanings.values(), NOT_A_NUMBER])[which]
+    return values
+
+
+def as_integers(text: pa.Array) -> np.ndarray | None:
+    """None unless every cell is a 64-bit integer, written plainly."""
+    text = trimmed(text)
+    if not as_mask(pc.match_substring_regex(text, _PLAIN_INTEGER)).all():
+        return None
+    try:
+        return text.cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return None
+
+
+def look_like_numbers(text: pa.Array) -> np.ndarray:
+    """For trimmed cells."""
+    return as_mask(pc.match_substring_regex(text, _LIKE_A_NUMBER, ignore_case=True))
+
+
+def say_nothing(text: pa.Array) -> np.ndarray:
+    """Which trimmed cells are empty, or hold a word such as NA."""
+    return as_mask(pc.is_in(pc.utf8_lower(text), pa.array(["", *STANDS_FOR_MISSING])))
+
+
+def is_number(cell: str) -> bool:
+    """With either decimal mark. It tells a header or a title from data."""
+    text = cell.strip().replace(",", ".").lower()
+    return bool(re.match(_NUMBER, text)) or text.lstrip("+-") in ("nan", "inf", "infinity")
+
+
+def decimal_advice(cell: str, decimal: str | None) -> str:
+    """A sentence to add, if the other decimal mark would explain why a cell is not a number."""
+    other = "." if decimal == "," else ","
+    if other not in cell or not any(map(str.isdigit, cell)):
+        return ""
+    return f' If "{other}" marks decimals, pass decimal="{other}" (--decimal {other}).'
