@@ -4,17 +4,21 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
 from bigridge.cli.outputs import is_already_done, job_of
 from bigridge.cli.results import Result
+from bigridge.core.block import Axis
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.dataset import Dataset, open_zarr
+from bigridge.engine.dataset import Dataset, open_anndata, open_zarr
 from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.choice import OPTIONS, Input
 from bigridge.formats.convert import convert_as_job
 from bigridge.formats.pairs import Pairs, pairs_in_dataset, pairs_in_files
 from bigridge.store import location
 from bigridge.store.container import Container
+from bigridge.store.foreign_zarr import is_anndata
 
 READING_OPTIONS = ("format", "dtype", *OPTIONS)
 
@@ -24,8 +28,8 @@ class RawFiles:
         """`reading` holds the keywords of `convert` that say how to read the files."""
         self._name, self._dtype = " ".join(sources), reading.pop("dtype", None)
         self._input = given = Input.of(sources, usual, **reading)
-        self.paths = [file.name for file in given.files]
-        keys = [file.identity for file in given.files]
+        self.paths = [file.name for file in given.files + given.target_files]
+        keys = [file.identity for file in given.files + given.target_files]
         self.facts: Result = {}  # about how the files were read, once they have been
         settings = [usual, given.format, given.options, self._dtype]
         self.identity: object = None if None in keys else [keys, settings]
@@ -54,6 +58,9 @@ class RawFiles:
         self, memory_limit: int | str | None, like: Any = None, keep_at: str | None = None
     ) -> Iterator[Dataset]:
         """The converted files. A store at `keep_at` stays, and serves the next run that asks."""
+        if (in_place := self._in_place(like)) is not None:
+            yield in_place
+            return
         # A model in memory has no fingerprint, so what was lined up with one is not used again.
         job = job_of(self.identity, None) if like is None else None
         with scratch_folder() as folder:
@@ -64,6 +71,26 @@ class RawFiles:
             data._name = self._name  # so that messages do not name the temporary store
             self.facts = reading_facts(Container(store))
             yield data
+
+    def _in_place(self, like: Any) -> Dataset | None:
+        """An AnnData store as it is, if the command needs nothing that only converting gives."""
+        given = self._input
+        is_plain = given.options.keys() <= {"layer", "target", "weight", "group"}
+        if not is_plain or self._dtype or given.usual == "triplets" or len(given.files) > 1:
+            return None
+        url = location.resolve(given.files[0].name)
+        if (
+            given.files[0].folder_format != "zarr"
+            or given.reader() != "zarr"
+            or not is_anndata(url)
+        ):
+            return None
+        data = open_anndata(url, **given.options)
+        if like is None:
+            return data
+        # Predictions are written a few rows at a time, and for the model's own columns.
+        is_lined_up = np.array_equal(np.asarray(like._columns.names), np.asarray(data.column_ids))
+        return data if is_lined_up and Axis.ROWS in data._source.axes else None
 
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
         """What a completion model is to predict. Triplets keep their order and their repeats."""
@@ -108,7 +135,8 @@ def reading_facts(dataset: Container) -> Result:
 
 def find_data(sources: Sequence[str], usual_format: str, **reading: Any) -> RawFiles | StoredData:
     """`usual_format` is "triplets" for a completion. For any other model, a CSV is a table."""
-    if len(sources) > 1 or not location.exists(f"{sources[0].rstrip('/')}/zarr.json"):
+    is_zarr = len(sources) == 1 and location.exists(f"{sources[0].rstrip('/')}/zarr.json")
+    if not is_zarr or is_anndata(location.resolve(sources[0])):
         return RawFiles(sources, "triplets" if usual_format == "triplets" else "table", **reading)
     for name, value in reading.items():
         if value is not None:

@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 import scipy.sparse as sp
 
+from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.foreign import ForeignSource, only_axis, require_stored_along
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.sources import RowSubset, Source, StoreSource, read_whole
 from bigridge.engine.writing import consecutive_parts
+from bigridge.store import location
+from bigridge.store.anndata import AnnData, Names
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container
+from bigridge.store.foreign_zarr import is_anndata, open_root
 from bigridge.store.location import PathLike
 
 if TYPE_CHECKING:
@@ -84,8 +89,12 @@ class Dataset:
     def to_scipy(self, *, memory_limit: int | str | None = None) -> sp.csr_array:
         """The whole matrix in memory."""
         budget = MemoryBudget(memory_limit)
+        by_columns = only_axis(self._source) is Axis.COLUMNS
         copies = 3 if isinstance(self._source, RowSubset) else 2
         budget.require(copies * self.nnz * entry_bytes(self.dtype), f"Loading {self._name} whole")
+        if by_columns and len(self):
+            pieces = self._source.pieces(Axis.COLUMNS, budget.block_bytes)
+            return sp.vstack([piece.read().to_scipy() for piece in pieces], format="csr").T.tocsr()
         return read_whole(self._source, budget.block_bytes)
 
     def to_dask(self) -> "dask.array.Array":
@@ -94,6 +103,7 @@ class Dataset:
         from dask.task_spec import DataNode, Task
         from dask.tokenize import tokenize
 
+        require_stored_along(Axis.ROWS, self._source)
         block_bytes = MemoryBudget().block_bytes
         rows = RowSubset(self._source, np.arange(len(self)))
         parts = consecutive_parts(rows, block_bytes) or [rows]
@@ -133,17 +143,33 @@ class Dataset:
         )
 
 
-def open_zarr(store: PathLike) -> Dataset:
-    """Open a stored dataset, reading only its metadata.
+def open_zarr(store: PathLike, *, layer: str | None = None, target: Names | None = None) -> Dataset:
+    """Open a bigridge store, or AnnData's Zarr as it is, reading only its metadata.
 
     Args:
         store: A path or an fsspec URL.
+        layer: The AnnData layer to read in place of X.
+        target: The column, or columns, of AnnData's `obs` that hold y.
     """
+    if is_anndata(url := location.resolve(store)):
+        return open_anndata(url, layer, target=target)
     container = Container(store, "dataset")
+    if layer is not None or target is not None:
+        raise ValueError(
+            f"layer and target are for AnnData, and {url} is a bigridge store. Leave them out."
+        )
     readers = {
         name: partial(container.read, name) for name in ROW_FIELDS if name in container.manifest
     }
     return Dataset(StoreSource(container), Columns.of_store(container), readers, container.url)
+
+
+def open_anndata(url: str, layer: str | None = None, **roles: Any) -> Dataset:
+    """`roles` name the columns of `obs` that are the target, the weight and the group."""
+    stored = AnnData(open_root(url), url, layer)
+    readers = stored.field_readers(**roles) | {"row_ids": partial(stored.names, Axis.ROWS)}
+    columns = Columns(stored.shape[1], read_names=partial(stored.names, Axis.COLUMNS))
+    return Dataset(ForeignSource(stored), columns, readers, url)
 
 
 def _field_rows(parent: Dataset, name: str, rows: np.ndarray) -> np.ndarray:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
+from bigridge.formats.sheet import Notation
+from bigridge.formats.target_file import Targets, read_targets
 from bigridge.formats.triplet_layout import Dialect, Knows
 
 DIALECT = ("separator", "decimal", "encoding", "header")
@@ -45,6 +48,7 @@ class Input:
     files: list[File]
     format: str | None
     options: dict[str, Any]  # only those that were given
+    target_files: list[File]
     usual: str | None = None  # what the command makes of a table: "table" or "triplets"
 
     @classmethod
@@ -58,33 +62,54 @@ class Input:
             raise ValueError(f"index_base must be 0, 1 or None, not {options['index_base']!r}.")
         options["transpose"] = options.get("transpose") or None
         given = {name: value for name, value in options.items() if value is not None}
-        return cls(find_files(source), "svmlight" if format == "libsvm" else format, given, usual)
+        target_files = find_files(given["target_file"]) if "target_file" in given else []
+        format = "svmlight" if format == "libsvm" else format
+        return cls(find_files(source), format, given, target_files, usual)
 
     def reader(self, like_is_a_table: bool = False) -> str:
         """A key of `READERS`. An option that is not for that reader is refused."""
         reader = self._named_reader() or self._likely_reader(like_is_a_table)
         described, allowed = READERS[reader]
-        for name in self.options:
+        for name in self._own_options():
             if name not in allowed:
-                raise ValueError(f"{spelled(name)} is not for {described}. Leave it out.")
+                advice = "Leave it out."
+                if name == "target" and "target_file" in allowed:
+                    advice = "Give y in a file of its own, with target_file= (--target-file)."
+                raise ValueError(f"{spelled(name)} is not for {described}. {advice}")
         return reader
+
+    def options_of(self, reader: str) -> dict[str, Any]:
+        """The keywords for a reader. A table and its target file are written in the same way."""
+        names = {*self._own_options(), *(DIALECT if reader == "table" else ())} - {"target_file"}
+        return {name: value for name, value in self.options.items() if name in names}
 
     def dialect(self, knows: Knows | None = None) -> Dialect:
         return Dialect.of(self.format, knows=knows, **self.options)
 
+    def targets(self, budget: MemoryBudget) -> Targets | None:
+        if not self.target_files:
+            return None
+        notation = Notation.of(None, *map(self.options.get, DIALECT))
+        return read_targets(self.target_files, self.options.get("target"), notation, budget)
+
+    def _own_options(self) -> list[str]:
+        """Those given, but for any that are about the target file."""
+        theirs = ("target", *DIALECT) if self.target_files else ()
+        return [name for name in self.options if name not in theirs]
+
     def _named_reader(self) -> str | None:
         if self.format is not None:
             return self.format if self.format in READERS else None
-        return _BY_SUFFIX.get(self.files[0].suffix)
+        return self.files[0].folder_format or _BY_SUFFIX.get(self.files[0].suffix)
 
     def _likely_reader(self, like_is_a_table: bool) -> str:
-        given = self.options.keys()
+        given = set(self._own_options())
         if "triplets" in given or self.usual == "triplets":
             return "triplets"
-        if like_is_a_table or given & TABLE_ROLES:
+        if like_is_a_table or given.intersection(TABLE_ROLES):
             return "table"
-        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given & DIALECT:
-            return "table" if self.usual or "target_file" in given else "triplets"
+        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given.intersection(DIALECT):
+            return "table" if self.usual or self.target_files else "triplets"
         return "svmlight"
 
 

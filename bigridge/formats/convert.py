@@ -1,28 +1,27 @@
 """From files to a store, in bounded memory."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import write_matrix
 from bigridge.formats.arrays import storage_type
 from bigridge.formats.choice import Input
-from bigridge.formats.files import File, Sources
-from bigridge.formats.staging import Reading
+from bigridge.formats.files import File, Sources, name_of
+from bigridge.formats.matrix_files import write_matrix_files
 from bigridge.formats.svmlight import read_svmlight
 from bigridge.formats.triplets import write_triplets
+from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
-
-Names = str | Sequence[str]
 
 
 def convert(
@@ -42,7 +41,7 @@ def convert(
     categorical: Names | None = None,
     missing: str | None = None,
     layer: str | None = None,
-    target_file: PathLike | None = None,
+    target_file: Sources | None = None,
     transpose: bool = False,
     index_base: int | None = None,
     triplets: str | Sequence[str | int] | bool | None = None,
@@ -75,7 +74,8 @@ def convert(
         categorical: Columns of a table whose numbers are codes, to be one-hot like text.
         missing: What to do about an empty number cell: "zero", "mean" or "drop" its row.
         layer: The AnnData layer to read in place of X.
-        target_file: A file with y, a line for each row, where the format has none.
+        target_file: A table, .npy or .mtx file with y, a row for each row, where the format has
+            none. `target` then names columns of that table.
         transpose: Whether a matrix's columns are to be the rows.
         index_base: The number of an svmlight file's first column, 0 or 1. By default it is that
             of `like`, or else 0 if any file has index 0.
@@ -123,51 +123,56 @@ def convert_as_job(
     overwrite: bool,
 ) -> Dataset:
     """`convert`, recording in the store which command's result it is."""
-    stored_type = np.dtype(storage_type(dtype) or np.float64)
-    budget, files, columns = MemoryBudget(memory_limit), given.files, columns_of(like)
-    reader = given.reader(like_is_a_table=getattr(columns, "encoding", None) is not None)
-    options = {name: value for name, value in given.options.items() if name != "target_file"}
+    stored_type, budget, files = storage_type(dtype), MemoryBudget(memory_limit), given.files
+    columns, text_type = _columns_of(like), np.dtype(stored_type or np.float64)
+    reader = given.reader(like_is_a_table=columns is not None and columns.encoding is not None)
+    options = given.options_of(reader)
 
     with creating(store, "dataset", overwrite=overwrite, job=job) as container:
+        targets = given.targets(budget)
+        check_rows = targets.check_rows if targets else lambda n_rows: None
         if reader == "svmlight":
-            base = options.get("index_base")
-            base = None if base is None else int(base)
-            _write_svmlight(container, files, base, columns, stored_type, budget)
+            _write_svmlight(container, files, columns, text_type, budget, **options)
         elif reader == "triplets":
-            write_triplets(container, files, given.dialect(), columns, stored_type, budget)
+            write_triplets(container, files, given.dialect(), columns, text_type, budget)
         elif reader == "table":
             from bigridge.formats.table import write_table
             from bigridge.formats.table_options import TableOptions
 
             table = TableOptions.of(given.format, **options)
-            write_table(container, files, table, columns, stored_type, budget)
+            write_table(container, files, table, columns, text_type, budget)
         else:
-            raise ValueError(f"{files[0].name} cannot be converted yet.")
+            write_matrix_files(
+                container, files, reader, columns, stored_type, budget, check_rows, **options
+            )
+        if targets:
+            if "y" in container.manifest:
+                raise DataError(
+                    f"{name_of(files)} has targets of its own.\n"
+                    "Leave out target_file (--target-file)."
+                )
+            check_rows(container.description["shape"][0])
+            container.add_array("y", targets.y)
     return open_zarr(store)
 
 
 def _write_svmlight(
     container: ContainerWriter,
     files: list[File],
-    index_base: int | None,
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
+    index_base: int | None = None,
 ) -> None:
+    base = None if index_base is None else int(index_base)
     with scratch_folder() as folder:
-        reading = read_svmlight(
-            files, folder, budget, like=like, dtype=dtype, index_base=index_base
-        )
+        reading = read_svmlight(files, folder, budget, like=like, dtype=dtype, index_base=base)
         write_matrix(container, reading.batches(budget), dtype, budget)
     reading.columns.write(container)
-    if reading.dropped_entries:
-        container.description.update(
-            dropped_entries=reading.dropped_entries, dropped_columns=reading.dropped_columns
-        )
-        warnings.warn(_describe_dropped(reading), stacklevel=4)
+    reading.dropped.record(container, reading.name, reading.advice)
 
 
-def columns_of(like: Any) -> Columns | None:
+def _columns_of(like: Any) -> Columns | None:
     if like is None:
         return None
     if isinstance(like, str | os.PathLike):
@@ -178,12 +183,3 @@ def columns_of(like: Any) -> Columns | None:
             f"{type(like).__name__} is none of them."
         )
     return like._columns
-
-
-def _describe_dropped(reading: Reading) -> str:
-    entries, columns = reading.dropped_entries, reading.dropped_columns
-    return (
-        f"{reading.name}: dropped {entries:,} {'entry' if entries == 1 else 'entries'} in "
-        f"{columns:,} {'column' if columns == 1 else 'columns'} that the training data does not "
-        f"have.\n{reading.advice}"
-    ).rstrip()

@@ -23,11 +23,13 @@ from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.limits import MAX_LINE_BYTES
 from bigridge.core.memory import MemoryBudget
+from bigridge.store.foreign_zarr import listing_key
 from bigridge.store.location import PathLike
 
 Sources = PathLike | Iterable[PathLike]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
+TENX_MATRIX = r".*matrix\.mtx(\.\w+)?"
 
 _PARSED_BYTES_PER_BYTE = 8  # the text, and the arrays that a parser makes of it
 _ARCHIVE_ERRORS = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
@@ -40,9 +42,25 @@ class File:
     path: str
 
     def open(self) -> BinaryIO:
+        if self.is_folder:
+            raise DataError(
+                f"{self.name} is a folder, and is being read as a file.\n"
+                "Give sources of one format, and leave out format (--format)."
+            )
         if isinstance(self.filesystem, LocalFileSystem):
             return Path(self.path).open("rb")  # fsspec's own file seeks, which a pipe cannot
         return self.filesystem.open(self.path, "rb")
+
+    def open_to_seek(self) -> BinaryIO:
+        """For a format that has an index, and compression of its own."""
+        if infer_compression(self.path) or not (
+            self.filesystem.isfile(self.path) or self.is_folder
+        ):
+            raise DataError(
+                f"{self.name} cannot be read from a pipe or an archive.\n"
+                "Save it as a plain file first."
+            )
+        return self.open()
 
     @contextmanager
     def decompressed(self, raw: BinaryIO | None = None) -> Iterator[BinaryIO]:
@@ -69,6 +87,20 @@ class File:
     def is_folder(self) -> bool:
         return self.filesystem.isdir(self.path)
 
+    @property
+    def base_name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def folder_format(self) -> str | None:
+        """The format, if this is a folder that holds one matrix."""
+        if not self.is_folder:
+            return None
+        if any(self.filesystem.exists(f"{self.path}/{key}") for key in ("zarr.json", ".zgroup")):
+            return "zarr"
+        names = (file.base_name for file in self.contents())
+        return "10x" if any(re.fullmatch(TENX_MATRIX, name) for name in names) else None
+
     def contents(self) -> list["File"]:
         """What a folder holds, in natural order, but for names that begin with "." or "_"."""
         paths = (path.rstrip("/") for path in self.filesystem.ls(self.path, detail=False))
@@ -82,6 +114,8 @@ class File:
     @property
     def identity(self) -> str | None:
         """A key that changes when the content does. A pipe has none."""
+        if self.is_folder:
+            return listing_key(self.filesystem.unstrip_protocol(self.path))
         return self.filesystem.ukey(self.path) if self.filesystem.isfile(self.path) else None
 
 
@@ -112,19 +146,19 @@ def name_of(files: list[File]) -> str:
 
 def _matches(pattern: str) -> list[File]:
     filesystem, path = fsspec.url_to_fs(pattern)
-    if filesystem.isdir(path):
-        return _parts_in(File(pattern, filesystem, path))
     if filesystem.exists(path):
-        return [File(pattern, filesystem, path)]
+        file = File(pattern, filesystem, path)
+        return _parts_in(file) if file.is_folder and not file.folder_format else [file]
     if not has_magic(path):
         raise FileNotFoundError(f"There is no file at {pattern}.")
-    paths = sorted(filter(filesystem.isfile, filesystem.glob(path)), key=_natural_order)
-    if not paths:
-        raise FileNotFoundError(f"No file matches {pattern}.")
-    return [
+    found = (
         File(filesystem.unstrip_protocol(path).removeprefix("file://"), filesystem, path)
-        for path in paths
-    ]
+        for path in sorted(filesystem.glob(path), key=_natural_order)
+    )
+    files = [file for file in found if filesystem.isfile(file.path) or file.folder_format]
+    if not files:
+        raise FileNotFoundError(f"No file matches {pattern}.")
+    return files
 
 
 def _parts_in(folder: File) -> list[File]:
@@ -132,11 +166,17 @@ def _parts_in(folder: File) -> list[File]:
     inside = folder.contents()
     parts = [file for file in inside if file.suffix in TABLE_SUFFIXES]
     name = folder.name.rstrip("/")
-    if not parts or any(file.is_folder for file in parts):
+    if not parts:
         raise DataError(
             f"{folder.name} is a folder, with no CSV, TSV or Parquet file directly in it.\n"
             f'Name the files, or give a glob such as "{name}/*.svm" or "{name}/*/*.parquet".'
         )
+    for file in inside:
+        if file.is_folder:  # whose rows would be left out
+            raise DataError(
+                f"{folder.name} holds both tables and the folder {file.base_name}.\n"
+                f'Say which files to read with a glob, such as "{name}/*{parts[0].suffix}".'
+            )
     return parts
 
 

@@ -1,7 +1,8 @@
 """Parsed rows that wait on disk until the whole input is known, and then get their columns."""
 
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import write_scratch
 from bigridge.engine.writing import Rows
 from bigridge.store.columns import Columns
+from bigridge.store.container import ContainerWriter
 
 
 class StagedRows:
@@ -35,6 +37,25 @@ class StagedRows:
 
 
 @dataclass
+class Dropped:
+    """Counts of what lay outside the training data's columns."""
+
+    entries: int = 0
+    columns: int = 0
+
+    def record(self, container: ContainerWriter, name: str, advice: str = "") -> None:
+        entries, columns = self.entries, self.columns
+        if entries:
+            container.description.update(dropped_entries=entries, dropped_columns=columns)
+            message = (
+                f"{name}: dropped {entries:,} {'entry' if entries == 1 else 'entries'} in "
+                f"{columns:,} {'column' if columns == 1 else 'columns'} that the training data "
+                f"does not have.\n{advice}"
+            )
+            warnings.warn(message.rstrip(), stacklevel=5)
+
+
+@dataclass
 class Reading:
     """What a format's reader returns: the staged rows, and how their indices become columns."""
 
@@ -44,9 +65,7 @@ class Reading:
     index_base: int
     largest_index: int
     advice: str = ""  # added to the warning about dropped entries
-    # Entries outside `columns`, counted as `batches` drops them.
-    dropped_entries: int = 0
-    dropped_columns: int = 0
+    dropped: Dropped = field(default_factory=Dropped)  # counted by `batches`
 
     def batches(self, budget: MemoryBudget) -> Iterator[Rows]:
         width, n_bytes = self.columns.count, self.largest_index // 8 + 1
@@ -61,10 +80,10 @@ class Reading:
             if outside.size:
                 byte, bit = np.divmod(indices[outside], 8)
                 np.bitwise_or.at(is_dropped, byte, (1 << bit).astype(np.uint8))
-                self.dropped_entries += outside.size
+                self.dropped.entries += outside.size
                 offsets -= np.searchsorted(outside, offsets)
                 indices, values = np.delete(indices, outside), np.delete(values, outside)
             indices -= self.index_base
             yield Rows(Block(offsets, indices, values, width), rows.fields)
             progress.report("Writing", done / len(self.staged))
-        self.dropped_columns = int(np.bitwise_count(is_dropped).sum())
+        self.dropped.columns = int(np.bitwise_count(is_dropped).sum())

@@ -1,21 +1,23 @@
 """From a chunk of svmlight text to checked rows, or to a message that names the bad line."""
 
 import re
-from bisect import bisect_left
 from dataclasses import dataclass
 from operator import attrgetter
 
 import numpy as np
-import pyarrow as pa
 
-from bigridge.core.block import Block, describe_not_finite
+from bigridge.core.block import Block
 from bigridge.core.errors import DataError
 from bigridge.core.limits import MAX_COLUMNS
 from bigridge.engine.writing import Rows
 from bigridge.formats.files import Chunk
-from bigridge.kernels.svmlight import Packed, Problem, Tokens, tokenize
+from bigridge.formats.words import LONGEST_QUOTE, NotANumberError, quoted, read_numbers
+from bigridge.kernels.svmlight import Problem, Tokens, tokenize
+from bigridge.kernels.words import Packed
 
-TABLE_ADVICE = "This looks like a CSV or another table. To convert ratings, pass --format triplets."
+TABLE_ADVICE = (
+    "This looks like a CSV or another table. Pass --format table, or for ratings --format triplets."
+)
 _SYNTAX_ADVICE = 'A line of svmlight reads "target index:value index:value ...".'
 _PROBLEMS = {
     Problem.NOT_A_PAIR: "is not an index:value pair",
@@ -23,7 +25,6 @@ _PROBLEMS = {
     Problem.INDEX_TOO_LARGE: f"has an index past the limit of {MAX_COLUMNS:,} columns",
     Problem.BAD_QID: "is not qid: and a whole number of at most 64 bits",
 }
-_LONGEST_QUOTE = 40
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def parse(chunk: Chunk, dtype: np.dtype) -> tuple[Rows, Summary] | None:
     targets = _numbers(chunk, tokens, tokens.targets, tokens.target_offsets, np.dtype(np.float64))
     values = _numbers(chunk, tokens, tokens.values, tokens.entry_offsets, dtype)
     if problem is not Problem.NONE:
-        word = re.split(rb"[ \t\n]", chunk.text[position : position + 2 * _LONGEST_QUOTE])[0]
+        word = re.split(rb"[ \t\n]", chunk.text[position : position + 2 * LONGEST_QUOTE])[0]
         raise _malformed(chunk, chunk.text.count(b"\n", 0, position), word, _PROBLEMS[problem])
     n_rows = tokens.lines.size
     if n_rows == 0:
@@ -101,35 +102,13 @@ def parse(chunk: Chunk, dtype: np.dtype) -> tuple[Rows, Summary] | None:
 def _numbers(
     chunk: Chunk, tokens: Tokens, packed: Packed, row_offsets: np.ndarray, dtype: np.dtype
 ) -> np.ndarray:
-    buffers = [None, pa.py_buffer(packed.offsets), pa.py_buffer(packed.text)]
-    words = pa.Array.from_buffers(pa.binary(), packed.offsets.size - 1, buffers)
-    exact = _as_floats(words)
-    if exact is None:
-        # Arrow does not say which word it refused.
-        bad = bisect_left(range(len(words)), True, key=lambda k: _as_floats(words[: k + 1]) is None)
-        line = _line_of(bad, row_offsets, tokens)
-        raise _malformed(chunk, line, words[bad].as_py(), "is not a number")
-    with np.errstate(over="ignore"):
-        numbers = exact.astype(dtype)
-    if not np.isfinite(numbers).all():
-        bad = int(np.isfinite(numbers).argmin())
-        place = chunk.place(_line_of(bad, row_offsets, tokens))
-        word = _quoted(words[bad].as_py())
-        if np.isfinite(exact[bad]):
-            raise DataError(
-                f"{place}: {word} is too large for float32.\n"
-                'Pass dtype="float64" (--dtype float64).'
-            )
-        raise DataError(f"{place}, at {word}: {describe_not_finite(exact[bad])}")
-    return numbers
+    def line_of(word: int) -> int:
+        return _line_of(word, row_offsets, tokens)
 
-
-def _as_floats(words: pa.Array) -> np.ndarray | None:
     try:
-        # Arrow's own pool holds on to what it frees, beyond the reach of the memory budget.
-        return words.cast(pa.float64(), memory_pool=pa.system_memory_pool()).to_numpy()
-    except pa.ArrowInvalid:
-        return None
+        return read_numbers(packed, dtype, lambda word: chunk.place(line_of(word)))
+    except NotANumberError as bad:
+        raise _malformed(chunk, line_of(bad.position), bad.word, "is not a number") from None
 
 
 def _layout(chunk: Chunk, tokens: Tokens) -> Layout:
@@ -166,17 +145,11 @@ def _malformed(chunk: Chunk, line: int, word: bytes, problem: str) -> DataError:
     """The error for a bad word, with advice that depends on what its line looks like."""
     text = chunk.text.split(b"\n", line + 1)[line]
     if text.lower().startswith(b"%%matrixmarket"):
-        advice = "This is a Matrix Market file, and only svmlight files can be converted."
+        advice = "This is a Matrix Market file. End its name in .mtx, or pass --format mtx."
     elif b"\0" in text:
         advice = "This is not UTF-8 text. If it is compressed, end its name in .gz, .bz2 or .xz."
     elif re.search(rb"[,;\t]|::", text) and not re.search(rb"\s\d+:[^\s:]+(\s|$)", text):
         advice = TABLE_ADVICE
     else:
         advice = _SYNTAX_ADVICE
-    return DataError(f"{chunk.place(line)}: {_quoted(word)} {problem}.\n{advice}")
-
-
-def _quoted(word: bytes) -> str:
-    """Short, and with invisible characters spelled out."""
-    shown = repr(word[:_LONGEST_QUOTE].decode(errors="replace"))[1:-1]
-    return f'"{shown}..."' if len(word) > _LONGEST_QUOTE else f'"{shown}"'
+    return DataError(f"{chunk.place(line)}: {quoted(word)} {problem}.\n{advice}")

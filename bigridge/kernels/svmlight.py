@@ -1,9 +1,6 @@
 """Splitting svmlight text into rows, integers, and numbers that are still text.
 
-    line = [target{,target}] [qid:integer] {index:value} [# comment]
-
-Targets and values are packed end to end, as in an Arrow string array, for Arrow to read exactly.
-The text ends with a newline, which stops every scan, so no loop checks for the end.
+line = [target{,target}] [qid:integer] {index:value} [# comment]
 """
 
 from enum import IntEnum
@@ -13,10 +10,10 @@ import numpy as np
 from numpy import ndarray, uint64
 
 from bigridge.kernels.jit import kernel
+from bigridge.kernels.words import Packed, ends_row, ends_word, integer, pack, skip_blanks
 
-_NEWLINE, _SPACE, _TAB, _HASH, _COLON, _COMMA, _PLUS, _MINUS, _ZERO, _NINE = b"\n \t#:,+-09"
+_NEWLINE, _SPACE, _COLON, _COMMA = b"\n :,"
 _Q, _I, _D = b"qid"
-_LARGEST_INTEGER = 2**63 - 1
 
 
 class Problem(IntEnum):
@@ -25,13 +22,6 @@ class Problem(IntEnum):
     NEGATIVE_INDEX = 2
     INDEX_TOO_LARGE = 3
     BAD_QID = 4
-
-
-class Packed(NamedTuple):
-    """Texts end to end: number k is `text[offsets[k]:offsets[k + 1]]`."""
-
-    offsets: ndarray
-    text: ndarray
 
 
 class Tokens(NamedTuple):
@@ -104,35 +94,35 @@ def _scan(
 ) -> tuple[int, Problem, int]:
     at = row = n_targets = n_entries = 0
     for line in range(lines.size):
-        at = _skip_blanks(text, at)
-        if not _ends_row(text[at]):
+        at = skip_blanks(text, at)
+        if not ends_row(text[at]):
             if not _word_has_colon(text, at):
-                at = _pack(text, at, _COMMA, n_targets, target_ends, target_text)
+                at = pack(text, at, _COMMA, n_targets, target_ends, target_text)
                 n_targets += 1
                 while text[at] == _COMMA:
-                    at = _pack(text, at + 1, _COMMA, n_targets, target_ends, target_text)
+                    at = pack(text, at + 1, _COMMA, n_targets, target_ends, target_text)
                     n_targets += 1
-                at = _skip_blanks(text, at)
+                at = skip_blanks(text, at)
 
             if _is_qid(text, at):
-                qids[row], fits, end = _integer(text, at + 4)
-                if not (fits and end > at + 4 and _ends_word(text[end])):
+                qids[row], fits, end = integer(text, at + 4)
+                if not (fits and end > at + 4 and ends_word(text[end])):
                     return row, Problem.BAD_QID, at
                 has_qid[row] = True
-                at = _skip_blanks(text, end)
+                at = skip_blanks(text, end)
 
-            while not _ends_row(text[uint64(at)]):
-                index, fits, end = _integer(text, at)
-                if end == at or text[uint64(end)] != _COLON or _ends_word(text[uint64(end + 1)]):
+            while not ends_row(text[uint64(at)]):
+                index, fits, end = integer(text, at)
+                if end == at or text[uint64(end)] != _COLON or ends_word(text[uint64(end + 1)]):
                     return row, Problem.NOT_A_PAIR, at
                 if index < 0:
                     return row, Problem.NEGATIVE_INDEX, at
                 if index > largest_index or not fits:
                     return row, Problem.INDEX_TOO_LARGE, at
                 indices[uint64(n_entries)] = index
-                at = _pack(text, end + 1, _SPACE, n_entries, value_ends, value_text)
+                at = pack(text, end + 1, _SPACE, n_entries, value_ends, value_text)
                 n_entries += 1
-                at = _skip_blanks(text, at)
+                at = skip_blanks(text, at)
 
             lines[row] = line
             row += 1
@@ -144,38 +134,8 @@ def _scan(
 
 
 @kernel
-def _integer(text: ndarray, start: int) -> tuple[int, bool, int]:
-    """A signed integer, whether it fits in 64 bits, and its end: `start` if there are no digits."""
-    sign = text[uint64(start)]
-    first = at = start + 1 if sign in (_MINUS, _PLUS) else start
-    value, fits = 0, True
-    while _ZERO <= text[uint64(at)] <= _NINE:
-        digit = text[uint64(at)] - _ZERO
-        if value >= _LARGEST_INTEGER // 10 and value > (_LARGEST_INTEGER - digit) // 10:
-            fits = False
-        else:
-            value = 10 * value + digit
-        at += 1
-    return -value if sign == _MINUS else value, fits, at if at > first else start
-
-
-@kernel
-def _pack(text: ndarray, at: int, separator: int, count: int, ends: ndarray, out: ndarray) -> int:
-    """Copy a number after the `count` already in `out`, and return where it ends in the text."""
-    if text[uint64(at)] == _PLUS and _ZERO <= text[uint64(at + 1)] <= _NINE:
-        at += 1  # "+1" is the usual label, and not every version of Arrow reads it
-    filled = np.int64(ends[uint64(count)])
-    while not _ends_word(text[uint64(at)]) and text[uint64(at)] != separator:
-        out[uint64(filled)] = text[uint64(at)]
-        filled += 1
-        at += 1
-    ends[uint64(count + 1)] = filled
-    return at
-
-
-@kernel
 def _word_has_colon(text: ndarray, at: int) -> bool:
-    while not _ends_word(text[uint64(at)]) and text[uint64(at)] != _COLON:
+    while not ends_word(text[uint64(at)]) and text[uint64(at)] != _COLON:
         at += 1
     return text[at] == _COLON
 
@@ -183,25 +143,3 @@ def _word_has_colon(text: ndarray, at: int) -> bool:
 @kernel
 def _is_qid(text: ndarray, at: int) -> bool:
     return text[at] == _Q and text[at + 1] == _I and text[at + 2] == _D and text[at + 3] == _COLON
-
-
-@kernel
-def _skip_blanks(text: ndarray, at: int) -> int:
-    while _is_blank(text[uint64(at)]):
-        at += 1
-    return at
-
-
-@kernel
-def _is_blank(character: int) -> bool:
-    return character in (_SPACE, _TAB)
-
-
-@kernel
-def _ends_row(character: int) -> bool:
-    return character in (_NEWLINE, _HASH)
-
-
-@kernel
-def _ends_word(character: int) -> bool:
-    return character <= _HASH and (_is_blank(character) or _ends_row(character))

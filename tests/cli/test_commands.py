@@ -16,7 +16,6 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import GroupKFold, KFold
 
 import bigridge as br
-from bigridge.cli import inputs
 from bigridge.cli.running import running
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
@@ -224,7 +223,7 @@ def test_mistakes_are_found_before_any_conversion(command, message, monkeypatch)
     br.Ridge().fit(X, y).save("m.zarr")
     Path("notes.txt").write_text("mine")
     Path("scratch").mkdir(exist_ok=True)
-    monkeypatch.delattr(inputs, "convert_as_job")
+    monkeypatch.delattr("bigridge.formats.convert.creating")
     assert message in refusal(command)
     assert Path("notes.txt").read_text() == "mine"
 

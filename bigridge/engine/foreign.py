@@ -1,0 +1,112 @@
+"""An AnnData Zarr store as a source of blocks, read in place along the one axis that it has."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bigridge.core.block import Axis, Block, check_entries, float_type
+from bigridge.core.errors import DataError
+from bigridge.core.limits import check_shape
+from bigridge.engine.plan import Piece
+from bigridge.engine.sources import RowSubset, Source, _read_dense, _WholeSource
+from bigridge.store.anndata import AnnData, Element
+from bigridge.store.arrays import CHUNK_LENGTH
+from bigridge.store.container import fingerprint_of
+from bigridge.store.foreign import Compressed, as_floats
+from bigridge.store.foreign_zarr import listing_key
+
+
+class ForeignSource(_WholeSource):
+    """It pickles as the arrays' addresses. A dense array can be read along either axis."""
+
+    def __init__(self, stored: AnnData) -> None:
+        self.url, self.shape, self._chunk_bytes = stored.name, stored.shape, stored.chunk_bytes
+        self._matrix = matrix = stored.matrix
+        check_shape(self.shape, matrix.name)
+        if isinstance(matrix, Compressed):
+            self.dtype, self.axes = float_type(matrix.data.dtype), (matrix.axis,)
+        else:
+            self.dtype = float_type(matrix.dtype)
+        self._files = listing_key(matrix.name)
+
+    @property
+    def nnz(self) -> int:
+        matrix = self._matrix
+        return matrix.nnz if isinstance(matrix, Compressed) else self.shape[0] * self.shape[1]
+
+    def fingerprint(self, block_bytes: int) -> str:
+        """From the names, sizes and times of the matrix's files, so that it costs no pass."""
+        if self._files is None:
+            return super().fingerprint(block_bytes)
+        return fingerprint_of([self._matrix.name, self._files])
+
+    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+        matrix = self._matrix
+        if listing_key(matrix.name) != self._files:
+            raise DataError(f"{matrix.name} was changed after it was opened.\nOpen it again.")
+        if not isinstance(matrix, Compressed):
+            return np.arange(start, stop + 1) * self.shape[axis.other]
+        if axis is matrix.axis:
+            return matrix.checked_offsets(matrix.indptr[start : stop + 1], start)
+        counts = np.zeros(self.shape[axis] + 1, np.int64)
+        for piece in self.pieces(matrix.axis, 32 * CHUNK_LENGTH):
+            np.add.at(counts[1:], piece.read().indices, 1)
+        return np.cumsum(counts, out=counts)[start : stop + 1]
+
+    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+        require_stored_along(axis, self)
+        # Indices and values may be stored wider than a block holds them, and chunks decode whole.
+        pieces = super().pieces(axis, -(-block_bytes // 2), threads)
+        excess = max(0, 2 * self._chunk_bytes - block_bytes)
+        return [replace(piece, nbytes=piece.nbytes + excess) for piece in pieces]
+
+    def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
+        require_stored_along(axis, self)
+        if isinstance(self._matrix, Compressed):
+            return partial(_read_compressed, self._matrix, run)
+        return partial(_read_lines, self._matrix, axis, run)
+
+
+def only_axis(source: Source) -> Axis | None:
+    """The one axis of a foreign store, or of some of its rows. No transposed copy is made of it."""
+    is_foreign = isinstance(_whole(source), ForeignSource)
+    return source.axes[0] if is_foreign and len(source.axes) == 1 else None
+
+
+def require_stored_along(axis: Axis, source: Source) -> None:
+    if isinstance(whole := _whole(source), ForeignSource) and axis not in whole.axes:
+        raise DataError(
+            f"{whole.url} holds its matrix by {axis.other.name.lower()} only, and this needs it by "
+            f"{axis.name.lower()}.\nMake a store that has both with convert (bigridge convert)."
+        )
+
+
+def _whole(source: Source) -> Source:
+    return source.parent if isinstance(source, RowSubset) else source
+
+
+def _read_compressed(matrix: Compressed, run: slice) -> Block:
+    offsets = matrix.checked_offsets(matrix.indptr[run.start : run.stop + 1], run.start)
+    entries, width = slice(int(offsets[0]), int(offsets[-1])), matrix.shape[matrix.axis.other]
+    offsets -= offsets[0]
+    # Checked at their stored width, as narrowing could bring an index back inside.
+    indices, values = matrix.indices[entries], as_floats(matrix.data[entries])
+    _check(Block(offsets, indices, values, width), matrix.axis, run, matrix.name)
+    block = Block(offsets.astype(np.int32), np.ascontiguousarray(indices, np.int32), values, width)
+    if (lines := block.to_scipy()).has_canonical_format:
+        return block
+    lines.sum_duplicates()
+    return _check(Block.from_scipy(lines), matrix.axis, run, matrix.name)
+
+
+def _read_lines(array: Element, axis: Axis, run: slice) -> Block:
+    lines = array[run] if axis is Axis.ROWS else array[:, run].T
+    return _check(_read_dense(as_floats(lines)), axis, run, array.name)
+
+
+def _check(block: Block, axis: Axis, run: slice, name: str) -> Block:
+    origin = (run.start, 0) if axis is Axis.ROWS else (0, run.start)
+    check_entries(*block.arrays, width=block.width, axis=axis, origin=origin, name=name)
+    return block

@@ -1,0 +1,175 @@
+"""Writing the formats that hold a matrix outright: transposed, stacked and lined up as asked."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bigridge.core.errors import DataError
+from bigridge.core.limits import check_shape
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.writing import Rows, require_room_to_write, write_matrix
+from bigridge.formats.entries import Entries, FileMatrix
+from bigridge.formats.files import File, name_of
+from bigridge.formats.matrix_market import open_matrix_market
+from bigridge.formats.numpy_files import open_npy, open_npz
+from bigridge.formats.single_cell import open_10x, open_anndata_zarr, open_h5ad
+from bigridge.formats.sorting import row_blocks
+from bigridge.formats.staging import Dropped
+from bigridge.store.arrays import TEXT
+from bigridge.store.columns import Columns
+from bigridge.store.container import ContainerWriter
+
+_OPENERS: dict[str, Callable[..., AbstractContextManager[FileMatrix]]] = {
+    "mtx": open_matrix_market,
+    "10x": open_10x,
+    "npz": open_npz,
+    "npy": open_npy,
+    "h5ad": open_h5ad,
+    "zarr": open_anndata_zarr,
+}
+_BYTES_TO_MATCH_A_NAME = 160  # as a Python object, and in a hash table
+
+
+def write_matrix_files(
+    container: ContainerWriter,
+    files: list[File],
+    reader: str,
+    like: Columns | None,
+    dtype: np.dtype | None,
+    budget: MemoryBudget,
+    check_rows: Callable[[int], None],
+    *,
+    transpose: bool = False,
+    **options: Any,
+) -> None:
+    """`check_rows` is given the number of rows as soon as the last file's header tells it."""
+    if transpose and (roles := options.keys() - {"layer"}):
+        raise ValueError(
+            f"With transpose, obs describes the columns, so {min(roles)} (--{min(roles)}) cannot "
+            "name a column of it. Leave one of them out."
+        )
+    columns, dropped = like, Dropped()
+
+    def batches() -> Iterator[Rows]:
+        nonlocal columns
+        n_rows, layout = 0, None
+        for number, file in enumerate(files, 1):
+            with budget.temporarily(), _OPENERS[reader](file, budget, **options) as opened:
+                matrix = opened.transposed() if transpose else opened
+                check_shape(matrix.shape, matrix.name)
+                require_room_to_write(matrix.shape, budget)
+                n_rows += matrix.shape[0]
+                if number == len(files):
+                    check_rows(n_rows)
+                columns = columns or _columns_of(matrix)
+                if like is None:
+                    _check_same_columns(matrix, columns, files[0].name)
+                else:
+                    matrix = _lined_up(matrix, like, dropped, budget)
+                fields = matrix.fields | (
+                    {} if matrix.row_ids is None else {"row_ids": matrix.row_ids}
+                )
+                kinds = {name: values.dtype for name, values in fields.items()}
+                if kinds != (layout := layout or kinds):
+                    raise DataError(
+                        f"{file.name} has groups or ids of another type than {files[0].name}.\n"
+                        "Give them one type in every file."
+                    )
+                yield from _rows(matrix, fields, budget)
+
+    with closing(batches()) as rows:  # type: ignore[type-var]
+        write_matrix(container, rows, dtype, budget)
+    assert columns is not None
+    columns.write(container)
+    dropped.record(container, name_of(files))
+
+
+def _rows(
+    matrix: FileMatrix, fields: dict[str, np.ndarray], budget: MemoryBudget
+) -> Iterator[Rows]:
+    start = 0
+    with closing(row_blocks(matrix, budget)) as blocks:
+        for block in blocks:
+            rows = slice(start, start + block.n_lines)
+            yield Rows(block, {name: values[rows] for name, values in fields.items()})
+            start = rows.stop
+
+
+def _columns_of(matrix: FileMatrix) -> Columns:
+    names = matrix.column_ids
+    return Columns(matrix.shape[1]) if names is None else Columns.named(names)
+
+
+def _check_same_columns(matrix: FileMatrix, first: Columns, first_name: str) -> None:
+    if matrix.shape[1] != first.count:
+        raise DataError(
+            f"{matrix.name} has {matrix.shape[1]:,} columns, and {first_name} has "
+            f"{first.count:,}.\nFiles that are stacked must have the same columns."
+        )
+    if first.names is not None and not _are_same(matrix.column_ids, first.names):
+        raise DataError(
+            f"{matrix.name} names its columns differently from {first_name}.\n"
+            "To match them by name, convert the first alone, and pass it as like= (--like)."
+        )
+
+
+def _are_same(names: np.ndarray | None, others: np.ndarray) -> bool:
+    return names is not None and np.array_equal(names.astype(TEXT), others.astype(TEXT))
+
+
+def _lined_up(
+    matrix: FileMatrix, like: Columns, dropped: Dropped, budget: MemoryBudget
+) -> FileMatrix:
+    """By name if both sides have names, and otherwise by position."""
+    names, known, (n_rows, width) = matrix.column_ids, like.names, matrix.shape
+    if names is None or known is None:
+        if width != like.count:
+            turned = " Pass transpose (--transpose), or leave it out." * (n_rows == like.count)
+            raise DataError(
+                f"{matrix.name} has {width:,} columns, and the training data has {like.count:,}."
+                f"\nWithout names on both sides, they must be the same columns in order.{turned}"
+            )
+        return matrix
+    if _are_same(names, known):
+        return matrix
+
+    budget.require(_BYTES_TO_MATCH_A_NAME * (width + like.count), "Matching the columns' names")
+    positions = _index(known, "the training data").get_indexer(_index(names, matrix.name))
+    n_absent = like.count - np.count_nonzero(positions >= 0)
+    if n_absent == like.count:
+        raise DataError(
+            f'{matrix.name} has columns such as "{names[0]}", and none of the training data\'s, '
+            f'such as "{known[0]}".\nName the columns in the same way.'
+        )
+    if n_absent:
+        warnings.warn(
+            f"{matrix.name} lacks {n_absent:,} of the training data's {like.count:,} columns, "
+            "which are read as zeros.",
+            stacklevel=1,
+        )
+
+    def entries() -> Iterator[Entries]:
+        is_dropped = np.zeros(width, bool)
+        for part in matrix.entries:
+            moved = positions[part.columns].astype(np.int32)
+            is_dropped[unknown := part.columns[moved < 0]] = True
+            dropped.entries += unknown.size
+            yield part._replace(columns=moved).pick(moved >= 0)
+        dropped.columns += int(is_dropped.sum())
+
+    return replace(matrix, shape=(n_rows, like.count), entries=entries())
+
+
+def _index(names: np.ndarray, owner: str) -> pd.Index:
+    index = pd.Index(names.astype(TEXT).astype(object))
+    if not index.is_unique:
+        raise DataError(
+            f'Several columns of {owner} are named "{index[index.duplicated()][0]}", so they '
+            "cannot be matched by name.\nMake the names unique."
+        )
+    return index
