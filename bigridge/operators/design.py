@@ -15,6 +15,7 @@ import scipy.sparse as sp
 from bigridge.core import progress
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import record, remembered, safe_point
+from bigridge.engine.foreign import only_axis
 from bigridge.engine.passes import Engine
 from bigridge.kernels.moments import robust_trace
 from bigridge.operators.columns import Offsets, column_moments, dense_columns
@@ -80,7 +81,10 @@ class Design:
         projects = remembered(
             "projects", lambda: n_free == 0 or (n_free <= MOST_PROJECTED and has_room)
         )
-        self.is_wide = self.n_columns > self.n_rows and projects
+        # A store that has only its rows, or only its columns, is solved on that side.
+        axis = only_axis(engine.source)
+        prefers_columns = self.n_columns > self.n_rows if axis is None else axis is Axis.COLUMNS
+        self.is_wide = prefers_columns and projects
         n_kept = 1 + 2 * (standardize or penalty_factor is not None)
         self.budget.hold(
             8 * (n_kept * self.n_columns + (1 + n_free * projects) * self.n_rows),
