@@ -1,0 +1,18 @@
+# An example for workflows/cluster/on_slurm.py. Copy it to ~/.config/dask/ and fit it to your site.
+jobqueue:
+  slurm:
+    cores: 8  # of one job
+    processes: 1  # the kernels release the GIL, so one worker can use them all
+    memory: 32GiB
+    walltime: "02:00:00"
+    # queue: compute
+    # account: my-project
+    # local-directory: /scratch
+
+    # Without this, all listens on loopback, and only jobs on this very node can connect.
+    # Name the cluster's internal network: whoever reaches a Dask port can run code as you.
+    # interface: ib0
+
+    # The dashboard stays on loopback in any case, unless it is given an address here.
+    # scheduler-options:
+    #   dashboard_address: "127.0.0.1:8787"
