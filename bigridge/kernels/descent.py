@@ -1,0 +1,140 @@
+"""Coordinate descent for the elastic net, on sparse columns or on a packed Gram matrix.
+
+A packed matrix is symmetric, and holds its lower triangle row after row.
+"""
+
+import numpy as np
+from numpy import ndarray, uint32, uint64
+
+from bigridge.kernels.jit import kernel
+
+
+@kernel
+def _minimiser(pull: float, curvature: float, l1: float, l2: float) -> float:
+    """Of ½(curvature + l2)β² − pull·β + l1|β|."""
+    excess = abs(pull) - l1
+    return np.copysign(excess, pull) / (curvature + l2) if excess > 0 and curvature > 0 else 0.0
+
+
+@kernel
+def _line_dot(offsets: ndarray, indices: ndarray, values: ndarray, j: int, x: ndarray) -> float:
+    total = 0.0
+    for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+        total += values[k] * x[uint32(indices[k])]
+    return total
+
+
+@kernel
+def line_dots(
+    offsets: ndarray, indices: ndarray, values: ndarray, lines: ndarray, vector: ndarray
+) -> ndarray:
+    """B[lines] vector."""
+    out = np.empty(lines.size)
+    for slot, j in enumerate(lines):
+        out[slot] = _line_dot(offsets, indices, values, j, vector)
+    return out
+
+
+@kernel
+def add_lines(
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    lines: ndarray,
+    amounts: ndarray,
+    out: ndarray,
+) -> None:
+    """out += B[lines]ᵀ amounts."""
+    for slot, j in enumerate(lines):
+        amount = amounts[slot]
+        if amount != 0:
+            for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+                out[uint32(indices[k])] += amount * values[k]
+
+
+@kernel
+def sweep_columns(
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    weights: ndarray,
+    means: ndarray,
+    residuals: ndarray,
+    curvatures: ndarray,
+    l1: ndarray,
+    l2: ndarray,
+    iterates: ndarray,
+) -> None:
+    """Fill each row of `iterates` by one sweep from the row before.
+
+    `residuals` are those of the first row, centred and weighted. Centring them after a step would
+    touch every row, so their sum is carried instead. The weights add up to 1.
+    """
+    total = 0.0
+    for sweep in range(1, len(iterates)):
+        for j in range(means.size):
+            old = iterates[sweep - 1, j]
+            gradient = _line_dot(offsets, indices, values, j, residuals) - means[j] * total
+            new = _minimiser(gradient + curvatures[j] * old, curvatures[j], l1[j], l2[j])
+            iterates[sweep, j] = new
+            step = new - old
+            if step != 0:
+                total -= step * means[j]
+                for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+                    i = uint32(indices[k])
+                    residuals[i] -= step * values[k] * weights[i]
+
+
+@kernel
+def _left_of_diagonal(packed: ndarray, j: int) -> ndarray:
+    start = j * (j + 1) // 2
+    return packed[start : start + j]
+
+
+@kernel
+def _dot(row: ndarray, vector: ndarray) -> float:
+    total = 0.0
+    for i in range(row.size):
+        total += row[i] * vector[i]
+    return total
+
+
+@kernel
+def _add_multiple(row: ndarray, amount: float, out: ndarray) -> None:
+    if amount != 0:
+        for i in range(row.size):
+            out[i] += amount * row[i]
+
+
+@kernel
+def sweep_packed(
+    packed: ndarray,
+    correlations: ndarray,
+    curvatures: ndarray,
+    l1: ndarray,
+    l2: ndarray,
+    iterates: ndarray,
+) -> None:
+    """The same sweeps from the Gram matrix, reading its triangle once for each."""
+    later = np.zeros(l1.size)  # for each j, Σ Gᵢⱼβᵢ over i > j
+    for j in range(l1.size):
+        _add_multiple(_left_of_diagonal(packed, j), iterates[0, j], later)
+    for beta in iterates[1:]:
+        for j in range(l1.size):
+            row = _left_of_diagonal(packed, j)
+            pull = correlations[j] - _dot(row, beta) - later[j]
+            beta[j], later[j] = _minimiser(pull, curvatures[j], l1[j], l2[j]), 0.0
+            _add_multiple(row, beta[j], later)
+
+
+@kernel
+def packed_times(packed: ndarray, diagonal: ndarray, lines: ndarray, vector: ndarray) -> ndarray:
+    """G[lines, lines] vector, with the given diagonal."""
+    whole, out = np.zeros(diagonal.size), np.zeros(diagonal.size)
+    for slot, j in enumerate(lines):
+        whole[j] = vector[slot]
+    for j in lines:
+        row = _left_of_diagonal(packed, j)
+        out[j] += _dot(row, whole) + diagonal[j] * whole[j]
+        _add_multiple(row, whole[j], out)
+    return out[lines]

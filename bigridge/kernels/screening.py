@@ -1,0 +1,81 @@
+"""Loops that choose the columns of a working set, and that grow and shrink it in place."""
+
+import numpy as np
+from numpy import ndarray, uint32, uint64
+
+from bigridge.kernels.jit import kernel
+
+
+@kernel
+def score_columns(
+    gradients: ndarray, factors: ndarray, ratios: ndarray, l1: float
+) -> tuple[ndarray, ndarray, ndarray]:
+    """How hard the lanes, which are the rows of `gradients`, pull on coefficients that are zero.
+
+    A column's pull in a lane is |g|/(factor·ratio), the ℓ1 penalty below which it leaves zero.
+    Returns each column's largest pull, each lane's largest, and each lane's Σ factor·(pull − l1)₊².
+    """
+    scores = np.zeros(factors.size)
+    largest, excesses = np.zeros(ratios.size), np.zeros(ratios.size)
+    for lane in range(ratios.size):
+        for j in range(factors.size):
+            if gradients[lane, j] != 0:
+                pull = abs(gradients[lane, j]) / (factors[j] * ratios[lane])
+                scores[j], largest[lane] = max(scores[j], pull), max(largest[lane], pull)
+                if pull > l1:
+                    excesses[lane] += factors[j] * (pull - l1) ** 2 if pull < np.inf else pull
+    return scores, largest, excesses
+
+
+@kernel
+def cross_products(
+    offsets: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    lines: ndarray,
+    weights: ndarray,
+    other_offsets: ndarray,
+    other_indices: ndarray,
+    other_values: ndarray,
+    out: ndarray,
+) -> None:
+    """out += B[lines] diag(weights) C, where C has a line for each position of B."""
+    for slot, j in enumerate(lines):
+        row = out[slot]
+        for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+            i = uint32(indices[k])
+            start, stop = uint64(other_offsets[i]), uint64(other_offsets[i + uint32(1)])
+            if start < stop:
+                weighted = weights[i] * values[k]
+                for m in range(start, stop):
+                    row[uint32(other_indices[m])] += weighted * other_values[m]
+
+
+@kernel
+def compact_lines(offsets: ndarray, indices: ndarray, values: ndarray, kept: ndarray) -> None:
+    """Move the entries of the lines `kept`, which rise, to the front."""
+    end = 0
+    for j in kept:
+        for k in range(offsets[j], offsets[j + 1]):
+            indices[end], values[end] = indices[k], values[k]
+            end += 1
+
+
+@kernel
+def compact_packed(packed: ndarray, kept: ndarray) -> None:
+    """Move G[kept, kept], for rising positions, to the front of a packed triangle."""
+    end = 0
+    for slot, j in enumerate(kept):
+        for i in kept[: slot + 1]:
+            packed[end] = packed[j * (j + 1) // 2 + i]
+            end += 1
+
+
+@kernel
+def fill_packed(packed: ndarray, first: int, places: ndarray, products: ndarray) -> None:
+    """G[first + a, places[b]] = products[b, a], where that is in the lower triangle."""
+    for a in range(products.shape[1]):
+        j = first + a
+        for b, i in enumerate(places):
+            if i <= j:
+                packed[j * (j + 1) // 2 + i] = products[b, a]

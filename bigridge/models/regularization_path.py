@@ -1,0 +1,160 @@
+"""What a path of fits offers, whichever penalty it follows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from sklearn.base import clone
+
+from bigridge.core.errors import DataError
+from bigridge.models import options
+from bigridge.models.linear import LinearModel
+from bigridge.models.regression_job import RegressionJob
+from bigridge.operators.problem import Problem
+from bigridge.report.plots import plot_path
+from bigridge.solvers.diagnostics import largest_columns
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Fits(Protocol):
+    """Fits on all rows. Arrays have an axis for the penalties, and then one for the targets."""
+
+    errors: np.ndarray
+    norms: np.ndarray
+    iterations: int
+    solver: str
+
+    def coefficients(self, positions: list[int]) -> np.ndarray: ...
+
+    def some_coefficients(self, columns: np.ndarray) -> np.ndarray: ...
+
+    def intercepts(self) -> np.ndarray: ...
+
+
+class RegularizationPath(ABC):
+    """The fits along a grid of penalties, from `ridge_path` or `enet_path`. It keeps its dataset.
+
+    Arrays have one entry for each α, in the order of `alphas`. With several targets they have an
+    axis for those next, except `errors`, which is the largest over them.
+
+    Attributes:
+        alphas: The penalties.
+        norms: For ridge √(Σ cⱼβⱼ²), and for the elastic net Σ cⱼ|βⱼ|. With `standardize`, each βⱼ
+            is first multiplied by its column's standard deviation.
+        errors: How far each fit can be from exact, as in `convergence`.
+        convergence: The record of the whole path.
+        df: For ridge only, the degrees of freedom.
+    """
+
+    _function: str  # that makes this kind of path
+
+    def __init__(self, job: RegressionJob, alphas: np.ndarray | None, model: LinearModel) -> None:
+        self._job, self._model, self._signature = job, model, job.engine.source.signature()
+        with job.fitting(self._function):
+            self._problem = Problem(job.design, job.y)
+            self.alphas, self._fits = self._follow(alphas)
+        self.norms, self.errors = self._shaped(self._fits.norms), self._fits.errors.max(axis=1)
+        self.convergence = job.verdict(self.errors.max(), self._fits.iterations, "The path")
+
+    @abstractmethod
+    def _follow(self, alphas: np.ndarray | None) -> tuple[np.ndarray, Fits]:
+        """The grid, and the fits along it."""
+
+    @abstractmethod
+    def _solve(self, alphas: np.ndarray) -> Fits:
+        """One fit, at one α for all targets or at one for each."""
+
+    @abstractmethod
+    def _alpha_at_norm(self, radius: float, target: int) -> float: ...
+
+    @abstractmethod
+    def _predictions(self, X: Any) -> np.ndarray:
+        """Like `intercepts`, with one more axis for the rows."""
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Around later passes, which must read the matrix that the path was fitted to."""
+        if self._job.engine.source.signature() != self._signature:
+            raise DataError(
+                f"X was changed after the path was fitted.\nGive {self._function} a copy."
+            )
+        with self._job.running(), self._job.budget.temporarily():
+            yield
+
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        return values[:, 0] if self._job.n_targets == 1 else values
+
+    def _problem_of(self, target: int) -> Problem:
+        return Problem(self._job.design, self._job.y.reshape(len(self._job.y), -1)[:, target])
+
+    def coef(self, alpha: float) -> np.ndarray:
+        """The coefficients at one α. If it is not on the grid, that takes a new solve."""
+        wanted = options.non_negative(alpha, "alpha")
+        if wanted.ndim:
+            raise ValueError(f"alpha must be a single number, not {alpha!r}.")
+        on_grid = np.flatnonzero(np.isclose(self.alphas, wanted, rtol=1e-12, atol=0))
+        if on_grid.size and "coefs" in vars(self):
+            return self.coefs[on_grid[0]].copy()
+        with self._running():
+            if on_grid.size:
+                return self._shaped(self._fits.coefficients([on_grid[0]]))[0]
+            fits = self._solve(wanted.reshape(1))
+            self._job.verdict(fits.errors.max(), fits.iterations)
+            return self._shaped(fits.coefficients([0]))[0]
+
+    @cached_property
+    def coefs(self) -> np.ndarray:
+        """All coefficients, built on first use. `coef` needs the memory of just one α's."""
+        with self._running():
+            coefficients = self._fits.coefficients(list(range(self.alphas.size)))
+        self._job.budget.hold(coefficients.nbytes, "Keeping the coefficients")
+        return self._shaped(coefficients)
+
+    @cached_property
+    def intercepts(self) -> np.ndarray:
+        with self._running():
+            return self._shaped(self._fits.intercepts())
+
+    def at_norm(self, r: float) -> LinearModel:
+        """The fit whose norm, as in `norms`, is r for each target, as a fitted model.
+
+        For ridge and the lasso that is least squares subject to a norm of at most r. The model's
+        `alpha` is the penalty that gives this norm, or 0 if least squares is within it.
+        """
+        radius = options.non_negative(r, "r")
+        if radius.ndim or radius == 0:
+            raise ValueError(f"r must be a single number above 0, not {r!r}.")
+        job = self._job
+        with self._running():
+            alphas = np.array([self._alpha_at_norm(float(radius), t) for t in range(job.n_targets)])
+            model = clone(self._model).set_params(
+                alpha=alphas if alphas.size > 1 else alphas.item()
+            )
+            fits = self._solve(alphas)
+            model._adopt(job, fits)
+        model.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
+        return model
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw, against α, the first target's coefficients that are largest at the smallest α."""
+        with self._running():
+            [freest] = self._fits.coefficients([int(self.alphas.argmin())])[:, 0]
+            columns = largest_columns(freest)
+            traced = self._fits.some_coefficients(columns)[:, 0]
+        ids = self._job.data.column_ids
+        return plot_path(self.alphas, traced, columns if ids is None else ids[columns], ax=ax)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions of shape (alphas, rows) or (alphas, rows, targets), in one pass over X."""
+        return np.moveaxis(self._predictions(X), -1, 1)
+
+    def __repr__(self) -> str:
+        return (
+            f"<RegularizationPath of {self.alphas.size} alphas from {self.alphas.min():g} to "
+            f"{self.alphas.max():g}, error {self.convergence.error:.1e}>"
+        )

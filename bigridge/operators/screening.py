@@ -1,0 +1,223 @@
+"""The passes that find, fetch and use the columns of a working set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import Lock
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import scipy.sparse as sp
+
+from bigridge.core.block import Axis, Block
+from bigridge.core.checkpoint import record
+from bigridge.engine.passes import Blocks, ByLine
+from bigridge.engine.plan import Lines
+from bigridge.kernels.descent import add_lines
+from bigridge.kernels.screening import cross_products, score_columns
+from bigridge.operators import tiles
+from bigridge.operators.columns import _slots
+
+
+@record
+class Candidates(NamedTuple):
+    """Columns that may join a working set."""
+
+    columns: np.ndarray
+    scores: np.ndarray  # the ℓ1 penalty below which the coefficient leaves zero
+    counts: np.ndarray  # of stored entries
+
+    def at(self, places: np.ndarray) -> "Candidates":
+        return Candidates(*(field[places] for field in self))
+
+    def best(self, count: int) -> "Candidates":
+        return self.at(np.lexsort((self.columns, -self.scores))[:count])
+
+    def joined(self, other: "Candidates") -> "Candidates":
+        return Candidates(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+@dataclass(frozen=True)
+class Query:
+    """What a screening pass looks for. Lane l has the ℓ1 penalty `l1`·`ratios[l]`."""
+
+    l1: float
+    ratios: np.ndarray
+    least_score: float
+    most_columns: int
+
+
+class Fetched:
+    """Columns that have arrived from some blocks."""
+
+    def __init__(self) -> None:
+        self._columns = [np.empty(0, np.intp)]
+        self._entries: list[sp.csr_array] = []
+        self.nbytes = 0
+
+    def add(self, columns: np.ndarray, entries: Block) -> None:
+        self._columns.append(columns)
+        self._entries.append(entries.to_scipy())
+        self.nbytes += entries.nbytes
+
+    def has(self, columns: np.ndarray) -> bool:
+        return bool(np.isin(columns, np.concatenate(self._columns)).all())
+
+    def take(self, columns: np.ndarray) -> Block:
+        """The given columns, in their order. All the rest are let go."""
+        held, entries = np.concatenate(self._columns), sp.vstack(self._entries, "csr")
+        del self._columns[1:], self._entries[:]
+        order = np.argsort(held)
+        return Block.from_scipy(entries[order[np.searchsorted(held, columns, sorter=order)]])
+
+
+class Findings:
+    """What the columns outside a working set make of each lane's residuals.
+
+    Attributes:
+        largest, excesses: For each lane, as `score_columns` defines them.
+        fetched: The entries of the candidates, unless they were over the quota.
+    """
+
+    def __init__(self, query: Query, quota: float = 0) -> None:
+        self._query, self._quota, self.fetched = query, quota, Fetched()
+        self.largest, self.excesses = np.zeros((2, query.ratios.size))
+        self.candidates = Candidates(np.empty(0, np.intp), np.empty(0), np.empty(0, np.int32))
+
+    def add(self, lines: Lines, result: tuple) -> None:
+        largest, excesses, found, entries = result
+        self.largest, self.excesses = np.maximum(self.largest, largest), self.excesses + excesses
+        found = found._replace(columns=_among(lines, found.columns))
+        self.candidates = self.candidates.joined(found).best(self._query.most_columns)
+        if entries is not None and self.fetched.nbytes + entries.nbytes <= self._quota:
+            self.fetched.add(found.columns, entries)
+
+
+def screen(
+    blocks: Blocks,
+    inside: np.ndarray,
+    weighted_residuals: np.ndarray,
+    scales: ByLine | None,
+    factors: ByLine | None,
+    query: Query,
+    quota: float,
+) -> Findings:
+    """Score every column that is not `inside`, and bring back up to `quota` bytes of the best."""
+    findings = Findings(query, quota)
+    # A cluster's results all arrive at once, so there each block keeps to its part of the quota.
+    share = quota / max(12 * blocks.nnz, 1) if blocks.is_remote else 1.0
+    arguments = _slots(blocks, inside), tiles.pack(weighted_residuals), scales, factors
+    receiver = _Receiver(findings.add, min(quota, 12 * blocks.nnz))
+    receiver.collect(blocks, "screen-columns", _screen_block, *arguments, query, share)
+    return findings
+
+
+def _screen_block(
+    block: Block,
+    slots: np.ndarray,
+    residuals: np.ndarray,
+    scales: np.ndarray | None,
+    factors: np.ndarray | None,
+    query: Query,
+    share: float,
+) -> tuple:
+    gradients = tiles.gather_all(block, residuals, query.ratios.size)
+    gradients[:, slots >= 0] = 0
+    if scales is not None:
+        gradients *= scales
+    factors = np.ones(block.n_lines) if factors is None else factors
+    scores, largest, excesses = score_columns(gradients, factors, query.ratios, query.l1)
+    lines = np.flatnonzero(scores > query.least_score)
+    counts = block.offsets[lines + 1] - block.offsets[lines]
+    found = Candidates(lines, scores[lines], counts).best(query.most_columns)
+    is_sent = lines.size and found.counts.sum() <= share * block.indices.size
+    return largest, excesses, found, _some_lines(block, found.columns) if is_sent else None
+
+
+def fetch(blocks: Blocks, columns: np.ndarray, nbytes: float) -> Block:
+    """The given columns, in their order, which take at most `nbytes`."""
+    fetched = Fetched()
+
+    def receive(_: Lines, result: tuple[np.ndarray, Block]) -> None:
+        fetched.add(columns[result[0]], result[1])
+
+    _Receiver(receive, nbytes).collect(blocks, "pick-columns", _pick, _slots(blocks, columns))
+    return fetched.take(columns)
+
+
+def _pick(block: Block, slots: np.ndarray) -> tuple[np.ndarray, Block]:
+    lines = np.flatnonzero(slots >= 0)
+    return slots[lines], _some_lines(block, lines)
+
+
+def combine(blocks: Blocks, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """X[:, columns] β for each row β of `coefficients`, from blocks along either axis."""
+    if blocks.axis is Axis.ROWS:
+        out = np.empty((len(coefficients), blocks.n_lines))
+        return blocks.collect("product", _combination_of_rows, out, columns, coefficients)
+    shape = (len(coefficients), blocks.width)
+    return blocks.sum("product", _add_combination, shape, _slots(blocks, columns), coefficients)
+
+
+def _combination_of_rows(block: Block, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    return coefficients @ block.to_scipy()[:, columns].T
+
+
+def _add_combination(
+    block: Block, total: np.ndarray, slots: np.ndarray, coefficients: np.ndarray
+) -> None:
+    lines = np.flatnonzero(slots >= 0)
+    for beta, out in zip(coefficients, total, strict=True):
+        add_lines(*block.arrays, lines, beta[slots[lines]], out)
+
+
+def inner_products(
+    blocks: Blocks,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    others: Block,
+    receive: Callable[[np.ndarray, np.ndarray], None],
+) -> None:
+    """The products of some columns with `others`, under each row of `weights`.
+
+    `receive` gets places among `columns`, with products of shape (weights, places, others).
+    """
+    rows = Block.from_scipy(others.to_scipy().T.tocsr())
+    arguments = _slots(blocks, columns), weights, *rows.arrays, rows.width
+    nbytes = 8 * len(weights) * columns.size * rows.width
+    receiver = _Receiver(lambda _, result: receive(*result), nbytes)
+    receiver.collect(blocks, "gram-matrix", _products, *arguments)
+
+
+def _products(block: Block, slots: np.ndarray, weights: np.ndarray, *others: Any) -> tuple:
+    lines, rows = np.flatnonzero(slots >= 0), Block(*others)
+    products = np.zeros((len(weights), lines.size, rows.width))
+    for own, out in zip(weights, products, strict=True):
+        cross_products(*block.arrays, lines, own, *rows.arrays, out)
+    return slots[lines].astype(np.intp), products
+
+
+def _some_lines(block: Block, lines: np.ndarray) -> Block:
+    return Block.from_scipy(block.to_scipy()[lines])
+
+
+def _among(lines: Lines, places: np.ndarray) -> np.ndarray:
+    return lines.start + places if isinstance(lines, slice) else lines[places]
+
+
+@dataclass
+class _Receiver:
+    """Stands in for the array that `collect` fills, where results are not one value a line."""
+
+    receive: Callable[[Lines, Any], None]
+    nbytes: float  # of all the results, at most
+
+    def __post_init__(self) -> None:
+        self._lock = Lock()
+
+    def __setitem__(self, key: tuple[Any, Lines], result: Any) -> None:
+        with self._lock:
+            self.receive(key[1], result)
+
+    def collect(self, blocks: Blocks, name: str, kernel: Callable, *arguments: Any) -> None:
+        """One pass that hands each block's lines and result to `receive`, in any order."""
+        blocks.collect(name, kernel, cast(np.ndarray, self), *arguments)
