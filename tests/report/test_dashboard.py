@@ -137,7 +137,7 @@ def test_the_page_changes_during_a_fit(page):
 def test_the_page_shows_names_as_text_and_errors_on_a_log_scale(page):
     name, work = "<img src=x onerror=alert(1)> &amp; </script>", engine()
     with shown_live(name, work):
-        for work.passes, error in enumerate([math.inf, 1.0, 1e-3, 1e-6]):
+        for work.passes, error in enumerate([math.inf, 1.0, 1e-3, 1e-6, 0.0]):
             progress.report(name, None, name, progress.Measure("error", error))
             progress.report(name, None, name, progress.Measure("validation RMSE", 0.875))
         card = page.locator("section").first
