@@ -7,9 +7,15 @@ from bigridge.engine.dataset import open_zarr as open_zarr
 from bigridge.formats.arrays import to_zarr as to_zarr
 from bigridge.formats.convert import convert as convert
 from bigridge.models.completion import MatrixCompletion as MatrixCompletion
+from bigridge.models.dropout import DropoutRidge as DropoutRidge
+from bigridge.models.elastic_net import ElasticNet as ElasticNet
+from bigridge.models.elastic_net import Lasso as Lasso
+from bigridge.models.elastic_net_cv import ElasticNetCV as ElasticNetCV
+from bigridge.models.enet_path import enet_path as enet_path
+from bigridge.models.kernel_ridge import KernelRidge as KernelRidge
 from bigridge.models.low_rank import LowRank as LowRank
-from bigridge.models.path import RegularizationPath as RegularizationPath
 from bigridge.models.path import ridge_path as ridge_path
+from bigridge.models.regularization_path import RegularizationPath as RegularizationPath
 from bigridge.models.ridge import Ridge as Ridge
 from bigridge.models.ridge_cv import RidgeCV as RidgeCV
 from bigridge.models.saving import load_model as load_model

@@ -7,17 +7,14 @@ from typing import Any
 
 from sklearn.base import is_regressor
 
+from bigridge.cli.estimators import AlphaSearch, regressor
 from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
 from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
-from bigridge.models import options
-from bigridge.models.ridge import Ridge
-from bigridge.models.ridge_cv import RidgeCV
 from bigridge.models.saving import save_model
-from bigridge.models.splits import ShuffledFolds
 from bigridge.store import location
 from bigridge.store.container import fingerprint_of
 
@@ -25,20 +22,26 @@ from bigridge.store.container import fingerprint_of
 def fit(
     sources: Sequence[str],
     out: str,
-    model: str,
     memory_limit: str | None,
     checkpoint: str | None,
     overwrite: bool,
     **settings: Any,
 ) -> Result:
     reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
-    estimator = _ridge(**settings).set_params(memory_limit=memory_limit, checkpoint=checkpoint)
+    estimator, search = regressor(**settings)
+    estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "svmlight", **reading)
-    return fit_once(estimator, source, [model, settings], out, overwrite=overwrite)
+    return fit_once(estimator, source, settings, out, overwrite=overwrite, search=search)
 
 
 def fit_once(
-    estimator: Any, source: RawFiles | StoredData, settings: object, out: str, *, overwrite: bool
+    estimator: Any,
+    source: RawFiles | StoredData,
+    settings: object,
+    out: str,
+    *,
+    overwrite: bool,
+    search: AlphaSearch | None = None,
 ) -> Result:
     """Fit and save, unless the output already holds the fit of this data with these settings."""
     started = time.monotonic()
@@ -50,6 +53,8 @@ def fit_once(
         with source.opened(estimator.memory_limit, keep_at=kept) as data:
             if data.y is None and is_regressor(estimator):
                 raise DataError(f"{data._name} has no targets, so there is nothing to fit.")
+            if search is not None:
+                estimator.set_params(alpha=search.best(estimator, data))
             estimator.fit(data)
             # While the data is open, because a completion saves which pairs are rated.
             save_model(estimator, out, overwrite=overwrite, job=job)
@@ -74,34 +79,3 @@ def _place_for_data(checkpoint: str, source: RawFiles | StoredData, out: str) ->
     place = f"{location.resolve(checkpoint)}/data-{name}"
     check_place(place, [*source.paths, out])
     return place
-
-
-def _ridge(
-    alpha: float | None,
-    alphas: list[float] | None,
-    cv: str | int | None,
-    alpha_per_target: bool,
-    seed: int,
-    no_intercept: bool,
-    standardize: bool,
-    solver: str,
-    tol: float,
-    max_iter: int | None,
-) -> Ridge | RidgeCV:
-    # An estimator checks its options only when it has data, which may take long to convert.
-    options.solver_settings(solver, tol, max_iter, seed)
-    shared: dict[str, Any] = {
-        "fit_intercept": not no_intercept,
-        "standardize": standardize,
-        "solver": solver,
-        "tol": tol,
-        "max_iter": max_iter,
-        "random_state": seed,
-    }
-    if alpha is not None:
-        options.non_negative(alpha, "--alpha")
-        return Ridge(alpha, **shared)
-    if alphas is not None:
-        options.non_negative(alphas, "--alphas")
-    folds = ShuffledFolds(cv, seed) if isinstance(cv, int) else cv or "auto"
-    return RidgeCV(alphas, cv=folds, alpha_per_target=alpha_per_target, **shared)

@@ -7,13 +7,11 @@ from typing import Any
 import click
 
 from bigridge import __version__
-from bigridge.cli.flags import Decorator, together
+from bigridge.cli.flags import together
+from bigridge.cli.model_flags import completion_flags, regression_flags
 from bigridge.cli.reading_flags import reads_any_file, reads_ratings
 from bigridge.cli.results import Result, show
 from bigridge.cli.running import NOT_CONVERGED, Where, running
-
-_CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
-
 
 _overwrites = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 _resumes = click.option(
@@ -73,41 +71,6 @@ def _reported(command: Callable[..., Result]) -> Callable[..., None]:
     return run
 
 
-def _numbers(text: str) -> list[float]:
-    try:
-        return [float(word) for word in text.split(",")]
-    except ValueError:
-        raise ValueError(f"{text!r} is not numbers between commas, such as 0.1,1,10.") from None
-
-
-def _cv(text: str) -> str | int:
-    if text in _CV_METHODS:
-        return text
-    if not text.isdecimal() or int(text) < 2:
-        raise ValueError(
-            f"{text!r} is not {', '.join(_CV_METHODS)} or a number of folds from 2 up."
-        )
-    return int(text)
-
-
-def _number_or_auto(text: str) -> str | float:
-    try:
-        return text if text == "auto" else float(text)
-    except ValueError:
-        raise ValueError(f'{text!r} is not a number or "auto".') from None
-
-
-def _tuned(flag: str, help: str) -> Decorator:
-    return click.option(
-        flag, type=_number_or_auto, default="auto", show_default=True, metavar="X|auto", help=help
-    )
-
-
-def _seed(help: str) -> Decorator:
-    seeds = click.IntRange(0, 2**32 - 1)
-    return click.option("--seed", type=seeds, default=0, metavar="N", help=f"{help}  [default: 0]")
-
-
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="bigridge")
 def main() -> None:
@@ -126,9 +89,9 @@ def main() -> None:
 @_does_work
 @_reported
 def convert(**options: Any) -> Result:
-    """Convert svmlight files, or triplets of ratings, to a store.
+    """Convert tables, triplets, or svmlight, Matrix Market, NumPy or AnnData files to a store.
 
-    Each SOURCE is a file or a glob, and may be compressed (.gz, .bz2, .xz).
+    Each SOURCE is a file, a folder or a glob. Text may be compressed (.gz, .bz2, .xz).
     """
     from bigridge.cli import stores
 
@@ -158,36 +121,7 @@ def verify(path: str) -> Result:
 @main.command()
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
-@click.option("--model", type=click.Choice(["ridge"]), default="ridge", help="Kind of model.")
-@click.option("--alpha", type=float, metavar="A", help="The penalty.  [default: cross-validated]")
-@click.option("--alphas", type=_numbers, metavar="A,B,...", help="Penalties to choose from.")
-@click.option(
-    "--cv",
-    type=_cv,
-    metavar="HOW",
-    help=f"{', '.join(_CV_METHODS)} or a number of folds.  [default: auto]",
-)
-@click.option("--alpha-per-target", is_flag=True, help="Choose a penalty for each target.")
-@_seed("Seed of the folds and of random probes.")
-@click.option("--no-intercept", is_flag=True, help="Fit no intercept.")
-@click.option("--standardize", is_flag=True, help="Penalise as if columns had unit variance.")
-@click.option(
-    "--solver",
-    type=click.Choice(["auto", "cg", "direct", "rsvd"]),
-    default="auto",
-    show_default=True,
-    help="Conjugate gradients, a factorisation or a randomized SVD.",
-)
-@click.option(
-    "--tol",
-    type=float,
-    default=1e-6,
-    show_default=True,
-    help="Relative distance from the exact fit at which to stop.",
-)
-@click.option(
-    "--max-iter", type=click.IntRange(min=1), metavar="N", help="Most iterations of one solve."
-)
+@regression_flags
 @reads_any_file
 @_resumes
 @_does_work
@@ -197,11 +131,6 @@ def fit(**options: Any) -> Result:
 
     DATA is a store, or raw files, which are converted to a temporary one.
     """
-    tuning = options["alphas"] or options["cv"] or options["alpha_per_target"]
-    if options["alpha"] is not None and tuning:
-        raise click.UsageError(
-            "--alpha fixes the penalty, so it cannot go with --alphas, --cv or --alpha-per-target."
-        )
     from bigridge.cli import fitting
 
     return fitting.fit(**options)
@@ -210,26 +139,7 @@ def fit(**options: Any) -> Result:
 @main.command()
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
-@click.option(
-    "--rank",
-    type=click.IntRange(min=1),
-    default=32,
-    metavar="R",
-    help="Most factors.  [default: 32]",
-)
-@_tuned("--alpha", "The penalty on the factors.")
-@_tuned("--count-power", "The power of a row's or column's count that scales its penalty.")
-@_tuned("--bias-alpha", "The penalty on the biases.")
-@click.option("--no-biases", is_flag=True, help="Fit the factors alone.")
-@click.option(
-    "--tol",
-    type=float,
-    default=1e-4,
-    show_default=True,
-    help="Relative change at which to stop; 0 runs --max-iter sweeps.",
-)
-@click.option("--max-iter", type=click.IntRange(min=1), metavar="N", help="Most sweeps.")
-@_seed("Seed of the first factors and of the held-out ratings.")
+@completion_flags
 @reads_ratings
 @_resumes
 @_does_work
@@ -252,7 +162,7 @@ def complete(**options: Any) -> Result:
 @_does_work
 @_reported
 def predict(**options: Any) -> Result:
-    """Write predictions as CSV, and score them if the data has targets or ratings.
+    """Write predictions, and score them if the data has targets or ratings.
 
     DATA is a store, or raw files. For a regression they are lined up with the model's columns.
     For a completion they hold pairs of ids, or triplets.
@@ -276,7 +186,7 @@ def predict(**options: Any) -> Result:
 @_does_work
 @_reported
 def recommend(**options: Any) -> Result:
-    """Write as CSV each row's best columns, among those that it has not rated."""
+    """Write each row's best columns, among those that it has not rated."""
     from bigridge.cli import completing
 
     return completing.recommend(**options)

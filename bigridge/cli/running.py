@@ -4,9 +4,9 @@ import logging
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 from tqdm import tqdm
@@ -77,7 +77,7 @@ def _handle_signals(stack: ExitStack, resumes: bool) -> None:
     """Without a checkpoint, SIGTERM unwinds as Ctrl-C does, so that temporary files are removed."""
     watcher = Supervisor()
     stack.callback(supervisor.reset, supervisor.set(watcher))
-    handler: Callable[..., object] = watcher.stop if resumes else signal.default_int_handler
+    handler: Any = watcher.stop if resumes else signal.default_int_handler
     for name in ("SIGTERM", "SIGUSR1"):
         if number := getattr(signal, name, None):
             stack.callback(signal.signal, number, signal.signal(number, handler))

@@ -5,9 +5,10 @@ scratch file; each panel then collects its part of every file and sorts that by 
 entry is written once and read once, however many panels there are.
 """
 
-from collections.abc import Callable, Generator, Iterator
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,12 @@ import numpy as np
 from bigridge.core import progress
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.crew import Crew
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.plan import cut, entry_bytes
 from bigridge.engine.scratch import scratch_folder, write_scratch
 from bigridge.kernels.transpose import count_by_panel, sort_by_column, sort_by_panel
-from bigridge.store.matrix import MatrixReader
+from bigridge.store.matrix import MatrixReader, MatrixWriter
 
 _PHASE = "Transposing"
 # Sorting a panel writes all over it, which is fastest while it stays in the processor's cache.
@@ -33,71 +35,119 @@ def transpose_bytes(shape: tuple[int, int]) -> int:
     return 12 * shape[1]
 
 
-def column_blocks(
+def write_columns(
+    writer: MatrixWriter,
     rows: MatrixReader,
     n_rows: int,
     column_offsets: np.ndarray,
-    dtype: np.dtype,
     budget: MemoryBudget,
-) -> Generator[Block, None, None]:
-    """The matrix's columns in order, with each column's rows in order.
+) -> None:
+    """Append the matrix's columns in order, with each column's rows in order."""
+    with scratch_folder() as folder:
+        is_large = column_offsets[-1] * entry_bytes(writer.dtype) > budget.block_bytes
+        crew = Crew.sharing(folder, [f"{rows.url}/zarr.json"], budget) if is_large else None
+        block_bytes = (crew.budget if crew else budget).block_bytes
+        panels = _Panels(rows, n_rows, column_offsets, writer.dtype, block_bytes, folder)
+        if crew is None:
+            _on_threads(writer, panels, budget.threads)
+        else:
+            _on_workers(writer, panels, crew)
 
-    A column too long for a panel comes in several blocks, of which only the last ends the line.
-    """
-    record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
-    size, nnz = entry_bytes(dtype), int(column_offsets[-1])
-    preferred = max(_CACHED_PANEL_BYTES, nnz * size // _MOST_CACHED_PANELS)
-    panel_bytes = min(preferred, -(-budget.block_bytes // 2))
-    edges = _panel_edges(column_offsets, size, panel_bytes)
-    numbers = np.arange(edges.size - 1, dtype=np.uint16 if edges.size < 2**16 else np.uint32)
-    panel_of_column = np.repeat(numbers, np.diff(edges))
 
-    def sort_rows(run: slice) -> Path:
-        block = rows.block(run.start, run.stop)
-        bounds = np.zeros(edges.size, np.int64)
-        count_by_panel(block.indices, panel_of_column, bounds[1:])
+def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int) -> None:
+    for done, _ in enumerate(map_in_order(panels.sort_rows, panels.runs, threads), 1):
+        progress.report(_PHASE, done / len(panels.runs) / 2)
+    readers = panels.readers(range(panels.edges.size - 1))
+    # Closed on an error, so that no thread is still reading when the folder is removed.
+    with closing(map_in_order(operator.call, readers, threads)) as blocks:  # type: ignore[type-var]
+        for block in blocks:
+            writer.append(block)
+            progress.report(_PHASE, 0.5 + writer.nnz / max(panels.offsets[-1], 1) / 2)
+
+
+def _on_workers(writer: MatrixWriter, panels: "_Panels", crew: Crew) -> None:
+    shares = crew.runs([1] * len(panels.runs))
+    crew.do("sort-rows", _PHASE, [partial(_sort, panels, panels.runs[own]) for own in shares])
+    starts, jobs = panels.offsets[panels.edges], []
+    for own in crew.runs(np.diff(starts)):
+        part = writer.part_from(int(panels.edges[own.start]), int(starts[own.start]))
+        jobs.append(partial(_gather, panels, range(own.start, own.stop), part))
+    for part in crew.do("write-columns", "Writing columns", jobs):
+        writer.join(part)
+
+
+def _sort(panels: "_Panels", runs: list[slice]) -> None:
+    for run in runs:
+        panels.sort_rows(run)
+
+
+def _gather(panels: "_Panels", numbers: range, part: MatrixWriter) -> MatrixWriter:
+    for read in panels.readers(numbers):
+        part.append(read())
+    return part
+
+
+class _Panels:
+    """Once every one of `runs` is sorted, `readers` give the blocks of columns."""
+
+    def __init__(
+        self,
+        rows: MatrixReader,
+        n_rows: int,
+        offsets: np.ndarray,
+        dtype: np.dtype,
+        block_bytes: int,
+        folder: Path,
+    ) -> None:
+        self._rows, self._n_rows, self.offsets, self._folder = rows, n_rows, offsets, folder
+        self._record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
+        size = entry_bytes(dtype)
+        preferred = max(_CACHED_PANEL_BYTES, int(offsets[-1]) * size // _MOST_CACHED_PANELS)
+        panel_bytes = min(preferred, -(-block_bytes // 2))
+        self.edges = edges = _panel_edges(offsets, size, panel_bytes)
+        numbers = np.arange(edges.size - 1, dtype=np.uint16 if edges.size < 2**16 else np.uint32)
+        self._panel_of_column = np.repeat(numbers, np.diff(edges))
+        self.runs = list(_row_runs(rows, n_rows, size, 2 * panel_bytes))
+
+    def sort_rows(self, run: slice) -> None:
+        block = self._rows.block(run.start, run.stop)
+        bounds = np.zeros(self.edges.size, np.int64)
+        count_by_panel(block.indices, self._panel_of_column, bounds[1:])
         np.cumsum(bounds, out=bounds)
-        records = np.empty(block.indices.size, record)
-        sort_by_panel(*block.arrays, run.start, panel_of_column, bounds.copy(), records)
-        path = folder / str(run.start)
-        write_scratch(path, bounds.data, records.view(np.uint8).data)
-        return path
+        records = np.empty(block.indices.size, self._record)
+        sort_by_panel(*block.arrays, run.start, self._panel_of_column, bounds.copy(), records)
+        write_scratch(self._folder / str(run.start), bounds.data, records.view(np.uint8).data)
 
-    def read_records(path: Path, panel: int) -> np.ndarray:
-        with path.open("rb") as file:
+    def readers(self, panels: range) -> Iterator[Callable[[], Block]]:
+        """A column too long for a panel comes in several blocks, of which the last ends it."""
+        for panel in panels:
+            if self.edges[panel + 1] == self.edges[panel] + 1:  # it is in order as it comes
+                yield from (partial(self._part_of_column, panel, run) for run in self.runs)
+            else:
+                yield partial(self._gather, panel)
+
+    def _records(self, run: slice, panel: int) -> np.ndarray:
+        size = self._record.itemsize
+        with (self._folder / str(run.start)).open("rb") as file:
             file.seek(8 * panel)
             start, stop = np.frombuffer(file.read(16), np.int64)
-            file.seek(8 * edges.size + start * record.itemsize)
-            return np.frombuffer(file.read((stop - start) * record.itemsize), record, stop - start)
+            file.seek(8 * self.edges.size + start * size)
+            return np.frombuffer(file.read((stop - start) * size), self._record, stop - start)
 
-    def gather(panel: int) -> Block:
-        offsets = column_offsets[edges[panel] : edges[panel + 1] + 1] - column_offsets[edges[panel]]
-        indices, values = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], dtype)
-        block = Block(offsets.astype(np.int32), indices, values, n_rows)
-        for path in paths:
-            sort_by_column(read_records(path, panel), edges[panel], offsets, indices, values)
+    def _gather(self, panel: int) -> Block:
+        first, stop = self.edges[panel : panel + 2]
+        offsets = self.offsets[first : stop + 1] - self.offsets[first]
+        indices = np.empty(offsets[-1], np.int32)
+        values = np.empty(offsets[-1], self._record["value"])
+        block = Block(offsets.astype(np.int32), indices, values, self._n_rows)
+        for run in self.runs:
+            sort_by_column(self._records(run, panel), first, offsets, indices, values)
         return block
 
-    def part_of_column(panel: int, path: Path) -> Block:
-        records = read_records(path, panel)
-        offsets = [0, records.size] if path == paths[-1] else [0]
-        return Block(np.array(offsets, np.int32), records["row"], records["value"], n_rows)
-
-    def tasks() -> Iterator[Callable[[], Block]]:
-        for panel, (first, stop) in enumerate(pairwise(edges)):
-            if stop == first + 1:  # a single column, which is in order as it comes
-                yield from (partial(part_of_column, panel, path) for path in paths)
-            else:
-                yield partial(gather, panel)
-            progress.report(_PHASE, 0.5 + (panel + 1) / numbers.size / 2)
-
-    with scratch_folder() as folder:
-        runs = list(_row_runs(rows, n_rows, size, 2 * panel_bytes))
-        paths: list[Path] = []
-        for path in map_in_order(sort_rows, runs, budget.threads):
-            paths.append(path)
-            progress.report(_PHASE, len(paths) / len(runs) / 2)
-        yield from map_in_order(lambda task: task(), tasks(), budget.threads)
+    def _part_of_column(self, panel: int, run: slice) -> Block:
+        records = self._records(run, panel)
+        offsets = [0, records.size] if run is self.runs[-1] else [0]
+        return Block(np.array(offsets, np.int32), records["row"], records["value"], self._n_rows)
 
 
 def _row_runs(rows: MatrixReader, n_rows: int, size: int, run_bytes: int) -> Iterator[slice]:

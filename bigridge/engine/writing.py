@@ -1,8 +1,10 @@
 """Writing a dataset from blocks of rows, in bounded memory."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Protocol
 
 import numpy as np
 
@@ -11,9 +13,10 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.crew import Crew
 from bigridge.engine.plan import cut, entry_bytes
 from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
-from bigridge.engine.transpose import column_blocks, transpose_bytes
+from bigridge.engine.transpose import transpose_bytes, write_columns
 from bigridge.kernels.transpose import count_positions, lines_are_sorted
 from bigridge.store.arrays import ArrayWriter
 from bigridge.store.container import ContainerWriter
@@ -45,14 +48,50 @@ def write_matrix(
         del batch  # before the next one is made
     if writer is None:
         raise DataError("X has no rows.")
-    shape = writer.close()
+    return _finish(container, writer, budget)
 
+
+class Waiting(Protocol):
+    """Checked rows that any worker can read, as often as it needs to."""
+
+    @property
+    def n_lines(self) -> int: ...
+
+    @property
+    def nnz(self) -> int: ...
+
+    def read(self) -> Rows: ...
+
+
+def write_matrix_by(
+    crew: Crew, container: ContainerWriter, batches: Sequence[Waiting], budget: MemoryBudget
+) -> tuple[int, int]:
+    """`write_matrix`, with each worker's thread writing a run of the batches."""
+    writer = _RowWriter(container, batches[0].read(), None, budget)
+    starts = np.cumsum([(0, 0), *((batch.n_lines, batch.nnz) for batch in batches)], axis=0)
+    jobs = [
+        partial(_write_part, writer.part_from(*map(int, starts[own.start])), batches[own])
+        for own in crew.runs(np.diff(starts[:, 1]))
+    ]
+    for part in crew.do("write-rows", "Writing", jobs):
+        writer.join(part)
+    return _finish(container, writer, budget)
+
+
+def _write_part(part: "_RowWriter", batches: Sequence[Waiting]) -> "_RowWriter":
+    for batch in batches:
+        part.append(batch.read())
+    return part
+
+
+def _finish(
+    container: ContainerWriter, writer: "_RowWriter", budget: MemoryBudget
+) -> tuple[int, int]:
+    shape = writer.close()
     columns = MatrixWriter(container, Axis.COLUMNS, writer.dtype, budget.threads)
     rows = MatrixReader.of_unfinished(container, shape[1])
-    column_offsets = np.cumsum(writer.column_counts, out=writer.column_counts)
-    with closing(column_blocks(rows, shape[0], column_offsets, writer.dtype, budget)) as blocks:
-        for block in blocks:
-            columns.append(block)
+    offsets = np.cumsum(writer.column_counts, out=writer.column_counts)
+    write_columns(columns, rows, shape[0], offsets, budget)
     columns.close(shape)
     container.description.update(shape=list(shape), nnz=columns.nnz, dtype=writer.dtype.name)
     return shape
@@ -71,12 +110,28 @@ class _RowWriter:
         require_room_to_write((first.block.n_lines, self._width), budget)
         self._may_round = dtype is not None
         self.dtype = first.block.values.dtype if dtype is None else dtype
-        self.column_counts = np.zeros(self._width + 1, np.int64)  # led by a zero, to become offsets
         self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype, budget.threads)
         self._fields = {
             name: ArrayWriter(container.group, name, values.dtype, values.shape[1:])
             for name, values in first.fields.items()
         }
+
+    @cached_property
+    def column_counts(self) -> np.ndarray:
+        return np.zeros(self._width + 1, np.int64)  # led by a zero, to become offsets
+
+    def part_from(self, n_rows: int, nnz: int) -> "_RowWriter":
+        """Of a writer that has nothing yet. See `ArrayWriter.part_from`."""
+        part = copy.copy(self)
+        part._matrix = self._matrix.part_from(n_rows, nnz)
+        part._fields = {name: own.part_from(n_rows) for name, own in self._fields.items()}
+        return part
+
+    def join(self, part: "_RowWriter") -> None:
+        self._matrix.join(part._matrix)
+        self.column_counts += part.column_counts
+        for name, writer in self._fields.items():
+            writer.join(part._fields[name])
 
     def append(self, batch: Rows) -> None:
         block = batch.block

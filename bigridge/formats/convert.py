@@ -11,11 +11,11 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.scratch import scratch_folder
-from bigridge.engine.writing import write_matrix
 from bigridge.formats.arrays import storage_type
 from bigridge.formats.choice import Input
 from bigridge.formats.files import File, Sources, name_of
 from bigridge.formats.matrix_files import write_matrix_files
+from bigridge.formats.spans import crew_for
 from bigridge.formats.svmlight import read_svmlight
 from bigridge.formats.triplets import write_triplets
 from bigridge.store.anndata import Names
@@ -166,9 +166,11 @@ def _write_svmlight(
 ) -> None:
     base = None if index_base is None else int(index_base)
     with scratch_folder() as folder:
-        reading = read_svmlight(files, folder, budget, like=like, dtype=dtype, index_base=base)
-        write_matrix(container, reading.batches(budget), dtype, budget)
-    reading.columns.write(container)
+        crew = crew_for(files, container, folder, budget)
+        reading = read_svmlight(
+            files, folder, budget, like=like, dtype=dtype, index_base=base, crew=crew
+        )
+        reading.write(container, dtype, budget, crew)
     reading.dropped.record(container, reading.name, reading.advice)
 
 

@@ -1,8 +1,9 @@
 """Parsed rows that wait on disk until the whole input is known, and then get their columns."""
 
+import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,30 +11,53 @@ import numpy as np
 from bigridge.core import progress
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.crew import Crew
 from bigridge.engine.scratch import write_scratch
-from bigridge.engine.writing import Rows
+from bigridge.engine.writing import Rows, write_matrix, write_matrix_by
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 
 
+@dataclass(frozen=True)
 class StagedRows:
-    """A batch of rows in a scratch file, to be taken out once."""
+    """A batch of rows in a scratch file."""
 
-    def __init__(self, rows: Rows, path: Path) -> None:
+    path: Path
+    width: int
+    names: list[str]
+    layouts: list[tuple[np.dtype, tuple[int, ...]]]
+    index_base: int = 0  # taken off the indices as they are read
+
+    @classmethod
+    def of(cls, rows: Rows, path: Path) -> "StagedRows":
         arrays = [*rows.block.arrays, *rows.fields.values()]
         write_scratch(path, *(array.data for array in arrays))
-        self._path, self._width, self._names = path, rows.block.width, list(rows.fields)
-        self._layouts = [(array.dtype, array.size, array.shape) for array in arrays]
+        layouts = [(array.dtype, array.shape) for array in arrays]
+        return cls(path, rows.block.width, list(rows.fields), layouts)
+
+    @property
+    def n_lines(self) -> int:
+        return self.layouts[0][1][0] - 1
+
+    @property
+    def nnz(self) -> int:
+        return self.layouts[1][1][0]
+
+    def read(self) -> Rows:
+        with self.path.open("rb") as file:
+            offsets, indices, values, *fields = [
+                np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
+                for dtype, shape in self.layouts
+            ]
+        indices -= self.index_base
+        block = Block(offsets, indices, values, self.width)
+        return Rows(block, dict(zip(self.names, fields, strict=True)))
 
     def take(self) -> Rows:
-        with self._path.open("rb") as file:
-            offsets, indices, values, *fields = [
-                np.fromfile(file, dtype, size).reshape(shape)
-                for dtype, size, shape in self._layouts
-            ]
-        self._path.unlink()
-        block = Block(offsets, indices, values, self._width)
-        return Rows(block, dict(zip(self._names, fields, strict=True)))
+        """Read it for the last time, and free its disk."""
+        rows = self.read()
+        self.path.unlink()
+        return rows
 
 
 @dataclass
@@ -63,11 +87,24 @@ class Reading:
     staged: list[StagedRows]
     columns: Columns
     index_base: int
+    smallest_index: int
     largest_index: int
     advice: str = ""  # added to the warning about dropped entries
-    dropped: Dropped = field(default_factory=Dropped)  # counted by `batches`
+    dropped: Dropped = field(default_factory=Dropped)  # counted by `write`
 
-    def batches(self, budget: MemoryBudget) -> Iterator[Rows]:
+    def write(
+        self, container: ContainerWriter, dtype: np.dtype, budget: MemoryBudget, crew: Crew | None
+    ) -> None:
+        """Workers must know where each batch starts, so they help only if nothing is dropped."""
+        base, width = self.index_base, self.columns.count
+        if crew and base <= self.smallest_index and self.largest_index < base + width:
+            batches = [replace(own, width=width, index_base=base) for own in self.staged]
+            write_matrix_by(crew, container, batches, budget)
+        else:
+            write_matrix(container, self._batches(budget), dtype, budget)
+        self.columns.write(container)
+
+    def _batches(self, budget: MemoryBudget) -> Iterator[Rows]:
         width, n_bytes = self.columns.count, self.largest_index // 8 + 1
         budget.require(2 * n_bytes, f"Counting the columns of {self.name}")
         is_dropped = np.zeros(n_bytes, np.uint8)  # a bit an index

@@ -4,6 +4,7 @@ A file does not say how many columns it has, or whether they are numbered from 0
 chunks are parsed in parallel and staged on disk, and both are decided once every shard is read.
 """
 
+from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -13,9 +14,11 @@ import numpy as np
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.crew import Crew
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.writing import require_room_to_write
 from bigridge.formats.files import Chunk, File, name_of, text_chunks
+from bigridge.formats.spans import Span, spans_of
 from bigridge.formats.staging import Reading, StagedRows
 from bigridge.formats.svmlight_lines import TABLE_ADVICE, Index, Summary, parse
 from bigridge.store.columns import Columns
@@ -34,15 +37,12 @@ def read_svmlight(
     like: Columns | None,
     dtype: np.dtype,
     index_base: int | None,
+    crew: Crew | None = None,
 ) -> Reading:
     name = name_of(files)
     staged, seen = [], None
-    stage = partial(_stage, folder=folder, dtype=dtype)
     # Closed on an error, so that no thread is still writing when the folder is removed.
-    with (
-        closing(text_chunks(files, budget)) as chunks,
-        closing(map_in_order(stage, enumerate(chunks), budget.threads)) as results,  # type: ignore[type-var]
-    ):
+    with closing(_staged(files, folder, dtype, budget, crew)) as results:
         for rows, summary in filter(None, results):
             staged.append(rows)
             seen = summary if seen is None else seen.followed_by(summary)
@@ -54,17 +54,41 @@ def read_svmlight(
         advice = f"\n{TABLE_ADVICE}" if seen.layout.n_targets > 1 else ""
         raise DataError(f"{name} has no index:value pairs.{advice}")
     smallest, largest = seen.extremes or [Index(0, name)] * 2
+    span = smallest.value, largest.value
 
     if like is None:
         base = min(smallest.value, 1) if index_base is None else index_base
         columns = Columns(largest.value + 1 - base, base)
         check_shape((seen.n_rows, columns.count), f"{largest.place}: the matrix")
-        return Reading(name, staged, columns, base, largest.value)
+        return Reading(name, staged, columns, base, *span)
     if index_base is not None:
-        return Reading(name, staged, like, index_base, largest.value)
+        return Reading(name, staged, like, index_base, *span)
     base = _base_against(like, smallest, largest, name)
     advice = _ZERO_AGAINST_ONE_BASED.format(place=smallest.place) if smallest.value < base else ""
-    return Reading(name, staged, like, base, largest.value, advice)
+    return Reading(name, staged, like, base, *span, advice)
+
+
+def _staged(
+    files: list[File], folder: Path, dtype: np.dtype, budget: MemoryBudget, crew: Crew | None
+) -> Generator[tuple[StagedRows, Summary] | None]:
+    if crew is None:
+        stage = partial(_stage, folder=folder, dtype=dtype)
+        with closing(text_chunks(files, budget)) as chunks:
+            yield from map_in_order(stage, enumerate(chunks), budget.threads)
+        return
+    jobs = [
+        partial(_stage_span, span, folder / f"span-{number}", dtype, crew.budget)
+        for number, span in enumerate(spans_of(files, crew))
+    ]
+    for results in crew.do("parse", "Reading", jobs):
+        yield from results
+
+
+def _stage_span(
+    span: Span, folder: Path, dtype: np.dtype, budget: MemoryBudget
+) -> list[tuple[StagedRows, Summary] | None]:
+    folder.mkdir(exist_ok=True)
+    return [_stage(numbered, folder, dtype) for numbered in enumerate(span.chunks(budget))]
 
 
 def _stage(
@@ -74,7 +98,7 @@ def _stage(
     if (parsed := parse(chunk, dtype)) is None:
         return None
     rows, summary = parsed
-    return StagedRows(rows, folder / str(number)), summary
+    return StagedRows.of(rows, folder / str(number)), summary
 
 
 def _check_so_far(

@@ -5,6 +5,7 @@ an array list its chunks' checksums: Zarr alone reads a missing chunk as zeros, 
 chunk in the wrong place.
 """
 
+import copy
 import hashlib
 import math
 from collections.abc import Iterator
@@ -49,11 +50,33 @@ class ArrayWriter:
         self.dtype, self.length = dtype if dtype == TEXT else dtype.newbyteorder("<"), 0
         chunk_rows = max(1, CHUNK_LENGTH // math.prod(row_shape))
         self._open_chunk = np.zeros((chunk_rows, *row_shape), self.dtype)
-        self._checksums: list[int] = []
-        self._digest = hashlib.sha256(f"{self.dtype.name} {row_shape}".encode())
+        self._first_chunk = 0
+        self._written: list[tuple[int, bytes]] = []  # each chunk's checksum and digest
+        self._head: list[np.ndarray] = []
+
+    def part_from(self, start: int) -> "ArrayWriter":
+        """A writer of the values from `start` on, to be filled in another process and joined.
+
+        It writes the chunks that it alone fills, and keeps what it has of the two at its ends.
+        """
+        part, size = copy.copy(self), len(self._open_chunk)
+        part.length, part._first_chunk, part._threads = start, -(-start // size), 1
+        part._open_chunk, part._written, part._head = np.zeros_like(self._open_chunk), [], []
+        return part
+
+    def join(self, part: "ArrayWriter") -> None:
+        """Append what a part was given. It must start where this writer stands."""
+        for values in part._head:
+            self.append(values)
+        if part.length > self.length:
+            self._written += part._written
+            self.length, self._open_chunk = part.length, part._open_chunk
 
     def append(self, values: np.ndarray) -> None:
         size = len(self._open_chunk)
+        if (before_first := self._first_chunk * size - self.length) > 0:
+            self._head.append(values[:before_first].copy())
+            self.length, values = self.length + len(self._head[-1]), values[before_first:]
         filled = self.length % size
         head, rest = values[: size - filled], values[size - filled :]
         self._open_chunk[filled : filled + len(head)] = head
@@ -83,20 +106,21 @@ class ArrayWriter:
             attributes={
                 "encoding-type": "string-array" if self.dtype == TEXT else "array",
                 "encoding-version": "0.2.0",
-                "crc32c": self._checksums,
+                "crc32c": [checksum for checksum, _ in self._written],
             },
         )
         self._put("zarr.json", files["zarr.json"])
-        return self._digest.hexdigest()
+        digests = (digest for _, digest in self._written)
+        heading = f"{self.dtype.name} {row_shape}".encode()
+        return hashlib.sha256(b"".join([heading, *digests])).hexdigest()
 
     def _put(self, key: str, content: Buffer) -> None:
         sync((self._group.store_path / self._name / key).set(content))
 
     def _write(self, chunks: list[np.ndarray]) -> None:
         with ThreadPoolExecutor(self._threads, thread_name_prefix="bigridge") as pool:
-            for checksum, digest in pool.map(self._write_one, count(len(self._checksums)), chunks):
-                self._checksums.append(checksum)
-                self._digest.update(digest)
+            numbers = count(self._first_chunk + len(self._written))
+            self._written += pool.map(self._write_one, numbers, chunks)
 
     def _write_one(self, index: int, chunk: np.ndarray) -> tuple[int, bytes]:
         chunk = np.ascontiguousarray(chunk, self.dtype)

@@ -1,5 +1,6 @@
 """A sparse matrix in a store, in AnnData's encoding: by rows in `X`, by columns in `X_csc`."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ class MatrixWriter:
     def __init__(
         self, container: ContainerWriter, axis: Axis, dtype: np.dtype, threads: int = 1
     ) -> None:
-        self._container, self._axis = container, axis
+        self._container, self._axis, self.dtype = container, axis, dtype
         self._group = location.new_group(f"{container.url}/{GROUP_NAME[axis]}")
         writer = partial(ArrayWriter, self._group, threads=threads, derived=axis is Axis.COLUMNS)
         self._offsets = writer("indptr", np.dtype(np.int64))
@@ -40,6 +41,19 @@ class MatrixWriter:
         self._indices.append(block.indices)
         self._values.append(block.values)
         self.nnz += block.indices.size
+
+    def part_from(self, n_lines: int, nnz: int) -> "MatrixWriter":
+        """A writer of what follows so many lines and entries. See `ArrayWriter.part_from`."""
+        part = copy.copy(self)
+        part._offsets, part.nnz = self._offsets.part_from(n_lines + 1), nnz
+        part._indices, part._values = self._indices.part_from(nnz), self._values.part_from(nnz)
+        return part
+
+    def join(self, part: "MatrixWriter") -> None:
+        self._offsets.join(part._offsets)
+        self._indices.join(part._indices)
+        self._values.join(part._values)
+        self.nnz = part.nnz
 
     def close(self, shape: tuple[int, int]) -> None:
         for part, writer in zip(_PARTS, (self._offsets, self._indices, self._values), strict=True):
@@ -63,7 +77,7 @@ class MatrixReader:
 
     def __init__(self, parts: list[zarr.Array], axis: Axis, width: int, url: str) -> None:
         self._offsets, self._indices, self._values = parts
-        self._axis, self._width, self._url = axis, width, url
+        self._axis, self._width, self.url = axis, width, url
 
     @classmethod
     def of_store(cls, container: Container, axis: Axis) -> "MatrixReader":
@@ -79,10 +93,10 @@ class MatrixReader:
 
     def offsets(self, start: int, stop: int) -> np.ndarray:
         """Where lines start to stop − 1 begin, and where the last ends."""
-        offsets = read_rows(self._offsets, start, stop + 1, self._url)
+        offsets = read_rows(self._offsets, start, stop + 1, self.url)
         in_range = offsets[0] >= 0 and offsets[-1] <= self._indices.shape[0]
         if not in_range or np.any(offsets[1:] < offsets[:-1]):
-            raise damaged(self._url, f"{self._offsets.path} does not rise from line to line")
+            raise damaged(self.url, f"{self._offsets.path} does not rise from line to line")
         return offsets
 
     def block(self, start: int, stop: int) -> Block:
@@ -90,12 +104,12 @@ class MatrixReader:
         first, last = int(offsets[0]), int(offsets[-1])
         block = Block(
             (offsets - first).astype(np.int32),
-            read_rows(self._indices, first, last, self._url),
-            read_rows(self._values, first, last, self._url),
+            read_rows(self._indices, first, last, self.url),
+            read_rows(self._values, first, last, self.url),
             self._width,
         )
         origin = (start, 0) if self._axis is Axis.ROWS else (0, start)
         check_entries(
-            *block.arrays, width=self._width, axis=self._axis, origin=origin, name=self._url
+            *block.arrays, width=self._width, axis=self._axis, origin=origin, name=self.url
         )
         return block

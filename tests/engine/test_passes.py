@@ -1,14 +1,11 @@
 """What the engine reads, keeps and sends."""
 
-import os
-import signal
 from collections import Counter
 
 import dask
 import numpy as np
 import pytest
 from dask.callbacks import Callback
-from distributed import Client, LocalCluster
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -104,19 +101,3 @@ def test_workers_read_and_keep_their_own_blocks(data, reads, cluster):
         ]
     )
     assert sum(held) >= 12 * X.nnz
-
-
-def test_blocks_of_a_killed_worker_are_read_again(data):
-    with (
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as own,
-        Client(own) as client,
-    ):
-        blocks = rows_of(data)
-        blocks.reserve(0, "The test")
-        weights = blocks.by_line(np.full(300, 2.0))
-        before = gram_times(blocks, VECTOR, weights)
-        holder = max(client.has_what().items(), key=lambda item: len(item[1]))[0]
-        os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
-        np.testing.assert_array_equal(gram_times(blocks, VECTOR, weights), before)

@@ -1,0 +1,148 @@
+"""The flags that say which model to fit, and how."""
+
+import click
+
+from bigridge.cli.flags import Decorator, together
+
+_CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
+_PENALTY = ("alpha", "alphas", "cv")
+# Beside the flags that all of them take.
+FLAGS_OF_MODEL = {
+    "ridge": (*_PENALTY, "alpha_per_target", "standardize", "solver"),
+    "lasso": (*_PENALTY, "standardize"),
+    "elastic-net": (*_PENALTY, "l1_ratio", "standardize"),
+    "kernel": (*_PENALTY, "kernel", "gamma", "degree", "coef0", "n_centers"),
+    "dropout": ("rate", "solver"),
+}
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        raise ValueError(f"{text!r} is not numbers between commas, such as 0.1,1,10.") from None
+
+
+def _cv(text: str) -> str | int:
+    if text in _CV_METHODS:
+        return text
+    if not text.isdecimal() or int(text) < 2:
+        raise ValueError(
+            f"{text!r} is not {', '.join(_CV_METHODS)} or a number of folds from 2 up."
+        )
+    return int(text)
+
+
+def _number_or_auto(text: str) -> str | float:
+    try:
+        return text if text == "auto" else float(text)
+    except ValueError:
+        raise ValueError(f'{text!r} is not a number or "auto".') from None
+
+
+def _tuned(flag: str, help: str) -> Decorator:
+    return click.option(
+        flag, type=_number_or_auto, default="auto", show_default=True, metavar="X|auto", help=help
+    )
+
+
+def _seed(help: str) -> Decorator:
+    seeds = click.IntRange(0, 2**32 - 1)
+    return click.option("--seed", type=seeds, default=0, metavar="N", help=f"{help}  [default: 0]")
+
+
+def _stopping(tol: float, tol_help: str, max_iter_help: str) -> Decorator:
+    return together(
+        click.option("--tol", type=float, default=tol, show_default=True, help=tol_help),
+        click.option("--max-iter", type=click.IntRange(min=1), metavar="N", help=max_iter_help),
+    )
+
+
+regression_flags = together(
+    click.option(
+        "--model",
+        type=click.Choice(list(FLAGS_OF_MODEL)),
+        default="ridge",
+        show_default=True,
+        help="Kind of model.",
+    ),
+    click.option(
+        "--alpha", type=float, metavar="A", help="The penalty.  [default: cross-validated]"
+    ),
+    click.option("--alphas", type=_numbers, metavar="A,B,...", help="Penalties to choose from."),
+    click.option(
+        "--cv",
+        type=_cv,
+        metavar="HOW",
+        help=f"A number of folds or, for ridge, {', '.join(_CV_METHODS)}.  [default: auto]",
+    ),
+    click.option("--alpha-per-target", is_flag=True, help="Choose a penalty for each target."),
+    _seed("Seed of the folds and of other random choices."),
+    click.option("--no-intercept", is_flag=True, help="Fit no intercept."),
+    click.option("--standardize", is_flag=True, help="Penalise as if columns had unit variance."),
+    click.option(
+        "--solver",
+        type=click.Choice(["auto", "cg", "direct", "rsvd"]),
+        help="Conjugate gradients, a factorisation or a randomized SVD.  [default: auto]",
+    ),
+    _stopping(
+        1e-6,
+        "Relative distance from the exact fit at which to stop.",
+        "Most iterations of a solve.",
+    ),
+    click.option(
+        "--l1-ratio",
+        type=click.FloatRange(0, 1),
+        metavar="X",
+        help="The lasso's share of an elastic net.  [default: 0.5]",
+    ),
+    click.option(
+        "--rate",
+        type=click.FloatRange(0, 1, max_open=True),
+        metavar="X",
+        help="The share of entries that dropout drops.  [default: 0.5]",
+    ),
+    click.option(
+        "--kernel", type=click.Choice(["linear", "polynomial", "rbf"]), help="[default: rbf]"
+    ),
+    click.option(
+        "--gamma",
+        type=click.FloatRange(0, min_open=True),
+        metavar="X",
+        help="A kernel's scale.  [default: 1/columns]",
+    ),
+    click.option(
+        "--degree",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="A polynomial kernel's degree.  [default: 3]",
+    ),
+    click.option(
+        "--coef0",
+        type=click.FloatRange(0),
+        metavar="X",
+        help="A polynomial kernel's constant.  [default: 1]",
+    ),
+    click.option(
+        "--n-centers",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Approximate a kernel by so many rows.  [default: exact]",
+    ),
+)
+
+completion_flags = together(
+    click.option(
+        "--rank",
+        type=click.IntRange(min=1),
+        default=32,
+        metavar="R",
+        help="Most factors.  [default: 32]",
+    ),
+    _tuned("--alpha", "The penalty on the factors."),
+    _tuned("--count-power", "The power of a row's or column's count that scales its penalty."),
+    _tuned("--bias-alpha", "The penalty on the biases."),
+    click.option("--no-biases", is_flag=True, help="Fit the factors alone."),
+    _stopping(1e-4, "Relative change at which to stop; 0 runs --max-iter sweeps.", "Most sweeps."),
+    _seed("Seed of the first factors and of the held-out ratings."),
+)

@@ -1,0 +1,83 @@
+"""A cluster's workers at jobs that are no pass, such as the steps of a conversion."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle  # type: ignore[import-untyped]
+import numpy as np
+from dask.task_spec import Task
+from distributed import Client, as_completed
+
+from bigridge.core import progress
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.cluster import unpack
+from bigridge.engine.graphs import new_keys
+from bigridge.engine.schedulers import active_client
+from bigridge.engine.workers import usable_workers
+from bigridge.store import location
+
+log = logging.getLogger("bigridge")
+Result = TypeVar("Result")
+
+
+class Crew:
+    """Workers that hand their results to each other in files."""
+
+    def __init__(self, client: Client, budget: MemoryBudget) -> None:
+        self._client, workers = client, usable_workers(client, budget.limit)
+        self.threads = sum(worker.threads for worker in workers)
+        self.budget = copy.copy(budget)  # with blocks that suit the workers
+        self.budget.block_bytes = min(
+            budget.block_bytes, *(worker.block_bytes for worker in workers)
+        )
+
+    @classmethod
+    def sharing(cls, scratch: Path, files: Sequence[str], budget: MemoryBudget) -> "Crew | None":
+        """The active cluster's workers, if they all see this folder and these files."""
+        if (client := active_client()) is None:
+            return None
+        crew, marker = cls(client, budget), scratch / "shared"
+        marker.touch()
+        for url in [str(marker), *files]:
+            sizes = client.run(_size_of, url, on_error="return").values()
+            if any(size != _size_of(url) for size in sizes):
+                log.warning(
+                    "Converting in this process, as not every worker sees %s. Workers need the "
+                    "files, the store and Dask's temporary-directory to be shared.",
+                    url,
+                )
+                return None
+        return crew
+
+    def runs(self, sizes: Sequence[int] | np.ndarray) -> list[slice]:
+        """Consecutive runs of items, of about equal size, and one for each thread."""
+        ends = np.cumsum(np.maximum(sizes, 1))
+        stops = np.unique(1 + np.searchsorted(ends, np.linspace(0, ends[-1], self.threads + 1)[1:]))
+        return [
+            slice(int(start), int(stop)) for start, stop in zip([0, *stops], stops, strict=False)
+        ]
+
+    def do(self, name: str, phase: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+        """Each job's result. A job may be repeated, so it must not remove what it reads."""
+        keys = new_keys(name, len(jobs))
+        graph = {
+            key: Task(key, _do, cloudpickle.dumps(job)) for key, job in zip(keys, jobs, strict=True)
+        }
+        futures = self._client.get(graph, keys, sync=False) if jobs else []
+        progress.report(phase, 0.0)
+        # All end before an error is raised, so that none writes on while its folder is removed.
+        for done, _ in enumerate(as_completed(futures, loop=self._client.loop), 1):
+            progress.report(phase, done / len(jobs))
+        return (futures.pop(0).result() for _ in jobs)  # so that one is held at a time
+
+
+def _do(pickled: bytes) -> Any:
+    return unpack(pickled)()
+
+
+def _size_of(url: str) -> int:
+    filesystem, path = location.filesystem_of(url)
+    return filesystem.size(path)

@@ -1,0 +1,83 @@
+"""Text files cut into spans of whole lines, which workers read on their own."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from fsspec.utils import infer_compression, read_block
+
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.crew import Crew
+from bigridge.formats.files import Chunk, File, text_chunks
+from bigridge.store.container import ContainerWriter
+
+
+@dataclass(frozen=True)
+class _Stretch(File):
+    """The lines of a plain file that start within some bytes of it."""
+
+    start: int
+    length: int
+
+    def open(self) -> BinaryIO:
+        with super().open() as file:
+            return io.BytesIO(read_block(file, self.start, self.length, b"\n"))
+
+
+@dataclass(frozen=True)
+class Span:
+    files: list[File]  # one whole file, or consecutive stretches of one
+    lines_before: int = 0
+
+    def chunks(self, budget: MemoryBudget) -> Iterator[Chunk]:
+        line = self.lines_before + 1
+        for chunk in text_chunks(self.files, budget):
+            yield replace(chunk, first_line=line)
+            line += chunk.text.count(b"\n")
+
+
+def crew_for(
+    files: list[File], container: ContainerWriter, scratch: Path, budget: MemoryBudget
+) -> Crew | None:
+    """A cluster's workers, if they can read the files themselves, which they cannot a pipe."""
+    if not all(file.filesystem.isfile(file.path) for file in files):
+        return None
+    ends = [file.filesystem.unstrip_protocol(file.path) for file in (files[0], files[-1])]
+    return Crew.sharing(scratch, [*ends, f"{container.url}/zarr.json"], budget)
+
+
+def spans_of(files: list[File], crew: Crew) -> list[Span]:
+    """A compressed file is one span. In a plain one, workers first count lines, for messages."""
+    sizes = [file.filesystem.size(file.path) for file in files]
+    spans, origins = [], []
+    for origin, (file, size) in enumerate(zip(files, sizes, strict=True)):
+        count = -(-size * crew.threads // max(sum(sizes), 1))
+        own = _cut(file, size, count, crew.budget.block_bytes) if count > 1 else [Span([file])]
+        spans += own
+        origins += [origin] * len(own)
+
+    counted = [i for i in range(len(spans) - 1) if origins[i] == origins[i + 1]]
+    jobs = [partial(_count_lines, spans[i], crew.budget) for i in counted]
+    for i, count in zip(counted, crew.do("count-lines", "Counting lines", jobs), strict=True):
+        spans[i + 1] = replace(spans[i + 1], lines_before=spans[i].lines_before + count)
+    return spans
+
+
+def _cut(file: File, size: int, count: int, block_bytes: int) -> list[Span]:
+    with file.open() as raw:
+        if infer_compression(file.path) or b"\n" not in raw.read(block_bytes):
+            return [Span([file])]
+    length = min(block_bytes, -(-size // count))
+    stretches: list[File] = [
+        _Stretch(file.name, file.filesystem, file.path, start, length)
+        for start in range(0, size, length)
+    ]
+    step = -(-len(stretches) // count)
+    return [Span(stretches[start : start + step]) for start in range(0, len(stretches), step)]
+
+
+def _count_lines(span: Span, budget: MemoryBudget) -> int:
+    return sum(chunk.text.count(b"\n") for chunk in span.chunks(budget))

@@ -1,0 +1,195 @@
+"""Commands on clusters, and commands that are stopped, killed and run again."""
+
+import json
+import multiprocessing
+import os
+import random
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import dask
+import numpy as np
+import psutil
+import pytest
+from distributed import Security
+from sklearn.datasets import dump_svmlight_file
+
+import bigridge as br
+from bigridge.cli import clusters
+from bigridge.cli.main import main
+from tests.cli.invoking import facts, run
+from tests.reference import text_like
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+X, Y = text_like(400, 3000, per_row=20)
+FIT = "fit data --out model --alpha 0.1 --solver cg --checkpoint saved"
+SAVE_OFTEN = {"DASK_BIGRIDGE__CHECKPOINT_INTERVAL": "0s"}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    br.to_zarr("data", X, Y)
+    return tmp_path
+
+
+def newest_checkpoint(folder):
+    whole = [path.parent.name for path in folder.glob("saved/[0-9a-f]*/[0-9]*/zarr.json")]
+    return max(map(int, whole), default=0)
+
+
+def wait_until(condition, is_running):
+    deadline = time.monotonic() + 120
+    while not condition() and is_running():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def signalled_in_mid_fit(folder, number):
+    """Signal every process of a fit on two workers, as a terminal or a batch scheduler does."""
+    command = [sys.executable, "-m", "bigridge", *FIT.split(), "--workers", "2"]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, env=os.environ | SAVE_OFTEN, process_group=0
+    ) as process:
+        try:
+            wait_until(lambda: newest_checkpoint(folder) > 5, lambda: process.poll() is None)
+            family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+            sockets = [socket for member in family for socket in member.net_connections()]
+            os.killpg(process.pid, number)
+            log = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert len(family) >= 3
+    assert {own.laddr.ip for own in sockets if own.status == "LISTEN"} == {"127.0.0.1"}
+    wait_until(lambda: not any(map(is_alive, family)), lambda: True)
+    return process.returncode, log
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_signal_saves_and_the_same_command_resumes_without_the_workers(folder):
+    code, log = signalled_in_mid_fit(folder, signal.SIGUSR1)
+    assert code == 75, log
+    assert re.search(r"Dashboard: http://127.0.0.1:\d+/bigridge", log)
+    assert not (folder / "model").exists()
+    before = int(re.search(r"Stopped after (\d+) passes", log)[1])
+
+    whole = br.Ridge(0.1, solver="cg").fit("data")
+    assert abs(before + facts(FIT)["passes"] - whole.convergence_.passes) <= 3 < before
+    np.testing.assert_allclose(br.load_model("model").predict(X), whole.predict(X), atol=1e-4)
+    assert not list((folder / "saved").iterdir())
+
+
+def test_ctrl_c_leaves_no_process(folder):
+    code, log = signalled_in_mid_fit(folder, signal.SIGINT)
+    assert (code, log.splitlines()[-1]) == (1, "Error: Interrupted.")
+    assert "Traceback" not in log
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("phase", ["Reading", "Fitting"])
+def test_raw_files_are_converted_once_however_the_command_is_stopped(phase, number, monkeypatch):
+    dump_svmlight_file(X.toarray(), Y, "rows.svm")
+    command = FIT.replace("data", "rows.svm")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            "bigridge.core.progress.LogLines.__call__",
+            lambda self, event: event.phase == phase and signal.raise_signal(number),
+        )
+        assert "Run the same command" in run(command, code=75).stderr
+    assert ("Reading" in run(command).stderr) == (phase == "Reading")
+    assert not os.listdir("saved")  # noqa: PTH208
+
+
+def test_a_command_killed_at_ten_random_moments_ends_with_the_same_answer(folder):
+    dump_svmlight_file(X.toarray(), Y, "rows.svm")
+    tune = "fit rows.svm --cv 3 --alphas 3,30,300 --solver cg --quiet --out "
+    whole = facts(tune + "whole")
+    arguments = (tune + "model --checkpoint saved").split()
+    context, moments = multiprocessing.get_context("forkserver"), random.Random(0)
+    context.set_forkserver_preload(["bigridge.cli.fitting"])  # which saves ten slow starts
+
+    for kill in range(10):
+        process = context.Process(target=run_saving_often, args=(arguments, folder))
+        goal = newest_checkpoint(folder) + moments.randint(1, 8) if kill > 1 else 0
+        process.start()
+        wait_until(lambda goal=goal: newest_checkpoint(folder) >= goal, process.is_alive)
+        time.sleep(moments.uniform(0, 0.05 if goal else 1))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        assert not (folder / "model").exists()
+
+    ended = run(tune.replace("--quiet", "--json") + "model --checkpoint saved")
+    assert 10 < json.loads(ended.stdout)["passes"] < whole["passes"] - 10
+    assert facts("verify model")["intact"]
+    for name in ("coef_", "cv_errors_"):
+        ours, theirs = (getattr(br.load_model(path), name) for path in ("model", "whole"))
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def run_saving_often(arguments, folder):
+    os.chdir(folder)
+    dask.config.set({"bigridge.checkpoint-interval": "0s", "temporary-directory": str(folder)})
+    main(arguments)
+
+
+def test_a_command_joins_by_address_or_by_file_and_saves_a_report(folder, two_processes):
+    two_processes.write_scheduler_file("scheduler.json")
+    expected = br.Ridge(30).fit("data").coef_
+    for name, where in enumerate([two_processes.scheduler.address, "scheduler.json"]):
+        report = "--performance-report report.html" * name
+        run(f"fit data --alpha 30 --out {name} --scheduler {where} {report}")
+        np.testing.assert_allclose(br.load_model(str(name)).coef_, expected, atol=1e-9)
+    assert "bigridge-gram-matrix" in (folder / "report.html").read_text()
+
+
+def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
+    monkeypatch.setattr(clusters, "_SECONDS_TO_FIND", 0.2)
+    monkeypatch.setattr(clusters, "_SECONDS_TO_CONNECT", 0.5)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        assert f"{address} cannot be reached" in run(f"{FIT} --scheduler {address}", 2).stderr
+    assert "no scheduler file at absent.json" in run(f"{FIT} --scheduler absent.json", 2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--workers 2 --scheduler a:1", "Start workers with --workers or join"),
+        ("--performance-report r.html", "needs --workers or --scheduler"),
+        ("--workers 4 --memory-limit 2GB", "at least 2476MB"),
+        ("--checkpoint data/saved", "would change the input"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(flags, message):
+    assert message in run(f"{FIT} {flags}", 2).stderr
+
+
+def test_tls_settings_are_honoured(folder, monkeypatch):
+    keys = Security.temporary()
+    (folder / "cert.pem").write_text(keys.tls_ca_file)
+    (folder / "key.pem").write_text(keys.tls_worker_key)
+    pair = {"cert": str(folder / "cert.pem"), "key": str(folder / "key.pem")}
+    settings = {
+        "distributed.comm.require-encryption": True,
+        "distributed.comm.tls.ca-file": pair["cert"],
+        **{f"distributed.comm.tls.{role}": pair for role in ("client", "scheduler", "worker")},
+    }
+    with dask.config.set(settings), clusters.started(1, 1, None, "127.0.0.1:0") as client:
+        address = client.scheduler.address
+        assert address.startswith("tls://127.0.0.1")
+        assert facts(f"fit data --alpha 30 --out model --scheduler {address}")["converged"]
+        with dask.config.set({"distributed.comm.tls.client": {"cert": None, "key": None}}):
+            monkeypatch.setattr(clusters, "_SECONDS_TO_CONNECT", 1)
+            assert "cannot be reached" in run(f"{FIT} --scheduler {address}", 2).stderr

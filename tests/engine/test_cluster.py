@@ -1,0 +1,187 @@
+"""Workers that die, come late, are small, or are not set up for the job."""
+
+import importlib
+import os
+import signal
+import sys
+import time
+from types import SimpleNamespace
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import bigridge as br
+from bigridge.core.block import Axis
+from bigridge.core.memory import MemoryBudget
+from bigridge.core.progress import listening
+from bigridge.engine import cluster as cluster_module
+from bigridge.engine import workers
+from bigridge.engine.graphs import Traffic
+from bigridge.engine.passes import Engine
+from bigridge.operators.products import gram_times
+from tests.reference import text_like
+
+X, Y = text_like(300, 500, per_row=20)
+VECTOR = np.random.default_rng(0).random((1, 500))
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return br.to_zarr(tmp_path_factory.mktemp("cluster") / "x.zarr", X, Y)
+
+
+@pytest.fixture(scope="module")
+def own_client():
+    """A cluster that tests may harm."""
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
+        LocalCluster(n_workers=2, memory_limit="1GB", **settings) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(own_client, monkeypatch):
+    monkeypatch.setattr(cluster_module, "_SECONDS_BETWEEN_HEAD_COUNTS", 0)
+    own_client.wait_for_workers(2, timeout=60)
+    with dask.config.set({"bigridge.block-size": 6000}):
+        yield own_client
+
+
+def resident_bytes(client):
+    """By worker."""
+
+    def count(dask_scheduler):
+        return {
+            address: sum(task.nbytes for task in worker.has_what if task.key[0] == "bigridge-load")
+            for address, worker in dask_scheduler.workers.items()
+        }
+
+    return client.run_on_scheduler(count)
+
+
+def kill_a_holder(client):
+    held = resident_bytes(client)
+    holder = max(held, key=held.get)
+    assert held[holder] > 1000
+    os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
+
+
+def centred_fit(model):
+    return (X @ model.coef_ + model.intercept_) / np.linalg.norm(Y - Y.mean())
+
+
+FITS = {
+    "ridge": (lambda data: centred_fit(br.Ridge(30, solver="cg").fit(data)), 2e-6),
+    "rsvd": (lambda data: centred_fit(br.Ridge(30, solver="rsvd").fit(data)), 2e-6),
+    "completion": (
+        lambda data: br.MatrixCompletion(3, alpha=3.0).fit(data).history_.objective.iloc[-1] / 1e3,
+        1e-4,
+    ),
+}
+
+
+@pytest.mark.parametrize(("fit", "allowed"), FITS.values(), ids=FITS)
+def test_a_worker_killed_in_mid_fit_leaves_the_answer(fit, allowed, data, client):
+    with dask.config.set(scheduler="threads"):
+        expected = fit(data)
+    killed = []
+
+    def kill_once(event):
+        if event.detail == "iteration 2" and not killed:
+            killed.append(kill_a_holder(client))
+
+    with listening(kill_once):
+        assert np.linalg.norm(fit(data) - expected) <= allowed
+    assert killed
+
+
+def test_blocks_follow_workers_that_leave_and_join(data, client):
+    blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
+    blocks.reserve(0, "The test")
+    weights = blocks.by_line(np.arange(300.0))
+    expected = X.T @ (np.arange(300.0) * (X @ VECTOR[0]))
+    for count in (2, 1, 2):
+        client.cluster.scale(count)
+        deadline = time.monotonic() + 60
+        while len(client.nthreads()) != count:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        np.testing.assert_allclose(gram_times(blocks, VECTOR, weights)[0], expected)
+        held = resident_bytes(client).values()
+        assert len(held) == count
+        assert min(held) > 0.8 * 12 * X.nnz / count
+
+
+def test_a_worker_keeps_what_it_has_room_for_and_streams_the_rest(data, client, monkeypatch):
+    small = min(client.nthreads())
+    monkeypatch.setattr(
+        workers.Worker, "resident_bytes", lambda own, *_: 13_000 if own.address == small else 1e8
+    )
+    blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
+    blocks.reserve(0, "The test")
+    np.testing.assert_allclose(gram_times(blocks, VECTOR, None)[0], X.T @ (X @ VECTOR[0]))
+    held = resident_bytes(client)
+    assert 0 < held.pop(small) <= 13_000 < held.popitem()[1]
+
+
+@pytest.mark.parametrize("limit", [450e6, 1e9, 64e9])
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_worker_stays_below_the_level_at_which_dask_spills(limit, threads):
+    worker, traffic = workers.Worker("w", threads, limit), Traffic(10**5, 10**5)
+    resident = worker.resident_bytes(traffic, worker.block_bytes)
+    assert 0 < resident < 0.6 * limit
+    assert 300e6 + resident + 3 * threads * worker.block_bytes < 0.7 * limit
+
+
+def test_a_worker_too_small_for_the_vectors_is_named(data, client):
+    blocks = Engine(data._source, MemoryBudget()).along(Axis.ROWS)
+    with pytest.raises(MemoryError, match=r"worker at .* memory limit of at least 1\d{3}MB"):
+        blocks.sum("test", print, (10**8,))
+
+
+def test_a_store_that_workers_cannot_see_is_named(client):
+    with dask.config.set(scheduler="threads"):
+        unseen = br.to_zarr("memory://only-here", X, Y)
+    with pytest.raises(ValueError, match=r"worker at .* does not see .* memory://only-here"):
+        br.Ridge().fit(unseen)
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "cause"),
+    [(SimpleNamespace(__version__="0.0.7"), "has bigridge 0.0.7"), (None, "lacks bigridge")],
+    ids=["another version", "none"],
+)
+def test_a_worker_without_this_bigridge_is_named(stand_in, cause, data, client):
+    def hide(dask_worker):
+        dask_worker.hidden = importlib.import_module("bigridge")
+        sys.modules["bigridge"] = stand_in
+
+    def restore(dask_worker):
+        sys.modules["bigridge"] = dask_worker.hidden
+
+    worker = max(client.nthreads())
+    workers._checked.pop(client, None)
+    client.run(hide, workers=[worker])
+    try:
+        with pytest.raises(ValueError, match=f"The worker at {worker} {cause}"):
+            br.Ridge().fit(data)
+    finally:
+        client.run(restore, workers=[worker])
+
+
+def test_the_scheduler_holds_no_more_after_many_passes(data, client):
+    def count(dask_scheduler):
+        spans = dask_scheduler.extensions["spans"].spans.values()
+        return len(dask_scheduler.task_prefixes), sum(len(span.groups) for span in spans)
+
+    blocks, counts = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS), []
+    for _ in range(2):
+        for _ in range(10):
+            gram_times(blocks, VECTOR, None)
+        counts.append(client.run_on_scheduler(count))
+    assert counts[0] == counts[1]
