@@ -14,6 +14,7 @@ from bigridge.core.block import Block
 from bigridge.core.checkpoint import remembered
 from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import SparseSource
 from bigridge.formats.arrays import as_dataset
@@ -23,7 +24,7 @@ from bigridge.models.linear import LinearModel
 from bigridge.models.rated import open_rated
 from bigridge.models.regression_job import RegressionJob
 from bigridge.models.saving import SavedModel
-from bigridge.models.training_rows import own_copy, write_rows
+from bigridge.models.training_rows import copy_bytes, own_copy, write_rows
 from bigridge.operators.kernel_matrix import KernelMatrix, KernelPasses, KernelRows
 from bigridge.operators.kernel_systems import RowDesign
 from bigridge.operators.kernel_tiles import KernelFunction
@@ -155,14 +156,11 @@ class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
         check_is_fitted(self)
-        budget = MemoryBudget(self.memory_limit)
-        data = as_dataset(X, budget, like=self._columns)
-        self._columns.check_same(data._columns, data._name, type(self).__name__)
-        if len(data) == 0:
+        if isinstance(X, Dataset) and len(X) == 0:
             return np.empty((0, *self.dual_coef_.shape[1:]))
-        job = Job(data, self.get_params(deep=False))
-        job.budget = budget  # which holds any copy of X
-        job.budget.hold(self.dual_coef_.nbytes, "Holding the model")
+        job = Job(X, self.get_params(deep=False), partial(as_dataset, like=self._columns))
+        self._columns.check_same(job.data._columns, job.data._name, type(self).__name__)
+        job.budget.hold(self._held_bytes(), "Holding the model")
         used = self.dual_coef_ if self._centres_ is None else self.dual_coef_[self._centres_]
         with _for_kernels(job).running():
             passes = KernelPasses(job.engine, self._function)
@@ -172,8 +170,13 @@ class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     score = LinearModel.score
 
+    def _held_bytes(self) -> int:
+        is_in_memory = isinstance(self._rows, SparseSource)
+        return self.dual_coef_.nbytes + is_in_memory * copy_bytes(self._rows)
+
     def _write_bulk(self, container: ContainerWriter) -> None:
         budget = MemoryBudget(self.memory_limit)
+        budget.hold(self._held_bytes(), "Holding the model")
         write_rows(container, self._rows, budget)
         function = self._function
         container.description["kernel"] = {

@@ -12,12 +12,16 @@ from bigridge.store.container import ContainerWriter
 from bigridge.store.matrix import MatrixWriter
 
 
+def copy_bytes(source: Source) -> int:
+    return source.nnz * entry_bytes(source.dtype) + 8 * source.shape[0]
+
+
 def own_copy(source: Source, budget: MemoryBudget) -> Source:
     """A store as it is, and else a copy that the caller cannot change: on disk if it is large."""
     if source.signature() is None:
         return source
     batches = rows_of(source, budget)
-    if 3 * (source.nnz * entry_bytes(source.dtype) + 8 * source.shape[0]) > budget.free:
+    if 3 * copy_bytes(source) > budget.free:
         return temporary_store(batches, source.dtype, budget)
     return SparseSource(sp.vstack([rows.block.to_scipy() for rows in batches], format="csr"))
 

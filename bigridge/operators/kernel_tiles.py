@@ -72,8 +72,8 @@ class KernelFunction:
         """The most that a block's panels take, with a sorted copy of it."""
         return 8 * n_rows * (self.full.size + 1) + 3 * block_bytes
 
-    def tile(self, left: Panel, right: Panel) -> np.ndarray:
-        tile = left.dense @ right.dense.T
+    def tile(self, left: Panel, right: Panel, out: np.ndarray | None = None) -> np.ndarray:
+        tile = np.matmul(left.dense, right.dense.T, out=out)
         pairs.add_products(left.sparse, right.sparse, tile)
         if self.name == "rbf":
             pairs.to_exponents(
@@ -85,9 +85,11 @@ class KernelFunction:
         return tile
 
     def tiles(self, block: Block, right: Panel) -> Iterator[tuple[slice, np.ndarray]]:
-        """The values between a block's rows and all of `right`, a few rows at a time."""
-        for panel in self.panels(block, tile_rows(len(right.dense))):
-            yield panel.lines, self.tile(panel, right)
+        """The values between a block's rows and all of `right`. Each tile overwrites the last."""
+        width = len(right.dense)
+        buffer = np.empty((min(tile_rows(width), block.n_lines), width))
+        for panel in self.panels(block, len(buffer)):
+            yield panel.lines, self.tile(panel, right, buffer[: len(panel.dense)])
 
     def diagonal(self, squares: np.ndarray) -> np.ndarray:
         """k(x, x), given ‖x‖²."""

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bigridge as br
+from bigridge import DropoutRidge
 from bigridge.core import progress
-from bigridge.models.dropout import DropoutRidge
 from tests.reference import cases, dense_ridge, text_like
 
 

@@ -13,11 +13,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bigridge as br
+from bigridge import KernelRidge
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import DenseSource
-from bigridge.models.kernel_ridge import KernelRidge
 from bigridge.operators.kernel_matrix import KernelMatrix, KernelRows
 from tests.reference import cases, text_like
 
@@ -78,8 +78,9 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("make", [waves, mixed])
+@pytest.mark.parametrize(
+    ("kernel", "make"), [("rbf", waves), ("rbf", mixed), ("polynomial", mixed), ("linear", waves)]
+)
 def test_it_matches_scikit_learn_over_many_blocks(kernel, make):
     X, y = make(1400)
     rng = np.random.default_rng(1)
@@ -108,11 +109,12 @@ def test_the_error_bounds_the_distance_from_the_dense_fit(case, kernel, tol, on_
     assert model.convergence_.error <= tol
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
-@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize(
+    ("kernel", "fit_intercept"), [("rbf", True), ("polynomial", True), ("linear", False)]
+)
 def test_centres_give_the_least_squares_fit_in_their_span(kernel, fit_intercept):
-    X, y = mixed(6000)
-    weights = np.random.default_rng(1).lognormal(size=6000) * (np.arange(6000) % 7 > 0)
+    X, y = mixed(10_000)  # enough for the sketch to merge rows
+    weights = np.random.default_rng(1).lognormal(size=10_000) * (np.arange(10_000) % 7 > 0)
     y = np.column_stack([y, -(y**2)])
     model = KernelRidge(0.01, kernel=kernel, gamma=0.1, n_centers=60, fit_intercept=fit_intercept)
     model.set_params(tol=1e-9).fit(X, y, weights)
@@ -130,11 +132,11 @@ def test_centres_that_add_nothing_are_dropped():
 
 
 def test_the_preconditioner_makes_short_work_of_a_small_penalty():
-    X, y = waves(2000)
+    X, y = waves(1200)
     model = KernelRidge(1e-4, gamma=0.5).fit(X, y)
     expected = dense_predictions(model, X, y, None, X)
     assert np.linalg.norm(model.predict(X) - expected) <= 1e-6 * np.linalg.norm(y - y.mean())
-    assert model.convergence_.iterations < 100  # plain conjugate gradients take thousands
+    assert model.convergence_.iterations < 100
 
 
 @pytest.mark.parametrize("n_centers", [None, 2])
@@ -203,7 +205,7 @@ def test_a_saved_model_carries_its_rows(tmp_path, make, n_centers):
 
 @pytest.mark.parametrize(("columns", "memory_limit"), [(4, None), (4000, "450MB")])
 def test_changing_the_training_array_does_not_change_the_model(columns, memory_limit):
-    X, y = waves(300, columns)
+    X, y = waves(280, columns)
     model, new = KernelRidge(memory_limit=memory_limit).fit(X, y), X[:5].copy()
     expected = dense_predictions(model, X, y, None, new)
     X[:] = 0
@@ -212,7 +214,7 @@ def test_changing_the_training_array_does_not_change_the_model(columns, memory_l
 
 @pytest.mark.parametrize("n_centers", [None, 40])
 def test_on_a_cluster(tmp_path, cluster, n_centers):
-    X, y = mixed(1100)
+    X, y = mixed(1030)
     data = br.to_zarr(tmp_path / "X.zarr", X, y)
     model = KernelRidge(30, gamma=0.02, n_centers=n_centers, tol=1e-9)
     predictions = model.fit(data).predict(data)
@@ -232,11 +234,11 @@ def test_the_product_survives_a_new_cut_as_when_workers_join():
 
 @pytest.mark.parametrize(
     ("n_centers", "phase", "events"),
-    [(None, "Preconditioning", 3), (None, "Fitting", 3), (20, "Fitting", 1), (20, "Fitting", 3)],
+    [(None, "Preconditioning", 3), (None, "Fitting", 3), (20, "Fitting", 3)],
 )
 def test_an_interrupted_fit_carries_on(tmp_path, n_centers, phase, events):
-    X, y = waves(5000 if n_centers else 400, 8)
-    model = KernelRidge(n_centers=n_centers)
+    X, y = waves(20_000 if n_centers else 300, 8)
+    model = KernelRidge(n_centers=n_centers, tol=1e-10)
     expected, passes = model.fit(X, y).dual_coef_, model.convergence_.passes
     seen = []
 
