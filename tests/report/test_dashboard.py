@@ -216,7 +216,7 @@ def test_tasks_have_readable_names_in_spans_that_do_not_grow(client):
     assert spans["mine", "bigridge", "Ridge"]
 
 
-def test_the_page_keeps_a_bounded_amount_over_many_passes_and_fits(monkeypatch):
+def test_the_page_keeps_a_bounded_amount_over_many_passes_and_fits():
     fits, work = dashboard.Fits(SimpleNamespace(extensions={})), engine()
     status = fit_status.FitStatus("long", work)
     for work.passes in range(1, 20_001):
@@ -232,7 +232,7 @@ def test_the_page_keeps_a_bounded_amount_over_many_passes_and_fits(monkeypatch):
     assert (passes[0], passes[-1], len(others)) == (1, 20_000, dashboard.MOST_FITS - 1)
     assert len(passes) <= dashboard.MOST_POINTS
     assert np.diff(passes).max() < 500
-    monkeypatch.setattr(dashboard, "SILENT_SECONDS", -1)
+    long["heard"] -= dashboard.SILENT_SECONDS + 1
     assert fits.shown()[-1]["state"] == "silent"
 
 

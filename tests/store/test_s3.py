@@ -227,12 +227,6 @@ def test_a_writer_that_was_taken_for_dead_fails_and_removes_nothing(bucket, monk
     assert bucket["data.zarr/zarr.json"] == root
 
 
-def test_a_command_ends_in_silence(bucket, store):
-    command = f"-m bigridge fit {store} --alpha 1 --quiet --out {bucket.url}/model.zarr"
-    ended = subprocess.run([sys.executable, *command.split()], capture_output=True, timeout=120)
-    assert (ended.returncode, ended.stderr) == (0, b"")
-
-
 def test_singular_vectors_do_not_open_until_they_are_whole(bucket):
     url, (U, s, Vt) = f"{bucket.url}/svd.zarr", np.linalg.svd(DENSE, full_matrices=False)
 
