@@ -17,6 +17,8 @@ from bigridge.formats.files import File, Sources, name_of
 from bigridge.formats.matrix_files import write_matrix_files
 from bigridge.formats.spans import crew_for
 from bigridge.formats.svmlight import read_svmlight
+from bigridge.formats.table import write_table
+from bigridge.formats.table_options import TableOptions
 from bigridge.formats.triplets import write_triplets
 from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
@@ -136,9 +138,6 @@ def convert_as_job(
         elif reader == "triplets":
             write_triplets(container, files, given.dialect(), columns, text_type, budget)
         elif reader == "table":
-            from bigridge.formats.table import write_table
-            from bigridge.formats.table_options import TableOptions
-
             table = TableOptions.of(given.format, **options)
             write_table(container, files, table, columns, text_type, budget)
         else:

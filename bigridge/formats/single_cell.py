@@ -64,7 +64,7 @@ def _first_cells(file: File, count: int, unit: str, budget: MemoryBudget) -> np.
         for chunk in chunks:
             names = []
             for number, line in enumerate(chunk.text.decode().split("\n")):
-                name = line.partition("\t")[0].strip()
+                name = line.partition("\t")[0].strip().strip('"')  # R quotes what it writes
                 if name and "\0" not in name and "\ufffd" not in name:
                     names.append(name)
                 elif line.strip():
@@ -80,7 +80,12 @@ def _first_cells(file: File, count: int, unit: str, budget: MemoryBudget) -> np.
             f"{file.name} has {found:,} names, and the matrix has {count:,} {unit}.\n"
             "Give the files of one run, with no header, and with a matrix of features × cells."
         )
-    return np.concatenate(parts)
+    first_cells = np.concatenate(parts)
+    if all("," in name or ";" in name for name in first_cells):
+        raise DataError(
+            f"{file.name} has a comma or a semicolon in every name.\nPut tabs between its cells."
+        )
+    return first_cells
 
 
 @contextmanager

@@ -32,6 +32,7 @@ from tests.formats.converting import (
     convert,
     dense,
     matrices,
+    mutations,
     working_in,
 )
 from tests.reference import PUBLIC_DATA, needs_public_data
@@ -102,7 +103,7 @@ def write_10x(X, prefix="", features="features.tsv", compress=False):
     scipy.io.mmwrite("matrix.mtx", sp.coo_array(X.T), symmetry="general")
     for name, text in {
         "matrix.mtx": Path("matrix.mtx").read_text(),
-        "barcodes.tsv": "".join(f"AC-{i}\r\n" for i in range(X.shape[0])),
+        "barcodes.tsv": "".join(f'"AC-{i}"\r\n' for i in range(X.shape[0])),
         features: "".join(f"ID{j}\tsame symbol\n" for j in range(X.shape[1])) + "\n",
     }.items():
         content = gzip.compress(text.encode()) if compress else text.encode("utf-8-sig")
@@ -131,6 +132,7 @@ def test_10x_folders_are_stacked_transposed_or_refused():
     assert convert("run/", transpose=True).row_ids.tolist() == ["ID0", "ID1", "ID2"]
     for content, message in [
         (b"a\nb\nc\n", "names its columns differently"),
+        (b"a,A\nb,B\nc,C\n", "Put tabs between its cells"),
         (b"id\na\nb\nc\n", "has 4 names, and the matrix has 3 features"),
         (b"a\n\xe9\nc\n", "features.tsv, line 2 does not start with a name"),
     ]:
@@ -301,6 +303,25 @@ def test_entries_are_checked_before_a_kernel_sees_them(part, values, message):
     zarr.open_group(write("a.zarr", COUNTS))["X"][part] = np.array(values)
     with pytest.raises(br.DataError, match=message):
         br.Ridge().fit("a.zarr", np.arange(4))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name",
+    ["X/.zattrs", "X/indptr/.zarray", "X/indices/.zarray", "obs/.zattrs", "obs/dose/codes/.zarray"],
+)
+def test_mutated_metadata_is_read_or_refused(name):
+    path = Path(write("a.zarr", COUNTS, obs={"dose": OBS["dose"]}), name)
+    refused = 0
+    for content in mutations(path.read_bytes().replace(b" ", b""), 25, b'0123456789-."[]fiuU'):
+        path.write_bytes(content)
+        try:
+            data = br.open_zarr("a.zarr", target="dose")
+            data.to_scipy().check_format()
+            assert len(data.y) == len(data.row_ids) == len(data)
+        except br.DataError:
+            refused += 1
+    assert refused
 
 
 def test_repeated_entries_add_up_in_place():
