@@ -109,7 +109,7 @@ class KernelSolver:
     def _nystrom_bytes(self, rows: np.ndarray) -> int:
         matrix, m, lanes = self._matrix, rows.size, len(self._lanes)
         squares = max(5, self._blocks.sums_held + 1) * m**2
-        sketches = matrix.local_tasks * 3 * SKETCH_TILES * tile_rows(m) * m
+        sketches = matrix.local_tasks * _sketch_values(m)
         vectors = (3 + 2 * lanes) * matrix.size + lanes * m * _VECTORS_PER_LANE
         return 8 * (squares + sketches + vectors) + matrix.picked_bytes(rows) + matrix.task_bytes(m)
 
@@ -162,5 +162,11 @@ class KernelSolver:
 
 
 def threads_for_centres(count: int, budget: MemoryBudget) -> int:
-    """Each thread sums a square matrix of its own. Together they may take half of the room."""
-    return max(1, min(budget.threads, budget.free // (2 * 8 * count**2)))
+    """Each thread has a sketch and a square matrix. Together they take a third of the room."""
+    thread_bytes = 8 * (count**2 + _sketch_values(count))
+    return max(1, min(budget.threads, budget.free // (3 * thread_bytes)))
+
+
+def _sketch_values(count: int) -> int:
+    """A task's sketch, its features, and the last one's."""
+    return 3 * SKETCH_TILES * tile_rows(count) * count
