@@ -11,11 +11,11 @@ STANDS_FOR_MISSING = ("-", "?", ".", "n/a", "#n/a", "na", "<na>", "nan", "none",
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
-# Wider than what is read, so that "3,5", "$1,200" and "12 %" are refused and not made categories.
-_SIGN, _UNIT, _GAP = "[-+−(]?", "[$€£¥%]?", "[ \u00a0\u202f]?"
+# Wider than what is read, so that "3,5", "$1,200" and "80 kg" are refused and not made categories.
+_SIGN, _UNIT, _GAP = "[-+−(]?", "[$€£¥%]?", " \u00a0\u202f"
 _LIKE_A_NUMBER = (
-    rf"^({_SIGN}{_UNIT}{_GAP}{_SIGN}[.,]?\d[\d.,'’ {chr(0xA0)}{chr(0x202F)}]*(e[-+]?\d+)?"
-    rf"{_UNIT}[-)]?|[-+]?inf(inity)?|true|false)$"
+    rf"^({_SIGN}{_UNIT}[{_GAP}]?{_SIGN}[.,]?\d[\d.,'’{_GAP}]*(e[-+]?\d+)?"
+    rf"({_UNIT}[-)]?|[{_GAP}][a-zµ°²]{{1,3}})|[-+]?inf(inity)?|true|false)$"
 )
 
 
@@ -119,4 +119,6 @@ def decimal_advice(cell: str, decimal: str | None) -> str:
     other = "." if decimal == "," else ","
     if other not in cell or not any(map(str.isdigit, cell)):
         return ""
+    if "," in cell and "." in cell:
+        return " Save the numbers without separators of thousands."
     return f' If "{other}" marks decimals, pass decimal="{other}" (--decimal {other}).'

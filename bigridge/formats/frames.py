@@ -22,9 +22,10 @@ def is_named(frame: pd.DataFrame) -> bool:
 
 def needs_encoding(frame: pd.DataFrame, like: Columns | None) -> bool:
     """If not, it is a plain matrix."""
-    if frame.empty:
+    kinds = {dtype.kind for dtype in frame.dtypes}
+    if frame.empty or "c" in kinds:  # both are refused as matrices
         return False
-    if any(dtype.kind not in "biufc" for dtype in frame.dtypes):
+    if kinds - set("biuf"):
         return True
     if like is None or like.encoding is None:
         return False

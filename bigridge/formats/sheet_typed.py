@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 
 import pandas as pd
@@ -26,11 +27,10 @@ class ParquetSheet(Sheet):
         with scratch_file(copy) as target, file.decompressed() as stream:
             shutil.copyfileobj(stream, target)
         with self._opened() as parquet:
-            schema = parquet.schema_arrow
-        self._names: list[str] = schema.names
+            self._names: list[str] = parquet.schema_arrow.names
+            described = (parquet.schema_arrow.pandas_metadata or {}).get("columns", ())
+            categories = {x["field_name"] for x in described if x["pandas_type"] == "categorical"}
         self.names, self.width = self._names, len(self._names)
-        described = (schema.pandas_metadata or {}).get("columns", ())
-        categories = {x.get("field_name") for x in described if x["pandas_type"] == "categorical"}
         numbered = list(enumerate(self._names))
         self.categorical = frozenset(j for j, name in numbered if name in categories)
         self.line_numbers = frozenset(
@@ -50,6 +50,7 @@ class ParquetSheet(Sheet):
                 bytes_per_row = max(1, sum(sizes) // max(1, group.num_rows))  # for long text
                 rows = max(1, min(size, self._budget.block_bytes // (4 * bytes_per_row)))
                 for batch in parquet.iter_batches(rows, [number], list(wanted), use_threads=False):
+                    batch.validate(full=True)
                     yield [batch.column(name) for name in names]
 
     def place(self, record: int) -> str:
@@ -68,7 +69,7 @@ class ParquetSheet(Sheet):
                 ) as parquet,
             ):
                 yield parquet
-        except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
+        except (pa.ArrowException, OSError, KeyError, UnicodeError, JSONDecodeError) as error:
             raise DataError(
                 f"{self.name} cannot be read: {str(error).strip().rstrip('.')}.\n"
                 "If it is Parquet, copy or write it again."

@@ -101,8 +101,8 @@ def _open_all(
 
 def _agreeing(layouts: list[Layout]) -> list[Layout]:
     """A column that is not a feature is read only if every file has it."""
-    lacking = {role: [] for role in FIELD_ROLES if not all(x.roles[role] for x in layouts)}
-    return [replace(layout, roles=layout.roles | lacking) for layout in layouts]
+    lacking = [role for role in FIELD_ROLES if not all(x.roles[role] for x in layouts)]
+    return [replace(x, roles=x.roles | {role: [] for role in lacking}) for x in layouts]
 
 
 def _checked(parser: Parser, name: str) -> Survey:

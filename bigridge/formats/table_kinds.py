@@ -37,8 +37,8 @@ def find_text(layouts: list[Layout], declared: np.ndarray) -> np.ndarray:
     numbers, words = np.zeros((2, declared.size), np.int64)
     is_settled, is_typed_text = declared.copy(), np.zeros_like(declared)
     for layout in layouts:
-        features = np.flatnonzero(~is_settled)
-        if features.size == 0:
+        features = np.flatnonzero(~is_settled).tolist()
+        if not features:
             break
         for batch in layout.sheet.batches([layout.features[k] for k in features]):
             sampled = {}

@@ -56,7 +56,9 @@ class Parser:
 
     def _batches(self) -> Iterator["_Batch"]:
         for layout in self.layouts:
-            positions = sorted({*layout.features}.union(*map(layout.roles.get, FIELD_ROLES)))
+            positions = sorted(
+                {*layout.features, *(j for x in FIELD_ROLES for j in layout.roles[x])}
+            )
             first = 0
             for columns in layout.sheet.batches(positions):
                 yield _Batch(self, layout, first, dict(zip(positions, columns, strict=True)))
@@ -145,6 +147,8 @@ class _Batch:
                 "feature": f"Fill it in, or {sheet.ways_to_fill}.",
                 "weight": 'Fill it in, or pass missing="drop" (--missing drop).',
             }.get(role, "Fill it in, or remove the line.")
+            if role == "feature" and record == 0 and self.parser.needs_target:
+                advice += f" If the whole column is empty, {sheet.ways_to_drop}."
             raise DataError(f"{place}: the cell in {column} is empty.\n{advice}")
         if np.isfinite(value):
             raise DataError(f"{place}: the weight {cell} in {column} is negative.\nFix the value.")

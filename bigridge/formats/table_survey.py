@@ -10,6 +10,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.cells import as_integers, look_like_numbers, say_nothing
+from bigridge.formats.sheet import folded
 from bigridge.formats.table_kinds import declared_text, find_text
 from bigridge.formats.table_layout import Layout
 from bigridge.formats.table_levels import LevelSet, write_names
@@ -20,6 +21,7 @@ from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
 _ROWS_TO_SUSPECT_AN_ID = 100
+_HEADS_A_TOTAL = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
 @dataclass
@@ -30,6 +32,7 @@ class Survey:
     without_target: int = 0  # and so not kept
     empty_cells: int = 0
     has_text: set[str] = field(default_factory=set)  # of "ids" and "groups": not all are integers
+    last_labels: list[str] = field(default_factory=list)  # the id and levels of the last row
 
     def add(self, part: Part) -> None:
         self.n_records += part.is_kept.size
@@ -41,6 +44,9 @@ class Survey:
         for name in {"ids", "groups"} - self.has_text:
             if (labels := getattr(part, name)) is not None and as_integers(labels) is None:
                 self.has_text.add(name)
+        if len(part.numbers):
+            labels = [cells.levels[cells.codes[-1]] for cells in part.texts]
+            self.last_labels = [x.as_py() for x in (*labels, *([part.ids[-1]] if part.ids else []))]
 
     @property
     def incomplete(self) -> int:
@@ -79,9 +85,12 @@ def learn_columns(
             level_set.add(cells.levels)
         budget.require(sum(x.nbytes for x in level_sets), f"{name}: holding the levels so far")
     survey.check_has_rows(name)
+    if totals := [x for x in survey.last_labels if folded(x) in _HEADS_A_TOTAL]:
+        message = f'{name}: the last row says "{totals[0]}". If it adds up the others, remove it.'
+        warnings.warn(message, stacklevel=1)
 
     levels = [level_set.levels() for level_set in level_sets]
-    for k, distinct in zip(np.flatnonzero(is_text), levels, strict=True):
+    for k, distinct in zip(np.flatnonzero(is_text).tolist(), levels, strict=True):
         if not declared[k]:
             _check_is_text(parser, k, distinct, survey.n_rows)
     encoding = Encoding(

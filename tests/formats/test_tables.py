@@ -177,6 +177,11 @@ def test_new_data_needs_no_flag_repeated():
     np.testing.assert_array_equal(new.y, [np.nan, 3])
 
 
+def test_a_row_of_totals_is_remarked_on():
+    with pytest.warns(UserWarning, match='the last row says "Total"'):
+        convert(CLEAN + "Total,-18.5,,60.5\n", **ROLES)
+
+
 def test_a_column_of_ids_is_remarked_on():
     with pytest.warns(UserWarning, match='"name" has another text in every row'):
         convert("name,y\n" + "".join(f"n{i},1\n" for i in range(100)), target="y")
@@ -195,7 +200,7 @@ def test_a_column_of_ids_is_remarked_on():
         ("x;y\n1,5;1\n1.234;2\n", {"decimal": ","}, 'line 3: "1.234"'),
         *(
             (f'x,y\n"{x}",1\n', {"missing": "zero"}, f'line 2: "{re.escape(x)}"')
-            for x in ("$1,200", "12 %", "1 000", "(3.5)", "inf", "1e999")
+            for x in ("$1,200", "12 %", "80 kg", "1 000", "(3.5)", "inf", "1e999")
         ),
         ("x,w,y\n1,-1,1\n", {"weight": "w"}, "line 2: the weight -1 .* negative"),
         ("x,w,y\n1,,1\n", {"weight": "w", "missing": "zero"}, 'line 2: .* "w" is empty'),

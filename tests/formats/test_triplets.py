@@ -64,6 +64,7 @@ FORMS = {
     "wide.csv": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "title.csv": ("Ratings, so far\n\n" + CLEAN, {}),
     "padded-title.csv": ("Ratings,,\n,,\n" + CLEAN.replace("\n", "\n\n,,\n"), {}),
+    "blank-lines.csv": (CLEAN.replace("\n", "\n  \n\t\n,\n"), {}),
     "long-title.csv": ("Made,by,us,in,2020\n" + CLEAN, BY_NAME),
     "names.csv": (' User ,"FILM\n",Stars\n' + BODY, BY_NAME),
     "numbered.csv": ("0,1,2\n" + BODY, {"header": True}),
@@ -143,6 +144,16 @@ def test_shards_with_columns_in_another_order_need_names():
 def test_padded_text_ids_are_kept_and_counted():
     with pytest.warns(UserWarning, match="with a space.*: 1"):
         assert convert("a,x,1\na ,x,2\n").row_ids.tolist() == ["a", "a "]
+
+
+def test_a_separator_of_several_bytes_may_stand_in_a_quoted_id():
+    assert ratings_of(convert('"a::b"::c::1\n', separator="::")) == {("a::b", "c"): 1}
+
+
+def test_a_table_of_features_is_not_taken_for_triplets_in_silence():
+    with pytest.warns(UserWarning, match="(?s)has 6 columns.*--target.*--format table"):
+        convert("a,b,c,d,e,f\n1,2,3,4,5,6\n")
+    assert convert("a,b,c,d,e,f\n1,2,3,4,5,6\n", triplets="a,b,c").nnz == 1
 
 
 def test_like_lines_columns_up_by_id():

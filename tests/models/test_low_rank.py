@@ -87,8 +87,9 @@ def test_column_names_are_kept_and_checked():
     model = br.LowRank(2).set_output(transform="pandas").fit(table)
     assert list(model.feature_names_in_) == ["a", "b", "c"]
     assert list(model.transform(table)) == ["lowrank0", "lowrank1"]
-    with pytest.raises(br.DataError, match='column 0 is "c"'):
-        model.transform(table[["c", "b", "a"]])
+    pd.testing.assert_frame_equal(model.transform(table[["c", "b", "a"]]), model.transform(table))
+    with pytest.raises(br.DataError, match='no columns named "a"'):
+        model.transform(table[["c", "b"]])
 
 
 def test_stopping_short_warns():

@@ -92,13 +92,14 @@ def test_a_negligible_alpha_on_a_wide_matrix_keeps_the_least_norm():
     assert np.linalg.norm(coef - exact) < 1e-6 * np.linalg.norm(exact)
 
 
-def test_columns_keep_their_names_and_must_come_in_the_same_order():
+def test_columns_keep_their_names_and_are_found_by_them():
     frame = pd.DataFrame({"age": [0.0, 1, 2], "größe": [1.0, 1, 1]})
     model = br.Ridge(2).fit(frame, [1, 3, 5])
     assert model.coefficients()["coefficient"].to_dict() == pytest.approx({"age": 1, "größe": 0})
     assert list(model.feature_names_in_) == ["age", "größe"]
-    with pytest.raises(br.DataError, match='column 0 is "größe"'):
-        model.predict(frame[["größe", "age"]])
+    assert model.predict(frame[["größe", "age"]]) == pytest.approx([2, 3, 4])
+    with pytest.raises(br.DataError, match='no columns named "größe"'):
+        model.predict(frame.set_axis(["age", "size"], axis=1))
 
 
 def test_fitting_changes_neither_its_input_nor_its_store(tmp_path):
