@@ -74,7 +74,9 @@ class WorkingSet:
         self.require(counts)
         as_columns, as_gram = (int(nbytes[-1]) for nbytes in self._bytes(counts))
         was_gram, most = isinstance(self.restricted, ByGram), _HELD_SHARE * self._room
-        is_gram = as_gram <= most if was_gram else as_columns > most
+        # Columns that fill half the room leave little for newcomers, which then take more passes.
+        is_crowded = as_columns > most or as_columns > max(most / 2, 4 * as_gram)
+        is_gram = as_gram <= most and (was_gram or is_crowded)
         self._held_bytes = as_gram if is_gram else as_columns
         if is_gram != was_gram:
             del self.restricted

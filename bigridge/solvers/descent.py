@@ -2,8 +2,9 @@
 
 Coordinate descent finds which coefficients are zero, but crawls where columns are correlated. So
 between runs of sweeps comes a leap: Anderson extrapolation (Bertrand and Massias 2021) while signs
-still change, and a Newton step by conjugate gradients once they have settled. A leap is taken only
-if it lowers the objective. Cost: no pass.
+still change, and a Newton step by conjugate gradients once they have settled. A small support that
+resists both, as one with dependent columns does, is solved by factorising its Hessian. A leap is
+taken only if it lowers the objective. Cost: no pass.
 """
 
 from typing import NamedTuple
@@ -14,7 +15,9 @@ from bigridge.operators.restricted import Restricted
 
 _SWEEPS = 5  # between leaps
 _MOST_CYCLES = 100  # before the caller gets to look at other columns, and to save its state
-_MOST_CG_STEPS = 1000
+_FEWEST_CG_STEPS, _MOST_CG_STEPS = 20, 1000
+_MOST_FACTORISED = 500  # columns
+_PRODUCTS_A_CYCLE = 30  # about; forming a Hessian takes one a column
 _NEWTON_GAIN = 1e-6  # in the squared gradient
 _SETTLED = 0.002  # the share of signs that may still be changing
 _ROUNDING = 1e-28  # of a squared length, relative to the target's
@@ -24,6 +27,12 @@ _PATIENCE = 3
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
     """Not by BLAS, whose threads would go on spinning during the next sweep."""
     return float(np.einsum("k,k", a, b))
+
+
+def _reach(beta: np.ndarray, step: np.ndarray, l1: np.ndarray) -> np.ndarray:
+    """The share of a step at which each coefficient would cross the kink at zero, or infinity."""
+    crosses = (l1 > 0) & (np.sign(step) != np.sign(beta)) & (np.abs(step) > np.abs(beta))
+    return np.divide(-beta, step, np.full(beta.size, np.inf), where=crosses)
 
 
 class Outside(NamedTuple):
@@ -50,6 +59,7 @@ class Descent:
         self._free = np.flatnonzero(matters & is_free)
         self._penalised = np.flatnonzero(matters & ~is_free)
         self.gradient, self._squares = restricted.gradient(lane, beta)
+        self._cg_steps, self._leaps = 2 * _FEWEST_CG_STEPS, 0
 
     def run(self, goal: float) -> bool:
         """Descend until the gap is at most `goal`. Returns whether more work would be of no use."""
@@ -103,13 +113,20 @@ class Descent:
         self.gradient, self._squares = self._restricted.gradient(self._lane, self._beta)
 
     def _fit_free_columns(self, enough: float) -> None:
-        if (step := self._solve(self._free, self.gradient[self._free], enough)).any():
+        if (
+            step := self._solve(self._free, self.gradient[self._free], enough, _MOST_CG_STEPS)
+        ).any():
             self._beta[self._free] += step
             self._move_to(self._beta)
 
     def _leap(self, iterates: np.ndarray) -> None:
         """Move `beta` on from the last of `iterates`, leaving `gradient` for a sweep to renew."""
         support = np.flatnonzero(self._beta)
+        self._leaps += 1
+        if 0 < support.size <= min(_MOST_FACTORISED, _PRODUCTS_A_CYCLE * (self._leaps - 1)):
+            self._leaps = 1
+            if self._search(support, self._active_set_step(support)):
+                return
         flips = np.sign(iterates[1]) != np.sign(self._beta)
         is_settled = np.count_nonzero(flips & (self._l1 > 0)) <= _SETTLED * support.size + 1
         if not (is_settled and self._newton(support)):
@@ -124,36 +141,61 @@ class Descent:
             self._search(support, step)
 
     def _newton(self, support: np.ndarray) -> bool:
-        beta = self._beta[support]
-        slope = self.gradient[support] - self._l2[support] * beta
-        slope -= self._l1[support] * np.sign(beta)
+        slope = self._slope(support)
         size = _dot(slope, slope / (self._curvatures + self._l2)[support])
         enough = max(_NEWTON_GAIN * size, 1e-4 * _ROUNDING * self._scale)
-        return self._search(support, self._solve(support, slope, enough))
+        length = self._search(support, self._solve(support, slope, enough, self._cg_steps))
+        # Long solves are wasted for as long as their steps are cut short.
+        steps = 2 * self._cg_steps if length == 1 else self._cg_steps // 2
+        self._cg_steps = min(max(steps, _FEWEST_CG_STEPS), _MOST_CG_STEPS)
+        return length > 0
 
-    def _search(self, support: np.ndarray, step: np.ndarray) -> bool:
-        """Take as much of a step as lowers the objective, with no coefficient crossing zero."""
-        beta, l1, l2 = self._beta[support], self._l1[support], self._l2[support]
-        crosses = (l1 > 0) & (np.sign(step) != np.sign(beta)) & (np.abs(step) > np.abs(beta))
-        reach = np.divide(-beta, step, np.full(beta.size, np.inf), where=crosses)
+    def _active_set_step(self, support: np.ndarray) -> np.ndarray:
+        """Newton steps that each end where a coefficient reaches zero, until one is whole."""
+        hessian = np.diag(self._l2[support])
+        for row, unit in zip(hessian, np.eye(support.size), strict=True):
+            row += self._restricted.times(self._lane, support, unit)
+        # Along dependent columns the loss is flat, and the damped step runs to the nearest zero.
+        damped = hessian + np.diag(1e-12 * hessian.diagonal())
+        beta, slope, live = self._beta[support], self._slope(support), np.arange(support.size)
+        while live.size:
+            step = np.linalg.solve(damped[np.ix_(live, live)], slope[live])
+            reach = _reach(beta[live], step, self._l1[support[live]])
+            length = reach.min(initial=1.0)
+            move = np.where(reach <= length, -beta[live], length * step)
+            beta[live] += move
+            slope -= hessian[:, live] @ move
+            live = live[(reach > length) & (length < 1)]
+        return beta - self._beta[support]
+
+    def _slope(self, support: np.ndarray) -> np.ndarray:
+        """The objective's gradient, downhill, at coefficients that are not zero."""
+        beta = self._beta[support]
+        return self.gradient[support] - self._l2[support] * beta - self._l1[support] * np.sign(beta)
+
+    def _search(self, support: np.ndarray, step: np.ndarray) -> float:
+        """Take a share of a step that lowers the objective, stopping coefficients at zero."""
+        beta, slope = self._beta[support], self._slope(support)
+        reach = _reach(beta, step, self._l1[support])
         first = reach.min(initial=1.0)
         for length in [*(length for length in (1, 1 / 4, 1 / 16) if length > first), first]:
             move = np.where(reach <= length, -beta, length * step)
             # The change is found by itself, as it may be far below the objective's rounding.
-            curved = self._restricted.times(self._lane, support, move) + l2 * move
-            slope = self.gradient[support] - l2 * beta - l1 * np.sign(beta)
+            curved = self._restricted.times(self._lane, support, move) + self._l2[support] * move
             if _dot(move, curved / 2 - slope) < 0:
                 self._beta[support] += move
-                return True
-        return False
+                return length
+        return 0.0
 
-    def _solve(self, places: np.ndarray, slope: np.ndarray, enough: float) -> np.ndarray:
+    def _solve(
+        self, places: np.ndarray, slope: np.ndarray, enough: float, steps: int
+    ) -> np.ndarray:
         """(H + diag l2)⁻¹ slope by conjugate gradients, until the squared residual is `enough`."""
         l2 = self._l2[places]
         diagonal = self._curvatures[places] + l2
         step, residual, direction = np.zeros(places.size), slope.copy(), slope / diagonal
         size = _dot(residual, direction)
-        for _ in range(min(2 * places.size + 5, _MOST_CG_STEPS)):
+        for _ in range(min(2 * places.size + 5, steps)):
             if size <= enough:
                 break
             product = self._restricted.times(self._lane, places, direction) + l2 * direction

@@ -23,6 +23,10 @@ _MEANING_OF_ERROR = (
     "how far the fitted values can be from the exact fit's, over the norm of the centred target: "
     "a bound where floating point can give one, and an estimate elsewhere"
 )
+_MEANING_OF_GAP = (
+    "the duality gap, which bounds how far the objective is from its minimum, over the mean square "
+    "of the centred target"
+)
 
 
 def linear_page(model: Any) -> Page:
@@ -35,12 +39,18 @@ def linear_page(model: Any) -> Page:
         headlines = {
             "penalty α": model.alpha_,
             "cross-validated squared error": np.nanmin(model.cv_errors_, axis=0).mean(),
-            "degrees of freedom": model.df_,
         }
         cautions += _tuning_cautions(model)
-        sections = [_curve(model), _path(model), *sections, *_spectrum(model)]
+        sections = [_curve(model), _path(model), *sections]
     else:
         headlines = {"penalty α": model.alpha}
+    if hasattr(model, "df_"):
+        headlines["degrees of freedom"] = model.df_
+        sections += _spectrum(model)
+    if _selects(model):
+        headlines["ℓ1 ratio"] = model.l1_ratio
+        headlines["selected columns"] = int(coefficients.any(axis=0).sum())
+    meaning = _MEANING_OF_GAP if _selects(model) else _MEANING_OF_ERROR
     if n_targets == 1:
         headlines["intercept"] = model.intercept_
     return Page(
@@ -48,8 +58,12 @@ def linear_page(model: Any) -> Page:
         f"{subtitle}.",
         headlines | {"converged": model.convergence_.converged},
         cautions,
-        [*sections, *closing_sections(model, _MEANING_OF_ERROR, solver=model.solver_)],
+        [*sections, *closing_sections(model, meaning, solver=model.solver_)],
     )
+
+
+def _selects(model: Any) -> bool:
+    return hasattr(model, "l1_ratio")
 
 
 def _tuning_cautions(model: Any) -> Iterator[str]:
@@ -86,6 +100,11 @@ def _largest(model: Any, coefficients: np.ndarray) -> Section:
     sizes, count = np.abs(coefficients[0]), min(_LISTED_COLUMNS, n_columns)
     largest = np.sort(np.argpartition(sizes, -count)[-count:])
     largest = largest[np.argsort(-sizes[largest], kind="stable")]
+    if _selects(model):
+        largest = largest[coefficients[:_LISTED_TARGETS, largest].any(axis=0)]
+        if largest.size == 0:
+            text = "No column is selected" + " for the first target" * (n_targets > 1)
+            return Section("Largest coefficients", f"{text}. A smaller α would select some.")
     listed = coefficients[:_LISTED_TARGETS, largest]
     header = [f"target {k}" for k in range(len(listed))] if n_targets > 1 else ["coefficient"]
     whose = "absolute value" + (f" for the first of {n_targets:,} targets" * (n_targets > 1))
