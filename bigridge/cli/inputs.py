@@ -135,6 +135,7 @@ def reading_facts(dataset: Container) -> Result:
 
 def find_data(sources: Sequence[str], usual_format: str, **reading: Any) -> RawFiles | StoredData:
     """`usual_format` is "triplets" for a completion. For any other model, a CSV is a table."""
+    location.recover(location.resolve(sources[0]))
     is_zarr = len(sources) == 1 and location.exists(f"{sources[0].rstrip('/')}/zarr.json")
     if not is_zarr or is_anndata(location.resolve(sources[0])):
         return RawFiles(sources, "triplets" if usual_format == "triplets" else "table", **reading)

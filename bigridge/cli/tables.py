@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
@@ -34,7 +33,7 @@ class OutputFile:
 
     def __init__(self, path: str, *, overwrite: bool) -> None:
         self.url = location.resolve(path)
-        self._filesystem, self._path = fsspec.url_to_fs(self.url)
+        self._filesystem, self._path = location.filesystem_of(self.url)
         exists = self._filesystem.exists(self._path)
         if exists and not self._filesystem.isfile(self._path):
             raise FileExistsError(f"{path} exists and is not a plain file.\nChoose another path.")
@@ -54,7 +53,7 @@ class OutputFile:
                     raise self._differs()
             return
         with location.all_or_nothing(self.url) as staging:
-            filesystem, path = fsspec.url_to_fs(staging)
+            filesystem, path = location.filesystem_of(staging)
             with filesystem.open(path, "wb") as file:
                 for piece in pieces:
                     file.write(piece)

@@ -11,7 +11,7 @@ from threading import Lock
 from typing import Any
 from weakref import WeakSet
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 import dask.config
 from dask.task_spec import DataNode, GraphNode, Task
 from distributed import Client, Future, get_worker
@@ -52,9 +52,8 @@ class Cluster:
 
     def deal(self, shares: list[Share]) -> None:
         self._sizes = [share.nbytes for share in shares]
-        # As bytes, or the scheduler would open the store too.
         self.shares = self._plans = self._at_homes(
-            "plan", lambda key, i: Task(key, unpack, cloudpickle.dumps(shares[i])), len(shares)
+            "plan", lambda key, i: sealed(key, shares[i]), len(shares)
         )
 
     def keep(self, values: list[Any]) -> list[Any]:
@@ -116,25 +115,29 @@ class Cluster:
         for name in {key[0] for key in graph} - set(self._anchors):
             [key] = new_keys(name.removeprefix("bigridge-"), 1)
             [self._anchors[name]] = self._client.get({key: DataNode(key, 0)}, [key], sync=False)
-        # Inputs travel in the graph on purpose: scattered data would die with its worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
-            return self._client.get(graph, keys, **options)
+        return submit(self._client, graph, keys, **options)
 
 
-def unpack(pickled: bytes) -> Any:
-    """On a worker: something of the client's that may open a store as it is unpickled."""
+def submit(client: Client, graph: Graph, keys: list[Key], **options: Any) -> list[Any]:
+    # Inputs travel in the graph on purpose: scattered data would die with its worker.
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+        return client.get(graph, keys, **options)
+
+
+def sealed(key: Key | None, value: Any) -> Task:
+    """A value that opens a store as it is unpickled, which the scheduler is then spared."""
+    return Task(key, _unseal, cloudpickle.dumps(value))
+
+
+def _unseal(pickled: bytes) -> Any:
     try:
         return pickle.loads(pickled)
     except (OSError, DataError) as error:
-        raise unseen_by_worker(error) from error
-
-
-def unseen_by_worker(error: Exception) -> ClusterError:
-    return ClusterError(
-        f"The worker at {get_worker().address} does not see the files that this process does: "
-        f"{str(error).splitlines()[0]}\nKeep stores, and Dask's temporary-directory, on a file "
-        "system or an object store that all workers share."
-    )
+        raise ClusterError(
+            f"The worker at {get_worker().address} does not see the files that this process does: "
+            f"{str(error).splitlines()[0]}\nKeep stores, and Dask's temporary-directory, on a file "
+            "system or an object store that all workers share."
+        ) from error
 
 
 _loading = Lock()

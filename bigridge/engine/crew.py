@@ -2,19 +2,19 @@
 
 import copy
 import logging
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 from dask.task_spec import Task
 from distributed import Client, as_completed
 
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.cluster import unpack
-from bigridge.engine.graphs import new_keys
+from bigridge.engine.cluster import sealed, submit
+from bigridge.engine.graphs import Graph, new_keys
 from bigridge.engine.schedulers import active_client
 from bigridge.engine.workers import usable_workers
 from bigridge.store import location
@@ -63,19 +63,16 @@ class Crew:
     def do(self, name: str, phase: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
         """Each job's result. A job may be repeated, so it must not remove what it reads."""
         keys = new_keys(name, len(jobs))
-        graph = {
-            key: Task(key, _do, cloudpickle.dumps(job)) for key, job in zip(keys, jobs, strict=True)
+        graph: Graph = {
+            key: Task(key, operator.call, sealed(None, job))
+            for key, job in zip(keys, jobs, strict=True)
         }
-        futures = self._client.get(graph, keys, sync=False) if jobs else []
+        futures = submit(self._client, graph, keys, sync=False) if jobs else []
         progress.report(phase, 0.0)
         # All end before an error is raised, so that none writes on while its folder is removed.
         for done, _ in enumerate(as_completed(futures, loop=self._client.loop), 1):
             progress.report(phase, done / len(jobs))
         return (futures.pop(0).result() for _ in jobs)  # so that one is held at a time
-
-
-def _do(pickled: bytes) -> Any:
-    return unpack(pickled)()
 
 
 def _size_of(url: str) -> int:

@@ -1,12 +1,13 @@
 """The engine: runs a kernel over every block of a matrix as one Dask graph.
 
 A kernel is a plain function of a block. Its other arguments are either the same for every block,
-or `ByLine` arrays, of which each block gets the part for its own lines.
+or `ByLine` arrays, of which each block gets the part for its own lines. A kernel that pairs its
+block with others is given their `Pieces`, and reads them itself.
 """
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from threading import Event
 from typing import Any
@@ -17,8 +18,9 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.cluster import sealed
 from bigridge.engine.graphs import FAN_IN, Build, Graph, Key, Traffic, new_keys
-from bigridge.engine.plan import Piece, entry_bytes
+from bigridge.engine.plan import Piece
 from bigridge.engine.schedulers import active_scheduler
 from bigridge.engine.shares import (
     Kernel,
@@ -35,6 +37,8 @@ from bigridge.engine.temporary import readable_along
 
 # Rewrites a block as it is read, given the axis and the lines that it holds. Its size may triple.
 Rewrite = Callable[[Block, Axis, Any], Block]
+# Cuts a source along an axis, given the size of a block and the number of threads.
+Cut = Callable[[Source, Axis, int, int], list[Piece]]
 
 
 @dataclass(eq=False)
@@ -44,6 +48,14 @@ class ByLine:
     array: np.ndarray
 
 
+class Pieces(list[Piece]):
+    """Blocks for a kernel to read."""
+
+
+# Stands for the very pieces that the pass runs over, which change when workers come or go.
+OWN_PIECES = Pieces()
+
+
 class Engine:
     """One job's access to a matrix. It counts the passes, and keeps blocks resident."""
 
@@ -51,7 +63,7 @@ class Engine:
         self.budget, self.shape, self.passes = budget, source.shape, 0
         self.source, self.nonzeros_read = source, 0  # over all passes
         self._sources: dict[Axis, Source] = {}
-        self._rewrite: Rewrite | None = None
+        self._cut: Cut = lambda source, *arguments: source.pieces(*arguments)
         self._blocks: dict[Axis, Blocks] = {}
 
     def along(self, axis: Axis) -> "Blocks":
@@ -66,7 +78,7 @@ class Engine:
         if tuple(self._blocks) != axes:
             self.release()
             self._blocks = {
-                axis: Blocks(self, self.source_along(axis), axis, self._rewrite, 1 / len(axes))
+                axis: Blocks(self, self.source_along(axis), axis, self._cut, 1 / len(axes))
                 for axis in axes
             }
         return list(self._blocks.values())
@@ -81,9 +93,12 @@ class Engine:
         """Whether blocks along the axis are to be had without making a transposed copy."""
         return axis in self.source.axes or axis in self._sources
 
-    def rewrite_blocks(self, rewrite: Rewrite) -> None:
-        self._rewrite = rewrite
+    def cut_by(self, cut: Cut) -> None:
+        self._cut = cut
         self.release()
+
+    def rewrite_blocks(self, rewrite: Rewrite) -> None:
+        self.cut_by(partial(_rewritten_pieces, rewrite))
 
     def release(self) -> None:
         """Give up resident blocks. The next pass plans afresh, on the scheduler then active."""
@@ -96,17 +111,17 @@ class Blocks:
     """A matrix B whose lines are the engine's rows, or its columns, dealt out to threads."""
 
     def __init__(
-        self, engine: Engine, source: Source, axis: Axis, rewrite: Rewrite | None, portion: float
+        self, engine: Engine, source: Source, axis: Axis, cut: Cut, portion: float
     ) -> None:
         self._engine, self._budget, self.axis = engine, engine.budget, axis
         self.n_lines, self.width = source.shape[axis], source.shape[axis.other]
-        self._source, self._rewrite, self._portion = source, rewrite, portion
+        self._source, self._cut, self._portion = source, cut, portion
+        self.nnz = source.nnz
         self._reserved: tuple[int, bool] | None = None
         self._deal()
 
     def _deal(self) -> None:
         """Cut the matrix for the threads that there are now, and give each its share."""
-        source, rewrite, axis = self._source, self._rewrite, self.axis
         self._scheduler = active_scheduler(self._budget, self._portion)
         threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
         if self._scheduler.shares_memory:
@@ -114,18 +129,13 @@ class Blocks:
             threads = max(1, min(threads, self._budget.free // (12 * 8 * self.width)))
 
         self._budget.require(8 * self.n_lines, "Cutting the matrix into blocks")
-        if rewrite is None:
-            pieces = source.pieces(axis, block_bytes, threads)
-        else:
-            pieces = source.pieces(axis, -(-block_bytes // 4), threads)
-            pieces = [_rewritten(piece, rewrite, axis) for piece in pieces]
+        self.pieces = pieces = Pieces(self._cut(self._source, self.axis, block_bytes, threads))
         self._dealt = [pieces[i::threads] for i in range(min(threads, len(pieces)))]
         self._scheduler.deal([Share(own) for own in self._dealt])
         self._parts: WeakKeyDictionary[ByLine, list[Any]] = WeakKeyDictionary()
         if self._reserved is not None:
             self._scheduler.allow(self._reserved[0], resident=self._reserved[1])
 
-        self.nnz = sum(piece.nbytes for piece in pieces) // entry_bytes(source.dtype)  # at most
         self._lines_at_once = len(self._dealt) * max(piece.n_lines for piece in pieces)
 
         # A line longer than a block cannot be split, so its excess comes out of the workspace.
@@ -222,8 +232,11 @@ class Blocks:
         for key, argument in zip(new_keys("input", len(arguments)), arguments, strict=True):
             if isinstance(argument, ByLine):
                 columns.append(self._parts_of(argument))
-            elif isinstance(argument, np.ndarray) and not self._scheduler.shares_memory:
-                graph[key] = DataNode(key, argument)  # sent once, however many tasks use it
+                continue
+            argument = self.pieces if argument is OWN_PIECES else argument
+            if self.is_remote and isinstance(argument, np.ndarray | Pieces):
+                # Sent once, however many tasks use it.
+                graph[key] = (sealed if isinstance(argument, Pieces) else DataNode)(key, argument)
                 columns.append([TaskRef(key)] * len(shares))
             else:
                 columns.append([DataNode(None, argument)] * len(shares))
@@ -233,9 +246,13 @@ class Blocks:
         return graph, keys
 
 
-def _rewritten(piece: Piece, rewrite: Rewrite, axis: Axis) -> Piece:
-    read = partial(_read_and_rewrite, piece, rewrite, axis)
-    return replace(piece, nbytes=3 * piece.nbytes, read=read)
+def _rewritten_pieces(
+    rewrite: Rewrite, source: Source, axis: Axis, block_bytes: int, threads: int
+) -> list[Piece]:
+    return [
+        Piece(piece.lines, 3 * piece.nbytes, partial(_read_and_rewrite, piece, rewrite, axis))
+        for piece in source.pieces(axis, -(-block_bytes // 4), threads)
+    ]
 
 
 def _read_and_rewrite(piece: Piece, rewrite: Rewrite, axis: Axis) -> Block:

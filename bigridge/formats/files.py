@@ -24,7 +24,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import MAX_LINE_BYTES
 from bigridge.core.memory import MemoryBudget
 from bigridge.store.foreign_zarr import listing_key
-from bigridge.store.location import PathLike
+from bigridge.store.location import PathLike, filesystem_of, is_local
 
 Sources = PathLike | Iterable[PathLike]
 
@@ -145,7 +145,7 @@ def name_of(files: list[File]) -> str:
 
 
 def _matches(pattern: str) -> list[File]:
-    filesystem, path = fsspec.url_to_fs(pattern)
+    filesystem, path = fsspec.url_to_fs(pattern) if is_local(pattern) else filesystem_of(pattern)
     if filesystem.exists(path):
         file = File(pattern, filesystem, path)
         return _parts_in(file) if file.is_folder and not file.folder_format else [file]
@@ -215,7 +215,7 @@ def _chunks(stream: TextIO, name: str, budget: MemoryBudget) -> Iterator[Chunk]:
             if length > MAX_LINE_BYTES:
                 raise DataError(f"{place} is longer than the limit of {MAX_LINE_BYTES:,} bytes.")
             budget.require(length * cost_per_byte, f"{place}: reading {length:,} bytes in one line")
-        text = "".join([head, rest, "" if rest.endswith("\n") else "\n"]).encode()
+        text = "".join([head, rest, "" if (rest or head).endswith("\n") else "\n"]).encode()
         yield Chunk(text, name, line)
         line += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))  # frees the GIL
 

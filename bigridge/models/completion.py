@@ -22,8 +22,9 @@ from bigridge.models import options
 from bigridge.models.completion_job import CompletionJob
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions
 from bigridge.models.job import Job
-from bigridge.models.rated import best_columns, open_rated, rated_pairs, write_rated
+from bigridge.models.rated import best_columns, rated_pairs
 from bigridge.models.saving import SavedModel
+from bigridge.models.training_rows import open_rows, write_rows
 from bigridge.operators.ratings import Penalty, Side, factor_bytes, fold_in
 from bigridge.store.container import Container, ContainerWriter
 from bigridge.store.location import PathLike
@@ -239,10 +240,10 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         self._row_index, self._column_index = IdIndex(self.row_ids_), IdIndex(self.column_ids_)
 
     def _write_bulk(self, container: ContainerWriter) -> None:
-        write_rated(container, self._rated, self._budget_beside_factors())
+        write_rows(container, self._rated, self._budget_beside_factors(), as_ones=True)
 
     def _open_bulk(self, container: Container) -> None:
-        self._attach(open_rated(container))
+        self._attach(open_rows(container))
 
 
 def _padded(factors: np.ndarray, rank: int) -> np.ndarray:

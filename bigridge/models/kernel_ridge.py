@@ -15,17 +15,15 @@ from bigridge.core.checkpoint import remembered
 from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.passes import Engine
 from bigridge.engine.sources import SparseSource
 from bigridge.formats.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
-from bigridge.models.rated import open_rated
 from bigridge.models.regression_job import RegressionJob
 from bigridge.models.saving import SavedModel
-from bigridge.models.training_rows import copy_bytes, own_copy, write_rows
-from bigridge.operators.kernel_matrix import KernelMatrix, KernelPasses, KernelRows
+from bigridge.models.training_rows import copy_bytes, open_rows, own_copy, write_rows
+from bigridge.operators.kernel_matrix import KernelMatrix, KernelPasses
 from bigridge.operators.kernel_systems import RowDesign
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.solvers.kernel_ridge import Centres, KernelFit, KernelSolver, threads_for_centres
@@ -112,7 +110,8 @@ class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
             count = min(options.whole_number(self.n_centers, "n_centers", 1), n_rows)
             job.budget.threads = threads_for_centres(count, job.budget)
 
-        with _for_kernels(job).fitting("KernelRidge"):
+        job.wants_blas_threads = False  # tasks call BLAS, and Dask owns the threads
+        with job.fitting("KernelRidge"):
             alphas = np.broadcast_to(alpha, job.n_targets)
             function, centres, fit = remembered("fit", partial(self._solve, job, function, alphas))
 
@@ -162,7 +161,8 @@ class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
         self._columns.check_same(job.data._columns, job.data._name, type(self).__name__)
         job.budget.hold(self._held_bytes(), "Holding the model")
         used = self.dual_coef_ if self._centres_ is None else self.dual_coef_[self._centres_]
-        with _for_kernels(job).running():
+        job.wants_blas_threads = False
+        with job.running():
             passes = KernelPasses(job.engine, self._function)
             predictions = passes.times_other(self._rows, np.array(used.T, ndmin=2, order="C")).T
         predictions += self.intercept_
@@ -186,7 +186,7 @@ class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
         container.add_array("shifts", function.shifts)
 
     def _open_bulk(self, container: Container) -> None:
-        self._rows = open_rated(container)
+        self._rows = open_rows(container)
         self._function = KernelFunction(
             **container.description["kernel"],
             full=container.read("full_columns"),
@@ -204,12 +204,6 @@ def _single(value: Any, name: str) -> float:
     if number.ndim:
         raise ValueError(f"{name} must be a single number, not {value!r}.")
     return float(number)
-
-
-def _for_kernels(job: Job) -> Job:
-    job.wants_blas_threads = False  # tasks call BLAS, and Dask owns the threads
-    job.engine = Engine(KernelRows(job.data._source, job.budget), job.budget)
-    return job
 
 
 def _verdict(job: RegressionJob, fit: KernelFit) -> Convergence:

@@ -1,29 +1,8 @@
-"""The pairs that were rated: kept in a model's store, and left out of its recommendations."""
+"""Recommendations, which leave out the pairs that were rated."""
 
 import numpy as np
 
-from bigridge.core.block import Axis, Block
-from bigridge.core.memory import MemoryBudget
-from bigridge.engine.sources import Source, StoreSource
-from bigridge.engine.writing import rows_of
-from bigridge.store.container import Container, ContainerWriter
-from bigridge.store.matrix import MatrixWriter
-
-
-def write_rated(container: ContainerWriter, ratings: Source, budget: MemoryBudget) -> None:
-    """As a matrix of ones, which compress to nothing and do not give the ratings away."""
-    writer = MatrixWriter(container, Axis.ROWS, np.dtype(np.float32), budget.threads)
-    for rows in rows_of(ratings, budget):
-        ones = np.broadcast_to(np.float32(1), rows.block.indices.shape)
-        writer.append(rows.block._replace(values=ones))
-    writer.close(ratings.shape)
-    container.description.update(shape=list(ratings.shape), nnz=writer.nnz, dtype="float32")
-
-
-def open_rated(container: Container) -> Source:
-    source = StoreSource(container)
-    source.axes = (Axis.ROWS,)
-    return source
+from bigridge.core.block import Block
 
 
 def rated_pairs(block: Block, lines: slice) -> tuple[np.ndarray, np.ndarray]:

@@ -1,14 +1,15 @@
-"""The rows that a kernel model needs in order to predict."""
+"""Rows that a fitted model keeps: a kernel's to predict from, and the pairs that were rated."""
 
+import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.plan import entry_bytes
-from bigridge.engine.sources import Source, SparseSource
+from bigridge.engine.sources import Source, SparseSource, StoreSource
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.writing import rows_of
-from bigridge.store.container import ContainerWriter
+from bigridge.store.container import Container, ContainerWriter
 from bigridge.store.matrix import MatrixWriter
 
 
@@ -26,9 +27,20 @@ def own_copy(source: Source, budget: MemoryBudget) -> Source:
     return SparseSource(sp.vstack([rows.block.to_scipy() for rows in batches], format="csr"))
 
 
-def write_rows(container: ContainerWriter, source: Source, budget: MemoryBudget) -> None:
-    writer = MatrixWriter(container, Axis.ROWS, source.dtype, budget.threads)
+def write_rows(
+    container: ContainerWriter, source: Source, budget: MemoryBudget, *, as_ones: bool = False
+) -> None:
+    """Ones in place of the values compress to nothing, and do not give ratings away."""
+    dtype = np.dtype(np.float32) if as_ones else source.dtype
+    writer = MatrixWriter(container, Axis.ROWS, dtype, budget.threads)
     for rows in rows_of(source, budget):
-        writer.append(rows.block)
+        ones = np.broadcast_to(np.float32(1), rows.block.indices.shape)
+        writer.append(rows.block._replace(values=ones) if as_ones else rows.block)
     writer.close(source.shape)
-    container.description.update(shape=list(source.shape), nnz=writer.nnz, dtype=source.dtype.name)
+    container.description.update(shape=list(source.shape), nnz=writer.nnz, dtype=dtype.name)
+
+
+def open_rows(container: Container) -> Source:
+    source = StoreSource(container)
+    source.axes = (Axis.ROWS,)
+    return source

@@ -12,8 +12,7 @@ import numpy as np
 from bigridge.core import checkpoint, progress
 from bigridge.core.block import Axis, Block
 from bigridge.core.limits import check_scale
-from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.passes import OWN_PIECES, Engine, Pieces
 from bigridge.engine.plan import LINE_BYTES, Piece
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
@@ -25,44 +24,23 @@ _SAMPLED_ROWS = 128  # from which the layout is chosen
 _PICKED_ENTRY_BYTES = 16
 
 
-class KernelRows(Source):
-    """A source's rows, cut for work that costs far more than reading them.
-
-    Attributes:
-        cut: The pieces that it gave last. The list is changed in place, since the engine cuts
-            afresh if workers come or go, even when it already has a pass's arguments.
-    """
-
-    axes = (Axis.ROWS,)
-
-    def __init__(self, source: Source, budget: MemoryBudget) -> None:
-        self._given, self._rows = source, readable_along(Axis.ROWS, source, budget)
-        self.shape, self.dtype = source.shape, source.dtype
-        self.cut: list[Piece] = []
-
-    @property
-    def nnz(self) -> int:
-        return self._rows.nnz
-
-    def fingerprint(self, block_bytes: int) -> str:
-        return self._given.fingerprint(block_bytes)
-
-    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
-        self.cut[:] = self._rows.pieces(axis, -(-block_bytes // _BLOCK_SHARE), threads)
-        wanted = min(threads, self.shape[0] // PANEL_ROWS)
-        if len(self.cut) < wanted:
-            nbytes = sum(piece.nbytes for piece in self.cut) + LINE_BYTES * self.shape[0]
-            self.cut[:] = self._rows.pieces(axis, -(-nbytes // wanted))
-        return self.cut
+def _fine_pieces(source: Source, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+    """For work that costs far more than reading: even a small matrix is shared among threads."""
+    pieces = source.pieces(axis, -(-block_bytes // _BLOCK_SHARE), threads)
+    wanted = min(threads, source.shape[0] // PANEL_ROWS)
+    if len(pieces) < wanted:
+        nbytes = sum(piece.nbytes for piece in pieces) + LINE_BYTES * source.shape[0]
+        return source.pieces(axis, -(-nbytes // wanted))
+    return pieces
 
 
 class KernelPasses:
-    """What passes over any `KernelRows` share: the blocks, and the memory of their tasks."""
+    """What passes of a kernel function share: the blocks, and the memory of their tasks."""
 
     def __init__(self, engine: Engine, function: KernelFunction) -> None:
-        assert isinstance(engine.source, KernelRows)
+        engine.cut_by(_fine_pieces)
         self.function, self.budget, self.blocks = function, engine.budget, engine.along(Axis.ROWS)
-        self.size, self._pieces = self.blocks.n_lines, engine.source.cut
+        self.size = self.blocks.n_lines
 
     @property
     def local_tasks(self) -> int:
@@ -73,13 +51,14 @@ class KernelPasses:
         """The memory that running tasks take for panels, and for tiles of this width."""
         panels = sum(
             max(self.function.panel_bytes(piece.n_lines, piece.nbytes) for piece in side)
-            for side in (self._pieces, others or self._pieces)
+            for side in (self.blocks.pieces, others or self.blocks.pieces)
         )
         return self.local_tasks * (panels + 3 * 8 * width * tile_rows(width))
 
     def times_other(self, rows: Source, vectors: np.ndarray) -> np.ndarray:
         """Σⱼ vⱼ k(x, zⱼ) for each v and each row x, where z are some other rows."""
-        others = KernelRows(rows, self.budget).pieces(Axis.ROWS, self.budget.block_bytes)
+        rows = readable_along(Axis.ROWS, rows, self.budget)
+        others = Pieces(_fine_pieces(rows, Axis.ROWS, self.budget.block_bytes))
         nbytes = 2 * vectors.nbytes + 8 * len(vectors) * self.size
         nbytes += self.blocks.collect_bytes(len(vectors)) + self.task_bytes(others=others)
         self.blocks.reserve(nbytes, "Predicting", resident=False)
@@ -150,7 +129,7 @@ class KernelMatrix(KernelPasses):
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """K v for each v, in one pass, which computes half of the tiles."""
-        arguments = self._positions, self.function, self._pieces, vectors
+        arguments = self._positions, self.function, OWN_PIECES, vectors
         return self.blocks.sum("kernel-product", _add_symmetric_product, vectors.shape, *arguments)
 
 

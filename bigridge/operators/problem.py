@@ -154,14 +154,12 @@ def dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.einsum("lm,lm->l", a, b)
 
 
-class System(Protocol):
-    """(G + αI)x = b, in the primal or the dual. Arrays of vectors have one row a lane."""
+class Equations(Protocol):
+    """(G + αI)x = b, as an iteration sees it. Arrays of vectors have one row a lane."""
 
     problem: Problem
     size: int
-    blocks: Blocks
     is_primal: bool
-    nbytes: int  # of the system's own arrays
 
     def check(self, solutions: np.ndarray, lanes: Lanes) -> Check:
         """Residuals computed afresh, in one pass."""
@@ -180,6 +178,13 @@ class System(Protocol):
 
     def precondition(self, residuals: np.ndarray, diagonal: np.ndarray, lanes: Lanes) -> np.ndarray:
         """About (G + αI)⁻¹r, without a pass."""
+
+
+class System(Equations, Protocol):
+    """Ridge's equations, in the primal or the dual."""
+
+    blocks: Blocks
+    nbytes: int  # of the system's own arrays
 
     def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:
         """G for each of some distinct folds, for at most one pass."""

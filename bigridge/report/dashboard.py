@@ -8,8 +8,6 @@ from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
 from distributed.metrics import monotonic
-from distributed.scheduler import TaskGroup
-from distributed.spans import Span
 from tornado.web import RequestHandler
 
 TOPIC = "bigridge"
@@ -35,8 +33,7 @@ class Fits(SchedulerPlugin):
 
     name = "bigridge-page"
 
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self) -> None:
         self._fits: dict[str, dict[str, Any]] = {}  # in the order that they began
 
     def log_event(self, topic: str, msg: Any) -> None:
@@ -48,10 +45,6 @@ class Fits(SchedulerPlugin):
         self._fits[msg["fit"]] = {**msg, "points": None, "curves": curves, "heard": monotonic()}
         if len(self._fits) > MOST_FITS:
             del self._fits[self.shown()[-1]["fit"]]
-        if spans := self._scheduler.extensions.get("spans"):
-            for span in spans.find_by_tags(TOPIC):
-                for branch in span.traverse_spans():
-                    _fold_forgotten_groups(branch)
 
     def shown(self) -> list[dict[str, Any]]:
         """Running fits first, and the newest first."""
@@ -59,23 +52,6 @@ class Fits(SchedulerPlugin):
             if fit["state"] == "running" and monotonic() - fit["heard"] > SILENT_SECONDS:
                 fit["state"] = "silent"
         return sorted(self._fits.values(), key=lambda fit: fit["state"] == "running")[::-1]
-
-
-def _fold_forgotten_groups(span: Span) -> None:
-    """A span keeps a group of tasks for every pass, for ever. Keep one total for each name."""
-    totals: dict[str, TaskGroup] = {}
-    for group in [group for group in span.groups if group.states["forgotten"] == len(group)]:
-        group.dependencies.clear()
-        if (total := totals.setdefault(group.name, group)) is group:
-            continue
-        total.start = min(total.start or group.start, group.start or total.start)
-        total.stop = max(total.stop, group.stop)
-        total.states["forgotten"] += len(group)
-        total._size += len(group)
-        total._duration_us += group._duration_us
-        for action, microseconds in group._all_durations_us.items():
-            total._all_durations_us[action] += microseconds
-        span.groups.remove(group)
 
 
 class _Serving(RequestHandler):
@@ -95,7 +71,7 @@ def install(html: str, dask_scheduler: Scheduler) -> str:
     health = next((route for route in routes if route.endswith("/health$")), "")
     prefix = health.removesuffix("/health$")
     if Fits.name not in dask_scheduler.plugins:
-        fits = Fits(dask_scheduler)
+        fits = Fits()
         contents = {"bigridge": lambda: html, "bigridge.json": lambda: {"fits": fits.shown()}}
         application.add_handlers(
             ".*", [(f"{prefix}/{at}", _Serving, {"content": get}) for at, get in contents.items()]

@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from weakref import WeakKeyDictionary
 
-import cloudpickle  # type: ignore[import-untyped]
+import cloudpickle
 import dask
 from distributed import Client, span
 

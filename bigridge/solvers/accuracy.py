@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigridge.operators.problem import Lanes, System, dots
+from bigridge.operators.problem import Equations, Lanes, dots
 
 EPSILON = float(np.finfo(np.float64).eps)
 _TINY = 1e-150  # stands in for a goal of zero, so that goals can be divided by
@@ -13,7 +13,7 @@ _TINY = 1e-150  # stands in for a goal of zero, so that goals can be divided by
 _MARGIN = 0.95
 
 
-def gram_rounding(system: System) -> float:
+def gram_rounding(system: Equations) -> float:
     """The share of the dense G's largest eigenvalue below which one is lost in its rounding."""
     return 8 * EPSILON * max(system.size, system.problem.design.n_rows**0.5)
 
@@ -27,7 +27,7 @@ class Correction(NamedTuple):
 
 @dataclass(frozen=True)
 class Accuracy:
-    system: System
+    system: Equations
     tol: float
 
     def _norms(self, lanes: Lanes) -> np.ndarray:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigridge.core.checkpoint import record, remembered
-from bigridge.operators.problem import Lanes, System, dots
+from bigridge.operators.problem import Equations, Lanes, dots
 from bigridge.solvers.accuracy import Accuracy, Correction
 from bigridge.solvers.loop import Allowance, iterate
 
@@ -32,7 +32,7 @@ class CGState:
 
 class ConjugateGradients:
     def __init__(
-        self, system: System, lanes: Lanes, residuals: np.ndarray, accuracy: Accuracy
+        self, system: Equations, lanes: Lanes, residuals: np.ndarray, accuracy: Accuracy
     ) -> None:
         self._system, self._lanes, self._accuracy = system, lanes, accuracy
         self._diagonal = system.diagonal(lanes)
@@ -84,7 +84,7 @@ class ConjugateGradients:
 
 
 def correct_by_cg(
-    system: System, lanes: Lanes, residuals: np.ndarray, accuracy: Accuracy, allowance: Allowance
+    system: Equations, lanes: Lanes, residuals: np.ndarray, accuracy: Accuracy, allowance: Allowance
 ) -> Correction:
     method = ConjugateGradients(system, lanes, residuals, accuracy)
     state = remembered("state", lambda: method.start(residuals))

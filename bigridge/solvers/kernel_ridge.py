@@ -9,7 +9,7 @@ so stays good at small penalties (Díaz, Epperly, Frangella, Tropp and Webber 20
 
 from bisect import bisect_right
 from functools import partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -22,7 +22,7 @@ from bigridge.operators.kernel_centres import SKETCH_TILES, CentreColumns
 from bigridge.operators.kernel_matrix import KernelMatrix
 from bigridge.operators.kernel_systems import ExactSystem, Features, NystromSystem, RowDesign
 from bigridge.operators.kernel_tiles import tile_rows
-from bigridge.operators.problem import Lanes, Problem, System
+from bigridge.operators.problem import Lanes, Problem
 from bigridge.solvers import cg, pivoted_cholesky
 from bigridge.solvers.accuracy import EPSILON, Accuracy
 from bigridge.solvers.loop import Allowance
@@ -150,9 +150,8 @@ class KernelSolver:
     def _solve(self, system: ExactSystem | NystromSystem) -> KernelFit:
         settings, limit = self._settings, self._settings.max_iter or DEFAULT_MAX_ITER
         allowance = remembered("allowance", lambda: Allowance(settings.phase, limit, settings.tol))
-        offered = cast(System, system)
-        accuracy = Accuracy(offered, settings.tol)
-        found = refine(offered, self._lanes, None, cg.correct_by_cg, accuracy, allowance)
+        accuracy = Accuracy(system, settings.tol)
+        found = refine(system, self._lanes, None, cg.correct_by_cg, accuracy, allowance)
         return KernelFit(
             system.dual_coefficients(found.vectors),
             self._problem.target_means + found.coordinates,

@@ -7,15 +7,17 @@ in for it: that is the error of the solution before it, which the correction the
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from bigridge.core.checkpoint import record, remembered, safe_point, stage
-from bigridge.operators.problem import Check, Lanes, PerLane, System, dots
+from bigridge.operators.problem import Check, Equations, Lanes, PerLane, dots
 from bigridge.solvers.accuracy import Accuracy, Correction
 from bigridge.solvers.loop import Allowance
 
-Corrector = Callable[[System, Lanes, np.ndarray, Accuracy, Allowance], Correction]
+Kind = TypeVar("Kind", bound=Equations)
+Corrector = Callable[[Kind, Lanes, np.ndarray, Accuracy, Allowance], Correction]
 _PROGRESS = 0.5  # a round that does not cut the error to this share is the last
 
 
@@ -42,13 +44,13 @@ class RefinementState:
     rounds: int = 0
 
 
-def check_of_zero(system: System, lanes: Lanes) -> Check:
+def check_of_zero(system: Equations, lanes: Lanes) -> Check:
     """The right-hand sides, each computed once however many lanes have it."""
     sides, owner = lanes.distinct_sides()
     return system.check(np.zeros((len(sides), system.size)), sides)[owner]
 
 
-def judge(system: System, lanes: Lanes, vectors: np.ndarray, accuracy: Accuracy) -> Solutions:
+def judge(system: Equations, lanes: Lanes, vectors: np.ndarray, accuracy: Accuracy) -> Solutions:
     """Solutions that are to stay as they are, with the best bounds that two passes give."""
     check = system.check(vectors, lanes)
     errors = accuracy.sharp_bounds(check.residuals, lanes)
@@ -56,10 +58,10 @@ def judge(system: System, lanes: Lanes, vectors: np.ndarray, accuracy: Accuracy)
 
 
 def refine(
-    system: System,
+    system: Kind,
     lanes: Lanes,
     start: np.ndarray | None,
-    correct: Corrector,
+    correct: Corrector[Kind],
     accuracy: Accuracy,
     allowance: Allowance,
 ) -> Solutions:
@@ -100,7 +102,7 @@ def refine(
 
 
 def _solutions(
-    system: System, lanes: Lanes, vectors: np.ndarray, check: Check, errors: np.ndarray
+    system: Equations, lanes: Lanes, vectors: np.ndarray, check: Check, errors: np.ndarray
 ) -> Solutions:
     if system.is_primal:  # a descent from zero is never further from the fit than zero is
         errors = np.minimum(errors, 1.0)

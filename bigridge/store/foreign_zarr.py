@@ -11,7 +11,6 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-import fsspec
 import zarr
 from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
@@ -48,7 +47,7 @@ def open_root(url: str) -> zarr.Group:
 
 def listing(url: str) -> dict[str, Any]:
     """What the file system says now of each file below a folder, such as its size and time."""
-    filesystem, inner = fsspec.url_to_fs(url) if "://" in url else (fsspec.filesystem("file"), url)
+    filesystem, inner = location.filesystem_of(url)
     filesystem.invalidate_cache()
     return filesystem.find(inner, detail=True)
 

@@ -18,7 +18,7 @@ from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import DenseSource
-from bigridge.operators.kernel_matrix import KernelMatrix, KernelRows
+from bigridge.operators.kernel_matrix import KernelMatrix
 from tests.reference import cases, text_like
 
 KERNELS = ["rbf", "polynomial", "linear"]
@@ -225,7 +225,7 @@ def test_on_a_cluster(tmp_path, cluster, n_centers):
 def test_the_product_survives_a_new_cut_as_when_workers_join():
     (X, y), budget = waves(1500), MemoryBudget()
     model = KernelRidge(gamma=1)
-    engine = Engine(KernelRows(DenseSource(X), budget), budget)
+    engine = Engine(DenseSource(X), budget)
     matrix = KernelMatrix(engine, model._checked_kernel())
     budget.block_bytes = 200_000
     matrix.blocks._deal()

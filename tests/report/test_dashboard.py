@@ -195,21 +195,16 @@ def test_time_left_and_rate_follow_from_the_steps_so_far(monkeypatch):
 
 
 def test_tasks_have_readable_names_in_spans_that_do_not_grow(client):
-    scheduler, earlier = client.cluster.scheduler, client.get_events("bigridge")
+    scheduler = client.cluster.scheduler
     spans = scheduler.extensions["spans"].spans_search_by_name
-
-    def groups_after_folding():
-        client.log_event("bigridge", last)
-        return [group.name for group in fits.groups]
-
     ridge().fit(X, y)
-    last = events_until_the_end(client, earlier)[-1]
-    steps = ridge().fit(X, y).n_iter_
     [fits] = spans["bigridge", "Ridge"]
-    until(lambda: len(names := groups_after_folding()) == len(set(names)))
-    assert {"bigridge-load", "bigridge-gram-product"} <= set(groups_after_folding())
+    before = len(fits.groups)
+    steps = ridge().fit(X, y).n_iter_
+    assert spans["bigridge", "Ridge"] == [fits]
+    assert len(fits.groups) - before < 12 < steps
+    assert {"bigridge-load", "bigridge-gram-product"} <= {group.name for group in fits.groups}
     assert all(name.replace("-", "").isalpha() for name in scheduler.task_prefixes)
-    assert fits.states["forgotten"] > 2 * steps
 
     with span("mine"):
         ridge().fit(X, y)
@@ -217,7 +212,7 @@ def test_tasks_have_readable_names_in_spans_that_do_not_grow(client):
 
 
 def test_the_page_keeps_a_bounded_amount_over_many_passes_and_fits():
-    fits, work = dashboard.Fits(SimpleNamespace(extensions={})), engine()
+    fits, work = dashboard.Fits(), engine()
     status = fit_status.FitStatus("long", work)
     for work.passes in range(1, 20_001):
         status(progress.Progress("Fitting", None, "", progress.Measure("error", 1 / work.passes)))

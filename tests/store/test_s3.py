@@ -172,7 +172,6 @@ def test_what_others_write_and_delete_is_seen_at_once(bucket):
         br.to_zarr(f"{bucket.url}/data.zarr", X)
 
 
-@pytest.mark.xfail(strict=True, reason="find_files reads s3fs's remembered listing")
 def test_raw_files_that_others_add_are_seen_at_once(bucket, tmp_path):
     bucket["raw/1.svm"] = svmlight(slice(30))
     assert len(br.convert(f"{bucket.url}/raw/*.svm", tmp_path / "first")) == 30
