@@ -23,7 +23,7 @@ import bigridge as br
 
 Rows = tuple[sp.csr_matrix, np.ndarray]
 
-# It learns nothing from the text, so every partition and every later document gets the same columns.
+# It learns nothing from the text, so all partitions and later documents get the same columns.
 VECTORIZER = HashingVectorizer(n_features=2**20, ngram_range=(1, 2), dtype=np.float32)
 PARTITION_BYTES = 4_000_000
 

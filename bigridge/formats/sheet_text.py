@@ -31,6 +31,7 @@ _STAND_IN = "\x1f"  # for a separator of several bytes, which neither parser tak
 _HEAD_RECORDS = 100
 _PIECE = 2**18
 _LONGEST_LINE = 2_000_000
+_BYTES_PER_COLUMN = 2000
 _BLOCKS_IN_MEMORY = 48  # Arrow reads up to 32 ahead, and one that is parsed grows
 
 
@@ -68,7 +69,9 @@ class TextSheet(Sheet):
 
         # A block must hold any row. Buffers are there for ordinary ones, and long ones cost more.
         usual_size = max(2 * _PIECE, 2 * budget.block_bytes // _BLOCKS_IN_MEMORY)
-        self._block_size = max(usual_size, 2 * longest_line)
+        # Each column of a block has a fixed cost, so a wide table gets larger ones if they fit.
+        for_width = min(_BYTES_PER_COLUMN * self.width, budget.free // (3 * _BLOCKS_IN_MEMORY))
+        self._block_size = max(usual_size, for_width, 2 * longest_line)
         extra = _BLOCKS_IN_MEMORY * (self._block_size - usual_size)
         budget.require(extra, f"{self.name}: reading lines of {longest_line:,} bytes")
 

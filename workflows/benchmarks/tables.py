@@ -44,7 +44,7 @@ def large_table(folder: Path, size: int = FULL_SIZE) -> Iterator[Figure]:
         shutil.rmtree(store)
     ratio = seconds[2] / seconds[1]
     measured = f"{ratio:.1f}× ({seconds[2]:.0f} s, a tenth {seconds[1]:.1f} s)"
-    yield Figure("  time against a tenth", measured, f"≤ {MOST_SLOWDOWN}×", ratio <= MOST_SLOWDOWN)
+    yield Figure("  against a tenth", measured, f"≤ {MOST_SLOWDOWN}×", ratio <= MOST_SLOWDOWN)
 
 
 def _write_csv(path: Path, nbytes: int) -> pa.Table:
