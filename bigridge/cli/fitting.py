@@ -52,7 +52,10 @@ def fit_once(
     if not reused:
         with source.opened(estimator.memory_limit, keep_at=kept) as data:
             if data.y is None and is_regressor(estimator):
-                raise DataError(f"{data._name} has no targets, so there is nothing to fit.")
+                raise DataError(
+                    f"{data._name} has no targets, so there is nothing to fit.\n"
+                    "Name them with --target, or give --target-file."
+                )
             if search is not None:
                 estimator.set_params(alpha=search.best(estimator, data))
             estimator.fit(data)

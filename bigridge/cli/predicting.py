@@ -16,7 +16,8 @@ from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.models.linear import headings, rows_with_targets
+from bigridge.models.linear import headings
+from bigridge.models.regressor import rows_with_targets
 
 _COPIES_TO_SCORE = 5  # targets, predictions, weights, and two temporaries
 

@@ -40,6 +40,8 @@ def _for_people(value: Any) -> str:
             return f"{value:,}"
         case float():
             return f"{value:.6g}"
+        case dict():
+            return "; ".join(f"{k.replace('_', ' ')}: {_for_people(v)}" for k, v in value.items())
         case list():
             return ", ".join(map(_for_people, value))
     return str(value)

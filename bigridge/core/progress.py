@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 
@@ -39,6 +39,24 @@ def report(
 @contextmanager
 def listening(*listeners: Listener) -> Iterator[None]:
     token = _listeners.set((*_listeners.get(), *listeners))
+    try:
+        yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
+def as_part(name: str, index: int, count: int) -> Iterator[None]:
+    """Report what happens within as one of `count` equal parts of its phase."""
+    listeners = _listeners.get()
+
+    def forward(event: Progress) -> None:
+        fraction = (index + (event.fraction or 0)) / count
+        detail = f"{name} {index + 1} of {count}, {event.detail}"
+        for listener in listeners:
+            listener(replace(event, fraction=fraction, detail=detail) if count > 1 else event)
+
+    token = _listeners.set((forward,))
     try:
         yield
     finally:

@@ -10,7 +10,7 @@ from bigridge.core.block import Axis, Block, check_entries, float_type
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.engine.plan import Piece
-from bigridge.engine.sources import RowSubset, Source, _read_dense, _WholeSource
+from bigridge.engine.sources import RowSubset, Source, WholeSource, read_dense
 from bigridge.store.anndata import AnnData, Element
 from bigridge.store.arrays import CHUNK_LENGTH
 from bigridge.store.container import fingerprint_of
@@ -18,7 +18,7 @@ from bigridge.store.foreign import Compressed, as_floats
 from bigridge.store.foreign_zarr import listing_key
 
 
-class ForeignSource(_WholeSource):
+class ForeignSource(WholeSource):
     """It pickles as the arrays' addresses. A dense array can be read along either axis."""
 
     def __init__(self, stored: AnnData) -> None:
@@ -103,7 +103,7 @@ def _read_compressed(matrix: Compressed, run: slice) -> Block:
 
 def _read_lines(array: Element, axis: Axis, run: slice) -> Block:
     lines = array[run] if axis is Axis.ROWS else array[:, run].T
-    return _check(_read_dense(as_floats(lines)), axis, run, array.name)
+    return _check(read_dense(as_floats(lines)), axis, run, array.name)
 
 
 def _check(block: Block, axis: Axis, run: slice, name: str) -> Block:

@@ -26,6 +26,7 @@ from bigridge.engine.shares import (
     Kernel,
     Out,
     PerBlock,
+    Receive,
     Share,
     add,
     collect_share,
@@ -191,16 +192,25 @@ class Blocks:
 
     def collect(self, name: str, kernel: Kernel, out: Out, *arguments: Any) -> Out:
         """One pass that sets `out[..., lines] = kernel(block, *arguments)`, or a tuple of such."""
-        shared_out = out if self._scheduler.shares_memory else None
+        nbytes = sum(whole.nbytes for whole in out) if isinstance(out, tuple) else out.nbytes
+        self.each(name, kernel, partial(place, out), nbytes, *arguments)
+        return out
+
+    def each(
+        self, name: str, kernel: Kernel, receive: Receive, nbytes: float, *arguments: Any
+    ) -> None:
+        """One pass that calls `receive(lines, kernel(block, *arguments))`, from any thread.
+
+        `nbytes` bounds the results, all together.
+        """
+        at_hand = receive if self._scheduler.shares_memory else None
 
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
-            return self._graph(name, partial(collect_share, kernel, shared_out, stop), arguments)
+            return self._graph(name, partial(collect_share, kernel, at_hand, stop), arguments)
 
-        nbytes = sum(whole.nbytes for whole in out) if isinstance(out, tuple) else out.nbytes
-        for results in self._run(build, arguments, nbytes // len(self._dealt)):
+        for results in self._run(build, arguments, int(nbytes) // len(self._dealt)):
             for lines, result in results:
-                place(out, lines, result)
-        return out
+                receive(lines, result)
 
     def close(self) -> None:
         self._parts.clear()

@@ -17,6 +17,7 @@ from bigridge.core.block import Block
 from bigridge.engine.plan import Lines, Piece
 
 Kernel = Callable[..., Any]
+Receive = Callable[[Lines, Any], None]
 Out = TypeVar("Out", np.ndarray, tuple[np.ndarray, ...])
 
 
@@ -81,14 +82,14 @@ def sum_share(
 
 
 def collect_share(
-    kernel: Kernel, out: Out | None, stop: Event | None, share: Share, *arguments: Any
-) -> list[tuple[Lines, Out]]:
-    """Each block's result with its lines. Threads share memory, and write straight to `out`."""
+    kernel: Kernel, receive: Receive | None, stop: Event | None, share: Share, *arguments: Any
+) -> list[tuple[Lines, Any]]:
+    """Each block's result with its lines. Threads share memory, and hand it over at once."""
     results = _results(kernel, share, arguments, stop)
-    if out is None:
+    if receive is None:
         return list(results)
     for lines, result in results:
-        place(out, lines, result)
+        receive(lines, result)
         del result  # or it would still be held while the next is made
     return []
 

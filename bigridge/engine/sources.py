@@ -44,7 +44,7 @@ class Source(ABC):
         return fingerprint_of([self.shape, self.axes[0], *(d.hexdigest() for d in digests)])
 
 
-class _WholeSource(Source):
+class WholeSource(Source):
     """A source whose blocks are runs of consecutive lines."""
 
     @abstractmethod
@@ -63,7 +63,7 @@ class _WholeSource(Source):
         ]
 
 
-class StoreSource(_WholeSource):
+class StoreSource(WholeSource):
     def __init__(self, container: Container) -> None:
         self.container = container
         rows, columns = container.description["shape"]
@@ -89,7 +89,7 @@ def _read_stored(container: Container, axis: Axis, run: slice) -> Block:
     return MatrixReader.of_store(container, axis).block(run.start, run.stop)
 
 
-class SparseSource(_WholeSource):
+class SparseSource(WholeSource):
     """A checked CSR or CSC array without repeated entries. Its blocks are mostly views."""
 
     def __init__(self, matrix: sp.csr_array | sp.csc_array) -> None:
@@ -123,7 +123,7 @@ def _read_sparse(offsets: np.ndarray, indices: np.ndarray, values: np.ndarray, w
     )
 
 
-class DenseSource(_WholeSource):
+class DenseSource(WholeSource):
     """A checked dense array, compressed a block at a time. Its zeros count towards block sizes."""
 
     def __init__(self, array: np.ndarray) -> None:
@@ -141,14 +141,14 @@ class DenseSource(_WholeSource):
         return np.arange(start, stop + 1) * self.shape[axis.other]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
-        return partial(_read_dense, self._lines[axis][run])
+        return partial(read_dense, self._lines[axis][run])
 
 
 def _signature(values: np.ndarray) -> tuple[float, float]:
     return values.sum(dtype=float), np.einsum("ij,ij->", values, values, dtype=float)
 
 
-def _read_dense(lines: np.ndarray) -> Block:
+def read_dense(lines: np.ndarray) -> Block:
     stored = lines != 0
     offsets = np.zeros(len(lines) + 1, np.int32)
     np.cumsum(stored.sum(axis=1), out=offsets[1:])
@@ -163,8 +163,8 @@ class RowSubset(Source):
     def __init__(self, parent: Source, rows: np.ndarray) -> None:
         if isinstance(parent, RowSubset):
             rows, parent = parent.rows[rows], parent.parent
-        assert isinstance(parent, _WholeSource)
-        self.parent: _WholeSource = parent
+        assert isinstance(parent, WholeSource)
+        self.parent: WholeSource = parent
         self.rows: np.ndarray = rows
         self.shape, self.dtype, self.axes = (rows.size, parent.shape[1]), parent.dtype, parent.axes
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.scratch import new_scratch
 from bigridge.engine.sources import Source, SparseSource, StoreSource
 from bigridge.engine.writing import Rows, rows_of, write_matrix
@@ -35,6 +36,7 @@ def readable_along(axis: Axis, source: Source, budget: MemoryBudget) -> Source:
     """The source, or a transposed copy: in memory if that leaves room to work, else on disk."""
     if axis in source.axes:
         return source
+    require_stored_along(axis, source)
     if isinstance(source, SparseSource):
         matrix = source.matrix
         nbytes = matrix.data.nbytes + matrix.indices.nbytes + 8 * source.shape[axis]

@@ -14,6 +14,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.crew import Crew
+from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.plan import cut, entry_bytes
 from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
 from bigridge.engine.transpose import transpose_bytes, write_columns
@@ -171,6 +172,7 @@ def row_blocks(source: Source, budget: MemoryBudget) -> Iterator[Block]:
     # A part of a CSC array or of shuffled rows costs a whole scan, so take the largest that fit.
     part_bytes = max(budget.block_bytes // 2, (budget.free - transpose_bytes(source.shape)) // 8, 1)
     if Axis.ROWS not in source.axes:
+        require_stored_along(Axis.ROWS, source)
         assert isinstance(source, SparseSource)
         counts = np.zeros(source.shape[0] + 1, np.int64)
         count_positions(source.matrix.indices, counts[1:])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.core.convergence import Convergence
-from bigridge.models.job import _depth_of_caller
+from bigridge.models.job import depth_of_caller
 from bigridge.models.regression_job import RegressionJob
 from bigridge.operators.design import Design
 from bigridge.operators.problem import Problem
@@ -63,7 +63,7 @@ class ElasticNetJob(RegressionJob):
             warnings.warn(
                 f"Only the {fits.alphas.size} largest of {n_wanted} alphas were fitted, down to "
                 f"{fits.alphas.min():g}. {fits.shortfall}",
-                stacklevel=_depth_of_caller(),
+                stacklevel=depth_of_caller(),
             )
 
     def verdict(self, error: float, iterations: int, subject: str = "The fit") -> Convergence:

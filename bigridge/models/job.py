@@ -89,7 +89,7 @@ class Job:
             warnings.warn(
                 f"{subject} stopped at an error of {error:.2g}, short of tol={tol:g}, {advice}.",
                 ConvergenceWarning,
-                stacklevel=_depth_of_caller(),
+                stacklevel=depth_of_caller(),
             )
         return Convergence(bool(error <= tol), float(error), iterations, self.engine.passes)
 
@@ -104,7 +104,7 @@ def _blas_threads_at_most(threads: int) -> AbstractContextManager[object]:
     return _blas().limit(limits=min([threads, *current]))
 
 
-def _depth_of_caller() -> int:
+def depth_of_caller() -> int:
     """The `stacklevel` at which the function that calls this finds the first frame not ours."""
     modules = (
         frame.f_globals.get("__name__", "")

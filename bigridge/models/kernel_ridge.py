@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Block
@@ -19,9 +17,8 @@ from bigridge.engine.sources import SparseSource
 from bigridge.formats.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.job import Job
-from bigridge.models.linear import LinearModel
 from bigridge.models.regression_job import RegressionJob
-from bigridge.models.saving import SavedModel
+from bigridge.models.regressor import Regressor
 from bigridge.models.training_rows import copy_bytes, open_rows, own_copy, write_rows
 from bigridge.operators.kernel_matrix import KernelMatrix, KernelPasses
 from bigridge.operators.kernel_systems import RowDesign
@@ -34,7 +31,7 @@ from bigridge.store.location import PathLike
 KERNELS = ("linear", "polynomial", "rbf")
 
 
-class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
+class KernelRidge(Regressor):
     """Minimises Σ wᵢ(yᵢ − b − f(xᵢ))² + α‖f‖² over f(x) = Σ aᵢ k(x, xᵢ), in bounded memory.
 
     Args:
@@ -168,8 +165,6 @@ class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
         predictions += self.intercept_
         return predictions[:, 0] if self.dual_coef_.ndim == 1 else predictions
 
-    score = LinearModel.score
-
     def _held_bytes(self) -> int:
         is_in_memory = isinstance(self._rows, SparseSource)
         return self.dual_coef_.nbytes + is_in_memory * copy_bytes(self._rows)
@@ -192,11 +187,6 @@ class KernelRidge(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
             full=container.read("full_columns"),
             shifts=container.read("shifts"),
         )
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 def _single(value: Any, name: str) -> float:

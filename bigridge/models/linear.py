@@ -1,23 +1,18 @@
 """What a fitted linear model can do, however it was fitted."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Axis
-from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.formats.arrays import as_dataset
-from bigridge.models.regression_job import RegressionJob, targets_and_weights
-from bigridge.models.saving import SavedModel
+from bigridge.models.regression_job import RegressionJob
+from bigridge.models.regressor import Regressor
 from bigridge.operators.products import multiply
-from bigridge.solvers.fits import RidgeFits
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 
@@ -56,21 +51,27 @@ def headings(stem: str, columns: Columns, n_targets: int) -> list[str]:
     return [f"{stem}_{name}" for name in (names if len(names) == n_targets else range(n_targets))]
 
 
-def rows_with_targets(y: np.ndarray) -> slice | np.ndarray:
-    """A table that is lined up with a model keeps its rows that have no target, with NaN there."""
-    is_known = ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
-    return slice(None) if is_known.all() else is_known
+class Fits(Protocol):
+    """Fits on all rows. Arrays have an axis for the penalties, and then one for the targets."""
+
+    errors: np.ndarray
+    norms: np.ndarray
+    iterations: int
+    solver: str
+
+    def coefficients(self, positions: list[int]) -> np.ndarray: ...
+
+    def some_coefficients(self, columns: np.ndarray) -> np.ndarray: ...
+
+    def intercepts(self) -> np.ndarray: ...
 
 
-class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
+class LinearModel(Regressor):
     """Predicts b + Xβ."""
 
-    memory_limit: int | str | None
     coef_: np.ndarray
-    intercept_: float | np.ndarray
-    convergence_: Convergence
 
-    def _adopt(self, job: RegressionJob, fits: RidgeFits) -> None:
+    def _adopt(self, job: RegressionJob, fits: Fits) -> None:
         """Take the first of some fits as this model's result."""
         [coefficients] = fits.coefficients([0])
         [intercepts] = fits.intercepts()
@@ -88,15 +89,6 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
             X, self.coef_, self.intercept_, self._columns, name, self.memory_limit
         ).T
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """R², averaged over targets. A dataset brings its own targets and weights."""
-        check_is_fitted(self)
-        data = as_dataset(X, MemoryBudget(self.memory_limit), like=self._columns)
-        if y is None and sample_weight is None and data.y is not None and np.isnan(data.y).any():
-            data = data[rows_with_targets(data.y)]
-        y, weights = targets_and_weights(data, y, sample_weight)
-        return float(r2_score(y, self.predict(data), sample_weight=weights))
-
     def coefficients(self) -> pd.DataFrame:
         """`coef_` as a table, indexed by the columns' ids, or else by their positions."""
         check_is_fitted(self)
@@ -108,8 +100,3 @@ class LinearModel(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
         coefficients = np.atleast_2d(self.coef_)
         names = headings("coefficient", self._columns, len(coefficients))
         return pd.DataFrame(coefficients.T, index, names, copy=True)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags

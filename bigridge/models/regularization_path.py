@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import clone
 
 from bigridge.core.errors import DataError
 from bigridge.models import options
-from bigridge.models.linear import LinearModel
+from bigridge.models.linear import Fits, LinearModel
 from bigridge.models.regression_job import RegressionJob
 from bigridge.operators.problem import Problem
 from bigridge.report.plots import plot_path
@@ -19,21 +19,6 @@ from bigridge.solvers.diagnostics import largest_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-class Fits(Protocol):
-    """Fits on all rows. Arrays have an axis for the penalties, and then one for the targets."""
-
-    errors: np.ndarray
-    norms: np.ndarray
-    iterations: int
-    solver: str
-
-    def coefficients(self, positions: list[int]) -> np.ndarray: ...
-
-    def some_coefficients(self, columns: np.ndarray) -> np.ndarray: ...
-
-    def intercepts(self) -> np.ndarray: ...
 
 
 class RegularizationPath(ABC):

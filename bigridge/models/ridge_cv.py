@@ -1,29 +1,24 @@
 """Ridge regression at the penalty that predicts held-out rows best."""
 
 import warnings
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils.validation import check_is_fitted
 
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
 from bigridge.models.linear import LinearModel
 from bigridge.models.regression_job import RegressionJob
+from bigridge.models.tuned import Tuned
 from bigridge.models.validation import Validation
 from bigridge.operators.problem import Problem
-from bigridge.report.plots import plot_curve
 from bigridge.solvers import diagnostics
 from bigridge.solvers.fits import RidgeFits
 from bigridge.store.location import PathLike
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
-
-class RidgeCV(LinearModel):
+class RidgeCV(Tuned, LinearModel):
     """`Ridge` with α chosen by cross-validation. Folds, probes and penalties share each pass.
 
     Args:
@@ -134,16 +129,3 @@ class RidgeCV(LinearModel):
         else:
             self.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
         return self
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Draw the held-out error against α, on `ax` or on a new figure."""
-        check_is_fitted(self)
-        return plot_curve(self.alphas_, self.cv_errors_, self.cv_method_, self.alpha_, ax)
-
-    def _edge_notices(self) -> Iterator[str]:
-        for edge, side in ((self.alphas_.min(), "smaller"), (self.alphas_.max(), "larger")):
-            if not self._is_settled_ and edge > 0 and edge in np.ravel(self.alpha_):
-                yield (
-                    f"The best alpha, {edge:g}, is at the edge of the grid, so a {side} one may be "
-                    f"better. Add {side} values to alphas."
-                )

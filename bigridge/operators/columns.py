@@ -41,7 +41,7 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
         sums = blocks.sum("column-variances", _add_sums, (p, 4), own, centres)
         moments_from_sums(sums, centres, total, n_weighted, out)
     else:
-        blocks.collect("column-moments", _block_moments, out, weights, total, n_weighted)
+        blocks.collect("column-moments", block_moments, out, weights, total, n_weighted)
     moments = Moments(*out)
     with np.errstate(over="ignore", invalid="ignore"):
         sizes = np.abs(moments.means)
@@ -56,7 +56,7 @@ def _add_sums(
     row_block_sums(*block.arrays, weights, centres, total)
 
 
-def _block_moments(
+def block_moments(
     block: Block, weights: np.ndarray | None, total: float, n_weighted: int
 ) -> np.ndarray:
     centres, sums = np.empty(block.n_lines), np.empty((block.n_lines, 4))
@@ -72,16 +72,16 @@ def dense_columns(blocks: Blocks, columns: np.ndarray) -> np.ndarray:
         out = np.empty((columns.size, blocks.n_lines))
         return blocks.collect("pick-columns", _columns_of_rows, out, columns)
     shape = (columns.size, blocks.width)
-    return blocks.sum("pick-columns", _add_columns, shape, _slots(blocks, columns))
+    return blocks.sum("pick-columns", _add_columns, shape, slots_of(blocks, columns))
 
 
 def column_products(blocks: Blocks, columns: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each vector's inner products with the given columns, from blocks of columns."""
     shape = (len(vectors), columns.size)
-    return blocks.sum("pick-columns", _add_products, shape, _slots(blocks, columns), vectors)
+    return blocks.sum("pick-columns", _add_products, shape, slots_of(blocks, columns), vectors)
 
 
-def _slots(blocks: Blocks, columns: np.ndarray) -> ByLine | None:
+def slots_of(blocks: Blocks, columns: np.ndarray) -> ByLine | None:
     """Each column's place among the given ones, or −1."""
     slots = np.full(blocks.n_lines, -1, np.min_scalar_type(-columns.size - 1))
     slots[columns] = np.arange(columns.size)

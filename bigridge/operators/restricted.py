@@ -12,7 +12,7 @@ from bigridge.core.block import Block
 from bigridge.engine.passes import Blocks
 from bigridge.kernels import descent
 from bigridge.kernels.screening import compact_lines, compact_packed, fill_packed
-from bigridge.operators.columns import _block_moments
+from bigridge.operators.columns import block_moments
 from bigridge.operators.problem import Lanes, Problem
 from bigridge.operators.screening import combine, inner_products
 
@@ -39,7 +39,7 @@ class Restricted(ABC):
         self._curvatures = self._curvatures.take(places, axis=1)
 
     def append(self, columns: np.ndarray, entries: Block) -> None:
-        moments = [_block_moments(entries, w, 1.0, int(np.sum(w > 0))) for w in self._weights]
+        moments = [block_moments(entries, w, 1.0, int(np.sum(w > 0))) for w in self._weights]
         means, curvatures, _ = np.stack(moments, axis=1)
         if not self._problem.design.fit_intercept:
             means, curvatures = np.zeros_like(means), curvatures + means**2

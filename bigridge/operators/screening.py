@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +15,7 @@ from bigridge.engine.plan import Lines
 from bigridge.kernels.descent import add_lines
 from bigridge.kernels.screening import cross_products, score_columns
 from bigridge.operators import tiles
-from bigridge.operators.columns import _slots
+from bigridge.operators.columns import slots_of
 
 
 @record
@@ -105,9 +105,9 @@ def screen(
     findings = Findings(query, quota)
     # A cluster's results all arrive at once, so there each block keeps to its part of the quota.
     share = quota / max(12 * blocks.nnz, 1) if blocks.is_remote else 1.0
-    arguments = _slots(blocks, inside), tiles.pack(weighted_residuals), scales, factors
-    receiver = _Receiver(findings.add, min(quota, 12 * blocks.nnz))
-    receiver.collect(blocks, "screen-columns", _screen_block, *arguments, query, share)
+    arguments = slots_of(blocks, inside), tiles.pack(weighted_residuals), scales, factors
+    receive, nbytes = _in_turn(findings.add), min(quota, 12 * blocks.nnz)
+    blocks.each("screen-columns", _screen_block, receive, nbytes, *arguments, query, share)
     return findings
 
 
@@ -140,7 +140,7 @@ def fetch(blocks: Blocks, columns: np.ndarray, nbytes: float) -> Block:
     def receive(_: Lines, result: tuple[np.ndarray, Block]) -> None:
         fetched.add(columns[result[0]], result[1])
 
-    _Receiver(receive, nbytes).collect(blocks, "pick-columns", _pick, _slots(blocks, columns))
+    blocks.each("pick-columns", _pick, _in_turn(receive), nbytes, slots_of(blocks, columns))
     return fetched.take(columns)
 
 
@@ -155,7 +155,7 @@ def combine(blocks: Blocks, columns: np.ndarray, coefficients: np.ndarray) -> np
         out = np.empty((len(coefficients), blocks.n_lines))
         return blocks.collect("product", _combination_of_rows, out, columns, coefficients)
     shape = (len(coefficients), blocks.width)
-    return blocks.sum("product", _add_combination, shape, _slots(blocks, columns), coefficients)
+    return blocks.sum("product", _add_combination, shape, slots_of(blocks, columns), coefficients)
 
 
 def _combination_of_rows(block: Block, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -182,10 +182,10 @@ def inner_products(
     `receive` gets places among `columns`, with products of shape (weights, places, others).
     """
     rows = Block.from_scipy(others.to_scipy().T.tocsr())
-    arguments = _slots(blocks, columns), weights, *rows.arrays, rows.width
+    arguments = slots_of(blocks, columns), weights, *rows.arrays, rows.width
     nbytes = 8 * len(weights) * columns.size * rows.width
-    receiver = _Receiver(lambda _, result: receive(*result), nbytes)
-    receiver.collect(blocks, "gram-matrix", _products, *arguments)
+    take = _in_turn(lambda _, result: receive(*result))
+    blocks.each("gram-matrix", _products, take, nbytes, *arguments)
 
 
 def _products(block: Block, slots: np.ndarray, weights: np.ndarray, *others: Any) -> tuple:
@@ -204,20 +204,12 @@ def _among(lines: Lines, places: np.ndarray) -> np.ndarray:
     return lines.start + places if isinstance(lines, slice) else lines[places]
 
 
-@dataclass
-class _Receiver:
-    """Stands in for the array that `collect` fills, where results are not one value a line."""
+def _in_turn(receive: Callable[[Lines, Any], None]) -> Callable[[Lines, Any], None]:
+    """For one thread at a time."""
+    lock = Lock()
 
-    receive: Callable[[Lines, Any], None]
-    nbytes: float  # of all the results, at most
+    def locked(lines: Lines, result: Any) -> None:
+        with lock:
+            receive(lines, result)
 
-    def __post_init__(self) -> None:
-        self._lock = Lock()
-
-    def __setitem__(self, key: tuple[Any, Lines], result: Any) -> None:
-        with self._lock:
-            self.receive(key[1], result)
-
-    def collect(self, blocks: Blocks, name: str, kernel: Callable, *arguments: Any) -> None:
-        """One pass that hands each block's lines and result to `receive`, in any order."""
-        blocks.collect(name, kernel, cast(np.ndarray, self), *arguments)
+    return locked

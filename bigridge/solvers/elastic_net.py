@@ -130,12 +130,11 @@ class ElasticNetFits:
         working = WorkingSet(problem, lanes, self._penalty.factors)
         search = path.search = path.search or self._first_search(lanes)
         while (k := path.position) < path.n_alphas:
-            phase = settings.phase + f", alpha {k + 1} of {alphas.size}" * (alphas.size > 1)
             limit = settings.max_iter or DEFAULT_MAX_ITER
-            path.allowance = path.allowance or Allowance(phase, limit, settings.tol)
+            path.allowance = path.allowance or Allowance(settings.phase, limit, settings.tol)
             here, ahead = float(alphas[k]), float(alphas[min(k + 1, path.n_alphas - 1)])
             rounds = Rounds(problem, lanes, working, self._penalty, settings.tol, here, ahead)
-            with budget.temporarily():
+            with budget.temporarily(), progress.as_part("alpha", k, alphas.size):
                 budget.hold(3 * path.nonzeros.nbytes, "Keeping the solutions")
                 iterate(rounds, search, path.allowance, _measure)
             _note(path, search, lanes)

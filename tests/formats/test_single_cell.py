@@ -251,6 +251,20 @@ def test_rows_of_a_store_by_columns_need_converting():
         br.open_zarr(write("a.zarr", COUNTS, "csc")).to_dask()
 
 
+@pytest.mark.parametrize(
+    ("layout", "work"),
+    [
+        ("csr", br.MatrixCompletion(1).fit),
+        ("csc", br.MatrixCompletion(1).fit),
+        ("csc", lambda store: br.to_zarr("b.zarr", store)),
+        ("csc", lambda store: br.Ridge(0, solver="cg").fit(store, np.arange(4))),
+    ],
+)
+def test_what_needs_the_other_orientation_says_to_convert(layout, work):
+    with pytest.raises(br.DataError, match=r"(?s)only, and this needs it by.*convert"):
+        work(write("a.zarr", COUNTS, layout))
+
+
 def test_workers_read_their_own_blocks(cluster):
     X, y = problem((600, 40))
     data = br.open_zarr(write("a.zarr", X, obs={"y": y}, chunk=1000), target="y")

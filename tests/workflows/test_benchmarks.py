@@ -37,7 +37,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_every_regression_part_runs_and_the_answers_agree(run):
-    result = run(*benchmarks.REGRESSION_PARTS)
+    result = run("fit", "path", "convert", "svd", "folds", "loo", "tune", "scale")
     assert result.exit_code == 0, result.output
     assert "scikit-learn" in result.output
     verdicts = [line for line in result.output.splitlines() if " target " in line]

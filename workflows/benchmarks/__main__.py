@@ -10,7 +10,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from data_generators import Text
-from workflows.benchmarks import completion, completion_scale, scale, speed, tuning, workloads
+from workflows.benchmarks import (
+    cluster,
+    completion,
+    completion_scale,
+    elastic_net,
+    kernel,
+    matrix_market,
+    scale,
+    speed,
+    tables,
+    tuning,
+    workloads,
+)
 from workflows.benchmarks.measuring import Figure, describe_machine
 
 Matrices = Mapping[str, Callable[[], tuple[sp.csr_array, np.ndarray]]]
@@ -18,6 +30,8 @@ MATRICES: Matrices = {
     "wide": workloads.wide,
     "tall": workloads.tall,
     "small": partial(workloads.text, 20_000, 50_000, 28),
+    "medium": elastic_net.matrix,
+    "wide, ten times as full": partial(workloads.text, 200_000, 2_000_000, 1150),
 }
 PARTS_BY_MATRIX = {
     "wide": {
@@ -26,12 +40,27 @@ PARTS_BY_MATRIX = {
         "convert": speed.conversion,
         "svd": tuning.decomposition,
         "folds": tuning.five_folds,
+        "passes": cluster.many_passes,
     },
     "tall": {"loo": tuning.leave_one_out},
     "small": {"tune": tuning.default_tuning},
+    "medium": {"elastic-net": elastic_net.one_fit},
+    "wide, ten times as full": {
+        "workers": cluster.against_threads,
+        "workers-memory": cluster.memory_with_workers,
+    },
 }
-REGRESSION_PARTS = (*(name for parts in PARTS_BY_MATRIX.values() for name in parts), "scale")
-PARTS = (*REGRESSION_PARTS, "complete", "complete-scale")
+PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure]]]] = {
+    "complete-scale": ("Ratings, from a CSV file", completion_scale.netflix_sized),
+    "kernel": ("Exact kernel ridge, RBF on 10 dense columns", kernel.exact),
+    "kernel-centres": ("Kernel ridge on centres", kernel.on_centres),
+    "table": ("A CSV table", tables.large_table),
+    "mtx": ("A Matrix Market file", matrix_market.matrix_market),
+}
+PARTS = (
+    *(name for parts in PARTS_BY_MATRIX.values() for name in parts),
+    *("complete", "scale", "lasso-scale", *PARTS_IN_A_FOLDER),
+)
 
 
 def measure(
@@ -45,7 +74,7 @@ def measure(
     yield describe_machine()
     yield speed.METHOD
     with tempfile.TemporaryDirectory(prefix="bigridge-benchmarks-", dir=parent) as folder:
-        if "scale" in parts:
+        if {"scale", "lasso-scale"} & set(parts):
             scale.require_disk(large, Path(folder))
         if "complete-scale" in parts:
             completion_scale.require_disk(completion_scale.FULL_SIZE, Path(folder))
@@ -63,9 +92,13 @@ def measure(
         if "scale" in parts:
             yield _heading((large.rows, large.columns), large.rows * large.per_row, large.dtype)
             yield from scale.larger_than_memory(large, Path(folder))
-        if "complete-scale" in parts:
-            yield "\nRatings, from a CSV file"
-            yield from completion_scale.netflix_sized(Path(folder))
+        if "lasso-scale" in parts:
+            yield from elastic_net.lasso_path(scale.stored(large, Path(folder)))
+        for name, (heading, in_folder) in PARTS_IN_A_FOLDER.items():
+            if name in parts:
+                with tempfile.TemporaryDirectory(dir=folder) as own:
+                    yield f"\n{heading}"
+                    yield from in_folder(Path(own))
 
 
 def _heading(shape: tuple[int, int], nnz: int, dtype: str) -> str:

@@ -5,7 +5,6 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import dask.config
@@ -60,7 +59,7 @@ def against_threads(workload: Workload) -> Iterator[Figure]:
 def many_passes(workload: Workload, passes: int = PASSES) -> Iterator[Figure]:
     """The second fifth of a long fit against its last, as the dashboard's events tell them."""
     store, samples = workload.stored(), []
-    with _two_workers() as client, ThreadPoolExecutor(1) as pool, warnings.catch_warnings():
+    with _two_workers() as client, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         scheduler = psutil.Process(client.run_on_scheduler(_process_id))
 
@@ -68,8 +67,8 @@ def many_passes(workload: Workload, passes: int = PASSES) -> Iterator[Figure]:
             samples.append((event[1]["passes"], event[0], scheduler.memory_info().rss))
 
         client.subscribe_topic("bigridge", note)
-        fit = pool.submit(br.ridge_path, store, alphas=[1e-4], solver="cg", tol=0, max_iter=passes)
-        made = fit.result().convergence.iterations
+        path = br.ridge_path(store, alphas=[1e-4], solver="cg", tol=0, max_iter=passes)
+        made = path.convergence.iterations
     counts, times, sizes = np.transpose(samples)
     marks = passes * np.array([0.2, 0.4, 0.8, 1.0])
     early, _, late = 1000 * np.diff(np.interp(marks, counts, times)) / np.diff(marks)

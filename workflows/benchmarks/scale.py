@@ -19,6 +19,7 @@ ALPHAS = np.geomspace(0.1, 1000, 5)
 MEMORY_LIMIT = 10**9
 # `tol` bounds the error of the fitted values, which Xᵀ magnifies in the residual.
 ALLOWED_RESIDUAL = 1e-4
+_STORE = "scale.zarr"
 _CHECKED_AT_ONCE = 20_000_000  # nonzeros
 
 
@@ -35,7 +36,7 @@ def require_disk(generator: Text, folder: Path) -> None:
 
 
 def larger_than_memory(generator: Text, folder: Path) -> Iterator[Figure]:
-    store, answer = folder / "scale.zarr", folder / "scale-answer.npz"
+    store, answer = folder / _STORE, folder / "scale-answer.npz"
     usage = in_fresh_process(partial(_write, generator, store))
     data = br.open_zarr(store)
     yield peak(f"Write {data.nnz:,}", usage, MEMORY_LIMIT)
@@ -44,6 +45,13 @@ def larger_than_memory(generator: Text, folder: Path) -> Iterator[Figure]:
     with np.load(answer) as saved:
         residuals = relative_residuals(store, ALPHAS, saved["coefs"], saved["intercepts"])
     yield agreement("largest residual", residuals.max(), ALLOWED_RESIDUAL)
+
+
+def stored(generator: Text, folder: Path) -> Path:
+    """The store that `larger_than_memory` left, or a new one."""
+    if not (store := folder / _STORE).exists():
+        _write(generator, store)
+    return store
 
 
 def _write(generator: Text, store: Path) -> None:
@@ -65,7 +73,7 @@ def relative_residuals(
     betas = np.column_stack([np.zeros(coefs.shape[1]), *coefs])
     intercepts = np.array([y.mean(), *intercepts])
     gradients, residual_sums = -np.array([0, *alphas]) * betas, np.zeros(intercepts.size)
-    for rows, X in _row_blocks(store, coefs.shape[1]):
+    for rows, X in row_blocks(store, coefs.shape[1]):
         residuals = y[rows, None] - intercepts - X @ betas
         gradients += X.T @ residuals
         residual_sums += residuals.sum(axis=0)
@@ -74,7 +82,7 @@ def relative_residuals(
     return norms[1:] / norms[0]
 
 
-def _row_blocks(store: Path, n_columns: int) -> Iterator[tuple[slice, sp.csr_array]]:
+def row_blocks(store: Path, n_columns: int) -> Iterator[tuple[slice, sp.csr_array]]:
     data, indices, indptr = (
         zarr.open_array(store / "X" / part, mode="r") for part in ("data", "indices", "indptr")
     )
