@@ -62,15 +62,16 @@ def joined(scheduler: str) -> Iterator[Client]:
     is_file = "://" not in scheduler and not scheduler.rpartition(":")[2].isdecimal()
     if is_file:
         _wait_for(Path(scheduler))
+    where: dict[str, Any] = {"scheduler_file" if is_file else "address": scheduler}
     try:
-        where: dict[str, Any] = {"scheduler_file" if is_file else "address": scheduler}
-        client = Client(**where, timeout=_SECONDS_TO_CONNECT)
+        # As the default, it would stay so even if it failed to connect.
+        client = Client(**where, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise ClusterError(
             f"The scheduler at {scheduler} cannot be reached: {error.__cause__ or error}\n"
             "Check that it runs, its address and, if it uses TLS, Dask's certificate settings."
         ) from error
-    with client:
+    with client, client.as_current(), dask.config.set(scheduler=client):
         check_scheduler(client)
         yield client
 

@@ -16,7 +16,7 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import GroupKFold, KFold
 
 import bigridge as br
-from bigridge.cli.running import running
+from bigridge.cli.running import Where, running
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.store.arrays import ArrayWriter
@@ -85,7 +85,7 @@ def test_progress_goes_to_standard_error_unless_quiet():
 
 def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    with running(quiet=False, threads=1):
+    with running(Where(threads=1), quiet=False, resumes=False, memory_limit=None):
         assert MemoryBudget().threads == 1
         progress.report("Reading", 0.5)
         progress.report("Fitting", None)

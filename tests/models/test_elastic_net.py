@@ -24,6 +24,7 @@ def objective(model, X, y, alpha, l1_ratio):
     return np.mean((y - X @ beta - model.intercept_) ** 2) / 2 + alpha * penalty
 
 
+@pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks(
     [br.ElasticNet(0.1, **TIGHT), br.Lasso(**TIGHT), br.ElasticNetCV([1, 0.01], cv=2, **TIGHT)]
