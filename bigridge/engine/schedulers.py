@@ -59,8 +59,8 @@ class Threads:
         stop = Event()
         graph, keys = build(stop)
         try:
-            if len(graph) == 1:
-                return list(dask.local.get_sync(graph, keys))
+            if len(graph) == 1:  # on a small matrix, scheduling would take longer than the task
+                return [graph[keys[0]]({})]
             return list(dask.threaded.get(graph, keys, num_workers=self.threads))
         finally:
             stop.set()  # after an error or Ctrl-C, the other threads leave at their next block

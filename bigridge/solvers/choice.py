@@ -10,7 +10,7 @@ from bigridge.operators.problem import Lanes, System
 from bigridge.solvers import rsvd
 from bigridge.solvers.block_lanczos import plan_space
 
-_PASS_OVERHEAD = 500_000
+_PASS_OVERHEAD = 200_000
 _READING = 3  # a nonzero that is not resident
 _FURTHER_VECTOR = 0.35
 _DENSE_OPERATIONS = 60  # done by BLAS in one unit
@@ -22,13 +22,16 @@ def choose_solver(
     system: System, lanes: Lanes, subspace: rsvd.Subspace, *, direct_fits: bool
 ) -> str:
     n_sides, n_folds, size = len(lanes.distinct_sides()[0]), system.problem.n_folds, system.size
-    times = {"cg": _PRECONDITIONED_ITERATIONS * _pass_time(system, n_sides)}
-    if n_sides < len(lanes) and lanes.alpha.min() > 0:
+    is_path, iterations = n_sides < len(lanes), float(_PRECONDITIONED_ITERATIONS)
+    if is_positive := lanes.alpha.min() > 0:
         # Squared column lengths stand in for the spectrum; sparse columns are nearly orthogonal.
         conditions = 1 + _leading_magnitudes(system) / lanes.alpha.min()
-        # Each large eigenvalue costs CG about three iterations, as rounding brings it back. A
-        # block removes about half as many as it has vectors in each of its iterations.
-        times["cg"] = _iterations(conditions, 3) * _pass_time(system, n_sides)
+        # Each large eigenvalue costs CG about three iterations, as rounding brings it back.
+        plain = _iterations(conditions, 3)
+        iterations = plain if is_path else min(plain, iterations)
+    times = {"cg": iterations * _pass_time(system, n_sides)}
+    if is_path and is_positive:
+        # A block removes about half as many as it has vectors in each of its iterations.
         block = subspace.block_size(system, n_sides // n_folds)
         iterations = _iterations(conditions, 2 / block)
         basis = min(iterations * block, size)

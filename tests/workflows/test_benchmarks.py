@@ -18,6 +18,7 @@ SMALL = {
         "wide": partial(workloads.text, 300, 3000, 20),
         "tall": partial(workloads.text, 900, 60, 8),
         "small": partial(workloads.text, 100, 200, 8),
+        "tiny": partial(workloads.text, 50, 100, 8),
     },
     "large": Text(400, 4000, dtype="float32"),
 }
@@ -37,12 +38,12 @@ def run(tmp_path, monkeypatch):
 
 
 def test_every_regression_part_runs_and_the_answers_agree(run):
-    result = run("fit", "path", "convert", "svd", "folds", "loo", "tune", "scale")
+    result = run("fit", "scipy", "small", "path", "convert", "svd", "folds", "loo", "tune", "scale")
     assert result.exit_code == 0, result.output
     assert "scikit-learn" in result.output
     verdicts = [line for line in result.output.splitlines() if " target " in line]
-    assert len(verdicts) == 19
-    assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 8
+    assert len(verdicts) == 25
+    assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 11
 
 
 def test_a_wrong_answer_fails_the_run(run, monkeypatch):

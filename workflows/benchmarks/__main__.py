@@ -30,20 +30,23 @@ MATRICES: Matrices = {
     "wide": workloads.wide,
     "tall": workloads.tall,
     "small": partial(workloads.text, 20_000, 50_000, 28),
+    "tiny": partial(workloads.text, 1000, 5000, 100),
     "medium": elastic_net.matrix,
     "wide, ten times as full": partial(workloads.text, 200_000, 2_000_000, 1150),
 }
 PARTS_BY_MATRIX = {
     "wide": {
         "fit": speed.one_fit,
+        "scipy": speed.from_memory,
         "path": speed.many_penalties,
         "convert": speed.conversion,
         "svd": tuning.decomposition,
         "folds": tuning.five_folds,
         "passes": cluster.many_passes,
     },
-    "tall": {"loo": tuning.leave_one_out},
+    "tall": {"scipy": speed.from_memory, "loo": tuning.leave_one_out},
     "small": {"tune": tuning.default_tuning},
+    "tiny": {"small": speed.small_fit},
     "medium": {"elastic-net": elastic_net.one_fit},
     "wide, ten times as full": {
         "workers": cluster.against_threads,
@@ -58,7 +61,7 @@ PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure]]]] = {
     "mtx": ("A Matrix Market file", matrix_market.matrix_market),
 }
 PARTS = (
-    *(name for parts in PARTS_BY_MATRIX.values() for name in parts),
+    *dict.fromkeys(name for parts in PARTS_BY_MATRIX.values() for name in parts),
     *("complete", "scale", "lasso-scale", *PARTS_IN_A_FOLDER),
 )
 

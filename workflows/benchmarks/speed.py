@@ -60,8 +60,28 @@ def one_fit(workload: Workload) -> Iterator[Figure]:
 
     ours, answer = workload.timed_warm(fit)
     theirs, reference = timed(partial(workload.reference, 1.0), workload.repeats)
-    yield speedup("One fit", ours, theirs, target=2.5)
+    yield speedup("One fit", ours, theirs, target=4)
     yield agreement("distance", workload.distance(reference, *answer), allowed=10 * TOL)
+
+
+def from_memory(workload: Workload) -> Iterator[Figure]:
+    ours, theirs, distance = _both_from_memory(workload)
+    yield speedup("One fit, from SciPy", ours, theirs, target=2)
+    yield distance
+
+
+def small_fit(workload: Workload) -> Iterator[Figure]:
+    ours, theirs, distance = _both_from_memory(workload._replace(repeats=10 * workload.repeats))
+    measured = f"{ours / theirs:.2f}× ({1e3 * ours:.1f} ms, scikit-learn {1e3 * theirs:.1f} ms)"
+    yield Figure("A small fit's time", measured, "≤ 3×", ours <= 3 * theirs)
+    yield distance
+
+
+def _both_from_memory(workload: Workload) -> tuple[float, float, Figure]:
+    ours, model = workload.timed_warm(lambda: br.Ridge(1.0, tol=TOL).fit(workload.X, workload.y))
+    theirs, reference = timed(partial(workload.reference, 1.0), workload.repeats)
+    distance = workload.distance(reference, model.coef_, float(model.intercept_))
+    return ours, theirs, agreement("distance", distance, allowed=10 * TOL)
 
 
 def many_penalties(workload: Workload) -> Iterator[Figure]:
@@ -73,7 +93,7 @@ def many_penalties(workload: Workload) -> Iterator[Figure]:
 
     ours, answers = workload.timed_warm(fit)
     theirs, references = timed(lambda: [workload.reference(alpha) for alpha in ALPHAS])
-    yield speedup(f"{ALPHAS.size} penalties", ours, theirs, target=12)
+    yield speedup(f"{ALPHAS.size} penalties", ours, theirs, target=25)
     distances = list(map(workload.distance, references, *answers))
     yield agreement("largest distance", np.max(distances), allowed=10 * TOL)
 

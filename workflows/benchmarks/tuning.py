@@ -22,7 +22,7 @@ def decomposition(workload: Workload) -> Iterator[Figure]:
     X, store = workload.X, workload.stored()
     ours, (U, _, _) = workload.timed_warm(partial(br.randomized_svd, store, RANK))
     theirs, (peer_U, _, _) = timed(partial(randomized_svd, X, RANK, random_state=0))
-    yield speedup(f"Rank-{RANK} SVD", ours, theirs, target=2)
+    yield speedup(f"Rank-{RANK} SVD", ours, theirs, target=4)
     # The better approximation is the one whose orthonormal U captures more of X.
     captured, peer_captured = (np.sum((X.T @ np.linalg.qr(own)[0]) ** 2) for own in (U, peer_U))
     yield agreement("shortfall in ‖UᵀX‖²", 1 - captured / peer_captured, allowed=1e-9)
@@ -39,7 +39,7 @@ def five_folds(workload: Workload) -> Iterator[Figure]:
         n_jobs=2,
     )
     theirs, _ = timed(partial(search.fit, workload.X, workload.y))
-    yield speedup("Five folds", ours, theirs, target=10)
+    yield speedup("Five folds", ours, theirs, target=25)
     yield agreement("gap in alpha", abs(model.alpha_ - search.best_params_["alpha"]), allowed=0)
     gaps = np.abs(model.cv_errors_ / -search.cv_results_["mean_test_score"] - 1)
     yield agreement("gap in the curve", gaps.max(), allowed=1e-4)
