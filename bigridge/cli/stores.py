@@ -7,8 +7,13 @@ from typing import Any
 from bigridge.cli.inputs import RawFiles, reading_facts
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
+from bigridge.core.errors import DataError
 from bigridge.engine.dataset import ROW_FIELDS
+from bigridge.store import location
+from bigridge.store.anndata import AnnData
 from bigridge.store.container import Container
+from bigridge.store.foreign import Compressed
+from bigridge.store.foreign_zarr import is_anndata, listing_key, open_root
 
 
 def convert(
@@ -21,23 +26,54 @@ def convert(
 ) -> Result:
     started, files = time.monotonic(), RawFiles(sources, **reading)
     check_place(store, [*files.paths, *([like] if like else [])])
-    job = job_of(files.identity, like and Container(like).fingerprint)
+    job = job_of(files.identity, like and _identity(like))
     reused = is_already_done(store, "dataset", job, overwrite=overwrite)
     if not reused:
         files.convert(store, job, memory_limit, like, overwrite=overwrite)
     return info(store) | {"reused": reused, "seconds": round(time.monotonic() - started, 2)}
 
 
+def _identity(path: str) -> str | None:
+    url = location.resolve(path)
+    return listing_key(url) if is_anndata(url) else Container(url).fingerprint
+
+
 def verify(path: str) -> Result:
+    if is_anndata(url := location.resolve(path)):
+        raise DataError(
+            f"{url} is an AnnData store, which has none of bigridge's checksums.\n"
+            "To read and check all of its matrix, convert it."
+        )
     container = Container(path)
     container.verify()
     return {"path": container.url, "kind": container.kind, "intact": True}
 
 
 def info(path: str) -> Result:
+    if is_anndata(url := location.resolve(path)):
+        return {"path": url, "kind": "anndata", **_describe_anndata(url)}
     container = Container(path)
     describe = _describe_dataset if container.kind == "dataset" else _describe_model
     return {"path": container.url, "kind": container.kind, **describe(container)}
+
+
+def _describe_anndata(url: str) -> Result:
+    """X, and the names that --layer and --target may take."""
+    stored = AnnData(open_root(url), url, None)
+    matrix = stored.matrix
+    if isinstance(matrix, Compressed):
+        nnz, dtype, layout = matrix.nnz, matrix.data.dtype, f"sparse by {matrix.axis.name.lower()}"
+    else:
+        nnz, dtype, layout = None, matrix.dtype, "dense"
+    return {
+        "rows": stored.shape[0],
+        "columns": stored.shape[1],
+        "nnz": nnz,
+        "dtype": dtype.name,
+        "layout": layout,
+        "layers": stored.layers,
+        "obs": stored.obs_columns,
+    }
 
 
 def _describe_dataset(container: Container) -> Result:

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,8 @@ Slice = Sequence[np.ndarray]  # some rows of each column; a masked value is an e
 
 _BYTES_PER_CELL = 128  # as a Python object and as text
 _CELLS_PER_ROW_GROUP = 2**19
-_STARTS_A_FORMULA = ("=", "+", "-", "@")
+# In many countries a spreadsheet splits a line at semicolons, so a cell may start inside ours.
+_BEFORE_A_FORMULA = re.compile(r"""^(?=[\t\r]|\s*[=+@-])|(?<=[;\t\r\n])(?=[ "]*[=+@-])""")
 
 
 def rows_at_once(n_columns: int, budget: MemoryBudget) -> int:
@@ -90,17 +93,15 @@ def _as_csv(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes]:
         cells = [
             x.tolist() if x.dtype.kind in "biuf" else map(_as_cell, x.tolist()) for x in columns
         ]
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(zip(*cells, strict=True))
-        yield text.getvalue().encode()
+        # The writer quotes a cell with a carriage return only if its own lines end with one.
+        lines: list[str] = []
+        csv.writer(SimpleNamespace(write=lines.append)).writerows(zip(*cells, strict=True))
+        yield "".join(line.removesuffix("\r\n") + "\n" for line in lines).encode()
 
 
 def _as_cell(label: Any) -> Any:
     """Text that a spreadsheet will not run as a formula."""
-    if not isinstance(label, str):
-        return label
-    is_risky = label.lstrip().startswith(_STARTS_A_FORMULA) or label.startswith(("\t", "\r"))
-    return f"'{label}" if is_risky else label
+    return _BEFORE_A_FORMULA.sub("'", label) if isinstance(label, str) else label
 
 
 def _as_parquet(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 NOT_A_NUMBER = np.inf  # what `as_numbers` gives for such a cell; NaN is for an empty one
 STANDS_FOR_MISSING = ("-", "?", ".", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "\\n")
 
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$"
+_NUMBER = r"^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$"
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 # Wider than what is read, so that "3,5", "$1,200" and "80 kg" are refused and not made categories.
 _SIGN, _UNIT, _GAP = "[-+−(]?", "[$€£¥%]?", " \u00a0\u202f"
@@ -111,14 +111,19 @@ def say_nothing(text: pa.Array) -> np.ndarray:
 def is_number(cell: str) -> bool:
     """With either decimal mark. It tells a header or a title from data."""
     text = cell.strip().replace(",", ".").lower()
-    return bool(re.match(_NUMBER, text)) or text.lstrip("+-") in ("nan", "inf", "infinity")
+    is_word = text.lstrip("+-") in ("nan", "inf", "infinity", "true", "false")
+    return is_word or bool(re.match(_NUMBER, text))
 
 
 def decimal_advice(cell: str, decimal: str | None) -> str:
-    """A sentence to add, if the other decimal mark would explain why a cell is not a number."""
-    other = "." if decimal == "," else ","
-    if other not in cell or not any(map(str.isdigit, cell)):
+    """Sentences to add, if the way that a number is written explains why it was not read."""
+    if not look_like_numbers(pa.array([cell]))[0]:
         return ""
-    if "," in cell and "." in cell:
-        return " Save the numbers without separators of thousands."
-    return f' If "{other}" marks decimals, pass decimal="{other}" (--decimal {other}).'
+    if not is_number(cell):
+        return " Save numbers plainly, without units or separators of thousands."
+    if (other := "." if decimal == "," else ",") not in cell:
+        return ""
+    advice = f' If "{other}" marks decimals, pass decimal="{other}" (--decimal {other}).'
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", cell):
+        advice += " If it separates thousands, save the numbers without it."
+    return advice

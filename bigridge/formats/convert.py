@@ -23,7 +23,8 @@ from bigridge.formats.triplets import write_triplets
 from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
-from bigridge.store.location import PathLike
+from bigridge.store.foreign_zarr import is_anndata
+from bigridge.store.location import PathLike, resolve
 
 
 def convert(
@@ -177,7 +178,9 @@ def _columns_of(like: Any) -> Columns | None:
     if like is None:
         return None
     if isinstance(like, str | os.PathLike):
-        return Columns.of_store(Container(like))
+        if not is_anndata(resolve(like)):
+            return Columns.of_store(Container(like))
+        like = open_zarr(like)
     if not isinstance(getattr(like, "_columns", None), Columns):
         raise ValueError(
             "like must be a Dataset, a fitted bigridge model or the path of either, and this "

@@ -1,5 +1,7 @@
 """Checks of what comes with a matrix: targets, weights, groups and ids."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -46,9 +48,22 @@ def as_labels(labels: Any, count: int | None, name: str, unit: str = "rows") -> 
     missing = pd.isna(labels)
     if missing.any():
         raise DataError(f"{name}, position {missing.argmax()}: the value is missing.")
-    if labels.dtype == object:
-        labels = pd.Series(labels).infer_objects().to_numpy()
-    return labels if labels.dtype.kind in "biuf" else labels.astype(TEXT)
+    with valid_text(name):
+        if labels.dtype == object:
+            labels = pd.Series(labels).infer_objects().to_numpy()
+        return labels if labels.dtype.kind in "biuf" else labels.astype(TEXT)
+
+
+@contextmanager
+def valid_text(name: str) -> Iterator[None]:
+    """Python's strings may hold lone surrogates, which UTF-8 cannot."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"{name}: {error.object[:40]!r} is not valid text, as it has a lone surrogate.\n"
+            "Read its source again with the right encoding, or replace the character."
+        ) from None
 
 
 def check_length(values: np.ndarray, count: int | None, name: str, unit: str = "rows") -> None:

@@ -68,6 +68,8 @@ class File:
         compression = infer_compression(self.path)
         with raw or self.open() as source:
             try:
+                if compression == "zip":
+                    self._check_one_member(source)
                 yield compr[compression](source, mode="rb") if compression else source
             except _ARCHIVE_ERRORS as error:
                 if compression is None or getattr(error, "errno", None):  # the system's own error
@@ -76,6 +78,14 @@ class File:
                     f"{self.name} is truncated, or is not a valid {compression} file: {error}.\n"
                     "Copy or download it again."
                 ) from error
+
+    def _check_one_member(self, archive: BinaryIO) -> None:
+        """fsspec reads only the first. macOS adds notes of its own after each."""
+        members = zipfile.ZipFile(archive).namelist()
+        if (count := sum(not name.startswith("__MACOSX/") for name in members)) != 1:
+            raise DataError(
+                f"{self.name} holds {count:,} files.\nUnpack it, and name those to read."
+            )
 
     @property
     def suffix(self) -> str:

@@ -63,10 +63,13 @@ class Sheet(ABC):
     names: list[str] | None
     width: int
     is_typed = True  # whether numbers come as numbers, and not as text
-    categorical: frozenset[int] = frozenset()  # columns that pandas marked as categories
-    line_numbers: frozenset[int] = frozenset()  # columns in which pandas saved an unnamed index
+    categorical: frozenset[int] = frozenset()  # columns whose type is a category
+    line_numbers: frozenset[int] = (
+        frozenset()
+    )  # columns in which pandas or Dask saved an unnamed index
     # For messages.
     ways_to_drop = "leave it out with drop= (--drop)"
+    ways_to_skip = "pass drop={0} (--drop {0}) or id={0} (--id {0})"  # given a position
     ways_to_categorise = "name it in categorical= (--categorical)"
     ways_to_fill = "pass missing= (--missing zero|mean|drop)"
 
@@ -94,14 +97,16 @@ class Sheet(ABC):
                 return column
             raise DataError(
                 f"{self.top} has {self.width} {'column' if self.width == 1 else 'columns'}, so "
-                f"none at position {column}, counting from 0.\n{SEPARATOR_ADVICE}"
+                f"none at position {column}, counting from 0.\n"
+                + ("If that is a name, pass header=True (--header). " if not self.names else "")
+                + (advice if self.is_typed else SEPARATOR_ADVICE)
             )
         if self.names is None:
             raise DataError(f'{self.top}: without a header, "{column}" must be a position, from 0.')
         if len(found := self.matches(column)) != 1:
             listed = ", ".join(f'"{name[:40]}"' for name in self.names[:20])
-            if self.width == 1 and not self.is_typed:
-                advice = SEPARATOR_ADVICE
+            if not (self.is_typed or found):
+                advice = SEPARATOR_ADVICE if self.width == 1 else f"{advice} {SEPARATOR_ADVICE}"
             raise DataError(
                 f'{self.top} has {len(found) or "no"} columns named "{column}" among {listed}'
                 f"{' and more' if self.width > 20 else ''}.\n{advice}"

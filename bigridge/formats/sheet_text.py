@@ -6,6 +6,8 @@ it came from a pipe.
 
 import csv
 import io
+import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -28,6 +30,12 @@ FindTop = Callable[[list[list[str]]], tuple[int, bool] | None]
 
 _USUAL_SEPARATORS = {".tsv": "\t", ".dat": "::"}  # the second is MovieLens's
 _STAND_IN = "\x1f"  # for a separator of several bytes, which neither parser takes
+# In a number beside a semicolon or a tab. DuckDB would count these as separators, and prefer them.
+_DECIMAL_COMMA = re.compile(rb"(?<=\d),(?=[\deE+-]+[;\t])|([;\t] *-?\d+),(?=[\deE+-]+$)")
+_ESCAPE_ADVICE = (
+    'A quote inside quotes is written "", not \\": set the option escape to " in Spark, or '
+    'qmethod = "double" in R.'
+)
 _HEAD_RECORDS = 100
 _PIECE = 2**18
 _LONGEST_LINE = 2_000_000
@@ -64,6 +72,12 @@ class TextSheet(Sheet):
         self.top, self.width = f"{self.name}, line {line}", len(cells)
         if has_header:
             self.names = [cell.replace(_STAND_IN, self._replaced or _STAND_IN) for cell in cells]
+        elif notation.header is None and _are_positions(cells):
+            warnings.warn(
+                f"{self.top} counts from 0, as pandas names columns, and is read as data.\n"
+                "Pass header=True (--header) or header=False (--no-header).",
+                stacklevel=1,
+            )
         self._skipped = index + has_header
         self._first_line = next((line for line, _ in self._body()), None)
 
@@ -77,8 +91,10 @@ class TextSheet(Sheet):
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         for batch in self._parsed():
-            if self._has_quotes and not self._quotes_are_checked and _spans_lines(batch):
-                self._check_lines()  # Arrow lets an unclosed quote swallow the lines after it
+            # Arrow lets an unclosed quote swallow the lines after it, and \" end a quote.
+            is_unchecked = self._has_quotes and not self._quotes_are_checked
+            if is_unchecked and (self._has_escapes or _spans_lines(batch)):
+                self._check_lines()
             batch = _without_blank_rows(batch)
             columns = [batch.column(j) for j in positions]
             if self._replaced and self._has_quotes:
@@ -91,11 +107,12 @@ class TextSheet(Sheet):
 
     def _write_copy(self, file: File, encoding: str) -> int:
         """Returns the length of the longest line."""
-        longest, line, self._has_quotes = 0, 1, False
+        longest, line, self._has_quotes, self._has_escapes = 0, 1, False, False
         try:
             with scratch_file(self._copy) as target, file.decompressed() as stream:
-                text = io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+                text = io.TextIOWrapper(stream, encoding)
                 while piece := text.read(_PIECE) + text.readline(_LONGEST_LINE + 1):
+                    piece = piece.removeprefix("\ufeff") if line == 1 else piece
                     piece = piece.replace(self._replaced, _STAND_IN) if self._replaced else piece
                     content = piece.removesuffix("\n").encode() + b"\n"
                     ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
@@ -108,13 +125,14 @@ class TextSheet(Sheet):
                     if b"\0" in content:
                         raise UnicodeError("no text has a zero byte")
                     self._has_quotes |= b'"' in content
+                    self._has_escapes |= self._has_quotes and b'\\"' in content
                     line += ends.size
                     target.write(content)
         except UnicodeError as error:
             raise DataError(
                 f"{self.name} is not {encoding} text.\nPass encoding= (--encoding), such as "
                 '"cp1252" or "utf-16". If it is compressed or Parquet, end its name in .gz, .bz2, '
-                ".xz or .parquet."
+                ".xz or .parquet. Save a workbook as CSV."
             ) from error
         return longest
 
@@ -122,7 +140,8 @@ class TextSheet(Sheet):
         sample = self._copy.with_suffix(".sample")
         with self._copy.open("rb") as text:
             lines = text.readlines(_PIECE // 4) + list(islice(text, 3))
-        write_scratch(sample, *(memoryview(line) for line in lines if line.strip()))
+        lines = [_DECIMAL_COMMA.sub(rb"\1.", line) for line in lines if line.strip()]
+        write_scratch(sample, memoryview(b"".join(lines)))
         # Tolerant, so that a bad line is named later and does not sway the choice.
         query = f"""SELECT Delimiter FROM sniff_csv(
             ?, quote = '"', escape = '"', ignore_errors = true, null_padding = true,
@@ -131,9 +150,8 @@ class TextSheet(Sheet):
             with duckdb.connect(config={"threads": 1, "autoload_known_extensions": False}) as db:
                 return db.execute(query, [str(sample)]).fetchall()[0][0]
         except duckdb.Error as error:
-            raise DataError(
-                f"{self.name}: the separator cannot be told.\nPass separator= (--separator)."
-            ) from error
+            advice = "Pass separator= (--separator)." + f" {_ESCAPE_ADVICE}" * self._has_escapes
+            raise DataError(f"{self.name}: the separator cannot be told.\n{advice}") from error
         finally:
             sample.unlink()
 
@@ -182,9 +200,12 @@ class TextSheet(Sheet):
     def _check_lines(self) -> None:
         for line, cells in islice(self._records(strict=True), self._skipped, None):
             if len(cells) != self.width:
+                advice = "Fix the line."
+                if self.names and line == self._first_line and len(cells) == self.width + 1:
+                    advice += " If R wrote the file, save it with row.names = FALSE."
                 raise DataError(
                     f"{self.name}, line {line}: the table has {self.width} cells a line, and this "
-                    f"has {len(cells)}.\nFix the line. {SEPARATOR_ADVICE}"
+                    f"has {len(cells)}.\n{advice} {SEPARATOR_ADVICE}"
                 )
         self._quotes_are_checked = True
 
@@ -201,11 +222,17 @@ class TextSheet(Sheet):
                         yield line, cells
                     line = reader.line_num + 1
             except csv.Error as error:
+                advice = _ESCAPE_ADVICE if self._has_escapes else SEPARATOR_ADVICE
                 raise DataError(
                     f"{self.name}, line {line}: a quoted cell is not closed, has text after its "
                     f"closing quote, or has over {csv.field_size_limit():,} characters.\n"
-                    f"Fix the line. {SEPARATOR_ADVICE}"
+                    f"Fix the line. {advice}"
                 ) from error
+
+
+def _are_positions(cells: list[str]) -> bool:
+    named = cells if cells[0] else cells[1:]
+    return len(named) > 1 and named == list(map(str, range(len(named))))
 
 
 def _spans_lines(batch: pa.RecordBatch) -> bool:

@@ -96,7 +96,7 @@ def open_h5ad(
         import h5py
     except ImportError as error:
         raise ValueError(
-            f'Reading {file.name} needs h5py.\nInstall it with: pip install "bigridge[h5ad]"'
+            f"Reading {file.name} needs h5py.\nInstall bigridge with its h5ad extra."
         ) from error
     with file.open_to_seek() as raw:
         with reading(f"{file.name}, as an HDF5 file,"):

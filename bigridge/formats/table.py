@@ -47,10 +47,8 @@ def write_table(
     budget: MemoryBudget,
 ) -> None:
     """Write the matrix with its fields and encoding, and record and warn of what was left out."""
-    name, advice = name_of(files), ""
+    name = name_of(files)
     if like is not None and like.encoding is not None:
-        if not options.notation.encoding and (codec := like.encoding.text_encoding):
-            advice = f"\nIt was read as {codec}, like the training data. See --encoding."
         options = options.after(like.encoding)
 
     def batches() -> Iterator[Rows]:
@@ -59,6 +57,7 @@ def write_table(
             sheets = _open_all(files, folder, options, like, budget)
             if like is None:
                 layouts = training_layouts(sheets, options)
+                _warn_of_partitions(files, sheets[0])
                 parser, survey, columns = learn_columns(layouts, options, name, budget)
                 columns = _remembering(columns, layouts[0], options)
             else:
@@ -74,7 +73,7 @@ def write_table(
                     yield Rows(encoder.block(part), _fields(part, first, survey, like is not None))
                 first += part.is_kept.size
             _record(container, name, parser, survey, encoder.n_unseen)
-            encoder.warn_of_unseen(name, advice)
+            encoder.warn_of_unseen(name)
         pa.default_memory_pool().release_unused()
 
     with closing(batches()) as rows:  # type: ignore[type-var]
@@ -97,6 +96,20 @@ def _open_all(
     if not sheets:
         raise DataError(f"{name_of(files)} has no rows.")
     return sheets
+
+
+def _warn_of_partitions(files: list[File], sheet: Sheet) -> None:
+    """Spark's partitionBy moves a column out of the files, into folders such as year=2020."""
+    folders = [set(file.path.split("/")[:-1]) for file in files]
+    for folder in sorted(set.union(*folders) - set.intersection(*folders)):
+        column, equals, _ = folder.partition("=")
+        if equals and not sheet.matches(column):
+            warnings.warn(
+                f'{name_of(files)}: column "{column}" is only in the names of folders, such as '
+                f"{folder}, and is not read.\nTo use it, save the table without partitions.",
+                stacklevel=1,
+            )
+            return
 
 
 def _agreeing(layouts: list[Layout]) -> list[Layout]:
@@ -127,7 +140,6 @@ def _remembering(columns: Columns, layout: Layout, options: TableOptions) -> Col
         missing=options.missing,
         separator=options.notation.separator,
         decimal=options.notation.decimal,
-        text_encoding=options.notation.encoding,
         headerless_width=layout.sheet.width if layout.sheet.names is None else None,
     )
     return replace(columns, encoding=encoding)

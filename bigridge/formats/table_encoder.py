@@ -51,13 +51,13 @@ class Encoder:
         """The cells so far whose level has no column."""
         return sum(index.n_unseen for index in self._indexes)
 
-    def warn_of_unseen(self, name: str, advice: str = "") -> None:
+    def warn_of_unseen(self, name: str) -> None:
         for index in self._indexes:
             if index.n_unseen:
                 warnings.warn(
                     f"{name}: cells with a level that the training data does not have, which "
                     f'counts for nothing: {self.n_unseen:,}, such as "{index.first_unseen[:40]}" '
-                    f'in column "{index.column}".{advice}',
+                    f'in column "{index.column}".',
                     stacklevel=1,
                 )
                 return

@@ -24,7 +24,7 @@ _SAMPLE = 100  # cells of each column
 
 
 def declared_text(layouts: list[Layout]) -> np.ndarray:
-    """Which features the user, or pandas, calls categorical."""
+    """Which features the user, or the column's type, calls categorical."""
     declared = np.zeros(len(layouts[0].features), bool)
     for layout in layouts:
         positions = [*layout.roles["categorical"], *layout.sheet.categorical]

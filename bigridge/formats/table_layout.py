@@ -38,7 +38,7 @@ def training_layouts(sheets: list[Sheet], options: TableOptions) -> list[Layout]
         for role in FIELD_ROLES:
             _check_same_role(layout, first, role)
         advice = f"Give it the same columns as {first.sheet.name}."
-        features = [_find(sheet, name, advice) for name in names]
+        features = _find_each(sheet, names, advice)
         if extra := set(layout.features) - set(features):
             raise DataError(
                 f"{sheet.top} has a column {sheet.label(min(extra))}, and {first.sheet.name} has "
@@ -66,11 +66,15 @@ def layout_like(sheet: Sheet, options: TableOptions, like: Columns) -> Layout:
     elif sheet.names is None:
         raise DataError(f"{sheet.top}: the training data had names, so a header is needed.")
     roles = _given_roles(sheet, options)
+    advice = "The model was fitted on it, so give it as in the training data."
+    feature_at = dict(zip(_find_each(sheet, features, advice), features, strict=True))
     for role in FIELD_ROLES:
         if not roles[role] and all(_has(sheet, name) for name in names[role]):
-            roles[role] = [_find(sheet, name, "Rename one of them.") for name in names[role]]
-    advice = "The model was fitted on it, so give it as in the training data."
-    return Layout(sheet, [_find(sheet, name, advice) for name in features], roles)
+            found = {_find(sheet, name, "Rename one of them."): name for name in names[role]}
+            # A feature "y" does not stand in for an absent target "Y".
+            if all(feature_at.get(j, name) == name for j, name in found.items()):
+                roles[role] = list(found) if len(found) == len(names[role]) else []
+    return Layout(sheet, list(feature_at), roles)
 
 
 def has_names(columns: Columns) -> bool:
@@ -142,6 +146,16 @@ def _find(sheet: Sheet, name: str, advice: str) -> int:
     return _position(sheet, name, advice) if _has(sheet, name) else sheet.position(name, advice)
 
 
+def _find_each(sheet: Sheet, names: list[str], advice: str) -> list[int]:
+    """Names that differ only in case need a column each."""
+    found: dict[int, str] = {}
+    for name in names:
+        if (j := _find(sheet, name, advice)) in found:
+            raise DataError(f'{sheet.top} has one column for "{found[j]}" and "{name}".\n{advice}')
+        found[j] = name
+    return list(found)
+
+
 def _check_one_role_each(sheet: Sheet, roles: dict[str, list[int]]) -> None:
     held: dict[int, list[str]] = {}
     for role, positions in roles.items():
@@ -161,7 +175,7 @@ def _check_empty(sheet: Sheet, unnamed: list[int]) -> None:
             if not is_blank(as_text(cells)).all():
                 raise DataError(
                     f"{sheet.top}: column {j} has no name, so it may only number the lines.\n"
-                    f"Name it, or pass drop={j} (--drop {j}) or id={j} (--id {j})."
+                    f"Name it, or {sheet.ways_to_skip.format(j)}."
                 )
 
 

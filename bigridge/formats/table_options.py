@@ -42,13 +42,15 @@ class TableOptions:
         return cls(notation, {role: columns for role, columns in given.items() if columns}, missing)
 
     def after(self, training: Encoding) -> "TableOptions":
-        """With what was said about the training files, where nothing is said now."""
+        """With what was said about the training files, where nothing is said now.
+
+        But not their text encoding: one such as cp1252 would misread UTF-8 without an error.
+        """
         own = self.notation
         notation = replace(
             own,
             separator=own.separator or training.separator,
             decimal=own.decimal or training.decimal,
-            encoding=own.encoding or training.text_encoding,
             header=False if own.header is None and training.headerless_width else own.header,
         )
         return replace(self, notation=notation, missing=self.missing or training.missing)

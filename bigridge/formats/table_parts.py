@@ -152,14 +152,17 @@ class _Batch:
             raise DataError(f"{place}: the cell in {column} is empty.\n{advice}")
         if np.isfinite(value):
             raise DataError(f"{place}: the weight {cell} in {column} is negative.\nFix the value.")
-        advice = "Fix the value"
-        advice += ", or leave the cell empty to skip the row." if role == "target" else "."
+        advice = "Fix the value."
+        if role == "target":
+            outcome = "skip the row" if self.parser.needs_target else "leave it out of the score"
+            advice = f"Fix the value, or empty the cell to {outcome}."
+        written_as = "" if sheet.is_typed else decimal_advice(cell, self.parser.decimal)
         if is_mark:
             advice += f" If it stands for an empty cell, {sheet.ways_to_fill}."
-        elif record == 0 and sheet.names is None:
+        elif record == 0 and sheet.names is None and not written_as:
             advice += " If this line is a header, pass header=True (--header)."
         else:
-            advice += "" if sheet.is_typed else decimal_advice(cell, self.parser.decimal)
+            advice += written_as
             if role == "feature" and self.parser.needs_target:
                 advice += f" If the column holds categories, {sheet.ways_to_categorise}."
         raise DataError(f'{place}: "{cell[:40]}" in {column} is not a number.\n{advice}')

@@ -81,7 +81,8 @@ class Dialect:
         found = [sheet.position(column, advice) for column in self._wanted(sheet.width)]
         if len(set(found)) < len(found):
             raise DataError(f"{sheet.top}: triplets (--triplets) names one column twice.")
-        if self.columns is None and sheet.names and sheet.width > 3 and is_unnamed(sheet.names[0]):
+        has_spare = self.columns is None and sheet.width > self.fewest_cells
+        if has_spare and sheet.names and is_unnamed(sheet.names[0]):
             raise DataError(
                 f"{sheet.top}: the first column has no name, so it may only number the lines.\n"
                 "Choose the columns with triplets= (--triplets), such as "

@@ -16,7 +16,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.formats.cells import as_numbers, as_text, decimal_advice, is_blank, trimmed
 from bigridge.formats.database import Database
 from bigridge.formats.files import File
-from bigridge.formats.sheet import Sheet, folded
+from bigridge.formats.sheet import SEPARATOR_ADVICE, Sheet, folded
 from bigridge.formats.sheet_files import open_sheet
 from bigridge.formats.triplet_layout import Dialect
 
@@ -89,5 +89,5 @@ def _bad_record(
         advice += (
             " If the ratings are in another column, pass triplets= (--triplets). If this is a "
             "table of features, pass target= (--target)."
-        )
+        ) + ("" if sheet.is_typed else f" {SEPARATOR_ADVICE}")
     return DataError(f'{place}: "{cells[2][:40]}" in column {labels[2]} is not a number.\n{advice}')

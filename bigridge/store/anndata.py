@@ -59,11 +59,19 @@ class AnnData:
             self.matrix = self._matrix(f"{name}/{self.path}")
         self.shape = checked_shape(self.matrix.shape, self.matrix.name)
 
+    @property
+    def layers(self) -> list[str]:
+        with reading(f"{self.name}/layers"):
+            return sorted(self._root["layers"]) if "layers" in self._root else []
+
+    @property
+    def obs_columns(self) -> list[str]:
+        return list(self._attribute("obs", "column-order"))
+
     def _check_layer(self, layer: str | None) -> None:
         if layer is None and "X" in self._root:
             return
-        layers = sorted(self._root["layers"]) if "layers" in self._root else []
-        if layer not in layers:
+        if layer not in (layers := self.layers):
             wanted = "no X" if layer is None else f'no layer "{layer}"'
             raise DataError(
                 f"{self.name} has {wanted}. Its layers are: {_listed(layers)}.\n"
@@ -130,7 +138,7 @@ class AnnData:
         return readers
 
     def _found(self, wanted: Names, option: str, *, several: bool = False) -> list[str]:
-        known = list(self._attribute("obs", "column-order"))
+        known = self.obs_columns
         if isinstance(wanted, str):
             is_list = several and wanted not in known
             wanted = [name.strip() for name in wanted.split(",")] if is_list else [wanted]

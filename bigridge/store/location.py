@@ -37,7 +37,7 @@ def filesystem_of(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     if is_local(url):  # taken as it is: fsspec would read "::" in it as a chain of URLs
         return LocalFileSystem(), url
     if url.startswith(("s3://", "s3a://")) and find_spec("s3fs") is None:
-        raise ValueError(f'{url} is on S3, which needs s3fs.\nRun: pip install "bigridge[s3]"')
+        raise ValueError(f"{url} is on S3, which needs s3fs.\nInstall bigridge with its s3 extra.")
     # A remembered listing would hide what Zarr, the workers and other processes have written.
     return fsspec.url_to_fs(url, use_listings_cache=False)
 

@@ -94,4 +94,14 @@ def test_a_completion_writes_parquet_and_has_no_coefficients():
     run("predict m.zarr r.csv --out p.parquet")
     table = pd.read_parquet("p.parquet")
     np.testing.assert_array_equal(table.prediction, model.predict(table.row, table.column))
+    pd.DataFrame({"u": "b", "i": [1, 2]}).to_csv("numbered.csv")
+    assert "has no name" in run("predict m.zarr numbered.csv --out p.csv", 2).stderr
     assert "no coefficient" in run("coefficients m.zarr --out c.csv", 2).stderr
+
+
+def test_no_formula_survives_a_split_at_semicolons_or_carriage_returns():
+    ids = ["a;=1", "b\r@c", "d\re", "\t=1", "f;g-h"]
+    br.to_zarr("d.zarr", np.eye(5), np.arange(5), row_ids=ids)
+    run("fit d.zarr --alpha 1 --out m.zarr")
+    run("predict m.zarr d.zarr --out p.csv")
+    assert pd.read_csv("p.csv")["id"].tolist() == ["a;'=1", "b\r'@c", "d\re", "'\t'=1", "f;g-h"]

@@ -194,7 +194,7 @@ def test_h5ad_that_cannot_be_read(monkeypatch):
     with pytest.raises(br.DataError, match=r"b\.h5ad, as an HDF5 file, cannot be read"):
         convert("b.h5ad")
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(ValueError, match=r"bigridge\[h5ad\]"):
+    with pytest.raises(ValueError, match="its h5ad extra"):
         convert("a.h5ad")
 
 
@@ -384,3 +384,15 @@ def test_fit_and_predict_from_the_command_line(layout, version):
         assert table.prediction["é3"] == pytest.approx(expected.predict(X)[3])
     zarr.open_group("a.zarr")["obs/y"][0] = 99
     assert "--overwrite" in run(fit, 2).output
+
+
+def test_info_and_like_take_an_anndata_store():
+    write("a.zarr", COUNTS, "csc", obs=OBS, counts=COUNTS)
+    found = facts("info a.zarr")
+    assert (found["rows"], found["columns"], found["nnz"]) == (4, 3, 7)
+    assert (found["layout"], found["layers"]) == ("sparse by columns", ["counts"])
+    assert found["obs"] == list(OBS)
+    assert "is an AnnData store" in run("verify a.zarr", 2).stderr
+    np.save("new.npy", COUNTS)
+    run("convert new.npy new.zarr --like a.zarr")
+    assert np.array_equal(br.open_zarr("new.zarr").column_ids, br.open_zarr("a.zarr").column_ids)

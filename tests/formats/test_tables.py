@@ -3,12 +3,16 @@ import gzip
 import io
 import re
 import unicodedata
+import zipfile
 from decimal import Decimal
 from pathlib import Path
 
 import dask.config
+import dask.dataframe
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -168,13 +172,62 @@ def test_without_a_header_new_data_may_lack_the_target():
     assert convert("9,7,b\n", "new.csv", like=train).y.tolist() == [9]
 
 
-def test_new_data_needs_no_flag_repeated():
+def test_new_data_needs_no_flag_repeated_but_the_text_encoding():
     text = "x;c;y\n1,5;é;1\n2,5;b;2\n".encode("cp1252")
     train = convert(text, target="y", decimal=",", encoding="cp1252", missing="mean")
     with pytest.warns(UserWarning, match='does not have.*: 1, such as "z" in column "c"'):
-        new = convert("Y;C;X\n;é;\n3;z;0,5\n".encode("cp1252"), "new.csv", like=train)
+        new = convert("\ufeffY;C;X\n;é;\n3;z;0,5\n", "new.csv", like=train)
     assert dense(new) == [[2, 0, 1], [0.5, 0, 0]]
     np.testing.assert_array_equal(new.y, [np.nan, 3])
+
+
+@pytest.mark.parametrize("separator", ";\t")
+@pytest.mark.parametrize("header", [True, False])
+def test_decimal_commas_in_every_cell_are_not_taken_for_separators(separator, header):
+    frame = pd.DataFrame([[1.5, -2.5e-9, 3.25]] * 30, columns=list("yab"))
+    text = frame.to_csv(sep=separator, decimal=",", header=header, index=False)
+    data = convert(text, target=0, decimal=",")
+    assert (dense(data), data.y.tolist()) == ([[-2.5e-9, 3.25]] * 30, [1.5] * 30)
+    with pytest.raises(br.DataError, match="--decimal ,"):
+        convert(text, target=0)
+
+
+def test_a_header_of_numbers_is_not_taken_for_data_in_silence():
+    with pytest.warns(UserWarning, match="(?s)line 1 counts from 0.*--header"):
+        convert("0,1,2\n5,6,7\n", target="2")
+    assert len(convert("0,1,2\n5,6,7\n", target="2", header=False)) == 2
+    with pytest.raises(br.DataError, match=r"(?s)position 2020.*--header"):
+        convert("x,2020\n1,2\n", target="2020")
+
+
+def test_names_that_differ_in_case_do_not_stand_in_for_each_other():
+    train = convert("x,X,y,Y\n1,2,3,4\n", target="Y")
+    assert convert("X,x,y\n2,1,3\n", "new.csv", like=train).y is None
+    with pytest.raises(br.DataError, match='one column for "x" and "X"'):
+        convert("x,y\n1,3\n", "new.csv", like=train)
+
+
+def test_parquet_as_dask_spark_and_r_write_it():
+    frame = pd.DataFrame({"year": [1, 2], "x": [3, 4], "y": [5, 6]})
+    dask.dataframe.from_pandas(frame, 2).to_parquet("dask")
+    assert br.convert("dask", "a.zarr", target="y").column_ids.tolist() == ["year", "x"]
+    frame.to_parquet("spark", partition_cols=["year"])
+    with pytest.warns(UserWarning, match='"year" is only in the names of folders'):
+        br.convert("spark/*/*.parquet", "b.zarr", target="y")
+    factors = pa.table({"c": pa.array(["7", "3"]).dictionary_encode(), "y": [1, 2]})
+    pyarrow.parquet.write_table(factors, "r.parquet")
+    assert br.convert("r.parquet", "c.zarr", target="y").column_ids.tolist() == ["c=3", "c=7"]
+
+
+def test_a_zip_archive_is_read_only_if_it_holds_one_file():
+    def add_and_convert(member):
+        with zipfile.ZipFile("t.csv.zip", "a") as archive:
+            archive.writestr(member, CLEAN)
+        return br.convert("t.csv.zip", "t.zarr", overwrite=True, **ROLES)
+
+    assert dense(add_and_convert("a.csv")) == X
+    with pytest.raises(br.DataError, match="holds 2 files"):
+        add_and_convert("b.csv")
 
 
 def test_a_row_of_totals_is_remarked_on():
@@ -202,6 +255,10 @@ def test_a_column_of_ids_is_remarked_on():
             (f'x,y\n"{x}",1\n', {"missing": "zero"}, f'line 2: "{re.escape(x)}"')
             for x in ("$1,200", "12 %", "80 kg", "1 000", "(3.5)", "inf", "1e999")
         ),
+        ("x;y\n1 200,5;1\n", {"decimal": ","}, "without units or separators of thousands"),
+        ('x,y\n"1,200",1\n', {}, "--decimal ,.*If it separates thousands"),
+        ('c,y\n"a \\"b\\"",1\n', {"separator": ","}, "(?s)line 2: a quoted cell.*Spark"),
+        ('"x"\t"z"\t"y"\n"1"\t1\t2\t3\n', {"format": "tsv"}, "row.names = FALSE"),
         ("x,w,y\n1,-1,1\n", {"weight": "w"}, "line 2: the weight -1 .* negative"),
         ("x,w,y\n1,,1\n", {"weight": "w", "missing": "zero"}, 'line 2: .* "w" is empty'),
         ("x,g,y\n1, ,1\n", {"group": "g"}, 'line 2: .* "g" is empty'),

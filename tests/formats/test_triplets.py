@@ -62,6 +62,7 @@ FORMS = {
     "windows.csv": ("\ufeff" + CLEAN.replace("\n", "\r\n"), BY_NAME),
     "latin.csv": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "wide.csv": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "marked.csv": (f"\ufeff{BODY}".encode("utf-16-le"), {"encoding": "utf-16-le"}),
     "title.csv": ("Ratings, so far\n\n" + CLEAN, {}),
     "padded-title.csv": ("Ratings,,\n,,\n" + CLEAN.replace("\n", "\n\n,,\n"), {}),
     "blank-lines.csv": (CLEAN.replace("\n", "\n  \n\t\n,\n"), {}),
@@ -74,6 +75,10 @@ FORMS = {
     "r.tsv.bz2": (bz2.compress(CLEAN.replace(",", "\t").encode()), {}),
     "r.CSV.xz": (lzma.compress(CLEAN.encode()), {}),
     "r.parquet": (parquet(pd.read_csv(io.StringIO(CLEAN), dtype={"film": str})), {}),
+    "indexed.pq": (
+        pd.Series(RATINGS, name="r").rename_axis(["u", "i"]).to_frame().to_parquet(),
+        {},
+    ),
 }
 
 
@@ -139,6 +144,10 @@ def test_shards_with_columns_in_another_order_need_names():
     with pytest.raises(br.DataError, match=r"b\.csv has the columns i, u, r"):
         br.convert(shards, "r.zarr")
     assert ratings_of(br.convert(shards, "r.zarr", triplets="u,i,r")) == {(1, 2): 3, (5, 4): 6}
+
+
+def test_a_first_rating_of_true_is_not_a_header():
+    assert ratings_of(convert("a,b,true\nc,d,false\n")) == {("a", "b"): 1, ("c", "d"): 0}
 
 
 def test_padded_text_ids_are_kept_and_counted():

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
@@ -80,3 +81,21 @@ def test_a_stray_word_does_not_make_a_column_categorical():
 def test_blocks_cannot_have_text(tmp_path):
     with pytest.raises(br.DataError, match="levels cannot be known from one block"):
         br.to_zarr(tmp_path / "d.zarr", [TRAIN, TRAIN])
+
+
+def test_codes_stay_apart_in_either_kind_of_category():
+    codes = pa.array([2**60, None, 2**60 + 1])
+    arrow = pd.arrays.ArrowExtensionArray(codes.dictionary_encode())
+    for column in (arrow, pd.Categorical.from_codes([0, -1, 1], [2**60, 2**60 + 1])):
+        model = br.Ridge().fit(pd.DataFrame({"c": column}), [1, 2, 3])
+        assert list(model.coefficients().index[:2]) == [f"c={2**60}", f"c={2**60 + 1}"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "place"),
+    [("a", "\udce9", 'X, column "a"'), ("\udce9", "b", "X.columns"), ("\udce9", 1, "X.columns")],
+)
+def test_a_lone_surrogate_is_named(name, cell, place):
+    frame = pd.DataFrame(np.array([[cell]] * 2), columns=pd.Index([name], dtype=object), dtype="O")
+    with pytest.raises(br.DataError, match=f"{place}: .*lone surrogate"):
+        br.Ridge().fit(frame.astype(float) if cell == 1 else frame, [1, 2])

@@ -277,5 +277,5 @@ def test_a_missing_bucket_or_package_is_named(s3, tmp_path, monkeypatch, command
     br.Ridge().fit(X, y).save(model := tmp_path / "model.zarr")
     if lacking == "s3fs":
         monkeypatch.setitem(sys.modules, "s3fs", None)
-    cause = 'pip install "bigridge[s3]"' if lacking == "s3fs" else "The bucket of s3://absent/"
+    cause = "its s3 extra" if lacking == "s3fs" else "The bucket of s3://absent/"
     assert cause in run(command.format(raw=raw, model=model), 2).stderr
