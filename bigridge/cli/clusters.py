@@ -22,6 +22,7 @@ from bigridge.store import location
 log = logging.getLogger("bigridge")
 
 _LOOPBACK = "127.0.0.1"
+_REPORT_TITLE = b"<title>Dask Performance Report</title>"
 _SECONDS_TO_FIND, _SECONDS_TO_CONNECT = 10, 10
 
 
@@ -103,5 +104,17 @@ def shown(client: Client, report: str | None) -> Iterator[None]:
             "--performance-report needs bokeh where the scheduler runs.\n"
             "Install bigridge with its dashboard extra."
         ) from None
-    with location.all_or_nothing(location.resolve(report)) as staging, performance_report(staging):
-        yield
+    _check_free(url := location.resolve(report))
+    with location.all_or_nothing(url) as staging:
+        with performance_report(staging):
+            yield
+        if location.is_local(url):  # the command may have written there itself
+            _check_free(url)
+
+
+def _check_free(url: str) -> None:
+    """Only an earlier report is replaced, as that of a command that is run again."""
+    filesystem, path = location.filesystem_of(url)
+    is_file = location.is_local(url) and filesystem.isfile(path)
+    if filesystem.exists(path) and not (is_file and _REPORT_TITLE in filesystem.head(path)):
+        raise FileExistsError(f"{url} already exists.\nGive --performance-report another path.")

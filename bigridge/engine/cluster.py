@@ -7,6 +7,7 @@ Each share has a home, which is a preference only: a strict one would hang when 
 import pickle
 import time
 from collections.abc import Callable
+from functools import partial
 from threading import Lock
 from typing import Any
 from weakref import WeakSet
@@ -20,7 +21,7 @@ from bigridge.core.errors import ClusterError, DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.graphs import Build, Graph, Key, Traffic, new_keys
 from bigridge.engine.shares import Share
-from bigridge.engine.workers import Worker, usable_workers
+from bigridge.engine.workers import Worker, usable_workers, wait_for
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 1.0
 _HEADROOM = 2  # times a pass's traffic, so that a somewhat larger one keeps the blocks
@@ -74,25 +75,28 @@ class Cluster:
             max(self._room_for.returned, _HEADROOM * traffic.returned, _SMALL_TRAFFIC),
         )
         still_fit = self.shares is not self._plans and all(
-            nbytes <= self._allowance(home, wanted)
+            nbytes * home.threads <= self._portion * home.resident_bytes(wanted, self.block_bytes)
             for nbytes, home in zip(self._sizes, self._homes, strict=False)
         )
         if still_fit or not self._is_resident:
             return
 
         def load(key: Key, i: int) -> Task:
-            room = self._homes[i].resident_bytes(wanted, self.block_bytes)
-            return Task(key, _load, self._plans[i], self._allowance(self._homes[i], wanted), room)
+            limits = partial(_load, self._portion, wanted, self.block_bytes, self._homes[i].limit)
+            return Task(key, limits, self._plans[i])
 
         self.shares = self._plans  # first, so that the old blocks and the new never add up
-        self.shares = self._at_homes("load", load, len(self._plans))
+        # Each step is waited for, as an idle worker would steal a task that stood in a queue.
+        self._wait_for(self._plans)
+        self.shares = self._wait_for(self._at_homes("load", load, len(self._plans)))
 
-    def _allowance(self, home: Worker, traffic: Traffic) -> float:
-        return self._portion * home.resident_bytes(traffic, self.block_bytes) / home.threads
+    def _wait_for(self, futures: list[Future]) -> list[Future]:
+        for future in futures:
+            wait_for(self._client, future)
+        return futures
 
     def run(self, build: Build) -> list[Any]:
-        graph, keys = build(None)
-        return list(self._get(graph, keys, sync=True))
+        return self._client.gather(self._wait_for(self._get(*build(None))))
 
     def close(self) -> None:
         self.shares, self._plans, self._anchors = [], [], {}
@@ -102,7 +106,6 @@ class Cluster:
             self._get(
                 {key: node(key, i)},
                 [key],
-                sync=False,
                 workers=[self._homes[i].address],
                 allow_other_workers=True,
             )[0]
@@ -118,10 +121,10 @@ class Cluster:
         return submit(self._client, graph, keys, **options)
 
 
-def submit(client: Client, graph: Graph, keys: list[Key], **options: Any) -> list[Any]:
+def submit(client: Client, graph: Graph, keys: list[Key], **options: Any) -> list[Future]:
     # Inputs travel in the graph on purpose: scattered data would die with its worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
-        return client.get(graph, keys, **options)
+        return client.get(graph, keys, sync=False, **options)
 
 
 def sealed(key: Key | None, value: Any) -> Task:
@@ -144,13 +147,17 @@ _loading = Lock()
 _loaded: WeakSet[Share] = WeakSet()
 
 
-def _load(share: Share, allowance: float, room: float) -> Share:
-    """A worker that takes over lost shares keeps no more in all than it has room for."""
-    room = min(room, (get_worker().memory_manager.memory_limit or 2 * room) / 2)
+def _load(
+    portion: float, traffic: Traffic, block_bytes: int, usual_limit: int, share: Share
+) -> Share:
+    """By the limit of the worker at hand, which may be taking over from one that was lost."""
+    here = get_worker()
+    own = Worker(here.address, here.state.nthreads, here.memory_manager.memory_limit or usual_limit)
+    room = own.resident_bytes(traffic, block_bytes)
     loaded = Share(share.pieces)
     with _loading:
         taken = sum(other.allowance for other in _loaded)
-        loaded.allowance = min(allowance, max(0.0, room - taken), share.nbytes)
+        loaded.allowance = min(portion * room / own.threads, max(0.0, room - taken), share.nbytes)
         _loaded.add(loaded)
     loaded.resident = share.within(loaded.allowance).resident
     return loaded

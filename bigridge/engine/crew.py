@@ -3,20 +3,20 @@
 import copy
 import logging
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 from dask.task_spec import Task
-from distributed import Client, as_completed
+from distributed import Client
 
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import sealed, submit
-from bigridge.engine.graphs import Graph, new_keys
+from bigridge.engine.graphs import Graph, Traffic, new_keys
 from bigridge.engine.schedulers import active_client
-from bigridge.engine.workers import usable_workers
+from bigridge.engine.workers import usable_workers, wait_for
 from bigridge.store import location
 
 log = logging.getLogger("bigridge")
@@ -28,6 +28,7 @@ class Crew:
 
     def __init__(self, client: Client, budget: MemoryBudget) -> None:
         self._client, workers = client, usable_workers(client, budget.limit)
+        self._workers = workers
         self.threads = sum(worker.threads for worker in workers)
         self.budget = copy.copy(budget)  # with blocks that suit the workers
         self.budget.block_bytes = min(
@@ -52,6 +53,14 @@ class Crew:
                 return None
         return crew
 
+    def has_room(self, nbytes: int) -> bool:
+        """Whether each thread can hold so much beside its blocks."""
+        traffic, block_bytes = Traffic(0, 0), self.budget.block_bytes
+        return all(
+            nbytes * worker.threads <= worker.resident_bytes(traffic, block_bytes)
+            for worker in self._workers
+        )
+
     def runs(self, sizes: Sequence[int] | np.ndarray) -> list[slice]:
         """Consecutive runs of items, of about equal size, and one for each thread."""
         ends = np.cumsum(np.maximum(sizes, 1))
@@ -60,19 +69,20 @@ class Crew:
             slice(int(start), int(stop)) for start, stop in zip([0, *stops], stops, strict=False)
         ]
 
-    def do(self, name: str, phase: str, jobs: Sequence[Callable[[], Result]]) -> Iterator[Result]:
+    def do(self, name: str, phase: str, jobs: Sequence[Callable[[], Result]]) -> list[Result]:
         """Each job's result. A job may be repeated, so it must not remove what it reads."""
         keys = new_keys(name, len(jobs))
         graph: Graph = {
             key: Task(key, operator.call, sealed(None, job))
             for key, job in zip(keys, jobs, strict=True)
         }
-        futures = submit(self._client, graph, keys, sync=False) if jobs else []
+        futures = submit(self._client, graph, keys) if jobs else []
         progress.report(phase, 0.0)
         # All end before an error is raised, so that none writes on while its folder is removed.
-        for done, _ in enumerate(as_completed(futures, loop=self._client.loop), 1):
+        for done, future in enumerate(futures, 1):
+            wait_for(self._client, future)
             progress.report(phase, done / len(jobs))
-        return (futures.pop(0).result() for _ in jobs)  # so that one is held at a time
+        return [future.result() for future in futures]
 
 
 def _size_of(url: str) -> int:

@@ -8,7 +8,7 @@ entry is written once and read once, however many panels there are.
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ _PHASE = "Transposing"
 # Sorting a panel writes all over it, which is fastest while it stays in the processor's cache.
 _CACHED_PANEL_BYTES = 8_000_000
 _MOST_CACHED_PANELS = 256
+_WORKER_BYTES_PER_COLUMN = 4  # its panel
 _ROWS_PLANNED_AT_ONCE = 2**20
 
 
@@ -46,6 +47,8 @@ def write_columns(
     with scratch_folder() as folder:
         is_large = column_offsets[-1] * entry_bytes(writer.dtype) > budget.block_bytes
         crew = Crew.sharing(folder, [f"{rows.url}/zarr.json"], budget) if is_large else None
+        if crew and not crew.has_room(_WORKER_BYTES_PER_COLUMN * column_offsets.size):
+            crew = None
         block_bytes = (crew.budget if crew else budget).block_bytes
         panels = _Panels(rows, n_rows, column_offsets, writer.dtype, block_bytes, folder)
         if crew is None:
@@ -62,13 +65,13 @@ def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int) -> None:
     with closing(map_in_order(operator.call, readers, threads)) as blocks:  # type: ignore[type-var]
         for block in blocks:
             writer.append(block)
-            progress.report(_PHASE, 0.5 + writer.nnz / max(panels.offsets[-1], 1) / 2)
+            progress.report(_PHASE, 0.5 + writer.nnz / max(panels.starts[-1], 1) / 2)
 
 
 def _on_workers(writer: MatrixWriter, panels: "_Panels", crew: Crew) -> None:
     shares = crew.runs([1] * len(panels.runs))
     crew.do("sort-rows", _PHASE, [partial(_sort, panels, panels.runs[own]) for own in shares])
-    starts, jobs = panels.offsets[panels.edges], []
+    starts, jobs = panels.starts, []
     for own in crew.runs(np.diff(starts)):
         part = writer.part_from(int(panels.edges[own.start]), int(starts[own.start]))
         jobs.append(partial(_gather, panels, range(own.start, own.stop), part))
@@ -99,15 +102,21 @@ class _Panels:
         block_bytes: int,
         folder: Path,
     ) -> None:
-        self._rows, self._n_rows, self.offsets, self._folder = rows, n_rows, offsets, folder
+        self._rows, self._n_rows, self._folder = rows, n_rows, folder
         self._record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
         size = entry_bytes(dtype)
         preferred = max(_CACHED_PANEL_BYTES, int(offsets[-1]) * size // _MOST_CACHED_PANELS)
         panel_bytes = min(preferred, -(-block_bytes // 2))
-        self.edges = edges = _panel_edges(offsets, size, panel_bytes)
-        numbers = np.arange(edges.size - 1, dtype=np.uint16 if edges.size < 2**16 else np.uint32)
-        self._panel_of_column = np.repeat(numbers, np.diff(edges))
+        self.edges = _panel_edges(offsets, size, panel_bytes)
+        self.starts = offsets[self.edges]
+        write_scratch(folder / "offsets", offsets.data)  # so that a worker is sent nothing long
         self.runs = list(_row_runs(rows, n_rows, size, 2 * panel_bytes))
+
+    @cached_property
+    def _panel_of_column(self) -> np.ndarray:
+        count = self.edges.size - 1
+        numbers = np.arange(count, dtype=np.uint16 if count < 2**16 else np.uint32)
+        return np.repeat(numbers, np.diff(self.edges))
 
     def sort_rows(self, run: slice) -> None:
         block = self._rows.block(run.start, run.stop)
@@ -136,7 +145,10 @@ class _Panels:
 
     def _gather(self, panel: int) -> Block:
         first, stop = self.edges[panel : panel + 2]
-        offsets = self.offsets[first : stop + 1] - self.offsets[first]
+        offsets = np.fromfile(
+            self._folder / "offsets", np.int64, stop + 1 - first, offset=8 * first
+        )
+        offsets -= offsets[0]
         indices = np.empty(offsets[-1], np.int32)
         values = np.empty(offsets[-1], self._record["value"])
         block = Block(offsets.astype(np.int32), indices, values, self._n_rows)

@@ -2,10 +2,11 @@
 
 import logging
 import pkgutil
+import time
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from distributed import Client
+from distributed import Client, Future
 
 from bigridge.core.errors import ClusterError, MemoryLimitError
 from bigridge.core.memory import (
@@ -16,11 +17,13 @@ from bigridge.core.memory import (
     WORKER_USABLE_SHARE,
     megabytes,
 )
+from bigridge.core.stopping import Stopped, supervisor
 from bigridge.engine.graphs import FAN_IN, Traffic
 
 log = logging.getLogger("bigridge")
 
-_SECONDS_TO_WAIT = 600  # for a first worker, which a batch queue can be slow to start
+_SECONDS_TO_WAIT = 600  # for a worker, which a batch queue can be slow to start
+_SECONDS_BETWEEN_LOOKS = 0.5
 _MOST_RESIDENT = 0.5  # of a worker's limit. At 0.6, Dask would spill blocks to disk.
 # The function is the standard library's, so a process without bigridge can run it.
 _ASK_VERSION = pkgutil.resolve_name, "bigridge:__version__"
@@ -64,18 +67,33 @@ class Worker:
 def usable_workers(client: Client, default_limit: int) -> list[Worker]:
     """All the workers that there are now, and at least one."""
     while not (found := client.scheduler_info(n_workers=-1)["workers"]):
-        log.warning("Waiting up to %d s for the cluster's first worker.", _SECONDS_TO_WAIT)
-        try:
-            client.wait_for_workers(1, timeout=_SECONDS_TO_WAIT)
-        except TimeoutError:
-            raise ClusterError(
-                f"No worker joined the cluster within {_SECONDS_TO_WAIT} s."
-            ) from None
+        _await_a_worker(client)
     _check_workers(client, set(found))
     return [
         Worker(address, facts["nthreads"], facts["memory_limit"] or default_limit)
         for address, facts in sorted(found.items())
     ]
+
+
+def wait_for(client: Client, future: Future) -> None:
+    """Until it is done or has failed. Dask alone would wait for ever if no worker is left."""
+    while not future.done():
+        try:
+            future.exception(timeout=_SECONDS_BETWEEN_LOOKS)
+        except TimeoutError:
+            if not client.nthreads():
+                _await_a_worker(client)
+
+
+def _await_a_worker(client: Client) -> None:
+    log.warning("The cluster has no worker. Waiting up to %d s for one.", _SECONDS_TO_WAIT)
+    deadline, watcher = time.monotonic() + _SECONDS_TO_WAIT, supervisor.get()
+    while not client.nthreads():
+        if watcher is not None and watcher.wants_stop:
+            raise Stopped("Stopped with no worker to end the pass, so the last checkpoint stands.")
+        if time.monotonic() > deadline:
+            raise ClusterError(f"No worker joined the cluster within {_SECONDS_TO_WAIT} s.")
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def check_scheduler(client: Client) -> None:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -16,12 +17,15 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.crew import Crew
 from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.plan import cut, entry_bytes
+from bigridge.engine.scratch import write_scratch
 from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
 from bigridge.engine.transpose import transpose_bytes, write_columns
 from bigridge.kernels.transpose import count_positions, lines_are_sorted
 from bigridge.store.arrays import ArrayWriter
 from bigridge.store.container import ContainerWriter
 from bigridge.store.matrix import MatrixReader, MatrixWriter
+
+_COUNTS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
@@ -65,23 +69,37 @@ class Waiting(Protocol):
 
 
 def write_matrix_by(
-    crew: Crew, container: ContainerWriter, batches: Sequence[Waiting], budget: MemoryBudget
+    crew: Crew,
+    container: ContainerWriter,
+    batches: Sequence[Waiting],
+    scratch: Path,
+    budget: MemoryBudget,
 ) -> tuple[int, int]:
-    """`write_matrix`, with each worker's thread writing a run of the batches."""
+    """`write_matrix`, with each worker's thread writing a run of the batches.
+
+    Each needs `transpose_bytes` of room, and leaves its counts of the columns in `scratch`.
+    """
     writer = _RowWriter(container, batches[0].read(), None, budget)
     starts = np.cumsum([(0, 0), *((batch.n_lines, batch.nnz) for batch in batches)], axis=0)
+    runs = crew.runs(np.diff(starts[:, 1]))
+    paths = [scratch / f"counts-{run.start}" for run in runs]
     jobs = [
-        partial(_write_part, writer.part_from(*map(int, starts[own.start])), batches[own])
-        for own in crew.runs(np.diff(starts[:, 1]))
+        partial(_write_part, writer.part_from(*map(int, starts[run.start])), batches[run], path)
+        for run, path in zip(runs, paths, strict=True)
     ]
-    for part in crew.do("write-rows", "Writing", jobs):
+    for part, path in zip(crew.do("write-rows", "Writing", jobs), paths, strict=True):
         writer.join(part)
+        for start in range(0, writer.column_counts.size, _COUNTS_AT_ONCE):
+            counts = np.fromfile(path, np.int64, _COUNTS_AT_ONCE, offset=8 * start)
+            writer.column_counts[start : start + counts.size] += counts
     return _finish(container, writer, budget)
 
 
-def _write_part(part: "_RowWriter", batches: Sequence[Waiting]) -> "_RowWriter":
+def _write_part(part: "_RowWriter", batches: Sequence[Waiting], counts: Path) -> "_RowWriter":
     for batch in batches:
         part.append(batch.read())
+    write_scratch(counts, part.column_counts.data)
+    del part.column_counts
     return part
 
 
@@ -130,7 +148,6 @@ class _RowWriter:
 
     def join(self, part: "_RowWriter") -> None:
         self._matrix.join(part._matrix)
-        self.column_counts += part.column_counts
         for name, writer in self._fields.items():
             writer.join(part._fields[name])
 

@@ -13,6 +13,7 @@ from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.crew import Crew
 from bigridge.engine.scratch import write_scratch
+from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, write_matrix, write_matrix_by
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
@@ -97,9 +98,10 @@ class Reading:
     ) -> None:
         """Workers must know where each batch starts, so they help only if nothing is dropped."""
         base, width = self.index_base, self.columns.count
-        if crew and base <= self.smallest_index and self.largest_index < base + width:
+        drops = self.smallest_index < base or self.largest_index >= base + width
+        if crew and not drops and crew.has_room(transpose_bytes((0, width))):
             batches = [replace(own, width=width, index_base=base) for own in self.staged]
-            write_matrix_by(crew, container, batches, budget)
+            write_matrix_by(crew, container, batches, batches[0].path.parent, budget)
         else:
             write_matrix(container, self._batches(budget), dtype, budget)
         self.columns.write(container)

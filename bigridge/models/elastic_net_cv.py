@@ -79,10 +79,11 @@ class ElasticNetCV(Tuned, LinearModel):
         job = ElasticNetJob(X, y, sample_weight, self.get_params(deep=False))
         folds = self._folds(job, job.data.groups if groups is None else groups)
         with job.fitting("ElasticNetCV"):
+            design = job.design  # which holds its memory for good
             if grid is None:
                 with job.budget.temporarily():
-                    grid = default_alphas(Problem(job.design, job.y), job.penalty, job.settings)
-            problem = Problem(job.design, job.y, folds)
+                    grid = default_alphas(Problem(design, job.y), job.penalty, job.settings)
+            problem = Problem(design, job.y, folds)
             settings = replace(job.settings, phase="Cross-validating")
             fits = ElasticNetFits(problem, grid, job.penalty, settings)
             errors = fits.held_out_squares / problem.held_out_weight()

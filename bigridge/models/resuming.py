@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from time import monotonic
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from dask.utils import parse_timedelta
 
 from bigridge.core import checkpoint
-from bigridge.core.errors import DataError
+from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.passes import Engine
 from bigridge.store.checkpoints import CheckpointFolder
@@ -25,6 +26,7 @@ _MOST_OF_THE_TIME = 0.05  # that saving may take
 _SHORTEST_GAP = "2s"
 # Long jobs save less often, which spares a shared file system.
 _WORTH_LOSING, _LONGEST_GAP = 0.02, 600.0
+_started_here: set[str] = set()  # such as the other folds of a search, which are no surprise
 
 
 def job_fingerprint(*inputs: Any) -> str:
@@ -39,6 +41,8 @@ def _as_json(value: Any) -> Any:
         return [_as_json(item) for item in value]
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, Integral):
+        return int(value)
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"A job's fingerprint cannot hold {value!r}.")
@@ -54,17 +58,26 @@ def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[None]:
     folder, watcher = CheckpointFolder(path, job), supervisor.get() or Supervisor()
     restored, earlier_passes = _restore(folder, engine)
     saver = _Saver(folder, engine, earlier_passes, watcher)
-    if not restored:
+    if not (is_resumed := bool(restored)):
         saver.save({})  # a folder that cannot be written is found out before the work
     watcher.can_save = True
     try:
         with checkpoint.remembering(restored, saver.offer) as entries:
             yield
-            if saver.is_behind:
-                saver.offer(entries, now=True)
+            saver.offer(entries, now=True)
+    except MemoryLimitError as error:
+        if not is_resumed:
+            raise
+        raise _with_way_out(error, folder) from None
     finally:
         watcher.can_save = False
     watcher.removers.append(folder.remove)
+
+
+def _with_way_out(error: MemoryLimitError, folder: CheckpointFolder) -> MemoryLimitError:
+    return MemoryLimitError(
+        f"{error} If the checkpoint was made with more memory, deleting {folder.url} may do."
+    )
 
 
 def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[checkpoint.Entries, int]:
@@ -74,17 +87,25 @@ def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[checkpoint.Entri
             found = folder.open(url)
             engine.budget.require(found.nbytes, f"Resuming from {url}")
             entries = found.read()
+        except MemoryLimitError as error:
+            raise _with_way_out(error, folder) from None
         except (DataError, FileNotFoundError) as error:
             log.warning("A checkpoint is not used: %s", str(error).splitlines()[0])
             continue
         log.info("Resuming from %s, after %d passes.", url, found.passes)
         return entries, found.passes
-    if not urls and (others := folder.count_other_jobs()):
-        log.warning(
+    if not urls and (others := folder.other_jobs()):
+        log.log(
+            logging.INFO if others <= _started_here else logging.WARNING,
             "Starting afresh: %s holds %s from other data or settings, which %s not used.",
             folder.shared_url,
-            *(("a checkpoint", "is") if others == 1 else (f"{others} checkpoints", "are")),
+            *(
+                ("a checkpoint", "is")
+                if len(others) == 1
+                else (f"{len(others)} checkpoints", "are")
+            ),
         )
+    _started_here.add(folder.url)
     return {}, 0
 
 
@@ -97,10 +118,6 @@ class _Saver:
         self._gap = dask.config.get("bigridge.checkpoint-interval", None)
         self._started = monotonic()
         self._due = self._started + self._gap_after(0.0)
-
-    @property
-    def is_behind(self) -> bool:
-        return self._engine.passes > self._saved_passes
 
     def offer(self, entries: checkpoint.Entries, *, now: bool = False) -> None:
         if now or self._watcher.wants_stop or monotonic() >= self._due:

@@ -34,6 +34,8 @@ class PathSoFar:
     nonzeros: np.ndarray  # (3, count): α·targets + target, the column, and its count of entries
     values: np.ndarray
     n_alphas: int  # fewer than were asked for, once a working set has outgrown the limit
+    lanes_at_once: int
+    room: int  # the least free memory that the path has had
     shortfall: str | None = None
     iterations: int = 0
     first_lane: int = 0
@@ -97,9 +99,10 @@ class ElasticNetFits:
     def _solve(self, alphas: np.ndarray, lanes: Lanes) -> PathSoFar:
         problem, budget = self._problem, self._problem.design.budget
         size, n_targets = alphas.size, len(problem.targets)
-        path = remembered(
-            "path",
-            lambda: PathSoFar(
+        affordable = min(max(1, budget.free // (3 * lane_bytes(problem))), _MOST_LANES, len(lanes))
+
+        def from_the_start() -> PathSoFar:
+            return PathSoFar(
                 np.zeros((size, problem.n_folds, n_targets)),
                 np.zeros((size, n_targets)),
                 np.zeros((size, n_targets)),
@@ -107,12 +110,17 @@ class ElasticNetFits:
                 np.empty((3, 0), np.int64),
                 np.empty(0),
                 size,
-            ),
-        )
-        affordable = min(max(1, budget.free // (3 * lane_bytes(problem))), _MOST_LANES)
-        batch_size = remembered("lanes at once", lambda: affordable)
+                affordable,
+                budget.free,
+            )
+
+        path = remembered("path", from_the_start)
+        is_cramped = path.first_lane < len(lanes) and path.lanes_at_once > affordable
+        if is_cramped or (path.shortfall and budget.free > path.room):  # resumed with other memory
+            vars(path).update(vars(from_the_start()))
+        path.room = min(path.room, budget.free)
         while path.first_lane < len(lanes):
-            batch = lanes[path.first_lane : path.first_lane + batch_size]
+            batch = lanes[path.first_lane : path.first_lane + path.lanes_at_once]
             try:
                 self._follow(path, alphas, batch)
             except MemoryLimitError as error:

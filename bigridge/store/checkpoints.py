@@ -45,9 +45,9 @@ class CheckpointFolder:
         self.shared_url, self._job = location.resolve(shared), job
         self.url = f"{self.shared_url}/{job[:_NAME_LENGTH]}"
 
-    def count_other_jobs(self) -> int:
-        names = location.names_in(self.shared_url)
-        return sum(_is_job_name(name) and not self._job.startswith(name) for name in names)
+    def other_jobs(self) -> set[str]:
+        names = filter(_is_job_name, location.names_in(self.shared_url))
+        return {f"{self.shared_url}/{name}" for name in names} - {self.url}
 
     def newest_first(self) -> list[str]:
         return [f"{self.url}/{number}" for number in sorted(self._numbers(), reverse=True)]

@@ -24,7 +24,6 @@ class Encoding:
     missing: str | None = None
     separator: str | None = None
     decimal: str | None = None
-    text_encoding: str | None = None
     headerless_width: int | None = None  # if the files had no header, so that names are positions
 
     def level_runs(self) -> Iterator[slice]:

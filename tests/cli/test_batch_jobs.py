@@ -151,6 +151,10 @@ def test_a_command_joins_by_address_or_by_file_and_saves_a_report(folder, two_pr
         run(f"fit data --alpha 30 --out {name} --scheduler {where} {report}")
         np.testing.assert_allclose(br.load_model(str(name)).coef_, expected, atol=1e-9)
     assert "bigridge-gram-matrix" in (folder / "report.html").read_text()
+    again = "fit data --alpha 30 --out 1 --scheduler scheduler.json --performance-report "
+    run(again + "report.html")
+    for precious in ("scheduler.json", "data/zarr.json"):
+        assert "Give --performance-report another path" in run(again + precious, 2).stderr
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):

@@ -1,10 +1,12 @@
 """Workers that die, come late, are small, or are not set up for the job."""
 
+import gc
 import importlib
 import os
 import signal
 import sys
 import time
+from contextvars import copy_context
 from types import SimpleNamespace
 
 import dask
@@ -16,6 +18,7 @@ import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.core.progress import listening
+from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine import cluster as cluster_module
 from bigridge.engine import workers
 from bigridge.engine.graphs import Traffic
@@ -48,6 +51,7 @@ def own_client():
 def client(own_client, monkeypatch):
     monkeypatch.setattr(cluster_module, "_SECONDS_BETWEEN_HEAD_COUNTS", 0)
     own_client.wait_for_workers(2, timeout=60)
+    gc.collect()  # an earlier test's blocks would count as resident
     with dask.config.set({"bigridge.block-size": 6000}):
         yield own_client
 
@@ -117,14 +121,21 @@ def test_blocks_follow_workers_that_leave_and_join(data, client):
         assert min(held) > 0.8 * 12 * X.nnz / count
 
 
-def test_a_worker_keeps_what_it_has_room_for_and_streams_the_rest(data, client, monkeypatch):
+def test_a_worker_keeps_what_it_has_room_for_and_streams_the_rest(data, client):
+    def set_room(nbytes):
+        """In place of a tiny limit, at which Dask would pause the worker."""
+        kind = workers.Worker
+        kind.usual = getattr(kind, "usual", kind.resident_bytes)
+        kind.resident_bytes = (lambda *_: nbytes) if nbytes else kind.usual
+
     small = min(client.nthreads())
-    monkeypatch.setattr(
-        workers.Worker, "resident_bytes", lambda own, *_: 13_000 if own.address == small else 1e8
-    )
     blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
     blocks.reserve(0, "The test")
-    np.testing.assert_allclose(gram_times(blocks, VECTOR, None)[0], X.T @ (X @ VECTOR[0]))
+    client.run(set_room, 13_000, workers=[small])
+    try:
+        np.testing.assert_allclose(gram_times(blocks, VECTOR, None)[0], X.T @ (X @ VECTOR[0]))
+    finally:
+        client.run(set_room, None, workers=[small])
     held = resident_bytes(client)
     assert 0 < held.pop(small) <= 13_000 < held.popitem()[1]
 
@@ -185,3 +196,17 @@ def test_the_scheduler_holds_no_more_after_many_passes(data, client):
             gram_times(blocks, VECTOR, None)
         counts.append(client.run_on_scheduler(count))
     assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(("wants_stop", "ending"), [(True, Stopped), (False, ValueError)])
+def test_a_pass_does_not_wait_for_ever_for_a_worker(wants_stop, ending, monkeypatch):
+    monkeypatch.setattr(workers, "_SECONDS_TO_WAIT", 0)
+    watcher = Supervisor(wants_stop=wants_stop)
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as empty,
+        Client(empty, set_as_default=False) as client,
+        pytest.raises(ending, match=r"[Nn]o worker"),
+    ):
+        copy_context().run(
+            lambda: (supervisor.set(watcher), workers.wait_for(client, client.submit(abs, 1)))
+        )

@@ -12,9 +12,11 @@ from click.testing import CliRunner
 
 import bigridge as br
 from bigridge.cli.main import main
+from bigridge.core.errors import MemoryLimitError
 from bigridge.core.progress import listening
 from bigridge.operators import working_set
 from bigridge.operators.restricted import ByGram
+from bigridge.solvers.rounds import Rounds
 from tests.reference import text_like
 from workflows.benchmarks import elastic_net as benchmark
 from workflows.benchmarks import workloads
@@ -102,6 +104,49 @@ def test_a_working_set_that_outgrows_the_limit():
 
 class Interrupted(Exception):
     pass
+
+
+def test_a_path_that_was_cut_short_goes_on_with_more_memory(tmp_path, monkeypatch):
+    X, y = np.random.default_rng(0).normal(size=(30, 5)), np.arange(30.0)
+    step, seen = Rounds.step, []
+
+    def refusing_the_second_alpha(rounds, search):
+        seen.append(rounds)
+        if rounds is not seen[0]:
+            raise MemoryLimitError("No room.")
+        step(rounds, search)
+
+    def path(limit):
+        return br.enet_path(X, y, [1.0, 0.01], memory_limit=limit, checkpoint=tmp_path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Rounds, "step", refusing_the_second_alpha)
+        with pytest.warns(UserWarning, match="Only the 1 largest"):
+            path("1GB")
+    np.testing.assert_array_equal(path("2GB").coefs, br.enet_path(X, y, [1.0, 0.01]).coefs)
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+def test_folds_resume_with_room_for_fewer_at_once(tmp_path):
+    rng = np.random.default_rng(0)
+    X = sp.random_array((150_000, 20), density=0.02, rng=rng, format="csc")
+    y = X @ rng.normal(size=20) + rng.normal(size=150_000)
+
+    def fit(limit, **running):
+        return br.ElasticNetCV([1e-2, 1e-3, 1e-4], memory_limit=limit, **running).fit(X, y)
+
+    def interrupt(event):
+        if event.detail.startswith("alpha 2"):
+            raise Interrupted
+
+    with (
+        dask.config.set({"bigridge.checkpoint-interval": "0s"}),
+        listening(interrupt),
+        pytest.raises(Interrupted),
+    ):
+        fit("4GB", checkpoint=tmp_path)
+    resumed = fit("440MB", checkpoint=tmp_path)
+    np.testing.assert_allclose(resumed.cv_errors_, fit("4GB").cv_errors_, rtol=1e-5)
 
 
 def fit_path(data, **running):

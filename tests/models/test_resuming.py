@@ -172,6 +172,7 @@ OTHER_JOBS = {
 @pytest.mark.parametrize(("data", "settings"), OTHER_JOBS.values(), ids=OTHER_JOBS)
 def test_a_checkpoint_from_other_data_or_settings_is_not_used(data, settings, tmp_path, caplog):
     usual = {"alphas": [1.0, 10.0], "cv": 3}
+    caplog.set_level(logging.INFO, "bigridge")
     with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
         br.RidgeCV(**usual, checkpoint=tmp_path).fit(X, y)
         model = br.RidgeCV(**usual | settings, checkpoint=tmp_path).fit(*data)
@@ -234,6 +235,11 @@ def test_saving_takes_a_bounded_share_of_the_time(tmp_path, monkeypatch):
 def test_what_cannot_resume_is_refused(settings, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         br.Ridge(**{"checkpoint": tmp_path} | settings).fit(X, y)
+
+
+def test_a_seed_of_any_size_will_do(tmp_path):
+    fits = [br.Ridge(random_state=2**100, checkpoint=tmp_path).fit(X, y) for _ in range(2)]
+    assert fits[1].convergence_.passes == 0 < fits[0].convergence_.passes
 
 
 def test_a_model_with_a_checkpoint_is_saved_and_loaded(tmp_path):
