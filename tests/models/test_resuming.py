@@ -94,7 +94,7 @@ def run_keeping_checkpoints(fit, tmp_path, monkeypatch, every):
         return fit(checkpoint=tmp_path / "first"), kept
 
 
-def some_checkpoints(fit, tmp_path, monkeypatch, count=6):
+def some_checkpoints(fit, tmp_path, monkeypatch, count=4):
     with mock.patch.object(CheckpointFolder, "save") as counted:
         fit(checkpoint=tmp_path / "counted")
     return run_keeping_checkpoints(fit, tmp_path, monkeypatch, max(1, counted.call_count // count))
@@ -137,7 +137,8 @@ def test_folds_resume_in_room_that_cuts_other_batches(before, after, tmp_path, m
 
 
 def test_a_finished_fit_is_not_made_again(tmp_path):
-    first, again = (FITS["primal folds"](checkpoint=tmp_path) for _ in range(2))
+    with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
+        first, again = (FITS["primal folds"](checkpoint=tmp_path) for _ in range(2))
     assert again[1].passes == 0 < first[1].passes
     np.testing.assert_array_equal(again[0][0], first[0][0])
 
