@@ -67,7 +67,9 @@ def many_passes(workload: Workload, passes: int = PASSES) -> Iterator[Figure]:
             samples.append((event[1]["passes"], event[0], scheduler.memory_info().rss))
 
         client.subscribe_topic("bigridge", note)
-        path = br.ridge_path(store, alphas=[1e-4], solver="cg", tol=0, max_iter=passes)
+        # Uneven weights keep it from converging, so that every pass is of the same kind.
+        weights = np.random.default_rng(0).lognormal(0, 2, len(workload.y))
+        path = br.ridge_path(store, alphas=[0.1], sample_weight=weights, max_iter=passes)
         made = path.convergence.iterations
     counts, times, sizes = np.transpose(samples)
     marks = passes * np.array([0.2, 0.4, 0.8, 1.0])
