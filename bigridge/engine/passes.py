@@ -36,6 +36,10 @@ from bigridge.engine.shares import (
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
 
+# With no more shares than this on a cluster, the client gives each its inputs and adds their sums.
+# Tasks for that would only put more messages, one after another, into every pass.
+_FEW_SHARES = 2
+
 # Rewrites a block as it is read, given the axis and the lines that it holds. Its size may triple.
 Rewrite = Callable[[Block, Axis, Any], Block]
 # Cuts a source along an axis, given the size of a block and the number of threads.
@@ -181,14 +185,15 @@ class Blocks:
 
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
             graph, keys = self._graph(name, partial(sum_share, kernel, shape, stop), arguments)
-            while len(keys) > 1:
+            while len(keys) > (_FEW_SHARES if self.is_remote else 1):
                 groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
                 keys = new_keys("add", len(groups))
                 for key, group in zip(keys, groups, strict=True):
                     graph[key] = Task(key, add, *map(TaskRef, group))
             return graph, keys
 
-        return self._run(build, arguments, 8 * math.prod(shape))[0]
+        totals = self._run(build, arguments, 8 * math.prod(shape))
+        return totals[0] if len(totals) == 1 else add(*totals)
 
     def collect(self, name: str, kernel: Kernel, out: Out, *arguments: Any) -> Out:
         """One pass that sets `out[..., lines] = kernel(block, *arguments)`, or a tuple of such."""
@@ -239,17 +244,19 @@ class Blocks:
     ) -> tuple[Graph, list[Key]]:
         graph: Graph = {}
         columns: list[list[Any]] = [shares := self._scheduler.shares]
+        passes_on = self.is_remote and len(shares) > _FEW_SHARES
         for key, argument in zip(new_keys("input", len(arguments)), arguments, strict=True):
             if isinstance(argument, ByLine):
                 columns.append(self._parts_of(argument))
                 continue
             argument = self.pieces if argument is OWN_PIECES else argument
-            if self.is_remote and isinstance(argument, np.ndarray | Pieces):
-                # Sent once, however many tasks use it.
-                graph[key] = (sealed if isinstance(argument, Pieces) else DataNode)(key, argument)
+            is_sealed = self.is_remote and isinstance(argument, Pieces)
+            node = partial(sealed if is_sealed else DataNode, value=argument)
+            if passes_on and isinstance(argument, np.ndarray | Pieces):
+                graph[key] = node(key)  # sent once, and from there to the other workers
                 columns.append([TaskRef(key)] * len(shares))
             else:
-                columns.append([DataNode(None, argument)] * len(shares))
+                columns.append([node(None)] * len(shares))
         keys = new_keys(name, len(shares))
         for key, inputs in zip(keys, zip(*columns, strict=True), strict=True):
             graph[key] = Task(key, task, *inputs)

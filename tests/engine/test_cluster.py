@@ -104,6 +104,14 @@ def test_a_worker_killed_in_mid_fit_leaves_the_answer(fit, allowed, data, client
     assert killed
 
 
+def test_many_shares_get_their_inputs_from_each_other_and_add_in_a_tree(data, client, monkeypatch):
+    monkeypatch.setattr("bigridge.engine.passes._FEW_SHARES", 1)
+    blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
+    np.testing.assert_allclose(gram_times(blocks, VECTOR, None)[0], X.T @ (X @ VECTOR[0]))
+    names = client.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.task_prefixes))
+    assert {"bigridge-input", "bigridge-add"} <= names
+
+
 def test_blocks_follow_workers_that_leave_and_join(data, client):
     blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
     blocks.reserve(0, "The test")

@@ -32,7 +32,7 @@ MATRICES: Matrices = {
     "small": partial(workloads.text, 20_000, 50_000, 28),
     "tiny": partial(workloads.text, 1000, 5000, 100),
     "medium": elastic_net.matrix,
-    "wide, ten times as full": partial(workloads.text, 200_000, 2_000_000, 1150),
+    "wide, ten times as full": partial(workloads.text, 200_000, 2_000_000, 1170),
 }
 PARTS_BY_MATRIX = {
     "wide": {
