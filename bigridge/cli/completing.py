@@ -15,7 +15,7 @@ from bigridge.cli.inputs import READING_OPTIONS, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.pairs import Pairs
+from bigridge.formats.triplets.pairs import Pairs
 from bigridge.models import options
 from bigridge.store.container import Container
 

@@ -15,7 +15,7 @@ from bigridge.engine.dataset import Dataset, open_anndata, open_zarr
 from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.choice import OPTIONS, Input
 from bigridge.formats.convert import convert_as_job
-from bigridge.formats.pairs import Pairs, pairs_in_dataset, pairs_in_files
+from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset, pairs_in_files
 from bigridge.store import location
 from bigridge.store.container import Container
 from bigridge.store.foreign_zarr import is_anndata

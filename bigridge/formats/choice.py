@@ -5,9 +5,9 @@ from typing import Any
 
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
-from bigridge.formats.sheet import Notation
+from bigridge.formats.sheets.sheet import Notation
 from bigridge.formats.target_file import Targets, read_targets
-from bigridge.formats.triplet_layout import Dialect, Knows
+from bigridge.formats.triplets.options import Dialect, Knows
 
 DIALECT = ("separator", "decimal", "encoding", "header")
 TABLE_ROLES = ("target", "weight", "id", "group", "drop", "categorical", "missing")

@@ -11,15 +11,15 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.scratch import scratch_folder
-from bigridge.formats.arrays import storage_type
 from bigridge.formats.choice import Input
 from bigridge.formats.files import File, Sources, name_of
-from bigridge.formats.matrix_files import write_matrix_files
-from bigridge.formats.spans import crew_for
-from bigridge.formats.svmlight import read_svmlight
-from bigridge.formats.table import write_table
-from bigridge.formats.table_options import TableOptions
-from bigridge.formats.triplets import write_triplets
+from bigridge.formats.in_memory.arrays import storage_type
+from bigridge.formats.matrix_files.writing import write_matrix_files
+from bigridge.formats.svmlight.spans import crew_for
+from bigridge.formats.svmlight.writing import read_svmlight
+from bigridge.formats.tables.options import TableOptions
+from bigridge.formats.tables.writing import write_table
+from bigridge.formats.triplets.writing import write_triplets
 from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating

@@ -8,7 +8,11 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
-from bigridge.formats.cells import (
+from bigridge.formats.fields import as_targets
+from bigridge.formats.files import File, name_of
+from bigridge.formats.matrix_files.matrix_market import open_matrix_market
+from bigridge.formats.matrix_files.numpy_files import ArrayStream
+from bigridge.formats.sheets.cells import (
     STANDS_FOR_MISSING,
     as_numbers,
     as_text,
@@ -16,12 +20,8 @@ from bigridge.formats.cells import (
     is_number,
     trimmed,
 )
-from bigridge.formats.fields import as_targets
-from bigridge.formats.files import File, name_of
-from bigridge.formats.matrix_market import open_matrix_market
-from bigridge.formats.numpy_files import ArrayStream
-from bigridge.formats.sheet import SEPARATOR_ADVICE, Notation, Sheet, folded, is_unnamed
-from bigridge.formats.sheet_files import open_sheet
+from bigridge.formats.sheets.opening import open_sheet
+from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Notation, Sheet, folded, is_unnamed
 from bigridge.store.anndata import Names
 from bigridge.store.foreign import check_numbers
 

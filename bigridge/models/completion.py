@@ -17,7 +17,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.sources import RowSubset, Source
 from bigridge.engine.writing import row_blocks
-from bigridge.formats.observations import as_observations
+from bigridge.formats.in_memory.observations import as_observations
 from bigridge.models import options
 from bigridge.models.completion_job import CompletionJob
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions

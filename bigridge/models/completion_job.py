@@ -8,7 +8,7 @@ import numpy as np
 from bigridge.core.checkpoint import remembered
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
-from bigridge.formats.observations import as_observations
+from bigridge.formats.in_memory.observations import as_observations
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.operators.ratings import MAX_RANK, Holdout, Penalty, Ratings, factor_bytes

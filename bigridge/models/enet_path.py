@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
-from bigridge.formats.arrays import as_dataset
+from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.elastic_net import ElasticNet
 from bigridge.models.elastic_net_job import ElasticNetJob

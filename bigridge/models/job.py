@@ -18,7 +18,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
-from bigridge.formats.arrays import as_dataset
+from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models.resuming import checkpointing, job_fingerprint
 from bigridge.report.live import shown_live
 

@@ -14,7 +14,7 @@ from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import SparseSource
-from bigridge.formats.arrays import as_dataset
+from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.models.regression_job import RegressionJob

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
-from bigridge.formats.arrays import as_dataset
+from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models.regression_job import RegressionJob
 from bigridge.models.regressor import Regressor
 from bigridge.operators.products import multiply

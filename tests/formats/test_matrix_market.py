@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import bigridge as br
 from bigridge.core.errors import MemoryLimitError
-from bigridge.formats import sorting
 from bigridge.formats.files import Chunk
-from bigridge.formats.matrix_market import entries_of, parse, read_header
+from bigridge.formats.matrix_files import sorting
+from bigridge.formats.matrix_files.matrix_market import entries_of, parse, read_header
 from tests.formats.converting import (
     assert_same_matrix,
     block_sizes,

@@ -14,7 +14,7 @@ import bigridge as br
 from bigridge.core.block import float_type
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import find_files
-from bigridge.formats.numpy_files import open_npy, open_npz
+from bigridge.formats.matrix_files.numpy_files import open_npy, open_npz
 from tests.formats.converting import (
     assert_same_matrix,
     block_sizes,

@@ -15,7 +15,7 @@ from zarr.storage import MemoryStore
 import bigridge as br
 from bigridge.engine.crew import Crew
 from bigridge.engine.writing import _RowWriter
-from bigridge.formats import svmlight
+from bigridge.formats.svmlight import writing as svmlight
 from bigridge.store import arrays
 from bigridge.store.container import Container
 from tests.reference import text_like

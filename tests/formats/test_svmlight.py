@@ -14,7 +14,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 import bigridge as br
 from bigridge.core.errors import MemoryLimitError
 from bigridge.formats import files
-from bigridge.formats.svmlight_lines import parse
+from bigridge.formats.svmlight.lines import parse
 
 SHARED = Path(__file__).resolve().parents[3] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public data is absent")

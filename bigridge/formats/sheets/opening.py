@@ -4,9 +4,9 @@ from pathlib import Path
 
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import File
-from bigridge.formats.sheet import Notation, Sheet
-from bigridge.formats.sheet_text import FindTop, TextSheet
-from bigridge.formats.sheet_typed import ParquetSheet
+from bigridge.formats.sheets.sheet import Notation, Sheet
+from bigridge.formats.sheets.text import FindTop, TextSheet
+from bigridge.formats.sheets.typed import ParquetSheet
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 

@@ -18,21 +18,21 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import Rows, write_matrix
-from bigridge.formats.cells import as_integers
 from bigridge.formats.files import File, name_of
-from bigridge.formats.sheet import Sheet
-from bigridge.formats.sheet_files import open_sheet
-from bigridge.formats.table_encoder import Encoder, parser_like
-from bigridge.formats.table_layout import (
+from bigridge.formats.sheets.cells import as_integers
+from bigridge.formats.sheets.opening import open_sheet
+from bigridge.formats.sheets.sheet import Sheet
+from bigridge.formats.tables.encoder import Encoder, parser_like
+from bigridge.formats.tables.layout import (
     FIELD_ROLES,
     Layout,
     feature_names,
     layout_like,
     training_layouts,
 )
-from bigridge.formats.table_options import TableOptions
-from bigridge.formats.table_parts import Parser, Part
-from bigridge.formats.table_survey import Survey, learn_columns
+from bigridge.formats.tables.options import TableOptions
+from bigridge.formats.tables.parts import Parser, Part
+from bigridge.formats.tables.survey import Survey, learn_columns
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter

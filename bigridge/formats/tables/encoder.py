@@ -6,10 +6,10 @@ import numpy as np
 
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.table_layout import Layout
-from bigridge.formats.table_levels import LevelIndex, bytes_for_levels
-from bigridge.formats.table_options import TableOptions
-from bigridge.formats.table_parts import Parser, Part
+from bigridge.formats.tables.layout import Layout
+from bigridge.formats.tables.levels import LevelIndex, bytes_for_levels
+from bigridge.formats.tables.options import TableOptions
+from bigridge.formats.tables.parts import Parser, Part
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 

@@ -21,9 +21,9 @@ import pyarrow.csv
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_file, write_scratch
-from bigridge.formats.cells import is_blank
 from bigridge.formats.files import File
-from bigridge.formats.sheet import SEPARATOR_ADVICE, Notation, Sheet
+from bigridge.formats.sheets.cells import is_blank
+from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Notation, Sheet
 
 # Given the first rows that are not blank: which one starts the table, and whether it holds names.
 FindTop = Callable[[list[list[str]]], tuple[int, bool] | None]

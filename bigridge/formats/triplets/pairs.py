@@ -11,10 +11,10 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import row_blocks
-from bigridge.formats.database import database
 from bigridge.formats.files import File, name_of
-from bigridge.formats.triplet_layout import Dialect
-from bigridge.formats.triplet_loading import integer_of, load_triplets
+from bigridge.formats.triplets.database import database
+from bigridge.formats.triplets.loading import integer_of, load_triplets
+from bigridge.formats.triplets.options import Dialect
 from bigridge.store.arrays import TEXT
 
 _PHASE = "Predicting"

@@ -13,8 +13,14 @@ from bigridge.core import progress
 from bigridge.core.block import Axis, float_type
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.entries import Entries, FileMatrix, compressed_matrix, entries_at_once, spans
 from bigridge.formats.files import File
+from bigridge.formats.matrix_files.entries import (
+    Entries,
+    FileMatrix,
+    compressed_matrix,
+    entries_at_once,
+    spans,
+)
 from bigridge.store.foreign import (
     Compressed,
     check_coordinates,

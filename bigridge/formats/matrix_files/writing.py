@@ -13,13 +13,13 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.writing import Rows, require_room_to_write, write_matrix
-from bigridge.formats.entries import Entries, FileMatrix
 from bigridge.formats.files import File, name_of
-from bigridge.formats.matrix_market import open_matrix_market
-from bigridge.formats.numpy_files import open_npy, open_npz
-from bigridge.formats.single_cell import open_10x, open_anndata_zarr, open_h5ad
-from bigridge.formats.sorting import row_blocks
-from bigridge.formats.staging import Dropped
+from bigridge.formats.matrix_files.entries import Entries, FileMatrix
+from bigridge.formats.matrix_files.matrix_market import open_matrix_market
+from bigridge.formats.matrix_files.numpy_files import open_npy, open_npz
+from bigridge.formats.matrix_files.single_cell import open_10x, open_anndata_zarr, open_h5ad
+from bigridge.formats.matrix_files.sorting import row_blocks
+from bigridge.formats.svmlight.staging import Dropped
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.cells import as_numbers, as_text, decimal_advice, is_blank, trimmed
-from bigridge.formats.database import Database
 from bigridge.formats.files import File
-from bigridge.formats.sheet import SEPARATOR_ADVICE, Sheet, folded
-from bigridge.formats.sheet_files import open_sheet
-from bigridge.formats.triplet_layout import Dialect
+from bigridge.formats.sheets.cells import as_numbers, as_text, decimal_advice, is_blank, trimmed
+from bigridge.formats.sheets.opening import open_sheet
+from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Sheet, folded
+from bigridge.formats.triplets.database import Database
+from bigridge.formats.triplets.options import Dialect
 
 
 def load_triplets(

@@ -16,7 +16,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_file
 from bigridge.formats.fields import valid_text
 from bigridge.formats.files import File
-from bigridge.formats.sheet import Sheet, rows_at_once
+from bigridge.formats.sheets.sheet import Sheet, rows_at_once
 
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _BUFFER_BYTES = 2**15

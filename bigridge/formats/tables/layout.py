@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from bigridge.core.errors import DataError
-from bigridge.formats.cells import as_text, is_blank
-from bigridge.formats.sheet import Sheet, is_unnamed, tidy
-from bigridge.formats.table_options import Column, TableOptions, is_position
+from bigridge.formats.sheets.cells import as_text, is_blank
+from bigridge.formats.sheets.sheet import Sheet, is_unnamed, tidy
+from bigridge.formats.tables.options import Column, TableOptions, is_position
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding

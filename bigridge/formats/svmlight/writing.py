@@ -18,9 +18,9 @@ from bigridge.engine.crew import Crew
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.writing import require_room_to_write
 from bigridge.formats.files import Chunk, File, name_of, text_chunks
-from bigridge.formats.spans import Span, spans_of
-from bigridge.formats.staging import Reading, StagedRows
-from bigridge.formats.svmlight_lines import TABLE_ADVICE, Index, Summary, parse
+from bigridge.formats.svmlight.lines import TABLE_ADVICE, Index, Summary, parse
+from bigridge.formats.svmlight.spans import Span, spans_of
+from bigridge.formats.svmlight.staging import Reading, StagedRows
 from bigridge.store.columns import Columns
 
 _ZERO_AGAINST_ONE_BASED = (

@@ -10,15 +10,15 @@ import numpy as np
 from bigridge.core.block import Axis
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.entries import (
+from bigridge.formats.files import TENX_MATRIX, File, text_chunks
+from bigridge.formats.matrix_files.entries import (
     FileMatrix,
     compressed_matrix,
     entries_at_once,
     hold_names,
     tiled_matrix,
 )
-from bigridge.formats.files import TENX_MATRIX, File, text_chunks
-from bigridge.formats.matrix_market import open_matrix_market
+from bigridge.formats.matrix_files.matrix_market import open_matrix_market
 from bigridge.store import location
 from bigridge.store.anndata import AnnData, Element, Names
 from bigridge.store.arrays import TEXT

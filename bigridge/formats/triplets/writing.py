@@ -14,10 +14,10 @@ from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import Rows, write_matrix
-from bigridge.formats.database import Database, database, hold_beside
 from bigridge.formats.files import File, name_of
-from bigridge.formats.triplet_layout import Dialect
-from bigridge.formats.triplet_loading import integer_of, load_triplets
+from bigridge.formats.triplets.database import Database, database, hold_beside
+from bigridge.formats.triplets.loading import integer_of, load_triplets
+from bigridge.formats.triplets.options import Dialect
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter

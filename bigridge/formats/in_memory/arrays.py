@@ -19,9 +19,9 @@ from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_zarr
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
-from bigridge.formats import frames
 from bigridge.formats.fields import as_labels, as_targets, as_weights, check_length
-from bigridge.formats.matrices import matrix_source, sparse_copy_bytes
+from bigridge.formats.in_memory import frames
+from bigridge.formats.in_memory.matrices import matrix_source, sparse_copy_bytes
 from bigridge.store.columns import Columns
 from bigridge.store.container import creating
 from bigridge.store.location import PathLike

@@ -9,13 +9,13 @@ import pyarrow as pa
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.cells import as_integers, look_like_numbers, say_nothing
-from bigridge.formats.sheet import folded
-from bigridge.formats.table_kinds import declared_text, find_text
-from bigridge.formats.table_layout import Layout
-from bigridge.formats.table_levels import LevelSet, write_names
-from bigridge.formats.table_options import TableOptions
-from bigridge.formats.table_parts import Parser, Part
+from bigridge.formats.sheets.cells import as_integers, look_like_numbers, say_nothing
+from bigridge.formats.sheets.sheet import folded
+from bigridge.formats.tables.kinds import declared_text, find_text
+from bigridge.formats.tables.layout import Layout
+from bigridge.formats.tables.levels import LevelSet, write_names
+from bigridge.formats.tables.options import TableOptions
+from bigridge.formats.tables.parts import Parser, Part
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding

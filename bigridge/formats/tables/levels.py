@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigridge.formats.cells import as_mask, trimmed
+from bigridge.formats.sheets.cells import as_mask, trimmed
 from bigridge.store.arrays import TEXT
 
 _BYTES_PER_LEVEL = 128  # in hash tables, and as a Python object

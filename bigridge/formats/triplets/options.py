@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bigridge.core.errors import DataError
-from bigridge.formats.cells import STANDS_FOR_MISSING, is_number
-from bigridge.formats.sheet import Notation, Sheet, folded, is_unnamed
+from bigridge.formats.sheets.cells import STANDS_FOR_MISSING, is_number
+from bigridge.formats.sheets.sheet import Notation, Sheet, folded, is_unnamed
 
 Knows = Callable[[str, str], bool]  # whether a model has seen either id of a pair
 

@@ -13,8 +13,8 @@ from bigridge.core.block import describe_not_finite, float_type
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.formats.arrays import as_dataset
 from bigridge.formats.fields import as_labels
+from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.store.columns import Columns
 
 _BYTES_TO_SORT_AN_ENTRY = 64

@@ -10,7 +10,7 @@ import pyarrow as pa
 from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.engine.pipeline import map_in_order
-from bigridge.formats.cells import (
+from bigridge.formats.sheets.cells import (
     STANDS_FOR_MISSING,
     as_numbers,
     as_text,
@@ -18,9 +18,9 @@ from bigridge.formats.cells import (
     is_blank,
     trimmed,
 )
-from bigridge.formats.sheet import folded
-from bigridge.formats.table_layout import FIELD_ROLES, Layout
-from bigridge.formats.table_levels import Coded, coded
+from bigridge.formats.sheets.sheet import folded
+from bigridge.formats.tables.layout import FIELD_ROLES, Layout
+from bigridge.formats.tables.levels import Coded, coded
 
 _FEW_ROWS = 2000  # with fewer, a call for each column costs more than joining the columns
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
-from bigridge.formats.cells import is_number
-from bigridge.formats.sheet import Notation, folded
+from bigridge.formats.sheets.cells import is_number
+from bigridge.formats.sheets.sheet import Notation, folded
 from bigridge.store.encoding import Encoding
 
 Column = str | int  # a name or a position. Digits are a name if the header has it.

@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Axis, Block, check_entries
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder, write_scratch
-from bigridge.formats.entries import Entries, FileMatrix, entries_at_once, spans
+from bigridge.formats.matrix_files.entries import Entries, FileMatrix, entries_at_once, spans
 
 _MOST_BUCKETS = 4096
 _BYTES_TO_SORT_AN_ENTRY = 80  # its parts, those joined, the order, and the sorted copy

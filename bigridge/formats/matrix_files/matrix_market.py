@@ -14,8 +14,8 @@ from bigridge.core.block import Axis
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.pipeline import map_in_order
-from bigridge.formats.entries import Entries, FileMatrix
 from bigridge.formats.files import Chunk, File, text_chunks
+from bigridge.formats.matrix_files.entries import Entries, FileMatrix
 from bigridge.formats.words import NotANumberError, quoted, read_numbers
 from bigridge.kernels.matrix_market import tokenize
 from bigridge.store.foreign import check_either_way_round

@@ -8,11 +8,11 @@ import scipy.sparse as sp
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import SparseSource
-from bigridge.formats.sheet_typed import FrameSheet
-from bigridge.formats.table_encoder import Encoder, parser_like
-from bigridge.formats.table_layout import FIELD_ROLES, has_names, layout_like, training_layouts
-from bigridge.formats.table_options import TableOptions
-from bigridge.formats.table_survey import learn_columns
+from bigridge.formats.sheets.typed import FrameSheet
+from bigridge.formats.tables.encoder import Encoder, parser_like
+from bigridge.formats.tables.layout import FIELD_ROLES, has_names, layout_like, training_layouts
+from bigridge.formats.tables.options import TableOptions
+from bigridge.formats.tables.survey import learn_columns
 from bigridge.store.columns import Columns
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bigridge.core.errors import DataError
-from bigridge.formats.cells import (
+from bigridge.formats.sheets.cells import (
     as_text,
     is_numeric,
     is_text,
@@ -18,7 +18,7 @@ from bigridge.formats.cells import (
     say_nothing,
     trimmed,
 )
-from bigridge.formats.table_layout import Layout
+from bigridge.formats.tables.layout import Layout
 
 _SAMPLE = 100  # cells of each column
 

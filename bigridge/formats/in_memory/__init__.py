@@ -1,0 +1,1 @@
+"""What a caller holds in Python, as a dataset: SciPy, NumPy, pandas and Dask matrices."""

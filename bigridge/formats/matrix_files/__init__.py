@@ -1,0 +1,1 @@
+"""Formats that hold a matrix outright: Matrix Market, NumPy, 10x and AnnData."""

@@ -1,0 +1,1 @@
+"""Tables of features: numbers stay as they are, and text becomes one-hot columns."""

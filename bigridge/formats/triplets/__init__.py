@@ -1,0 +1,1 @@
+"""Files of (row id, column id, rating)."""
