@@ -99,7 +99,8 @@ class RawFiles:
             return row in map(str, model.row_ids_) or column in map(str, model.column_ids_)
 
         if self._input.reader() == "triplets":
-            yield from pairs_in_files(self._input.files, self._input.dialect(knows), size, budget)
+            options = self._input.triplet_options(knows)
+            yield from pairs_in_files(self._input.files, options, size, budget)
         else:
             with self.opened(budget.limit) as data:
                 yield from pairs_in_dataset(data, size, budget)

@@ -16,7 +16,7 @@ import pyarrow.parquet
 from bigridge.cli.outputs import check_place
 from bigridge.cli.results import Result
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.sheets.opening import PARQUET_SUFFIXES
+from bigridge.formats.files import PARQUET_SUFFIXES
 from bigridge.store import location
 
 Slice = Sequence[np.ndarray]  # some rows of each column; a masked value is an empty cell

@@ -6,19 +6,20 @@ from typing import Any
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
 from bigridge.formats.sheets.sheet import Notation
+from bigridge.formats.tables.options import ROLES
 from bigridge.formats.target_file import Targets, read_targets
-from bigridge.formats.triplets.options import Dialect, Knows
+from bigridge.formats.triplets.options import Knows, TripletOptions
 
-DIALECT = ("separator", "decimal", "encoding", "header")
-TABLE_ROLES = ("target", "weight", "id", "group", "drop", "categorical", "missing")
+_NOTATION = ("separator", "decimal", "encoding", "header")
+_TABLE = (*ROLES, "missing")
 _MATRIX = ("target_file", "transpose")
 _ANNDATA = ("target", "weight", "group", "layer", *_MATRIX)
 
 # Each reader's name in a message, and the options that it takes.
 READERS = {
     "svmlight": ("svmlight files", ("index_base", "target_file")),
-    "table": ("tables", (*TABLE_ROLES, *DIALECT, "target_file")),
-    "triplets": ("triplets", ("triplets", *DIALECT)),
+    "table": ("tables", (*_TABLE, *_NOTATION, "target_file")),
+    "triplets": ("triplets", ("triplets", *_NOTATION)),
     "mtx": ("Matrix Market files", _MATRIX),
     "10x": ("10x folders", _MATRIX),
     "npz": (".npz files", _MATRIX),
@@ -80,21 +81,21 @@ class Input:
 
     def options_of(self, reader: str) -> dict[str, Any]:
         """The keywords for a reader. A table and its target file are written in the same way."""
-        names = {*self._own_options(), *(DIALECT if reader == "table" else ())} - {"target_file"}
+        names = {*self._own_options(), *(_NOTATION if reader == "table" else ())} - {"target_file"}
         return {name: value for name, value in self.options.items() if name in names}
 
-    def dialect(self, knows: Knows | None = None) -> Dialect:
-        return Dialect.of(self.format, knows=knows, **self.options)
+    def triplet_options(self, knows: Knows | None = None) -> TripletOptions:
+        return TripletOptions.of(self.format, knows=knows, **self.options)
 
     def targets(self, budget: MemoryBudget) -> Targets | None:
         if not self.target_files:
             return None
-        notation = Notation.of(None, *map(self.options.get, DIALECT))
+        notation = Notation.of(None, *map(self.options.get, _NOTATION))
         return read_targets(self.target_files, self.options.get("target"), notation, budget)
 
     def _own_options(self) -> list[str]:
         """Those given, but for any that are about the target file."""
-        theirs = ("target", *DIALECT) if self.target_files else ()
+        theirs = ("target", *_NOTATION) if self.target_files else ()
         return [name for name in self.options if name not in theirs]
 
     def _named_reader(self) -> str | None:
@@ -106,9 +107,9 @@ class Input:
         given = set(self._own_options())
         if "triplets" in given or self.usual == "triplets":
             return "triplets"
-        if like_is_a_table or given.intersection(TABLE_ROLES):
+        if like_is_a_table or given.intersection(_TABLE):
             return "table"
-        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given.intersection(DIALECT):
+        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given.intersection(_NOTATION):
             return "table" if self.usual or self.target_files else "triplets"
         return "svmlight"
 

@@ -10,19 +10,17 @@ from numpy.typing import DTypeLike
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
-from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.choice import Input
-from bigridge.formats.files import File, Sources, name_of
+from bigridge.formats.files import Sources, name_of
 from bigridge.formats.in_memory.arrays import storage_type
 from bigridge.formats.matrix_files.writing import write_matrix_files
-from bigridge.formats.svmlight.spans import crew_for
-from bigridge.formats.svmlight.writing import read_svmlight
+from bigridge.formats.svmlight.writing import write_svmlight
 from bigridge.formats.tables.options import TableOptions
 from bigridge.formats.tables.writing import write_table
 from bigridge.formats.triplets.writing import write_triplets
 from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
-from bigridge.store.container import Container, ContainerWriter, creating
+from bigridge.store.container import Container, creating
 from bigridge.store.foreign_zarr import is_anndata
 from bigridge.store.location import PathLike, resolve
 
@@ -135,9 +133,9 @@ def convert_as_job(
         targets = given.targets(budget)
         check_rows = targets.check_rows if targets else lambda n_rows: None
         if reader == "svmlight":
-            _write_svmlight(container, files, columns, text_type, budget, **options)
+            write_svmlight(container, files, columns, text_type, budget, **options)
         elif reader == "triplets":
-            write_triplets(container, files, given.dialect(), columns, text_type, budget)
+            write_triplets(container, files, given.triplet_options(), columns, text_type, budget)
         elif reader == "table":
             table = TableOptions.of(given.format, **options)
             write_table(container, files, table, columns, text_type, budget)
@@ -154,24 +152,6 @@ def convert_as_job(
             check_rows(container.description["shape"][0])
             container.add_array("y", targets.y)
     return open_zarr(store)
-
-
-def _write_svmlight(
-    container: ContainerWriter,
-    files: list[File],
-    like: Columns | None,
-    dtype: np.dtype,
-    budget: MemoryBudget,
-    index_base: int | None = None,
-) -> None:
-    base = None if index_base is None else int(index_base)
-    with scratch_folder() as folder:
-        crew = crew_for(files, container, folder, budget)
-        reading = read_svmlight(
-            files, folder, budget, like=like, dtype=dtype, index_base=base, crew=crew
-        )
-        reading.write(container, dtype, budget, crew)
-    reading.dropped.record(container, reading.name, reading.advice)
 
 
 def _columns_of(like: Any) -> Columns | None:

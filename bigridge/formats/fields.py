@@ -1,6 +1,6 @@
-"""Checks of what comes with a matrix: targets, weights, groups and ids."""
+"""What comes with a matrix: targets, weights, groups and ids."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from bigridge.core.block import describe_not_finite
+from bigridge.core.block import Block, describe_not_finite
 from bigridge.core.errors import DataError
+from bigridge.engine.writing import Rows
 from bigridge.store.arrays import TEXT
 
 
@@ -69,6 +70,15 @@ def valid_text(name: str) -> Iterator[None]:
 def check_length(values: np.ndarray, count: int | None, name: str, unit: str = "rows") -> None:
     if count is not None and len(values) != count:
         raise DataError(f"{name} has {len(values):,} values, but X has {count:,} {unit}.")
+
+
+def with_fields(blocks: Iterable[Block], fields: dict[str, np.ndarray]) -> Iterator[Rows]:
+    """Consecutive blocks of rows, each with its own part of the fields."""
+    start = 0
+    for block in blocks:
+        rows = slice(start, start + block.n_lines)
+        yield Rows(block, {name: values[rows] for name, values in fields.items()})
+        start = rows.stop
 
 
 def _as_numbers(values: Any, name: str) -> np.ndarray:

@@ -28,7 +28,8 @@ from bigridge.store.location import PathLike, filesystem_of, is_local
 
 Sources = PathLike | Iterable[PathLike]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES)
 TENX_MATRIX = r".*matrix\.mtx(\.\w+)?"
 
 _PARSED_BYTES_PER_BYTE = 8  # the text, and the arrays that a parser makes of it

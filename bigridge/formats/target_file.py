@@ -15,10 +15,9 @@ from bigridge.formats.matrix_files.numpy_files import ArrayStream
 from bigridge.formats.sheets.cells import (
     STANDS_FOR_MISSING,
     as_numbers,
-    as_text,
     decimal_advice,
     is_number,
-    trimmed,
+    written_at,
 )
 from bigridge.formats.sheets.opening import open_sheet
 from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Notation, Sheet, folded, is_unnamed
@@ -105,7 +104,7 @@ def _from_table(
             parts.append(np.column_stack([as_numbers(c, notation.decimal) for c in cells]))
             if not np.isfinite(parts[-1]).all():
                 i, j = map(int, np.argwhere(~np.isfinite(parts[-1]))[0])
-                cell = trimmed(as_text(cells[j].slice(i, 1)))[0].as_py()
+                cell = written_at(cells[j], i)
                 advice = f" {SEPARATOR_ADVICE}" * (" " in cell)
                 raise DataError(
                     f'{sheet.place(done + i)}: "{cell[:40]}" in column {sheet.label(positions[j])} '

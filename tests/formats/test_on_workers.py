@@ -15,7 +15,7 @@ from zarr.storage import MemoryStore
 import bigridge as br
 from bigridge.engine.crew import Crew
 from bigridge.engine.writing import _RowWriter
-from bigridge.formats.svmlight import writing as svmlight
+from bigridge.formats.svmlight import writing
 from bigridge.store import arrays
 from bigridge.store.container import Container
 from tests.reference import text_like
@@ -43,7 +43,7 @@ def test_workers_make_the_very_same_store_and_the_rows_stay_with_them(
     (tmp_path / "1.svm").write_bytes(b"# big\r\n" + b"".join(lines[:8000]).replace(b"\n", b"\r\n"))
     (tmp_path / "2.svm.gz").write_bytes(gzip.compress(b"".join(lines[8000:]).rstrip()))
     br.convert(tmp_path / "*.svm*", tmp_path / "threads")
-    monkeypatch.setattr(svmlight, "parse", None)
+    monkeypatch.setattr(writing, "parse", None)
     monkeypatch.setattr(_RowWriter, "append", None)
     monkeypatch.setattr("bigridge.engine.transpose.sort_by_column", None)
     with dask.config.set(scheduler=two_processes):

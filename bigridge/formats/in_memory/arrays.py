@@ -19,7 +19,7 @@ from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_zarr
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
-from bigridge.formats.fields import as_labels, as_targets, as_weights, check_length
+from bigridge.formats.fields import as_labels, as_targets, as_weights, check_length, with_fields
 from bigridge.formats.in_memory import frames
 from bigridge.formats.in_memory.matrices import matrix_source, sparse_copy_bytes
 from bigridge.store.columns import Columns
@@ -187,12 +187,8 @@ class _BlockStream:
                     f"Block {number} of X names its columns differently from the first.\n"
                     "Give the same columns in the same order."
                 )
-            start = 0
-            for block in row_blocks(data._source, self._budget):
-                rows = slice(start, start + block.n_lines)
-                yield Rows(block, {name: values[rows] for name, values in fields.items()})
-                start = rows.stop
-            first_row += start
+            yield from with_fields(row_blocks(data._source, self._budget), fields)
+            first_row += len(data)
             progress.report("Writing", None, f"{first_row:,} rows")
 
     def _checked(self, X: Any, y: Any, first_row: int) -> tuple[Dataset, dict[str, np.ndarray]]:

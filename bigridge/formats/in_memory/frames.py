@@ -10,8 +10,8 @@ from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import SparseSource
 from bigridge.formats.sheets.typed import FrameSheet
 from bigridge.formats.tables.encoder import Encoder, parser_like
-from bigridge.formats.tables.layout import FIELD_ROLES, has_names, layout_like, training_layouts
-from bigridge.formats.tables.options import TableOptions
+from bigridge.formats.tables.layout import has_names, layout_like, training_layouts
+from bigridge.formats.tables.options import FIELD_ROLES, TableOptions
 from bigridge.formats.tables.survey import learn_columns
 from bigridge.store.columns import Columns
 

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from bigridge.core.block import describe_not_finite, float_type
+from bigridge.core.block import describe_not_finite
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import as_labels
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.store.columns import Columns
+from bigridge.store.foreign import as_floats
 
 _BYTES_TO_SORT_AN_ENTRY = 64
 
@@ -43,7 +44,7 @@ def _from_dense(X: np.ndarray, budget: MemoryBudget) -> Dataset:
     values = np.asarray(X)
     known = ~(np.isnan(values) | np.ma.getmask(X))
     budget.require(known.size + _BYTES_TO_SORT_AN_ENTRY * known.sum(), "Copying X")
-    return as_dataset(sp.coo_array((_floats(values[known]), known.nonzero()), X.shape), budget)
+    return as_dataset(sp.coo_array((as_floats(values[known]), known.nonzero()), X.shape), budget)
 
 
 def _from_triplets(frame: pd.DataFrame, budget: MemoryBudget) -> Dataset:
@@ -93,7 +94,3 @@ def _ratings(given: pd.Series) -> np.ndarray:
             problem = f'"{given.iloc[row]}" is not a number. Fix the value, or drop the row.'
         raise DataError(f'X, row {row}, column "{given.name}": {problem}')
     return values
-
-
-def _floats(values: np.ndarray) -> np.ndarray:
-    return values.astype(float_type(values.dtype), copy=False)

@@ -21,7 +21,7 @@ _BYTES_TO_SORT_AN_ENTRY = 80  # its parts, those joined, the order, and the sort
 _LARGEST_RUN = 4_000_000  # entries; sorting more at once only misses the processor's cache
 
 
-def row_blocks(matrix: FileMatrix, budget: MemoryBudget) -> Generator[Block]:
+def sorted_blocks(matrix: FileMatrix, budget: MemoryBudget) -> Generator[Block]:
     """Every row in order, with repeated entries added up."""
     entries, step = matrix.entries, entries_at_once(budget)
     if matrix.order is not Axis.ROWS:

@@ -1,7 +1,7 @@
 """Writing the formats that hold a matrix outright: transposed, stacked and lined up as asked."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from typing import Any
@@ -13,13 +13,14 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.writing import Rows, require_room_to_write, write_matrix
+from bigridge.formats.dropped import Dropped
+from bigridge.formats.fields import with_fields
 from bigridge.formats.files import File, name_of
 from bigridge.formats.matrix_files.entries import Entries, FileMatrix
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market
 from bigridge.formats.matrix_files.numpy_files import open_npy, open_npz
 from bigridge.formats.matrix_files.single_cell import open_10x, open_anndata_zarr, open_h5ad
-from bigridge.formats.matrix_files.sorting import row_blocks
-from bigridge.formats.svmlight.staging import Dropped
+from bigridge.formats.matrix_files.sorting import sorted_blocks
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
@@ -55,7 +56,7 @@ def write_matrix_files(
         )
     columns, dropped = like, Dropped()
 
-    def batches() -> Iterator[Rows]:
+    def batches() -> Generator[Rows]:
         nonlocal columns
         n_rows, layout = 0, None
         for number, file in enumerate(files, 1):
@@ -80,24 +81,14 @@ def write_matrix_files(
                         f"{file.name} has groups or ids of another type than {files[0].name}.\n"
                         "Give them one type in every file."
                     )
-                yield from _rows(matrix, fields, budget)
+                with closing(sorted_blocks(matrix, budget)) as blocks:
+                    yield from with_fields(blocks, fields)
 
-    with closing(batches()) as rows:  # type: ignore[type-var]
+    with closing(batches()) as rows:
         write_matrix(container, rows, dtype, budget)
     assert columns is not None
     columns.write(container)
     dropped.record(container, name_of(files))
-
-
-def _rows(
-    matrix: FileMatrix, fields: dict[str, np.ndarray], budget: MemoryBudget
-) -> Iterator[Rows]:
-    start = 0
-    with closing(row_blocks(matrix, budget)) as blocks:
-        for block in blocks:
-            rows = slice(start, start + block.n_lines)
-            yield Rows(block, {name: values[rows] for name, values in fields.items()})
-            start = rows.stop
 
 
 def _columns_of(matrix: FileMatrix) -> Columns:

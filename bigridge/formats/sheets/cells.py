@@ -52,6 +52,11 @@ def trimmed(text: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(text).fill_null("")
 
 
+def written_at(cells: pa.Array, row: int) -> str:
+    """For a message: one cell, trimmed."""
+    return trimmed(as_text(cells.slice(row, 1)))[0].as_py()
+
+
 def is_blank(text: pa.Array) -> np.ndarray:
     return as_mask(pc.equal(trimmed(text), ""))
 

@@ -3,12 +3,10 @@
 from pathlib import Path
 
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.files import File
+from bigridge.formats.files import PARQUET_SUFFIXES, File
 from bigridge.formats.sheets.sheet import Notation, Sheet
 from bigridge.formats.sheets.text import FindTop, TextSheet
 from bigridge.formats.sheets.typed import ParquetSheet
-
-PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 def open_sheet(

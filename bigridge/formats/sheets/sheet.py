@@ -1,4 +1,4 @@
-"""Rows of cells, from delimited text, Parquet or a DataFrame. Tables and triplets both read one."""
+"""What every sheet offers, and how the names of its columns are matched."""
 
 import codecs
 import unicodedata
@@ -64,9 +64,7 @@ class Sheet(ABC):
     width: int
     is_typed = True  # whether numbers come as numbers, and not as text
     categorical: frozenset[int] = frozenset()  # columns whose type is a category
-    line_numbers: frozenset[int] = (
-        frozenset()
-    )  # columns in which pandas or Dask saved an unnamed index
+    line_numbers: frozenset[int] = frozenset()  # columns that hold pandas's or Dask's index
     # For messages.
     ways_to_drop = "leave it out with drop= (--drop)"
     ways_to_skip = "pass drop={0} (--drop {0}) or id={0} (--id {0})"  # given a position

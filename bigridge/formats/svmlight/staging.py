@@ -1,7 +1,6 @@
 """Parsed rows that wait on disk until the whole input is known, and then get their columns."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from bigridge.engine.crew import Crew
 from bigridge.engine.scratch import write_scratch
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, write_matrix, write_matrix_by
+from bigridge.formats.dropped import Dropped
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 
@@ -62,27 +62,8 @@ class StagedRows:
 
 
 @dataclass
-class Dropped:
-    """Counts of what lay outside the training data's columns."""
-
-    entries: int = 0
-    columns: int = 0
-
-    def record(self, container: ContainerWriter, name: str, advice: str = "") -> None:
-        entries, columns = self.entries, self.columns
-        if entries:
-            container.description.update(dropped_entries=entries, dropped_columns=columns)
-            message = (
-                f"{name}: dropped {entries:,} {'entry' if entries == 1 else 'entries'} in "
-                f"{columns:,} {'column' if columns == 1 else 'columns'} that the training data "
-                f"does not have.\n{advice}"
-            )
-            warnings.warn(message.rstrip(), stacklevel=5)
-
-
-@dataclass
 class Reading:
-    """What a format's reader returns: the staged rows, and how their indices become columns."""
+    """The staged rows, and how their indices become columns."""
 
     name: str  # of the input, for messages
     staged: list[StagedRows]

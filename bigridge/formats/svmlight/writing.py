@@ -1,4 +1,4 @@
-"""Reading svmlight (libsvm) files.
+"""svmlight (libsvm) files as a matrix.
 
 A file does not say how many columns it has, or whether they are numbered from 0 or from 1. So
 chunks are parsed in parallel and staged on disk, and both are decided once every shard is read.
@@ -16,12 +16,14 @@ from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.crew import Crew
 from bigridge.engine.pipeline import map_in_order
+from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import require_room_to_write
 from bigridge.formats.files import Chunk, File, name_of, text_chunks
 from bigridge.formats.svmlight.lines import TABLE_ADVICE, Index, Summary, parse
-from bigridge.formats.svmlight.spans import Span, spans_of
+from bigridge.formats.svmlight.spans import Span, crew_for, spans_of
 from bigridge.formats.svmlight.staging import Reading, StagedRows
 from bigridge.store.columns import Columns
+from bigridge.store.container import ContainerWriter
 
 _ZERO_AGAINST_ONE_BASED = (
     "{place} has index 0, but the training columns are numbered from 1. If this file numbers the "
@@ -29,15 +31,30 @@ _ZERO_AGAINST_ONE_BASED = (
 )
 
 
-def read_svmlight(
+def write_svmlight(
+    container: ContainerWriter,
+    files: list[File],
+    like: Columns | None,
+    dtype: np.dtype,
+    budget: MemoryBudget,
+    index_base: int | None = None,
+) -> None:
+    base = None if index_base is None else int(index_base)
+    with scratch_folder() as folder:
+        crew = crew_for(files, container, folder, budget)
+        reading = _read(files, folder, like, dtype, base, budget, crew)
+        reading.write(container, dtype, budget, crew)
+    reading.dropped.record(container, reading.name, reading.advice)
+
+
+def _read(
     files: list[File],
     folder: Path,
-    budget: MemoryBudget,
-    *,
     like: Columns | None,
     dtype: np.dtype,
     index_base: int | None,
-    crew: Crew | None = None,
+    budget: MemoryBudget,
+    crew: Crew | None,
 ) -> Reading:
     name = name_of(files)
     staged, seen = [], None

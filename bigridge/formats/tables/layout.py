@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from bigridge.core.errors import DataError
 from bigridge.formats.sheets.cells import as_text, is_blank
 from bigridge.formats.sheets.sheet import Sheet, is_unnamed, tidy
-from bigridge.formats.tables.options import Column, TableOptions, is_position
+from bigridge.formats.tables.options import FIELD_ROLES, ROLES, Column, TableOptions, is_position
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
-FIELD_ROLES = ("target", "weight", "id", "group")
 _MAY_SHARE = ({"id", "group"}, {"group", "categorical"}, {"drop", "categorical"})
 
 
@@ -21,7 +20,7 @@ class Layout:
 
     sheet: Sheet
     features: list[int]  # in the same order for every sheet of a table
-    roles: dict[str, list[int]]  # for each of `FIELD_ROLES`, and "categorical"
+    roles: dict[str, list[int]]  # for each of `ROLES`
 
     def names(self, positions: list[int]) -> list[str]:
         names = self.sheet.names
@@ -118,7 +117,7 @@ def _own_layout(sheet: Sheet, options: TableOptions) -> Layout:
 
 def _given_roles(sheet: Sheet, options: TableOptions) -> dict[str, list[int]]:
     roles = {}
-    for role in (*FIELD_ROLES, "drop", "categorical"):
+    for role in ROLES:
         columns = options.roles.get(role, ())
         whole = ",".join(map(str, columns))
         if len(columns) > 1 and sheet.matches(whole):  # one name, with commas in it

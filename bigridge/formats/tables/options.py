@@ -11,7 +11,8 @@ from bigridge.formats.sheets.sheet import Notation, folded
 from bigridge.store.encoding import Encoding
 
 Column = str | int  # a name or a position. Digits are a name if the header has it.
-ROLES = ("target", "weight", "id", "group", "drop", "categorical")
+FIELD_ROLES = ("target", "weight", "id", "group")
+ROLES = (*FIELD_ROLES, "drop", "categorical")
 _OF_ONE_COLUMN = ("weight", "id", "group")
 _MISSING_POLICIES = ("zero", "mean", "drop")
 

@@ -17,10 +17,12 @@ from bigridge.formats.sheets.cells import (
     decimal_advice,
     is_blank,
     trimmed,
+    written_at,
 )
 from bigridge.formats.sheets.sheet import folded
-from bigridge.formats.tables.layout import FIELD_ROLES, Layout
+from bigridge.formats.tables.layout import Layout
 from bigridge.formats.tables.levels import Coded, coded
+from bigridge.formats.tables.options import FIELD_ROLES
 
 _FEW_ROWS = 2000  # with fewer, a call for each column costs more than joining the columns
 
@@ -136,7 +138,7 @@ class _Batch:
     def _refuse(self, row: int, position: int) -> NoReturn:
         sheet, record = self.layout.sheet, self.first_record + row
         cells = self.cells[position].slice(row, 1)
-        cell = trimmed(as_text(cells))[0].as_py()
+        cell = written_at(cells, 0)
         role = next((x for x in FIELD_ROLES if position in self.layout.roles[x]), "feature")
         place, column = sheet.place(record), f"column {sheet.label(position)}"
         [value] = as_numbers(cells, self.parser.decimal, STANDS_FOR_MISSING)

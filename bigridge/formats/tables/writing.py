@@ -4,7 +4,7 @@ The files are read twice: to check them and gather the levels, and then to write
 """
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -24,13 +24,12 @@ from bigridge.formats.sheets.opening import open_sheet
 from bigridge.formats.sheets.sheet import Sheet
 from bigridge.formats.tables.encoder import Encoder, parser_like
 from bigridge.formats.tables.layout import (
-    FIELD_ROLES,
     Layout,
     feature_names,
     layout_like,
     training_layouts,
 )
-from bigridge.formats.tables.options import TableOptions
+from bigridge.formats.tables.options import FIELD_ROLES, TableOptions
 from bigridge.formats.tables.parts import Parser, Part
 from bigridge.formats.tables.survey import Survey, learn_columns
 from bigridge.store.arrays import TEXT
@@ -51,7 +50,7 @@ def write_table(
     if like is not None and like.encoding is not None:
         options = options.after(like.encoding)
 
-    def batches() -> Iterator[Rows]:
+    def batches() -> Generator[Rows]:
         # The copies and the levels' index go with the last batch, before the transpose.
         with scratch_folder() as folder:
             sheets = _open_all(files, folder, options, like, budget)
@@ -76,7 +75,7 @@ def write_table(
             encoder.warn_of_unseen(name)
         pa.default_memory_pool().release_unused()
 
-    with closing(batches()) as rows:  # type: ignore[type-var]
+    with closing(batches()) as rows:
         write_matrix(container, rows, dtype, budget)
 
 

@@ -14,29 +14,35 @@ from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import File
-from bigridge.formats.sheets.cells import as_numbers, as_text, decimal_advice, is_blank, trimmed
+from bigridge.formats.sheets.cells import (
+    as_numbers,
+    as_text,
+    decimal_advice,
+    is_blank,
+    written_at,
+)
 from bigridge.formats.sheets.opening import open_sheet
 from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Sheet, folded
 from bigridge.formats.triplets.database import Database
-from bigridge.formats.triplets.options import Dialect
+from bigridge.formats.triplets.options import TripletOptions
 
 
 def load_triplets(
-    db: Database, files: list[File], folder: Path, dialect: Dialect, budget: MemoryBudget
+    db: Database, files: list[File], folder: Path, options: TripletOptions, budget: MemoryBudget
 ) -> list[str] | None:
     """Returns the names of the columns that were read, if a header gives them."""
     db.execute("CREATE TABLE triplets (row_id VARCHAR, column_id VARCHAR, rating DOUBLE)")
     copy, names = folder / "copy", None
     for done, file in enumerate(files):
         progress.report("Reading", done / len(files) if len(files) > 1 else None)
-        if sheet := open_sheet(file, copy, dialect.notation, dialect.find_top, budget):
-            positions = dialect.positions(sheet)
+        if sheet := open_sheet(file, copy, options.notation, options.find_top, budget):
+            positions = options.positions(sheet)
             found = sheet.names and [sheet.names[j] for j in positions]
             _check_same_columns(names, found, file)
             if done == 0:
-                dialect.warn_if_a_table(sheet)
+                options.warn_if_a_table(sheet)
             names = names or found
-            _append(db, sheet, positions, dialect.notation.decimal)
+            _append(db, sheet, positions, options.notation.decimal)
         copy.unlink()
     return names
 
@@ -64,7 +70,7 @@ def _append(db: Database, sheet: Sheet, positions: list[int], decimal: str | Non
         is_filled = ~(no_row & no_column & no_rating)
         if (is_bad := is_filled & (no_row | no_column | np.isinf(ratings))).any():
             i = int(is_bad.argmax())
-            written = [trimmed(as_text(column.slice(i, 1)))[0].as_py() for column in cells]
+            written = [written_at(column, i) for column in cells]
             raise _bad_record(sheet, positions, done + i, written, decimal)
         batch = pa.table([rows, columns, pc.if_else(no_rating, None, ratings)], list("abc"))
         db.from_arrow(batch if is_filled.all() else batch.filter(is_filled)).insert_into("triplets")

@@ -14,7 +14,7 @@ _MOST_COLUMNS_UNREMARKED = 5  # ratings often come with a time, and little else
 
 
 @dataclass(frozen=True)
-class Dialect:
+class TripletOptions:
     """What the user said about reading triplets. None is left to the file."""
 
     notation: Notation
@@ -31,7 +31,7 @@ class Dialect:
         encoding: str | None = None,
         header: bool | None = None,
         knows: Knows | None = None,
-    ) -> "Dialect":
+    ) -> "TripletOptions":
         notation = Notation.of(format, separator, decimal, encoding, header)
         columns = None if triplets is None or isinstance(triplets, bool) else _columns(triplets)
         if columns is not None and len(columns) not in ((2, 3) if knows else (3,)):

@@ -14,7 +14,7 @@ from bigridge.engine.writing import row_blocks
 from bigridge.formats.files import File, name_of
 from bigridge.formats.triplets.database import database
 from bigridge.formats.triplets.loading import integer_of, load_triplets
-from bigridge.formats.triplets.options import Dialect
+from bigridge.formats.triplets.options import TripletOptions
 from bigridge.store.arrays import TEXT
 
 _PHASE = "Predicting"
@@ -27,12 +27,12 @@ class Pairs(NamedTuple):
 
 
 def pairs_in_files(
-    files: list[File], dialect: Dialect, size: int, budget: MemoryBudget
+    files: list[File], options: TripletOptions, size: int, budget: MemoryBudget
 ) -> Generator[Pairs]:
     """Every line is checked before the first batch comes."""
     name = name_of(files)
     with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
-        load_triplets(db, files, folder, dialect, budget)
+        load_triplets(db, files, folder, options, budget)
         [(total, *n_integers)] = db.execute(
             f"""SELECT count(*), count({integer_of("row_id")}), count({integer_of("column_id")})
             FROM triplets"""

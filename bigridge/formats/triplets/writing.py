@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -17,7 +17,7 @@ from bigridge.engine.writing import Rows, write_matrix
 from bigridge.formats.files import File, name_of
 from bigridge.formats.triplets.database import Database, database, hold_beside
 from bigridge.formats.triplets.loading import integer_of, load_triplets
-from bigridge.formats.triplets.options import Dialect
+from bigridge.formats.triplets.options import TripletOptions
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
@@ -37,7 +37,7 @@ _NOTES = {
 def write_triplets(
     container: ContainerWriter,
     files: list[File],
-    dialect: Dialect,
+    options: TripletOptions,
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
@@ -45,10 +45,10 @@ def write_triplets(
     """Write the matrix with its ids, and record and warn of whatever was left out."""
     name, counts = name_of(files), Counter[str]()
 
-    def batches() -> Iterator[Rows]:
+    def batches() -> Generator[Rows]:
         # The database closes with the last batch, which frees its memory for the transpose.
         with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
-            container.description["triplets"] = load_triplets(db, files, folder, dialect, budget)
+            container.description["triplets"] = load_triplets(db, files, folder, options, budget)
             [(counts["empty_ratings"],)] = db.execute(
                 "DELETE FROM triplets WHERE rating IS NULL"
             ).fetchall()
@@ -67,7 +67,7 @@ def write_triplets(
             columns.write(container)
             yield from _sorted_rows(db, row_ids, columns.count, budget, counts)
 
-    with closing(batches()) as rows:  # type: ignore[type-var]
+    with closing(batches()) as rows:
         write_matrix(container, rows, dtype, budget)
     container.description.update(counts)
     for key, note in _NOTES.items():
