@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import zarr
@@ -27,7 +27,9 @@ from bigridge.store import location
 CHUNK_LENGTH = 2**18
 TEXT = np.dtypes.StringDType()
 _CHUNKS_AT_ONCE = 4  # an object store fetches them side by side
-_BLOSC = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
+_LZ4: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+CODECS = BloscCodec(**_LZ4, shuffle="shuffle"), Crc32cCodec()  # as the metadata states them
+_BLOSC = Blosc(**_LZ4, shuffle=Blosc.SHUFFLE)
 
 
 class ArrayWriter:
@@ -102,7 +104,7 @@ class ArrayWriter:
             chunks=(chunk_rows, *row_shape),
             dtype=self.dtype,
             zarr_format=3,
-            compressors=[BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"), Crc32cCodec()],
+            compressors=CODECS,
             attributes={
                 "encoding-type": "string-array" if self.dtype == TEXT else "array",
                 "encoding-version": "0.2.0",

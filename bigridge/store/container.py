@@ -122,7 +122,6 @@ class Container:
         self.kind: Kind = content["kind"]
         if kind not in (None, self.kind):
             raise DataError(f"{self.url} holds a {self.kind}, and a {kind} is needed here.")
-        self.format_version: int = root["format_version"]
         self.description: dict[str, Any] = content["description"]
         self.manifest: dict[str, dict[str, Any]] = content["arrays"]
         self.job: str | None = root.get("job")

@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 import zarr
-from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.core.buffer import Buffer
 from zarr.core.sync import sync
 from zarr.storage import MemoryStore
 
 from bigridge.store import drafts, location
-from bigridge.store.arrays import CHUNK_LENGTH
+from bigridge.store.arrays import CHUNK_LENGTH, CODECS
 
 
 def check_free(url: str) -> None:
@@ -34,14 +33,13 @@ def write_factors(
         root = draft.group.store_path
 
         def create(name: str, shape: tuple[int, ...], chunks: tuple[int, ...]) -> zarr.Array:
-            codecs = [BloscCodec(cname="lz4", shuffle="shuffle"), Crc32cCodec()]
             apart = zarr.create_array(
                 MemoryStore(metadata),
                 name=name,
                 shape=shape,
                 chunks=chunks,
                 dtype="f8",
-                compressors=codecs,
+                compressors=CODECS,
             )
             return zarr.Array.from_dict(root / name, apart.metadata.to_dict())
 
