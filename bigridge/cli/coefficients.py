@@ -14,8 +14,7 @@ from bigridge.models.linear import LinearModel, headings
 
 def write_coefficients(model_path: str, out: str, overwrite: bool) -> Result:
     """The intercept comes first. `term` tells it from a column, whatever that is called."""
-    started, output = time.monotonic(), TableFile(out, [model_path], overwrite=overwrite)
-    output.check_first_name("term")
+    started, output = time.monotonic(), TableFile(out, [model_path], ["term"], overwrite=overwrite)
     model = load_model(model_path)
     if not isinstance(model, LinearModel):
         raise ValueError(

@@ -11,6 +11,7 @@ import numpy as np
 
 import bigridge
 from bigridge.cli.fitting import fit_once
+from bigridge.cli.flags import flag_of
 from bigridge.cli.inputs import READING_OPTIONS, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
@@ -40,7 +41,7 @@ def complete(
     # An estimator checks its options only when it has data, which may take long to convert.
     for name in ("alpha", "count_power", "bias_alpha", "tol"):
         if settings[name] != "auto":
-            options.non_negative(settings[name], "--" + name.replace("_", "-"))
+            options.non_negative(settings[name], flag_of(name))
     settings |= {"fit_biases": not no_biases, "random_state": seed}
     model = bigridge.MatrixCompletion(**settings, memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "triplets", **reading)
@@ -57,7 +58,8 @@ def predict(
 ) -> Result:
     started, budget = time.monotonic(), MemoryBudget(memory_limit)
     source = find_data(sources, "triplets", **reading)
-    output = _output(out, [model_path, *source.paths], _PREDICTIONS, overwrite)
+    inputs = [model_path, *source.paths]
+    output = TableFile(out, inputs, [",".join(_PREDICTIONS)], overwrite=overwrite)
     model = bigridge.load_model(model_path).set_params(memory_limit=memory_limit)
     budget.hold(model.row_factors_.nbytes + model.column_factors_.nbytes, "Holding the model")
     counts = {"pairs": 0, "unseen": 0, "rated": 0}
@@ -89,7 +91,7 @@ def recommend(
             f"{model_path} does not complete a matrix, so it has nothing to recommend.\n"
             "Give a model that `bigridge complete` wrote."
         )
-    output = _output(out, [model_path], _RECOMMENDATIONS, overwrite)
+    output = TableFile(out, [model_path], [",".join(_RECOMMENDATIONS)], overwrite=overwrite)
     model = bigridge.load_model(model_path).set_params(memory_limit=memory_limit)
     counts = {"rows": len(model.row_factors_), "recommendations": 0}
 
@@ -101,9 +103,3 @@ def recommend(
 
     output.write_table(_RECOMMENDATIONS, slices())
     return output.result(counts, started)
-
-
-def _output(out: str, inputs: list[str], header: Sequence[str], overwrite: bool) -> TableFile:
-    output = TableFile(out, inputs, overwrite=overwrite)
-    output.check_first_name(",".join(header))
-    return output

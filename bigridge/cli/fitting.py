@@ -7,13 +7,14 @@ from typing import Any
 
 from sklearn.base import is_regressor
 
-from bigridge.cli.estimators import AlphaSearch, regressor
+from bigridge.cli.estimators import regressor
 from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
 from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
+from bigridge.models.alpha_search import AlphaSearch
 from bigridge.models.saving import save_model
 from bigridge.store import location
 from bigridge.store.container import fingerprint_of
@@ -30,7 +31,7 @@ def fit(
     reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
     estimator, search = regressor(**settings)
     estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
-    source = find_data(sources, "svmlight", **reading)
+    source = find_data(sources, "table", **reading)
     return fit_once(estimator, source, settings, out, overwrite=overwrite, search=search)
 
 

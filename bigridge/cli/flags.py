@@ -1,9 +1,13 @@
-"""Groups of flags that several commands share."""
+"""Naming flags, and grouping those that several commands share."""
 
 from collections.abc import Callable
 from typing import Any
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def flag_of(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")
 
 
 def together(*options: Decorator) -> Decorator:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bigridge.cli.flags import flag_of
 from bigridge.cli.outputs import is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.core.block import Axis
@@ -134,14 +135,14 @@ def reading_facts(dataset: Container) -> Result:
     return {key: dataset.description[key] for key in keys if key in dataset.description}
 
 
-def find_data(sources: Sequence[str], usual_format: str, **reading: Any) -> RawFiles | StoredData:
-    """`usual_format` is "triplets" for a completion. For any other model, a CSV is a table."""
+def find_data(sources: Sequence[str], usual: str, **reading: Any) -> RawFiles | StoredData:
+    """`usual` is what a CSV or Parquet file is taken for: "table" or "triplets"."""
     location.recover(location.resolve(sources[0]))
     is_zarr = len(sources) == 1 and location.exists(f"{sources[0].rstrip('/')}/zarr.json")
     if not is_zarr or is_anndata(location.resolve(sources[0])):
-        return RawFiles(sources, "triplets" if usual_format == "triplets" else "table", **reading)
+        return RawFiles(sources, usual, **reading)
     for name, value in reading.items():
         if value is not None:
-            flag = "--" + name.replace("_", "-")
+            flag = flag_of(name)
             raise ValueError(f"{flag} is for raw files, and {sources[0]} is a store. Leave it out.")
     return StoredData(sources[0])

@@ -1,9 +1,11 @@
-"""Checks of where a command is to write, made before it does any work."""
+"""Where a command writes: checked before it does any work, and written all or nothing."""
 
 import os
+import time
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
+from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
 from bigridge.store import location
 from bigridge.store.container import Container, Kind, check_writable, fingerprint_of
@@ -45,3 +47,45 @@ def is_already_done(out: str, kind: Kind, job: str | None, *, overwrite: bool) -
     except DataError as error:
         raise DataError(f"{error} To make it again, pass --overwrite.") from error
     return True
+
+
+class OutputFile:
+    """A file to write. One that is there already, and may not be replaced, must match instead."""
+
+    def __init__(self, path: str, inputs: Iterable[str], *, overwrite: bool) -> None:
+        check_place(path, inputs)
+        self.url = location.resolve(path)
+        self._filesystem, self._path = location.filesystem_of(self.url)
+        exists = self._filesystem.exists(self._path)
+        if exists and not self._filesystem.isfile(self._path):
+            raise FileExistsError(f"{path} exists and is not a plain file.\nChoose another path.")
+        self.is_kept: bool = exists and not (overwrite and location.is_local(self.url))
+
+    def check_starts_with(self, *beginnings: bytes) -> None:
+        """Refuse, before the content is known, a file that cannot match it."""
+        if self.is_kept:
+            head = self._filesystem.head(self._path, max(map(len, beginnings)))
+            if not head.startswith(beginnings):
+                raise self._differs()
+
+    def write(self, pieces: Iterable[bytes]) -> None:
+        if self.is_kept:
+            with self._filesystem.open(self._path, "rb") as file:
+                if any(file.read(len(piece)) != piece for piece in pieces) or file.read(1):
+                    raise self._differs()
+            return
+        with location.all_or_nothing(self.url) as staging:
+            filesystem, path = location.filesystem_of(staging)
+            with filesystem.open(path, "wb") as file:
+                for piece in pieces:
+                    file.write(piece)
+
+    def result(self, facts: Result, started: float) -> Result:
+        seconds = round(time.monotonic() - started, 2)
+        return {"path": self.url, **facts, "reused": self.is_kept, "seconds": seconds}
+
+    def _differs(self) -> FileExistsError:
+        remedy = "pass --overwrite" if location.is_local(self.url) else "delete it first"
+        return FileExistsError(
+            f"{self.url} already exists, with other content.\nChoose another path, or {remedy}."
+        )

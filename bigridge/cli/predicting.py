@@ -31,9 +31,9 @@ def predict(
     **reading: Any,
 ) -> Result:
     started, budget = time.monotonic(), MemoryBudget(memory_limit)
-    source = find_data(sources, "svmlight", **reading)
-    output = TableFile(out, [model_path, *source.paths], overwrite=overwrite)
-    output.check_first_name("prediction", "id,prediction")
+    source = find_data(sources, "table", **reading)
+    headers = "prediction", "id,prediction"
+    output = TableFile(out, [model_path, *source.paths], headers, overwrite=overwrite)
     model = load_model(model_path).set_params(memory_limit=memory_limit)
     n_targets = np.size(model.intercept_)
 

@@ -14,7 +14,7 @@ def _names(flag: str, help: str) -> Decorator:
     return click.option(flag, multiple=True, callback=joined, metavar="COL,...", help=help)
 
 
-reads_files = together(
+_files = together(
     click.option(
         "--format",
         metavar="FORMAT",
@@ -37,7 +37,7 @@ reads_files = together(
         "--transpose", is_flag=True, default=None, help="Take a matrix's columns as the rows."
     ),
 )
-reads_roles = together(
+_roles = together(
     _names("--target", "The columns of a table, or of AnnData's obs, that hold y."),
     click.option("--target-file", metavar="FILE", help="A file with y, a line for each row."),
     click.option("--weight", metavar="COL", help="The column of the rows' weights."),
@@ -51,7 +51,7 @@ reads_roles = together(
         help="What to do about a table's empty number cells.  [default: refuse them]",
     ),
 )
-reads_triplets = together(
+_sheets = together(
     click.option(
         "--triplets",
         metavar="ROW,COL,VALUE",
@@ -71,5 +71,5 @@ reads_triplets = together(
     ),
 )
 # For convert, fit and predict; and for complete.
-reads_any_file = together(reads_files, reads_roles, reads_triplets)
-reads_ratings = together(reads_files, reads_triplets)
+reads_any_file = together(_files, _roles, _sheets)
+reads_ratings = together(_files, _sheets)

@@ -1,9 +1,8 @@
-"""Writing files all or nothing, and tables as CSV or Parquet a slice of rows at a time."""
+"""Writing a table as CSV or Parquet, a slice of rows at a time."""
 
 import csv
 import io
 import re
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from types import SimpleNamespace
@@ -13,11 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from bigridge.cli.outputs import check_place
-from bigridge.cli.results import Result
+from bigridge.cli.outputs import OutputFile
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import PARQUET_SUFFIXES
-from bigridge.store import location
 
 Slice = Sequence[np.ndarray]  # some rows of each column; a masked value is an empty cell
 
@@ -31,57 +28,15 @@ def rows_at_once(n_columns: int, budget: MemoryBudget) -> int:
     return max(1, budget.block_bytes // (_BYTES_PER_CELL * n_columns))
 
 
-class OutputFile:
-    """A file to write. One that is there already, and may not be replaced, must match instead."""
-
-    def __init__(self, path: str, *, overwrite: bool) -> None:
-        self.url = location.resolve(path)
-        self._filesystem, self._path = location.filesystem_of(self.url)
-        exists = self._filesystem.exists(self._path)
-        if exists and not self._filesystem.isfile(self._path):
-            raise FileExistsError(f"{path} exists and is not a plain file.\nChoose another path.")
-        self.is_kept: bool = exists and not (overwrite and location.is_local(self.url))
-
-    def check_starts_with(self, *beginnings: bytes) -> None:
-        """Refuse, before the content is known, a file that cannot match it."""
-        if self.is_kept:
-            head = self._filesystem.head(self._path, max(map(len, beginnings)))
-            if not head.startswith(beginnings):
-                raise self._differs()
-
-    def write(self, pieces: Iterable[bytes]) -> None:
-        if self.is_kept:
-            with self._filesystem.open(self._path, "rb") as file:
-                if any(file.read(len(piece)) != piece for piece in pieces) or file.read(1):
-                    raise self._differs()
-            return
-        with location.all_or_nothing(self.url) as staging:
-            filesystem, path = location.filesystem_of(staging)
-            with filesystem.open(path, "wb") as file:
-                for piece in pieces:
-                    file.write(piece)
-
-    def result(self, facts: Result, started: float) -> Result:
-        seconds = round(time.monotonic() - started, 2)
-        return {"path": self.url, **facts, "reused": self.is_kept, "seconds": seconds}
-
-    def _differs(self) -> FileExistsError:
-        remedy = "pass --overwrite" if location.is_local(self.url) else "delete it first"
-        return FileExistsError(
-            f"{self.url} already exists, with other content.\nChoose another path, or {remedy}."
-        )
-
-
 class TableFile(OutputFile):
-    """Parquet if its name says so, and else CSV."""
+    """Parquet if its name says so, and else CSV, which begins with one of `headers`."""
 
-    def __init__(self, path: str, inputs: Iterable[str], *, overwrite: bool) -> None:
-        check_place(path, inputs)
-        super().__init__(path, overwrite=overwrite)
+    def __init__(
+        self, path: str, inputs: Iterable[str], headers: Iterable[str], *, overwrite: bool
+    ) -> None:
+        super().__init__(path, inputs, overwrite=overwrite)
         self._is_parquet = path.lower().endswith(PARQUET_SUFFIXES)
-
-    def check_first_name(self, *names: str) -> None:
-        self.check_starts_with(*([b"PAR1"] if self._is_parquet else map(str.encode, names)))
+        self.check_starts_with(*([b"PAR1"] if self._is_parquet else map(str.encode, headers)))
 
     def write_table(self, names: Sequence[str], slices: Iterable[Slice]) -> None:
         self.write((_as_parquet if self._is_parquet else _as_csv)(names, slices))

@@ -22,7 +22,7 @@ from bigridge.models import options
 from bigridge.models.completion_job import CompletionJob
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions
 from bigridge.models.job import Job
-from bigridge.models.rated import best_columns, rated_pairs
+from bigridge.models.recommending import best_columns, rated_pairs
 from bigridge.models.saving import SavedModel
 from bigridge.models.training_rows import open_rows, write_rows
 from bigridge.operators.ratings import Penalty, Side, factor_bytes, fold_in

@@ -63,10 +63,9 @@ class ElasticNet(LinearModel):
         """Fit the model. The arguments are those of `Ridge.fit`."""
         alpha = options.non_negative(self.alpha, "alpha")
         job = ElasticNetJob(X, y, sample_weight, self.get_params(deep=False))
-        if alpha.size not in (1, job.n_targets):
-            raise ValueError(f"alpha has {alpha.size} values, but y has {job.n_targets} targets.")
+        alphas = job.for_each_target(alpha)
         with job.fitting(type(self).__name__):
-            fits = job.fit_at(Problem(job.design, job.y), alpha, job.settings)
+            fits = job.fit_at(Problem(job.design, job.y), alphas, job.settings)
             self._adopt(job, fits)
         self.convergence_ = job.verdict(fits.worst_error, fits.iterations)
         return self

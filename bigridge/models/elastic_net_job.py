@@ -13,7 +13,7 @@ from bigridge.models.regression_job import RegressionJob
 from bigridge.operators.design import Design
 from bigridge.operators.problem import Problem
 from bigridge.solvers.elastic_net import ElasticNetFits
-from bigridge.solvers.ridge import DEFAULT_MAX_ITER, Settings
+from bigridge.solvers.ridge import Settings
 from bigridge.solvers.rounds import Penalty
 
 
@@ -67,8 +67,5 @@ class ElasticNetJob(RegressionJob):
             )
 
     def verdict(self, error: float, iterations: int, subject: str = "The fit") -> Convergence:
-        if iterations >= (self.settings.max_iter or DEFAULT_MAX_ITER):
-            advice = f"after max_iter={iterations} iterations. Raise max_iter, alpha or tol"
-        else:
-            advice = "where rounding errors allow no further gain. Raise tol or alpha"
+        advice = self.advice(iterations)
         return self.record(error, self.settings.tol, iterations, subject=subject, advice=advice)

@@ -10,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Block
 from bigridge.core.checkpoint import remembered
-from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import SparseSource
@@ -24,11 +23,11 @@ from bigridge.operators.kernel_matrix import KernelMatrix, KernelPasses
 from bigridge.operators.kernel_systems import RowDesign
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.solvers.kernel_ridge import Centres, KernelFit, KernelSolver, threads_for_centres
-from bigridge.solvers.ridge import DEFAULT_MAX_ITER
 from bigridge.store.container import Container, ContainerWriter
 from bigridge.store.location import PathLike
 
 KERNELS = ("linear", "polynomial", "rbf")
+_SCALING_ADVICE = " or, for a linear or polynomial kernel, centre and scale the columns"
 
 
 class KernelRidge(Regressor):
@@ -98,8 +97,7 @@ class KernelRidge(Regressor):
         if not alpha.all():
             raise ValueError("alpha must be above 0, as a kernel matrix can be singular.")
         job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
-        if alpha.size not in (1, job.n_targets):
-            raise ValueError(f"alpha has {alpha.size} values, but y has {job.n_targets} targets.")
+        alphas = job.for_each_target(alpha)
         n_rows, n_columns = job.data.shape
         if self.gamma is None:
             function = replace(function, gamma=1 / n_columns)
@@ -109,7 +107,6 @@ class KernelRidge(Regressor):
 
         job.wants_blas_threads = False  # tasks call BLAS, and Dask owns the threads
         with job.fitting("KernelRidge"):
-            alphas = np.broadcast_to(alpha, job.n_targets)
             function, centres, fit = remembered("fit", partial(self._solve, job, function, alphas))
 
         if centres is None:
@@ -123,7 +120,10 @@ class KernelRidge(Regressor):
         self.intercept_ = float(fit.intercepts[0]) if job.y.ndim == 1 else fit.intercepts
         self.n_iter_, self.solver_ = np.full(job.n_targets, fit.iterations), "cg"
         self._function, self._columns = function, job.data._columns.in_memory()
-        self.convergence_ = _verdict(job, fit)
+        advice = job.advice(fit.iterations, if_rounding=_SCALING_ADVICE)
+        self.convergence_ = job.record(
+            fit.error, job.settings.tol, fit.iterations, subject="The fit", advice=advice
+        )
         return self
 
     def _checked_kernel(self) -> KernelFunction:
@@ -132,9 +132,9 @@ class KernelRidge(Regressor):
             raise ValueError(f"kernel must be one of {', '.join(KERNELS)}, not {self.kernel!r}.")
         return KernelFunction(
             name,
-            1.0 if self.gamma is None else _single(self.gamma, "gamma"),
+            1.0 if self.gamma is None else options.single_number(self.gamma, "gamma"),
             options.whole_number(self.degree, "degree", 1),
-            _single(self.coef0, "coef0"),
+            options.single_number(self.coef0, "coef0"),
             full=np.empty(0, np.int32),
             shifts=np.empty(0),
         )
@@ -187,21 +187,3 @@ class KernelRidge(Regressor):
             full=container.read("full_columns"),
             shifts=container.read("shifts"),
         )
-
-
-def _single(value: Any, name: str) -> float:
-    number = options.non_negative(value, name)
-    if number.ndim:
-        raise ValueError(f"{name} must be a single number, not {value!r}.")
-    return float(number)
-
-
-def _verdict(job: RegressionJob, fit: KernelFit) -> Convergence:
-    if fit.iterations >= (job.settings.max_iter or DEFAULT_MAX_ITER):
-        advice = f"after max_iter={fit.iterations} iterations. Raise max_iter, alpha or tol"
-    else:
-        advice = (
-            "where rounding errors allow no further gain. Raise tol or alpha or, for a linear or "
-            "polynomial kernel, centre and scale the columns"
-        )
-    return job.record(fit.error, job.settings.tol, fit.iterations, subject="The fit", advice=advice)

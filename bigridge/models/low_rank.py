@@ -73,9 +73,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to anything that `Ridge.fit` takes. Targets and weights are not used."""
         rank, seed = options.whole_number(self.rank, "rank", 1), options.seed(self.random_state)
-        alpha = options.non_negative(self.alpha, "alpha")
-        if alpha.ndim:
-            raise ValueError(f"alpha must be a single number, not {self.alpha!r}.")
+        alpha = options.single_number(self.alpha, "alpha")
         settings = options.solver_settings("auto", self.tol, self.max_iter, seed)
         max_iter = settings.max_iter or DEFAULT_MAX_ITER
 

@@ -26,6 +26,13 @@ def non_negative(values: Any, name: str) -> np.ndarray:
     return array.astype(np.float64)
 
 
+def single_number(value: Any, name: str) -> float:
+    number = non_negative(value, name)
+    if number.ndim:
+        raise ValueError(f"{name} must be a single number, not {value!r}.")
+    return float(number)
+
+
 def penalty_factors(values: Any, n_columns: int) -> np.ndarray | None:
     if values is None:
         return None

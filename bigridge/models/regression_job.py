@@ -65,14 +65,22 @@ class RegressionJob(Job):
             penalty_factor=self.penalty_factors,
         )
 
+    def for_each_target(self, alpha: np.ndarray) -> np.ndarray:
+        if alpha.size not in (1, self.n_targets):
+            raise ValueError(f"alpha has {alpha.size} values, but y has {self.n_targets} targets.")
+        return np.broadcast_to(alpha, self.n_targets)
+
     def verdict(self, error: float, iterations: int, subject: str = "The fit") -> Convergence:
         subspace = self.settings.subspace
         if subspace.truncate:
             advice = f"as refine=False keeps only rank {subspace.rank}. Use refine=True to meet it"
-            return self.record(error, self.settings.tol, iterations, subject=subject, advice=advice)
-        if iterations >= (self.settings.max_iter or DEFAULT_MAX_ITER):
-            cause = f"after max_iter={iterations} iterations. Raise max_iter, alpha or tol"
         else:
-            cause = "where rounding errors allow no further gain. Raise tol or alpha"
-        advice = f"{cause}, or try standardize=True if columns differ much in size"
+            advice = self.advice(iterations)
+            advice += ", or try standardize=True if columns differ much in size"
         return self.record(error, self.settings.tol, iterations, subject=subject, advice=advice)
+
+    def advice(self, iterations: int, if_rounding: str = "") -> str:
+        """For a solve that stopped short: why, and what to try."""
+        if iterations >= (self.settings.max_iter or DEFAULT_MAX_ITER):
+            return f"after max_iter={iterations} iterations. Raise max_iter, alpha or tol"
+        return f"where rounding errors allow no further gain. Raise tol or alpha{if_rounding}"

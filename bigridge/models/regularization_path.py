@@ -79,16 +79,14 @@ class RegularizationPath(ABC):
 
     def coef(self, alpha: float) -> np.ndarray:
         """The coefficients at one α. If it is not on the grid, that takes a new solve."""
-        wanted = options.non_negative(alpha, "alpha")
-        if wanted.ndim:
-            raise ValueError(f"alpha must be a single number, not {alpha!r}.")
+        wanted = options.single_number(alpha, "alpha")
         on_grid = np.flatnonzero(np.isclose(self.alphas, wanted, rtol=1e-12, atol=0))
         if on_grid.size and "coefs" in vars(self):
             return self.coefs[on_grid[0]].copy()
         with self._running():
             if on_grid.size:
                 return self._shaped(self._fits.coefficients([on_grid[0]]))[0]
-            fits = self._solve(wanted.reshape(1))
+            fits = self._solve(np.array([wanted]))
             self._job.verdict(fits.errors.max(), fits.iterations)
             return self._shaped(fits.coefficients([0]))[0]
 

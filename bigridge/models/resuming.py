@@ -95,15 +95,13 @@ def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[checkpoint.Entri
         log.info("Resuming from %s, after %d passes.", url, found.passes)
         return entries, found.passes
     if not urls and (others := folder.other_jobs()):
+        is_one = len(others) == 1
         log.log(
             logging.INFO if others <= _started_here else logging.WARNING,
             "Starting afresh: %s holds %s from other data or settings, which %s not used.",
             folder.shared_url,
-            *(
-                ("a checkpoint", "is")
-                if len(others) == 1
-                else (f"{len(others)} checkpoints", "are")
-            ),
+            "a checkpoint" if is_one else f"{len(others)} checkpoints",
+            "is" if is_one else "are",
         )
     _started_here.add(folder.url)
     return {}, 0

@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from bigridge.models import options
@@ -81,11 +80,9 @@ class Ridge(LinearModel):
         """
         alpha = options.non_negative(self.alpha, "alpha")
         job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
-        if alpha.size not in (1, job.n_targets):
-            raise ValueError(f"alpha has {alpha.size} values, but y has {job.n_targets} targets.")
+        alphas = job.for_each_target(alpha)
         with job.fitting("Ridge"):
-            alphas = np.broadcast_to(alpha, (1, job.n_targets))
-            fits = RidgeFits(Problem(job.design, job.y), alphas, job.settings)
+            fits = RidgeFits(Problem(job.design, job.y), alphas[None], job.settings)
             self._adopt(job, fits)
         self.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
         return self

@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,17 +16,18 @@ from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
 
+_CLASSES: dict[str, Any] = {}  # bigridge's own. A subclass of one is saved as that one.
+
 
 class SavedModel:
     """An estimator whose state is its parameters, its public fitted attributes and its columns."""
 
-    classes: ClassVar[dict[str, type["SavedModel"]]] = {}
     _columns: Columns
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         if cls.__module__.startswith("bigridge."):
-            SavedModel.classes[cls.__name__] = cls
+            _CLASSES[cls.__name__] = cls
 
     @property
     def n_features_in_(self) -> int:
@@ -52,8 +53,8 @@ class SavedModel:
 
 def save_model(model: Any, path: PathLike, *, overwrite: bool, job: str | None = None) -> None:
     check_is_fitted(model)
-    name = next(kind.__name__ for kind in type(model).__mro__ if kind in model.classes.values())
-    parameters = {key: getattr(model, key) for key in model.classes[name]._get_param_names()}
+    name = next(kind.__name__ for kind in type(model).__mro__ if kind in _CLASSES.values())
+    parameters = {key: getattr(model, key) for key in _CLASSES[name]._get_param_names()}
     fitted = {key: value for key, value in vars(model).items() if key.endswith("_")}
     with creating(path, "model", overwrite=overwrite, job=job) as container:
         container.description["class"] = name
@@ -73,7 +74,7 @@ def load_model(path: PathLike) -> Any:
     """
     container = Container(path, "model")
     description = container.description
-    if description["class"] not in SavedModel.classes:
+    if description["class"] not in _CLASSES:
         raise DataError(
             f"{container.url} holds a {description['class']}, which this bigridge does not have.\n"
             "Upgrade bigridge to open it."
@@ -81,7 +82,7 @@ def load_model(path: PathLike) -> Any:
     parameters = {
         key: _decode(value, container) for key, value in description["parameters"].items()
     }
-    model = SavedModel.classes[description["class"]](**parameters)
+    model = _CLASSES[description["class"]](**parameters)
     for key, value in description["attributes"].items():
         setattr(model, key, _decode(value, container))
     model._columns = Columns.of_store(container).in_memory()

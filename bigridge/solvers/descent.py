@@ -113,9 +113,8 @@ class Descent:
         self.gradient, self._squares = self._restricted.gradient(self._lane, self._beta)
 
     def _fit_free_columns(self, enough: float) -> None:
-        if (
-            step := self._solve(self._free, self.gradient[self._free], enough, _MOST_CG_STEPS)
-        ).any():
+        step = self._solve(self._free, self.gradient[self._free], enough, _MOST_CG_STEPS)
+        if step.any():
             self._beta[self._free] += step
             self._move_to(self._beta)
 

@@ -1,1 +1,1 @@
-"""Rows of cells, from delimited text, Parquet or a DataFrame. Tables and triplets both read them."""
+"""Rows of cells from text, Parquet or a DataFrame, which tables and triplets both read."""

@@ -18,6 +18,14 @@ def convergence_cautions(model: Any) -> list[str]:
     ]
 
 
+def distance_from(exact: str) -> str:
+    """What the error of a ridge fit means."""
+    return (
+        f"how far the fitted values can be from {exact}, over the norm of the centred target: "
+        "a bound where floating point can give one, and an estimate elsewhere"
+    )
+
+
 def closing_sections(model: Any, meaning_of_error: str, **more: object) -> list[Section]:
     """How the fit ended, and what it was asked for."""
     record = model.convergence_

@@ -4,7 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.models.reports.common import closing_sections, convergence_cautions, counted
+from bigridge.models.reports.common import (
+    closing_sections,
+    convergence_cautions,
+    counted,
+    distance_from,
+)
 from bigridge.report.page import Page, Section, Table
 
 _LISTED_ROWS = 20
@@ -13,10 +18,6 @@ _FORMULAS = {
     "polynomial": "({0.gamma:.5g} x·z + {0.coef0:.5g})^{0.degree}",
     "rbf": "exp(−{0.gamma:.5g} ‖x − z‖²)",
 }
-_MEANING_OF_ERROR = (
-    "how far the fitted values can be from those of the best fit{}, over the norm of the centred "
-    "target: a bound where floating point can give one, and an estimate elsewhere"
-)
 
 
 def kernel_page(model: Any) -> Page:
@@ -57,6 +58,8 @@ def kernel_page(model: Any) -> Page:
         cautions,
         [
             Section("Largest dual coefficients", text, table=table),
-            *closing_sections(model, _MEANING_OF_ERROR.format(scope), solver=model.solver_),
+            *closing_sections(
+                model, distance_from(f"those of the best fit{scope}"), solver=model.solver_
+            ),
         ],
     )

@@ -6,7 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.models.reports.common import closing_sections, convergence_cautions, counted
+from bigridge.models.reports.common import (
+    closing_sections,
+    convergence_cautions,
+    counted,
+    distance_from,
+)
 from bigridge.report.page import Page, Section, Table
 from bigridge.report.plots import METHODS, plot_curve, plot_path, plot_spectrum
 
@@ -19,10 +24,6 @@ _APPROXIMATIONS = {
     "gcv": "The errors are approximate. Generalised cross-validation gives every row the mean "
     "leverage, so leave-one-out may choose another penalty.",
 }
-_MEANING_OF_ERROR = (
-    "how far the fitted values can be from the exact fit's, over the norm of the centred target: "
-    "a bound where floating point can give one, and an estimate elsewhere"
-)
 _MEANING_OF_GAP = (
     "the duality gap, which bounds how far the objective is from its minimum, over the mean square "
     "of the centred target"
@@ -50,7 +51,7 @@ def linear_page(model: Any) -> Page:
     if _selects(model):
         headlines["ℓ1 ratio"] = model.l1_ratio
         headlines["selected columns"] = int(coefficients.any(axis=0).sum())
-    meaning = _MEANING_OF_GAP if _selects(model) else _MEANING_OF_ERROR
+    meaning = _MEANING_OF_GAP if _selects(model) else distance_from("the exact fit's")
     if n_targets == 1:
         headlines["intercept"] = model.intercept_
     return Page(

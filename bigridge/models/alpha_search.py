@@ -1,0 +1,41 @@
+"""Choosing α for a model that has no way of its own to do so."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import mean_squared_error
+
+from bigridge.core import progress
+from bigridge.engine.dataset import Dataset
+from bigridge.models.splits import ShuffledFolds
+
+
+class AlphaSearch:
+    """Cross-validation by a whole fit for each fold and penalty."""
+
+    def __init__(self, alphas: list[float], folds: ShuffledFolds) -> None:
+        self._alphas, self._folds = alphas, folds
+
+    def best(self, estimator: Any, data: Dataset) -> float:
+        sums = np.zeros(len(self._alphas))
+        splits = self._folds.split(np.empty((len(data), 0)), None, data.groups)
+        for fold, (train, test) in enumerate(splits):
+            held_out, weights = data[test], data[test].sample_weight
+            weight = len(test) if weights is None else weights.sum()
+            for position, alpha in enumerate(self._alphas if weight else []):
+                progress.report(f"Fold {fold + 1} at alpha {alpha:g}", None)
+                predicted = (
+                    clone(estimator).set_params(alpha=alpha).fit(data[train]).predict(held_out)
+                )
+                sums[position] += weight * mean_squared_error(
+                    held_out.y, predicted, sample_weight=weights
+                )
+        best = self._alphas[int(sums.argmin())]
+        if len(set(self._alphas)) > 1 and best in (min(self._alphas), max(self._alphas)):
+            warnings.warn(
+                f"The best alpha, {best:g}, is at the edge of the grid. Widen it with --alphas.",
+                stacklevel=1,
+            )
+        return best
