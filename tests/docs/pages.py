@@ -1,0 +1,95 @@
+"""The manual's pages, and the examples, links and headings in each."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from pathlib import Path
+from textwrap import dedent
+from urllib.parse import unquote, urlsplit
+
+ROOT = Path(__file__).parents[2]
+_SHELL, _NOT_CODE = ("", "sh", "bash", "shell"), ("text",)
+_FENCE = re.compile(r"^( *)```(?P<language>.*)\n(?P<code>(?:.*\n)*?)\1```$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Example:
+    """A block of Python, or one shell command."""
+
+    path: Path
+    line: int
+    code: str
+    is_python: bool
+
+    @property
+    def words(self):
+        return shlex.split(self.code)
+
+    def __str__(self):
+        return f"{self.path.name}, line {self.line}: {self.code}"
+
+
+@dataclass(frozen=True)
+class Page:
+    path: Path
+
+    def __str__(self):
+        return self.path.name
+
+    @cached_property
+    def _text(self):
+        return self.path.read_text(encoding="utf-8")
+
+    @cached_property
+    def _prose(self):
+        return _FENCE.sub("", self._text)
+
+    @cached_property
+    def examples(self):
+        found = []
+        for fence in _FENCE.finditer(self._text):
+            language, code = fence["language"].strip(), dedent(fence["code"])
+            first = self._text.count("\n", 0, fence.start("code")) + 1
+            if language == "python":
+                found.append(Example(self.path, first, code, True))
+            elif language in _SHELL:
+                for offset, command in _commands(code):
+                    found.append(Example(self.path, first + offset, command, False))
+            elif language not in _NOT_CODE:
+                raise ValueError(f"{self}, line {first - 1}: mark this block python, sh or text.")
+        return found
+
+    @cached_property
+    def links(self):
+        """The file and the anchor of each relative link or image."""
+        targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", self._prose))
+        return [
+            (
+                (self.path.parent / unquote(url.path or self.path.name)).resolve(),
+                unquote(url.fragment),
+            )
+            for url in map(urlsplit, targets)
+            if not url.scheme
+        ]
+
+    @cached_property
+    def anchors(self):
+        """As GitHub makes them: no punctuation, and a number after a repeated heading."""
+        headings = re.findall(r"^#+ (.+)", self._prose, re.MULTILINE)
+        names = [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+        return {f"{name}-{n}" if n else name for name in names for n in range(names.count(name))}
+
+
+def _commands(script):
+    """Each command, after the number of lines above it."""
+    for line in re.finditer(r"(?:\\\n|.)+", script):
+        words = shlex.split(line[0].replace("\\\n", ""), comments=True)
+        for is_joint, command in groupby(words, lambda word: word == "&&"):
+            if not is_joint:
+                yield script.count("\n", 0, line.start()), shlex.join(command)
+
+
+README = Page(ROOT / "README.md")
+PAGES = [README, *map(Page, sorted(ROOT.glob("docs/*.md")))]
