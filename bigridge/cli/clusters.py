@@ -39,7 +39,7 @@ def started(
 ) -> Iterator[Client]:
     """Worker processes on this machine, which share the memory limit with this one."""
     # By default Dask gives up on a killed worker that takes 15 s to start again.
-    settings = {"bigridge.own-workers": workers, "distributed.deploy.lost-worker-timeout": "10m"}
+    settings = {"bigridge._own_workers": workers, "distributed.deploy.lost-worker-timeout": "10m"}
     with dask.config.set(settings), ExitStack() as stack:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # another is taken

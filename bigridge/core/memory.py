@@ -44,7 +44,7 @@ class MemoryBudget:
             self.limit = int(MEMORY_LIMIT * DEFAULT_SHARE_OF_MACHINE)
         else:
             self.limit = _to_bytes(memory_limit, "memory_limit")
-        self._workers: int = dask.config.get("bigridge.own-workers", 0)
+        self._workers: int = dask.config.get("bigridge._own_workers", 0)
         self._runtime = RUNTIME_BYTES + self._workers * _LEAST_WORKER_LIMIT
         self._own_share = 1 - _WORKERS_SHARE if self._workers else 1.0
         self._held = 0

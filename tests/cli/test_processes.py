@@ -13,13 +13,14 @@ REVIEWS = Path(__file__).resolve().parents[3] / "shared/data/movie-reviews/revie
 BIGRIDGE = [sys.executable, "-m", "bigridge"]
 
 
-def test_help_imports_no_numerical_library():
-    command = [sys.executable, "-X", "importtime", "-m", "bigridge", "fit", "--help"]
+@pytest.mark.parametrize("words", [[], ["fit"]], ids=["bigridge", "fit"])
+def test_help_imports_no_numerical_library(words):
+    command = [sys.executable, "-X", "importtime", "-m", "bigridge", *words, "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "Usage: bigridge fit" in result.stdout
+    assert " ".join(["Usage: bigridge", *words]) in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "click" in imported
-    assert not imported & {"dask", "numba", "numpy", "sklearn", "zarr"}
+    assert not imported & {"dask", "duckdb", "numba", "numpy", "pyarrow", "sklearn", "zarr"}
 
 
 @pytest.mark.skipif(not REVIEWS.exists(), reason="the public data is absent")
