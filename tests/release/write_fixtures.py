@@ -1,0 +1,276 @@
+"""Write this version's archive of stores, with what each must give when it is opened.
+
+python -m tests.release.write_fixtures [--replace]
+"""
+
+import argparse
+import dataclasses
+import json
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+import warnings
+from contextlib import chdir
+from pathlib import Path
+from unittest import mock
+
+import dask
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from sklearn.datasets import dump_svmlight_file
+from sklearn.model_selection import KFold
+
+import bigridge as br
+from bigridge.core.checkpoint import RECORDS
+from bigridge.store.checkpoints import CheckpointFolder
+from tests.cli.invoking import facts
+from tests.release.fixtures import ARCHIVES, as_json, run_job, view
+
+FIELDS = ("y", "sample_weight", "groups", "row_ids", "column_ids")
+DATASET_VIEWS = ("shape", "nnz", "dtype", "dense", *FIELDS)
+GRID = [0.3, 3.0, 30.0]
+NEVER_STORED = {"Penalty"}  # a record that nothing remembers
+
+MODELS = {
+    "ridge": ("wide", br.Ridge(2.0, standardize=True, penalty_factor=np.arange(60) % 3 + 1.0)),
+    "ridge of two targets": ("tall", br.Ridge([1.0, 5.0])),
+    "ridge of a table": ("table", br.Ridge()),
+    "ridge by leave-one-out": ("tall", br.RidgeCV(alpha_per_target=True)),
+    "ridge by a splitter": ("svmlight", br.RidgeCV(GRID, cv=KFold(3))),
+    "dropout": ("svmlight", br.DropoutRidge(0.2)),
+    "lasso": ("wide", br.Lasso(0.02)),
+    "elastic net": ("tall", br.ElasticNet(0.02, l1_ratio=0.3)),
+    "tuned elastic net": ("svmlight", br.ElasticNetCV([0.003, 0.03, 0.3], cv=3)),
+    "kernel": ("tall", br.KernelRidge(gamma=0.05)),
+    "kernel on centres": ("wide", br.KernelRidge(kernel="polynomial", degree=2, n_centers=10)),
+    "low rank": ("wide", br.LowRank(3, alpha=0.1)),
+    "completion": ("triplets", br.MatrixCompletion(3)),
+}
+COMMANDS = {
+    "command fit": ("svmlight", ["fit"]),
+    "command complete": ("triplets", ["complete", "--rank", "2", "--alpha", "1"]),
+}
+
+
+def job(call, data, given="store", **settings):
+    return {"call": call, "data": data, "given": given, "settings": settings}
+
+
+JOBS = {
+    "dual cg": job("Ridge", "wide", solver="cg", penalty_factor=[0, 0] + [1] * 58),
+    "primal cg": job("Ridge", "tall", "memory", solver="cg", standardize=True),
+    "direct": job("RidgeCV", "svmlight", alphas=GRID, cv=3, solver="direct"),
+    "shifted cg": job("ridge_path", "tall", "subset", alphas=GRID, solver="cg"),
+    "rsvd": job("ridge_path", "wide", alphas=GRID, solver="rsvd", rank=2),
+    "folds": job("RidgeCV", "wide", alphas=GRID, cv=3, solver="cg"),
+    "leave-one-out": job("RidgeCV", "tall", alphas=GRID, cv="loo"),
+    "probes": job("RidgeCV", "svmlight", alphas=GRID, cv="approximate_loo", solver="cg"),
+    "dropout": job("DropoutRidge", "svmlight", solver="cg"),
+    "lasso": job("Lasso", "wide", alpha=0.02, tol=1e-10),
+    "elastic net": job("ElasticNetCV", "svmlight", alphas=[0.003, 0.03, 0.3], cv=2, tol=1e-10),
+    "elastic net path": job("enet_path", "svmlight", alphas=[0.01, 0.1, 1.0], tol=1e-10),
+    "kernel": job("KernelRidge", "tall", gamma=0.05),
+    "kernel on centres": job("KernelRidge", "wide", n_centers=10),
+    "svd": job("randomized_svd", "wide", rank=2, n_oversamples=2, n_iter=12, center=True),
+    "low rank": job("LowRank", "wide", rank=2),
+    "completion": job("MatrixCompletion", "triplets", rank=2, tol=0, max_iter=6),
+    "command": {"command": ["fit", "--cv", "3", "--alphas", "0.3,3,30"], "data": "svmlight"},
+}
+
+
+def regression(rng, rows, columns, targets=()):
+    X = rng.integers(1, 9, (rows, columns)) / 4 * (rng.random((rows, columns)) < 0.25)
+    X[:, 0] = 100 + rng.integers(-8, 9, rows) / 8  # a full column is centred as it is read
+    y = X @ rng.normal(size=(columns, *targets)) + rng.normal(size=(rows, *targets))
+    return X, np.round(y - y.mean(axis=0), 2)
+
+
+def write_datasets(rng):
+    """Where it can be, what a dataset must give is taken from its input and not read back."""
+    known = {}
+    X, y = regression(rng, 40, 60)
+    fields = {
+        "sample_weight": rng.integers(1, 5, 40) / 2,
+        "groups": np.array([f"site {i % 6}" for i in range(40)]),
+        "row_ids": np.arange(40) * 10**10,
+        "column_ids": np.array([f"größe {j}" for j in range(60)]),
+    }
+    br.to_zarr("datasets/wide", sp.csr_array(X), y, **fields)
+    known["wide"] = {"dense": X, "y": y, **fields}
+
+    X, y = regression(rng, 70, 12, targets=[2])
+    br.to_zarr("datasets/tall", sp.csr_array(X, dtype=np.float32), y)
+    known["tall"] = {"dense": X, "y": y, "dtype": "float32"}
+
+    X, y = regression(rng, 50, 15)
+    dump_svmlight_file(X, y, "rows.svm", zero_based=False)
+    br.convert("rows.svm", "datasets/svmlight")
+    known["svmlight"] = {"dense": X, "y": y, "column_ids": np.arange(1, 16)}
+
+    table = pd.DataFrame({"order": [f"{i:03}" for i in range(30)], "age": rng.integers(20, 60, 30)})
+    table["city"], table["zone"] = rng.choice(["Oslo", "Köln", "Lima"], 30), rng.choice([7, 9], 30)
+    table["price"], table["age"] = table.age / 4 + table.zone, table.age.mask(table.index == 3)
+    table.to_csv("table.csv", index=False, sep=";", decimal=",")
+    # Other levels, another order and an empty cell, which only the stored encoding can explain.
+    Path("new.csv").write_text("city;age;zone;order;price\nLima;;9;a;1,5\nOslo;31,5;7;b;2\n")
+    roles = {"target": "price", "id": "order", "categorical": "zone", "missing": "mean"}
+    br.convert("table.csv", "datasets/table", decimal=",", **roles)
+    known["table"] = {"y": table.price.to_numpy(), "row_ids": list(table.order)}
+
+    full = np.round(3 + rng.normal(size=(30, 2)) @ rng.normal(size=(2, 20)), 1).clip(0)
+    rated = rng.random(full.shape) < 0.6
+    lines = [f"u{i:02},{j + 100},{full[i, j]}\n" for i, j in np.argwhere(rated)]
+    Path("ratings.csv").write_text("user,film,stars\n" + "".join(lines))
+    br.convert("ratings.csv", "datasets/triplets")
+    known["triplets"] = {
+        "dense": full * rated,
+        "nnz": len(lines),
+        "column_ids": np.arange(100, 120),
+    }
+
+    return {
+        name: {key: view(br.open_zarr(f"datasets/{name}"), key) for key in DATASET_VIEWS}
+        | as_json(given)
+        for name, given in known.items()
+    }
+
+
+def views_of(model, data):
+    names = [name for name in dir(model) if re.fullmatch(r"[a-z]\w*_", name)]
+    names = ["class", "parameters", *(name for name in names if hasattr(model, name))]
+    if isinstance(model, br.MatrixCompletion):
+        names += ["completed", "recommended"]
+    elif hasattr(model, "predict"):
+        names += ["predictions", "score"]
+    names += ["transformed"] * hasattr(model, "transform")
+    names += ["coefficients"] * hasattr(model, "coefficients")
+    views = {name: view(model, name, data) for name in names}
+    if isinstance(views["parameters"].get("cv"), KFold):  # it is stored only as a description
+        del views["parameters"]["cv"]
+    return views
+
+
+def write_models():
+    """What a model must give is taken before it is saved."""
+    models = {}
+    for name, (dataset, model) in MODELS.items():
+        data = br.open_zarr(f"datasets/{dataset}")
+        models[name] = {"data": dataset, "views": views_of(model.fit(data), data)}
+        model.save(f"models/{name}")
+    for name, (dataset, command) in COMMANDS.items():
+        facts(f"{' '.join(command)} datasets/{dataset} --out 'models/{name}'")
+        views = views_of(br.load_model(f"models/{name}"), br.open_zarr(f"datasets/{dataset}"))
+        models[name] = {"data": dataset, "command": command, "views": views}
+    savable = {name for name in br.__all__ if hasattr(getattr(br, name), "save")}
+    if missing := savable - {model["views"]["class"] for model in models.values()}:
+        sys.exit(f"Add these to MODELS: {', '.join(sorted(missing))}.")
+    return models
+
+
+def write_new_table():
+    data = br.convert("new.csv", "new", like="datasets/table")
+    predictions = MODELS["ridge of a table"][1].predict(data)
+    return {"views": {key: view(data, key) for key in DATASET_VIEWS}, "predictions": predictions}
+
+
+def write_svd():
+    br.randomized_svd("datasets/wide", 3, out="svd")
+    return dict(zip(("U", "s", "Vt"), br.randomized_svd("datasets/wide", 3), strict=True))
+
+
+def records_in(value):
+    if dataclasses.is_dataclass(value):
+        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, dict):
+        parts = list(value.values())
+    else:
+        parts = value if isinstance(value, list | tuple) else []
+    is_record = type(value) in RECORDS.values()
+    return ({type(value).__name__} if is_record else set()).union(*map(records_in, parts))
+
+
+def kinds_of_state(entries):
+    """The records in a checkpoint, and the names under which things are remembered."""
+    return records_in(entries) | {re.sub(r".*/| \d+", "", key) for key in entries}
+
+
+def choose_stops(offers, covered):
+    """The middle of a job, and then as few safe points as hold each kind of state that is new."""
+    whole = offers[-1][0]
+    # With enough work behind them that another machine's rounding cannot hide the saving.
+    useful = [i for i, (passes, _) in enumerate(offers) if passes >= max(1, whole / 5)]
+    chosen = [min(useful, key=lambda i: abs(offers[i][0] - whole / 2))]
+    while True:
+        covered |= offers[chosen[-1]][1]
+        best = max(reversed(useful), key=lambda i: len(offers[i][1] - covered))
+        if offers[best][1] <= covered:
+            return sorted(chosen)
+        chosen.append(best)
+
+
+def write_job(name, job, covered):
+    """Run a job once to see its safe points, and again to save at some of them."""
+    offers, stops, real_save = [], {}, CheckpointFolder.save
+
+    def note(folder, entries, passes):
+        offers.append((passes, kinds_of_state(entries)))
+
+    def save(folder, entries, passes):
+        if next(turns) in chosen:
+            real_save(folder, entries, passes)
+            stop = f"{name} {len(stops) + 1}"
+            stops[stop] = passes
+            shutil.move(folder.shared_url, f"checkpoints/{stop}")
+
+    with mock.patch.object(CheckpointFolder, "save", note):
+        answer = run_job(job, Path(), Path(f"first {name}"))
+    chosen, turns = choose_stops(offers, covered), iter(range(len(offers)))
+    with mock.patch.object(CheckpointFolder, "save", save):
+        run_job(job, Path(), Path(f"second {name}"))
+    return job | {"answer": answer, "stops": stops}
+
+
+def write_checkpoints():
+    covered = set()
+    Path("checkpoints").mkdir()
+    with dask.config.set({"bigridge.checkpoint-interval": "0s"}):
+        jobs = {name: write_job(name, job, covered) for name, job in JOBS.items()}
+    if missing := RECORDS.keys() - covered - NEVER_STORED:
+        sys.exit(f"No checkpoint holds {', '.join(sorted(missing))}. Add to JOBS a fit that does.")
+    return jobs
+
+
+def anonymous(member):
+    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--replace", action="store_true", help="only before the version's release")
+    archive = ARCHIVES / f"{br.__version__}.tar.xz"
+    if not parser.parse_args().replace and archive.exists():
+        sys.exit(f"{archive.name} exists. If that version is not yet released, pass --replace.")
+
+    warnings.filterwarnings("ignore", "The best alpha")
+    with tempfile.TemporaryDirectory() as folder, chdir(folder), dask.config.set(num_workers=2):
+        index = {
+            "datasets": write_datasets(np.random.default_rng(0)),
+            "models": write_models(),
+            "new table": write_new_table(),
+            "svd": write_svd(),
+            "jobs": write_checkpoints(),
+        }
+        Path("index.json").write_text(json.dumps(as_json(index)))
+        with tarfile.open("archive", "w:xz") as tar:
+            for name in ("index.json", "new.csv", "datasets", "models", "svd", "checkpoints"):
+                tar.add(name, filter=anonymous)
+        ARCHIVES.mkdir(exist_ok=True)
+        shutil.copy("archive", archive)
+    print(f"Wrote {archive}, {archive.stat().st_size:,} bytes.")
+
+
+if __name__ == "__main__":
+    main()
