@@ -1,3 +1,7 @@
+import os
+from importlib import import_module, metadata
+from unittest import mock
+
 import dask
 import pytest
 from distributed import Client, LocalCluster
@@ -11,6 +15,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# In 1.6 the estimator checks refuse to load beside array-api-compat, which anndata brings.
+if metadata.version("scikit-learn").startswith("1.6."):
+    import_module("sklearn")  # first, so that SciPy does not see the variable
+    with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
+        import_module("sklearn.utils.estimator_checks")
 
 
 @pytest.fixture(scope="session")
