@@ -13,15 +13,14 @@ from bigridge.kernels.jit import kernel
 
 # Positions are cast to unsigned types throughout, which spares Numba's test for negative ones.
 
-_AHEAD = 48  # entries; about what a fetch from memory takes
+_AHEAD = 160  # entries; about what a fetch from memory takes
+_CACHED = 400_000  # values; in a smaller tile, fetching ahead costs more than it saves
 
 
 @kernel
-def _fetch_ahead(tile: ndarray, indices: ndarray, k: int, width: tuple) -> None:
-    """Wide tiles outgrow the cache, and the processor cannot guess rows that come from indices."""
-    if len(width) >= 4:
-        ahead = min(k + uint64(_AHEAD), uint64(indices.size - 1))
-        simd.prefetch(tile, uint32(indices[ahead]), simd.zeros(width))
+def _later(indices: ndarray, k: int) -> int:
+    """A row to prefetch: the processor cannot guess rows that come from indices."""
+    return uint32(indices[min(k + uint64(_AHEAD), uint64(indices.size - 1))])
 
 
 @kernel
@@ -32,7 +31,8 @@ def gather(
     for line in range(offsets.size - 1):
         total = simd.zeros(width)
         for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
-            _fetch_ahead(tile, indices, k, width)
+            if tile.size > _CACHED:
+                simd.prefetch(tile, _later(indices, k), simd.zeros(width))
             total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), total), total)
         simd.store(out, line, total)
 
@@ -45,7 +45,8 @@ def scatter(
     for line in range(offsets.size - 1):
         share = simd.load(tile, line, simd.zeros(width))
         for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
-            _fetch_ahead(out, indices, k, width)
+            if out.size > _CACHED:
+                simd.prefetch(out, _later(indices, k), simd.zeros(width))
             i = uint32(indices[k])
             simd.store(out, i, simd.multiply_add(values[k], share, simd.load(out, i, share)))
 
@@ -66,12 +67,14 @@ def gather_scatter(
         start, stop = uint64(offsets[line]), uint64(offsets[line + 1])
         total = zero
         for k in range(start, stop):
-            _fetch_ahead(tile, indices, k, width)
+            if tile.size > _CACHED:
+                simd.prefetch(tile, _later(indices, k), simd.zeros(width))
             total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), zero), total)
         if weights is not None:
             total = simd.multiply_add(weights[line], total, zero)
         for k in range(start, stop):
-            _fetch_ahead(out, indices, k, width)
+            if out.size > _CACHED:
+                simd.prefetch(out, _later(indices, k), simd.zeros(width))
             i = uint32(indices[k])
             simd.store(out, i, simd.multiply_add(values[k], total, simd.load(out, i, zero)))
 
