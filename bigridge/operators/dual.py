@@ -116,6 +116,10 @@ class DualSystem:
             scaled[lane] = self._project(scaled[lane], fold)
         return scaled
 
+    @property
+    def is_formed(self) -> bool:
+        return self._kernel_matrix is not None
+
     def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:
         if self._kernel_matrix is None:
             [self._kernel_matrix] = products.gram_matrices(

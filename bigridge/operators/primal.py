@@ -157,6 +157,10 @@ class PrimalSystem:
         scaled[plain] = residuals[plain]
         return scaled
 
+    @property
+    def is_formed(self) -> bool:
+        return self._dense is not None
+
     def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:
         if self._dense is None or not set(folds) <= set(self._dense[0]):
             self._dense, crossed = None, self.crossed

@@ -186,6 +186,10 @@ class System(Equations, Protocol):
     blocks: Blocks
     nbytes: int  # of the system's own arrays
 
+    @property
+    def is_formed(self) -> bool:
+        """Whether `dense` has its matrices at hand."""
+
     def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:
         """G for each of some distinct folds, for at most one pass."""
 

@@ -16,6 +16,8 @@ _FURTHER_VECTOR = 0.35
 _DENSE_OPERATIONS = 60  # done by BLAS in one unit
 _PRECONDITIONED_ITERATIONS = 100
 _LARGEST_DIRECT = 5_000
+_LARGEST_CACHED_GRAM = 1_000
+_SHORTEST_TRIAL = 15  # iterations; hardly any problem is solved in fewer
 
 
 def choose_solver(
@@ -40,19 +42,37 @@ def choose_solver(
             one_fold = iterations * _pass_time(system, block) + orthogonalising / _DENSE_OPERATIONS
             times["rsvd"] = n_folds * one_fold
     if direct_fits and size <= _LARGEST_DIRECT:
-        factorisation = size**3 / 3 / _DENSE_OPERATIONS + 5 * size**2
-        gram = gram_time(system) * (n_folds if system.is_primal else 1)
-        times["direct"] = gram + np.unique(lanes.alpha).size * n_folds * factorisation
+        times["direct"] = _direct_time(system, lanes)
     return min(times, key=times.__getitem__)
 
 
-def gram_time(system: System) -> float:
-    return system.blocks.nnz**2 / system.blocks.n_lines / 3
+def trial_iterations(system: System, lanes: Lanes) -> int:
+    """How long to try conjugate gradients before a direct solve: as long as that would take.
+
+    Nothing cheap foretells their speed. On nearly orthogonal columns they need a dozen steps,
+    and where they fail, the trial at most doubles the time.
+    """
+    if system.is_formed or system.size <= _LARGEST_CACHED_GRAM or lanes.alpha.min() == 0:
+        return 0
+    iterations = int(_direct_time(system, lanes) / _pass_time(system, len(lanes)))
+    return iterations if iterations >= _SHORTEST_TRIAL else 0
+
+
+def _direct_time(system: System, lanes: Lanes) -> float:
+    n_folds, size = system.problem.n_folds, system.size
+    per_pair = 1 / 3 if size <= _LARGEST_CACHED_GRAM else 1
+    gram = per_pair * _pairs_of_nonzeros(system) * (n_folds if system.is_primal else 1)
+    factorisation = size**3 / 3 / _DENSE_OPERATIONS + 5 * size**2
+    return gram + np.unique(lanes.alpha).size * n_folds * factorisation
+
+
+def _pairs_of_nonzeros(system: System) -> float:
+    return system.blocks.nnz**2 / system.blocks.n_lines
 
 
 def decomposing_is_cheap(system: System) -> bool:
     """Whether all eigenvectors, and leverages from them, cost less than cross-validation by CG."""
-    decomposing = 20 * system.size**3 / _DENSE_OPERATIONS + 5 * gram_time(system)
+    decomposing = 20 * system.size**3 / _DENSE_OPERATIONS + 5 / 3 * _pairs_of_nonzeros(system)
     return decomposing < 3 * _PRECONDITIONED_ITERATIONS * _pass_time(system, 5)
 
 

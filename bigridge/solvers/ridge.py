@@ -24,7 +24,7 @@ from bigridge.operators.systems import short_side
 from bigridge.solvers import cg, direct, rsvd
 from bigridge.solvers.accuracy import Accuracy
 from bigridge.solvers.batches import Room, work_through
-from bigridge.solvers.choice import choose_solver
+from bigridge.solvers.choice import choose_solver, trial_iterations
 from bigridge.solvers.loop import Allowance, iterate
 from bigridge.solvers.refinement import Solutions, check_of_zero, judge, refine
 from bigridge.solvers.shifted_cg import ShiftedConjugateGradients
@@ -148,13 +148,12 @@ class _Solver:
         if len(lanes) == 0:
             return
         progress.report(self._settings.phase, 0.0)
-        is_single = len(lanes.distinct_sides()[0]) == len(lanes)
         # Penalties share a Krylov space where they are shifts, and positive ones.
         shared = np.isfinite(self.system.bound_factors(lanes)) | self._settings.subspace.truncate
         if self.name == "rsvd":
             work = partial(self._solve_in_subspace, accept)
             work_through(lanes[shared], _by_fold, lambda fold: True, work)
-        elif self.name == "cg" and not (is_single and self._settings.precondition):
+        elif self.name == "cg" and not (_has_one_penalty(lanes) and self._settings.precondition):
             room = Room(self.system.blocks.room, self._shifted_bytes)
             work = partial(self._solve_shifted, accept)
             work_through(lanes[shared], room.fewest, room.holds, work)
@@ -163,17 +162,32 @@ class _Solver:
         room = Room(self.system.blocks.room, self._refinement_bytes)
         work_through(lanes[~shared], room.fewest, room.holds, partial(self._solve_apart, accept))
 
-    def _allowance(self, used: int = 0) -> Allowance:
+    def _allowance(self, used: int = 0, limit: int | None = None) -> Allowance:
         phase, tol = self._settings.phase, self._settings.tol
-        return remembered("allowance", lambda: Allowance(phase, self.max_iter, tol, used))
+        return remembered("allowance", lambda: Allowance(phase, limit or self.max_iter, tol, used))
 
     def _solve_apart(self, accept: Accept, lanes: Lanes) -> None:
         self._reserve(self._refinement_bytes(lanes))
-        accept(self._refined("direct" if self.name == "direct" else "cg", lanes, None, 0))
+        if self.name != "direct":
+            accept(self._refined("cg", lanes, None, self._allowance()))
+        elif not remembered("trial", lambda: self._settled_by_trial(accept, lanes)):
+            accept(self._refined("direct", lanes, None, self._allowance()))
 
-    def _refined(self, name: str, lanes: Lanes, start: np.ndarray | None, used: int) -> Batch:
+    def _settled_by_trial(self, accept: Accept, lanes: Lanes) -> bool:
+        """Whether conjugate gradients did it in less time than "auto" expects of a direct solve."""
+        if self._settings.solver != "auto" or not _has_one_penalty(lanes):
+            return False
+        if not (limit := remembered("limit", lambda: trial_iterations(self.system, lanes))):
+            return False
+        batch = self._refined("cg", lanes, None, self._allowance(limit=min(limit, self.max_iter)))
+        if is_settled := bool(batch.solutions.errors.max() <= self._settings.tol):
+            accept(batch)
+        return is_settled
+
+    def _refined(
+        self, name: str, lanes: Lanes, start: np.ndarray | None, allowance: Allowance
+    ) -> Batch:
         correct = direct.correct_directly if name == "direct" else cg.correct_by_cg
-        allowance = self._allowance(used)
         solutions = refine(self.system, lanes, start, correct, self._accuracy, allowance)
         return Batch(self.system, name, allowance.used, solutions)
 
@@ -190,7 +204,7 @@ class _Solver:
                 solutions = judge(self.system, some, own, self._accuracy)
                 accept(Batch(self.system, self.name, used, solutions))
             else:
-                accept(self._refined(self.name, some, own, used))
+                accept(self._refined(self.name, some, own, self._allowance(used)))
 
         work_through(lanes, room.in_order, room.holds, finish)
 
@@ -251,6 +265,11 @@ class _Solver:
         is_direct = self.name == "direct"
         purpose = 'solver="direct" (which "cg" can replace)' if is_direct else "The solver"
         self.system.blocks.reserve(nbytes, purpose, resident=resident)
+
+
+def _has_one_penalty(lanes: Lanes) -> bool:
+    """For each right-hand side."""
+    return len(lanes.distinct_sides()[0]) == len(lanes)
 
 
 def _by_fold(lanes: Lanes) -> list[Lanes]:

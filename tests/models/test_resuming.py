@@ -56,7 +56,13 @@ def completion(**running):
     return [*factors, model.alpha_, model.history_.objective], model.convergence_
 
 
+def after_a_trial(**running):
+    with mock.patch("bigridge.solvers.ridge.trial_iterations", return_value=4):
+        return linear(br.Ridge, TALL)(**running)
+
+
 FITS = {
+    "direct, after a trial": after_a_trial,
     "dual": linear(br.Ridge, WIDE, solver="cg", penalty_factor=FREE_FIRST),
     "primal": linear(br.Ridge, TALL, solver="cg", standardize=True),
     "dual, then primal": linear(br.Ridge, WIDE, 0.0, solver="cg"),

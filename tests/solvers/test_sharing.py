@@ -5,10 +5,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import bigridge as br
-from bigridge.solvers import diagnostics
-from tests.reference import text_like
+from bigridge.solvers import cg, choice, diagnostics
+from tests.reference import dense_ridge, text_like
 
 ALPHAS = np.logspace(-1, 3, 20)
 shapes = pytest.mark.parametrize("shape", [(400, 3000), (3000, 400)], ids=["wide", "tall"])
@@ -54,6 +55,19 @@ def test_auto_is_direct_only_where_the_short_side_is_small():
     assert br.Ridge().fit(*text_like(5000, 100, per_row=10)).solver_ == "direct"
     assert br.Ridge().fit(*text_like(100, 5000, per_row=10)).solver_ == "direct"
     assert br.Ridge().fit(*text_like(6000, 7000, per_row=10)).solver_ == "cg"
+
+
+@pytest.mark.parametrize(("alpha", "solver"), [(1.0, "cg"), (1e-5, "direct")])
+def test_auto_tries_iterating_before_a_costly_direct_solve(alpha, solver, monkeypatch):
+    monkeypatch.setattr(choice, "_LARGEST_CACHED_GRAM", 100)
+    X, y = text_like(3000, 800, per_row=30)
+    if solver == "direct":  # nearly equal columns, which the preconditioner cannot tell apart
+        X = X @ (sp.eye_array(800) + sp.eye_array(800, k=1))
+    with mock.patch.object(cg, "iterate", wraps=cg.iterate) as trial:
+        model = br.Ridge(alpha).fit(X, y)
+    assert (trial.called, model.solver_, model.convergence_.converged) == (True, solver, True)
+    assert model.convergence_.passes < 60
+    np.testing.assert_allclose(model.coef_, dense_ridge(X, y, alpha)[0], atol=1e-4)
 
 
 def at_least_limit(fit):
