@@ -1,5 +1,6 @@
 """The benchmarks at a small size. Their answers and their checks are tested, never their times."""
 
+import shutil
 from functools import partial
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.linear_model import Ridge
 import bigridge
 from data_generators import Text
 from workflows.benchmarks import __main__ as benchmarks
-from workflows.benchmarks import scale, workloads
+from workflows.benchmarks import residuals, scale, workloads
 from workflows.benchmarks.measuring import in_fresh_process
 
 SMALL = {
@@ -20,7 +21,7 @@ SMALL = {
         "small": partial(workloads.text, 100, 200, 8),
         "tiny": partial(workloads.text, 50, 100, 8),
     },
-    "large": Text(400, 4000, dtype="float32"),
+    "sizes": [scale.Size(Text(400, 4000, dtype="float32"))],
 }
 
 
@@ -46,6 +47,17 @@ def test_every_regression_part_runs_and_the_answers_agree(run):
     assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 11
 
 
+def test_the_passes_that_are_timed_are_right(run):
+    result = run("stream", "bandwidth")
+    assert (result.exit_code, result.output.count("  error ")) == (0, 3), result.output
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R with glmnet is not installed")
+def test_glmnet_is_given_the_same_problem(run):
+    result = run("glmnet")
+    assert (result.exit_code, result.output.count("excess objective")) == (0, 2), result.output
+
+
 def test_a_wrong_answer_fails_the_run(run, monkeypatch):
     right = bigridge.Ridge
     monkeypatch.setattr(bigridge, "Ridge", lambda alpha, tol: right(1.001 * alpha, tol=tol))
@@ -55,24 +67,24 @@ def test_a_wrong_answer_fails_the_run(run, monkeypatch):
 
 
 def test_too_little_disk_is_found_before_anything_runs(run):
-    result = run(large=Text(2**31 - 1, 2**30, per_row=10**6))
+    result = run(sizes=[scale.Size(Text(2**31 - 1, 2**30, per_row=10**6))])
     assert (result.exit_code, "GB of disk" in result.output) == (1, True)
     assert "One fit" not in result.output
 
 
 def test_the_residual_check_tells_an_exact_fit_from_a_wrong_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(scale, "_CHECKED_AT_ONCE", 700)
+    monkeypatch.setattr(residuals, "_CHECKED_AT_ONCE", 700)
     X, y = workloads.text(100, 400, 20)
     bigridge.to_zarr(tmp_path / "data.zarr", X, y)
     exact = Ridge(2.0, solver="svd").fit(X.toarray(), y)
-    residuals = scale.relative_residuals(
+    found = residuals.relative_residuals(
         tmp_path / "data.zarr",
         np.array([2, 2.02, 2]),
         np.tile(exact.coef_, (3, 1)),
         exact.intercept_ + np.array([0, 0, 0.01]),
     )
-    assert residuals[0] < 1e-12
-    assert (residuals[1:] > scale.ALLOWED_RESIDUAL).all()
+    assert found[0] < 1e-12
+    assert (found[1:] > residuals.ALLOWED_RESIDUAL).all()
 
 
 def test_peak_memory_is_the_childs_own():

@@ -1,7 +1,7 @@
 """python -m workflows.benchmarks [PART...]"""
 
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,14 +9,15 @@ import click
 import numpy as np
 import scipy.sparse as sp
 
-from data_generators import Text
 from workflows.benchmarks import (
     cluster,
     completion,
     completion_scale,
     elastic_net,
+    glmnet,
     kernel,
     matrix_market,
+    passes,
     scale,
     speed,
     tables,
@@ -34,14 +35,18 @@ MATRICES: Matrices = {
     "medium": elastic_net.matrix,
     "wide, ten times as full": partial(workloads.text, 200_000, 2_000_000, 1170),
 }
-PARTS_BY_MATRIX = {
+PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure | str]]]] = {
     "wide": {
         "fit": speed.one_fit,
         "scipy": speed.from_memory,
         "path": speed.many_penalties,
+        "glmnet": glmnet.many_penalties,
         "convert": speed.conversion,
         "svd": tuning.decomposition,
         "folds": tuning.five_folds,
+        "stream": passes.streaming,
+        "bandwidth": passes.bandwidth,
+        "pass-cost": passes.cost_on_workers,
         "passes": cluster.many_passes,
     },
     "tall": {"scipy": speed.from_memory, "loo": tuning.leave_one_out},
@@ -64,6 +69,7 @@ PARTS = (
     *dict.fromkeys(name for parts in PARTS_BY_MATRIX.values() for name in parts),
     *("complete", "scale", "lasso-scale", *PARTS_IN_A_FOLDER),
 )
+ONLY_BY_NAME = "billions"  # it takes an hour, and 63 GB of disk
 
 
 def measure(
@@ -71,14 +77,16 @@ def measure(
     parent: Path | None = None,
     repeats: int = 3,
     matrices: Matrices = MATRICES,
-    large: Text = scale.FULL_SIZE,
+    sizes: Sequence[scale.Size] = scale.TENFOLD,
 ) -> Iterator[str | Figure]:
     """The report, line by line. Its files go in a temporary folder under `parent`."""
     yield describe_machine()
     yield speed.METHOD
     with tempfile.TemporaryDirectory(prefix="bigridge-benchmarks-", dir=parent) as folder:
         if {"scale", "lasso-scale"} & set(parts):
-            scale.require_disk(large, Path(folder))
+            scale.require_disk(sizes[-1], Path(folder))
+        if ONLY_BY_NAME in parts:
+            scale.require_disk(scale.BILLIONS, Path(folder))
         if "complete-scale" in parts:
             completion_scale.require_disk(completion_scale.FULL_SIZE, Path(folder))
         for matrix, available in PARTS_BY_MATRIX.items():
@@ -92,11 +100,12 @@ def measure(
             yield "\nRatings, with a tenth held out"
             yield from completion.against_cmfrec(repeats)
             yield from completion.with_defaults()
-        if "scale" in parts:
-            yield _heading((large.rows, large.columns), large.rows * large.per_row, large.dtype)
-            yield from scale.larger_than_memory(large, Path(folder))
+        for size in [*sizes] * ("scale" in parts) + [scale.BILLIONS] * (ONLY_BY_NAME in parts):
+            text = size.generator
+            yield _heading((text.rows, text.columns), size.nnz, text.dtype)
+            yield from scale.write_and_fit(size, Path(folder))
         if "lasso-scale" in parts:
-            yield from elastic_net.lasso_path(scale.stored(large, Path(folder)))
+            yield from elastic_net.lasso_path(scale.stored(sizes[-1], Path(folder)))
         for name, (heading, in_folder) in PARTS_IN_A_FOLDER.items():
             if name in parts:
                 with tempfile.TemporaryDirectory(dir=folder) as own:
@@ -109,7 +118,7 @@ def _heading(shape: tuple[int, int], nnz: int, dtype: str) -> str:
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, ONLY_BY_NAME]))
 @click.option("--repeats", default=3, type=click.IntRange(min=1), help="Runs for each median.")
 @click.option(
     "--folder",
@@ -117,7 +126,7 @@ def _heading(shape: tuple[int, int], nnz: int, dtype: str) -> str:
     help="Where temporary files go.",
 )
 def main(parts: tuple[str, ...], repeats: int, folder: Path | None) -> None:
-    """Measure the named parts, or all of them. The exit code is 1 if an answer is wrong."""
+    """Measure the named parts, or all but billions. The exit code is 1 if an answer is wrong."""
     wrong = False
     try:
         for line in measure(parts or PARTS, folder, repeats):

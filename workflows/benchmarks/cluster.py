@@ -22,19 +22,19 @@ MEMORY_LIMIT = 2 * 10**9
 
 
 @contextmanager
-def _two_workers() -> Iterator[Client]:
+def local_workers(count: int) -> Iterator[Client]:
     """The scheduler has a process of its own, so that its memory can be told apart."""
     with (
         SubprocessCluster(
             "127.0.0.1",
             dashboard_address="127.0.0.1:0",
-            n_workers=2,
+            n_workers=count,
             threads_per_worker=1,
             worker_kwargs={"host": "127.0.0.1", "dashboard": False},
         ) as cluster,
         Client(cluster) as client,
     ):
-        client.wait_for_workers(2)
+        client.wait_for_workers(count)
         yield client
 
 
@@ -46,7 +46,7 @@ def against_threads(workload: Workload) -> Iterator[Figure]:
 
     with dask.config.set(num_workers=2):
         on_threads, expected = workload.timed_warm(fit)
-    with _two_workers():
+    with local_workers(2):
         on_workers, model = workload.timed_warm(fit)
     ratio = on_workers / on_threads
     measured = f"{ratio:.2f}× ({on_workers:.1f} s, two threads {on_threads:.1f} s)"
@@ -59,7 +59,7 @@ def against_threads(workload: Workload) -> Iterator[Figure]:
 def many_passes(workload: Workload, passes: int = PASSES) -> Iterator[Figure]:
     """The second fifth of a long fit against its last, as the dashboard's events tell them."""
     store, samples = workload.stored(), []
-    with _two_workers() as client, warnings.catch_warnings():
+    with local_workers(2) as client, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         scheduler = psutil.Process(client.run_on_scheduler(_process_id))
 

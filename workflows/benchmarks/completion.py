@@ -62,7 +62,7 @@ def against_cmfrec(repeats: int) -> Iterator[Figure]:
 
     ratio = their_seconds / our_seconds
     measured = f"{ratio:.1f}× ({our_seconds:.2f} s, cmfrec {their_seconds:.2f} s)"
-    yield Figure("Completion", measured, "≥ 2×", ratio >= 2)
+    yield Figure("Completion", measured, "≥ 3×", ratio >= 3)
     error, allowed = split.rmse(ours), split.rmse(theirs) + 0.002
     measured = f"{error:.4f} (cmfrec {split.rmse(theirs):.4f})"
     yield Figure("  test RMSE", measured, f"≤ {allowed:.4f}", error <= allowed, is_answer=True)

@@ -12,8 +12,16 @@ from sklearn import linear_model
 
 import bigridge as br
 from workflows.benchmarks import workloads
-from workflows.benchmarks.measuring import Figure, agreement, in_fresh_process, peak, speedup, timed
-from workflows.benchmarks.scale import MEMORY_LIMIT, row_blocks
+from workflows.benchmarks.measuring import (
+    MEMORY_LIMIT,
+    Figure,
+    agreement,
+    in_fresh_process,
+    peak,
+    speedup,
+    timed,
+)
+from workflows.benchmarks.residuals import line_blocks
 from workflows.benchmarks.speed import TOL, Workload
 
 L1_RATIO = 0.5
@@ -80,7 +88,7 @@ def _gradient(
 ) -> tuple[np.ndarray, float]:
     """Xᵀr/n and ‖r‖²/n, by Zarr and SciPy alone."""
     gradient, squares = np.zeros(beta.size), 0.0
-    for rows, X in row_blocks(store, beta.size):
+    for rows, X in line_blocks(store / "X", beta.size):
         residuals = y[rows] - intercept - X @ beta
         gradient += X.T @ residuals
         squares += residuals @ residuals

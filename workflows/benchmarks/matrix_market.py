@@ -11,8 +11,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 import bigridge as br
-from workflows.benchmarks.measuring import Figure, Usage, agreement, in_fresh_process, peak
-from workflows.benchmarks.scale import MEMORY_LIMIT, row_blocks
+from workflows.benchmarks.measuring import (
+    MEMORY_LIMIT,
+    Figure,
+    Usage,
+    agreement,
+    in_fresh_process,
+    peak,
+)
+from workflows.benchmarks.residuals import line_blocks
 
 FULL_SIZE = 2 * 10**9  # bytes of text
 ALLOWED_RATIO = 12
@@ -71,4 +78,4 @@ def _convert(source: Path, store: Path) -> None:
 
 
 def _product(store: Path, vector: np.ndarray) -> np.ndarray:
-    return np.concatenate([X @ vector for _, X in row_blocks(store, vector.size)])
+    return np.concatenate([X @ vector for _, X in line_blocks(store / "X", vector.size)])

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from dask.system import CPU_COUNT
-from distributed.system import MEMORY_LIMIT
+from distributed import system
 
 Result = TypeVar("Result")
+MEMORY_LIMIT = 10**9
 _PACKAGES = ("bigridge", "numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
 
 
@@ -92,8 +93,9 @@ def _proc_field(file: str, name: str) -> str:
 
 def describe_machine() -> str:
     processor = _proc_field("cpuinfo", "model name") or platform.machine()
+    memory = system.MEMORY_LIMIT / 1e9
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
     return (
-        f"{processor}, {CPU_COUNT} cores, {MEMORY_LIMIT / 1e9:.0f} GB, {platform.system()}\n"
+        f"{processor}, {CPU_COUNT} cores, {memory:.0f} GB, {platform.system()}\n"
         f"Python {platform.python_version()}, {versions}"
     )

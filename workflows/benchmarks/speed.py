@@ -84,14 +84,20 @@ def _both_from_memory(workload: Workload) -> tuple[float, float, Figure]:
     return ours, theirs, agreement("distance", distance, allowed=10 * TOL)
 
 
-def many_penalties(workload: Workload) -> Iterator[Figure]:
+def timed_path(workload: Workload) -> tuple[float, np.ndarray, np.ndarray]:
+    """The seconds, the coefficients and the intercepts."""
     store = workload.stored()
 
     def fit() -> tuple[np.ndarray, np.ndarray]:
         path = br.ridge_path(br.open_zarr(store), alphas=ALPHAS, tol=TOL)
         return path.coefs, path.intercepts
 
-    ours, answers = workload.timed_warm(fit)
+    seconds, answers = workload.timed_warm(fit)
+    return seconds, *answers
+
+
+def many_penalties(workload: Workload) -> Iterator[Figure]:
+    ours, *answers = timed_path(workload)
     theirs, references = timed(lambda: [workload.reference(alpha) for alpha in ALPHAS])
     yield speedup(f"{ALPHAS.size} penalties", ours, theirs, target=25)
     distances = list(map(workload.distance, references, *answers))

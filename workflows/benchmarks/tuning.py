@@ -11,8 +11,15 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.extmath import randomized_svd
 
 import bigridge as br
-from workflows.benchmarks.measuring import Figure, agreement, in_fresh_process, peak, speedup, timed
-from workflows.benchmarks.scale import MEMORY_LIMIT
+from workflows.benchmarks.measuring import (
+    MEMORY_LIMIT,
+    Figure,
+    agreement,
+    in_fresh_process,
+    peak,
+    speedup,
+    timed,
+)
 from workflows.benchmarks.speed import ALPHAS, TOL, Workload
 
 RANK = 20
