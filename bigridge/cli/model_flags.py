@@ -20,14 +20,16 @@ def _numbers(text: str) -> list[float]:
     try:
         return [float(word) for word in text.split(",")]
     except ValueError:
-        raise ValueError(f"{text!r} is not numbers between commas, such as 0.1,1,10.") from None
+        raise click.BadParameter(
+            f"{text!r} is not numbers between commas, such as 0.1,1,10."
+        ) from None
 
 
 def _cv(text: str) -> str | int:
     if text in _CV_METHODS:
         return text
     if not text.isdecimal() or int(text) < 2:
-        raise ValueError(
+        raise click.BadParameter(
             f"{text!r} is not {', '.join(_CV_METHODS)} or a number of folds from 2 up."
         )
     return int(text)
@@ -37,7 +39,7 @@ def _number_or_auto(text: str) -> str | float:
     try:
         return text if text == "auto" else float(text)
     except ValueError:
-        raise ValueError(f'{text!r} is not a number or "auto".') from None
+        raise click.BadParameter(f'{text!r} is not a number or "auto".') from None
 
 
 def _tuned(flag: str, help: str) -> Decorator:
