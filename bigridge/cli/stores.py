@@ -53,6 +53,8 @@ def info(path: str) -> Result:
     if is_anndata(url := location.resolve(path)):
         return {"path": url, "kind": "anndata", **_describe_anndata(url)}
     container = Container(path)
+    if container.kind == "checkpoint":
+        raise DataError(f"{url} holds a checkpoint, and a dataset or a model is needed here.")
     describe = _describe_dataset if container.kind == "dataset" else _describe_model
     return {"path": container.url, "kind": container.kind, **describe(container)}
 

@@ -180,6 +180,11 @@ def _read_root(url: str) -> dict[str, Any]:
     [content] = location.read_files(url, ["zarr.json"])
     if content is None and not location.exists(url):
         raise FileNotFoundError(f"There is no store at {url}.")
+    if content is None and location.is_file(url):
+        raise DataError(
+            f"{url} is a file, and not a bigridge store or model.\n"
+            "If it holds data, make a store of it with convert (bigridge convert)."
+        )
     try:
         metadata = None if content is None else json.loads(content)
     except ValueError as error:

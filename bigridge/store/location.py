@@ -48,6 +48,11 @@ def exists(url: str) -> bool:
     return bool(filesystem.ls(inner) if filesystem.isdir(inner) else filesystem.exists(inner))
 
 
+def is_file(url: str) -> bool:
+    filesystem, inner = filesystem_of(url)
+    return filesystem.isfile(inner)
+
+
 def names_in(url: str) -> list[str]:
     """What a folder holds now. An absent folder holds nothing."""
     filesystem, inner = filesystem_of(url)

@@ -216,7 +216,8 @@ def test_an_output_never_replaces_an_input(command, model):
         ("predict m.zarr a.svm --out p.csv --memory-limit lots", "a size such as"),
         ("convert a.svm a.zarr --memory-limit 10MB", "at least"),
         ("convert a.svm a.zarr --format xls", "format must be"),
-        ("info a.svm", "not a finished bigridge store"),
+        ("info a.svm", "make a store of it with convert"),
+        ("predict a.svm m.zarr --out p.csv", "a.svm is a file, and not a bigridge store or model"),
     ],
 )
 def test_mistakes_are_found_before_any_conversion(command, message, monkeypatch):
@@ -226,6 +227,12 @@ def test_mistakes_are_found_before_any_conversion(command, message, monkeypatch)
     monkeypatch.delattr("bigridge.formats.convert.creating")
     assert message in refusal(command)
     assert Path("notes.txt").read_text() == "mine"
+
+
+def test_info_says_that_a_checkpoint_is_one():
+    br.Ridge(checkpoint="saved").fit(X, y)
+    [checkpoint] = Path("saved").glob("*/*")
+    assert "holds a checkpoint, and a dataset or a model" in refusal(f"info {checkpoint}")
 
 
 def test_bad_data_gets_one_message():

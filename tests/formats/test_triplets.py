@@ -165,6 +165,13 @@ def test_a_table_of_features_is_not_taken_for_triplets_in_silence():
     assert convert("a,b,c,d,e,f\n1,2,3,4,5,6\n", triplets="a,b,c").nnz == 1
 
 
+@pytest.mark.parametrize("last", ["Total,-,-6.5", "Total,all,-6.5", "all,Total,-6.5"])
+def test_a_row_of_totals_is_remarked_on(last):
+    with pytest.warns(UserWarning, match=r'r\.csv: the last row says "Total"'):
+        convert(f"{CLEAN}{last}\n,,\n")
+    assert convert(f"user,film,stars\n{last}\n{BODY}").nnz == 4
+
+
 def test_like_lines_columns_up_by_id():
     Path("train.csv").write_text(CLEAN)
     train = br.convert("train.csv", "train.zarr")
@@ -183,6 +190,7 @@ def test_like_lines_columns_up_by_id():
         ("1;2;3\n1;3;3,5\n", {}, "(?s)line 2.*--decimal ,"),
         ("1;2;3,5\n1;3;1.234\n", {"decimal": ","}, 'line 2: "1.234"'),
         ("u,i,r\n1,2,3\n4, ,5\n", {}, 'line 3: the id in column "i" is empty'),
+        (CLEAN + "Total,,-6.5\n", {}, '(?s)line 5: the id in column "film" is empty.*remove'),
         ("1,2,3\n\n4,5,6\n7,8,9,1\n", {}, "line 4: .* 3 cells a line, and this has 4"),
         ("1,2,3\n4,5\n", {}, "line 2: .* this has 2"),
         ("1,2\n4,5,6\n7,8,9\n", {}, "line 1 has 2 columns"),

@@ -156,8 +156,8 @@ def test_things_that_are_not_datasets(tmp_path):
         open_zarr(tmp_path / "absent")
     (tmp_path / "file").write_text("1 1:1")
     zarr.create_group(tmp_path / "group")
-    for name in ("file", "group"):
-        assert_refused(tmp_path / name, "is not a finished bigridge store")
+    assert_refused(tmp_path / "file", "is a file, and not a bigridge store or model.\n.* convert")
+    assert_refused(tmp_path / "group", "is not a finished bigridge store")
     with creating(tmp_path / "model", "model", overwrite=False):
         pass
     with pytest.raises(DataError, match="holds a model, and a dataset is needed"):

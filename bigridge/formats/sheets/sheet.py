@@ -2,8 +2,9 @@
 
 import codecs
 import unicodedata
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +18,7 @@ SEPARATOR_ADVICE = (
 )
 BYTES_PER_CELL = 48  # as text, as a number, and in the copies that make it a matrix entry
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+_HEADS_A_TOTAL = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
 @dataclass(frozen=True)
@@ -135,3 +137,10 @@ def folded(name: str) -> str:
 def is_unnamed(name: str) -> bool:
     """As pandas and R write the column of line numbers, and as pandas reads that back."""
     return folded(name) in ("", "unnamed: 0")
+
+
+def warn_if_a_total(last_labels: Iterable[str], name: str) -> None:
+    """A spreadsheet often ends with a row of sums, which reads as data."""
+    if totals := [label for label in last_labels if folded(label) in _HEADS_A_TOTAL]:
+        message = f'{name}: the last row says "{totals[0]}". If it adds up the others, remove it.'
+        warnings.warn(message, stacklevel=1)

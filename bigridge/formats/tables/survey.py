@@ -10,7 +10,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.sheets.cells import as_integers, look_like_numbers, say_nothing
-from bigridge.formats.sheets.sheet import folded
+from bigridge.formats.sheets.sheet import warn_if_a_total
 from bigridge.formats.tables.kinds import declared_text, find_text
 from bigridge.formats.tables.layout import Layout
 from bigridge.formats.tables.levels import LevelSet, write_names
@@ -21,7 +21,6 @@ from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
 _ROWS_TO_SUSPECT_AN_ID = 100
-_HEADS_A_TOTAL = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
 @dataclass
@@ -85,9 +84,7 @@ def learn_columns(
             level_set.add(cells.levels)
         budget.require(sum(x.nbytes for x in level_sets), f"{name}: holding the levels so far")
     survey.check_has_rows(name)
-    if totals := [x for x in survey.last_labels if folded(x) in _HEADS_A_TOTAL]:
-        message = f'{name}: the last row says "{totals[0]}". If it adds up the others, remove it.'
-        warnings.warn(message, stacklevel=1)
+    warn_if_a_total(survey.last_labels, name)
 
     levels = [level_set.levels() for level_set in level_sets]
     for k, distinct in zip(np.flatnonzero(is_text).tolist(), levels, strict=True):

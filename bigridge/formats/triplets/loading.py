@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.files import File
+from bigridge.formats.files import File, name_of
 from bigridge.formats.sheets.cells import (
     as_numbers,
     as_text,
@@ -22,7 +22,7 @@ from bigridge.formats.sheets.cells import (
     written_at,
 )
 from bigridge.formats.sheets.opening import open_sheet
-from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Sheet, folded
+from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Sheet, folded, warn_if_a_total
 from bigridge.formats.triplets.database import Database
 from bigridge.formats.triplets.options import TripletOptions
 
@@ -44,6 +44,11 @@ def load_triplets(
             names = names or found
             _append(db, sheet, positions, options.notation.decimal)
         copy.unlink()
+    last_ids = db.execute(
+        """SELECT row_id, column_id FROM triplets
+        WHERE rowid = (SELECT max(rowid) FROM triplets) AND rating IS NOT NULL"""
+    ).fetchone()
+    warn_if_a_total(last_ids or (), name_of(files))
     return names
 
 
