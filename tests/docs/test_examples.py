@@ -22,10 +22,12 @@ from tests.docs.pages import PAGES, Example, Page
 EXEMPT = {
     r"^(python -m )?pip install ": "It would change the environment.",
     r"^python -m pytest\b": "It runs these tests.",
-    r"^python -m workflows\.(quickstart|studies --folder)": "It is slow; tests/workflows runs it.",
+    r"^python -m workflows\.(quickstart|matrix_completion|studies --folder)": (
+        "It is slow, and tests/workflows runs it."
+    ),
     r"^python -m workflows\.benchmarks": "It takes up to an hour.",
     r"^sbatch |on_slurm|~/\.config/dask": "It is for SLURM, which tests/workflows starts.",
-    r"s3://": "It needs a bucket, which tests/store serves.",
+    r"s3://": "It needs a bucket, so tests/store/test_s3.py runs it.",
 }
 # So are all on these pages, which are for maintainers.
 NOT_RUN = ("releases.md", "scaling.md")
@@ -75,8 +77,9 @@ def follow(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if page.examples], ids=str)
 def test_a_page_can_be_followed(page, inputs, folder, request):
     code = "\n".join(example.code for example in page.examples if not is_exempt(example))
-    # A store that the page converts for itself must not be there already.
+    # What the page makes for itself must not be there already.
     made = re.findall(r"""convert\W[^#\n]*?[ "](\w+\.zarr)""", code)
+    made += re.findall(r"-m data_generators \w+ (\S+)", code)
     shutil.copytree(inputs, folder, ignore=shutil.ignore_patterns(*made), dirs_exist_ok=True)
     if "scheduler.json" in code:
         address = request.getfixturevalue("two_processes").scheduler.address

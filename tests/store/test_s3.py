@@ -23,6 +23,7 @@ from bigridge.core import progress
 from bigridge.store import drafts
 from bigridge.store.factors import write_factors
 from tests.cli.invoking import facts, run
+from tests.docs.pages import ROOT, Page
 from tests.store.stalling import WRITER, stalled
 
 SERVER = """
@@ -141,6 +142,15 @@ def test_the_commands_from_raw_files_to_predictions(bucket):
     run(f"verify {at}/data.zarr")
     del bucket["data.zarr/X/data/c/0"]
     assert "chunk X/data/c/0 is missing" in run(f"verify {at}/data.zarr", 2).stderr
+
+
+def test_the_manual_can_be_followed(bucket):
+    bucket["raw/part-1.svm.gz"] = gzip.compress(svmlight())
+    for example in Page(ROOT / "docs/s3.md").examples:
+        program, *arguments = example.words
+        if program == "bigridge":
+            run([word.replace("s3://corpus", bucket.url) for word in arguments])
+    assert len(pd.read_csv(io.BytesIO(bucket["predictions.csv"]))) == len(y)
 
 
 def test_a_completion_from_a_table_on_s3(bucket, tmp_path):
