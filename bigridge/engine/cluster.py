@@ -15,6 +15,7 @@ from weakref import WeakSet
 import cloudpickle
 import dask.config
 from dask.task_spec import DataNode, GraphNode, Task
+from dask.tokenize import normalize_token
 from distributed import Client, Future, get_worker
 
 from bigridge.core.errors import ClusterError, DataError
@@ -121,10 +122,19 @@ class Cluster:
         return submit(self._client, graph, keys, **options)
 
 
+class _UniqueGraph(Graph):
+    """Dask would hash every input to name a graph. With keys that are unique, they will do."""
+
+
+@normalize_token.register(_UniqueGraph)
+def _name_of_graph(graph: _UniqueGraph) -> list[Key]:
+    return list(graph)
+
+
 def submit(client: Client, graph: Graph, keys: list[Key], **options: Any) -> list[Future]:
     # Inputs travel in the graph on purpose: scattered data would die with its worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
-        return client.get(graph, keys, sync=False, **options)
+        return client.get(_UniqueGraph(graph), keys, sync=False, **options)
 
 
 def sealed(key: Key | None, value: Any) -> Task:

@@ -31,8 +31,6 @@ EXEMPT = {
 }
 # So are all on these pages, which are for maintainers.
 NOT_RUN = ("releases.md", "scaling.md")
-# What a page takes for granted.
-ASSUMED = {"tuning.md": 'import bigridge as br; data = br.open_zarr("reviews.zarr")'}
 
 
 def is_exempt(example):
@@ -54,7 +52,6 @@ def folder(tmp_path, monkeypatch):
 
 def follow(page):
     namespace = {"__name__": "__main__"}
-    exec(ASSUMED.get(str(page), ""), namespace)
     try:
         for example in page.examples:
             try:

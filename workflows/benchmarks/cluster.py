@@ -23,7 +23,7 @@ MEMORY_LIMIT = 2 * 10**9
 
 @contextmanager
 def local_workers(count: int) -> Iterator[Client]:
-    """The scheduler has a process of its own, so that its memory can be told apart."""
+    """As --workers makes them, but with the scheduler in a process of its own, to be measured."""
     with (
         SubprocessCluster(
             "127.0.0.1",
@@ -32,7 +32,7 @@ def local_workers(count: int) -> Iterator[Client]:
             threads_per_worker=1,
             worker_kwargs={"host": "127.0.0.1", "dashboard": False},
         ) as cluster,
-        Client(cluster) as client,
+        Client(cluster, direct_to_workers=True) as client,
     ):
         client.wait_for_workers(count)
         yield client
