@@ -86,9 +86,9 @@ class RawFiles:
             or not is_anndata(url)
         ):
             return None
-        data = open_anndata(url, **given.options)
         if like is None:
-            return data
+            return open_anndata(url, **given.options)
+        data = open_anndata(url, **{"layer": like._columns.layer} | given.options)
         # Predictions are written a few rows at a time, and for the model's own columns.
         is_lined_up = np.array_equal(np.asarray(like._columns.names), np.asarray(data.column_ids))
         return data if is_lined_up and Axis.ROWS in data._source.axes else None

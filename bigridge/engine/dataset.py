@@ -168,7 +168,7 @@ def open_anndata(url: str, layer: str | None = None, **roles: Any) -> Dataset:
     """`roles` name the columns of `obs` that are the target, the weight and the group."""
     stored = AnnData(open_root(url), url, layer)
     readers = stored.field_readers(**roles) | {"row_ids": partial(stored.names, Axis.ROWS)}
-    columns = Columns(stored.shape[1], read_names=partial(stored.names, Axis.COLUMNS))
+    columns = Columns(stored.shape[1], read_names=partial(stored.names, Axis.COLUMNS), layer=layer)
     return Dataset(ForeignSource(stored), columns, readers, url)
 
 

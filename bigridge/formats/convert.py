@@ -74,7 +74,7 @@ def convert(
         drop: Columns of a table to leave out.
         categorical: Columns of a table whose numbers are codes, to be one-hot like text.
         missing: What to do about an empty number cell: "zero", "mean" or "drop" its row.
-        layer: The AnnData layer to read in place of X.
+        layer: The AnnData layer to read, or "X". By default it is that of `like`, or else X.
         target_file: A table, .npy or .mtx file with y, a row for each row, where the format has
             none. `target` then names columns of that table.
         transpose: Whether a matrix's columns are to be the rows.

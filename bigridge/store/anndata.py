@@ -53,9 +53,8 @@ class AnnData:
 
     def __init__(self, root: Any, name: str, layer: str | None) -> None:
         self._root, self.name = root, name
-        self.path = "X" if layer is None else f"layers/{layer}"
         with reading(name):
-            self._check_layer(layer)
+            self.path = self._path_of(layer)
             self.matrix = self._matrix(f"{name}/{self.path}")
         self.shape = checked_shape(self.matrix.shape, self.matrix.name)
 
@@ -68,15 +67,17 @@ class AnnData:
     def obs_columns(self) -> list[str]:
         return list(self._attribute("obs", "column-order"))
 
-    def _check_layer(self, layer: str | None) -> None:
-        if layer is None and "X" in self._root:
-            return
-        if layer not in (layers := self.layers):
-            wanted = "no X" if layer is None else f'no layer "{layer}"'
-            raise DataError(
-                f"{self.name} has {wanted}. Its layers are: {_listed(layers)}.\n"
-                "Name one of them with layer= (--layer), or leave that out to read X."
-            )
+    def _path_of(self, layer: str | None) -> str:
+        if layer is not None and layer in self.layers:
+            return f"layers/{layer}"
+        is_x = layer in (None, "X")
+        if is_x and "X" in self._root:
+            return "X"
+        wanted = "no X" if is_x else f'no layer "{layer}"'
+        raise DataError(
+            f"{self.name} has {wanted}. Its layers are: {_listed(self.layers)}.\n"
+            "Give layer= (--layer) one of them" + ("." if is_x else ', or "X".')
+        )
 
     def _matrix(self, name: str) -> Compressed | Element:
         node = self._root[self.path]

@@ -1,7 +1,7 @@
 """What a dataset's or a model's columns are, so that new data can be lined up with them."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -19,6 +19,7 @@ class Columns:
     index_base: int | None = None  # the number of the first column in a file
     read_names: Callable[[], np.ndarray] | None = None
     encoding: Encoding | None = None  # if they were made from a table
+    layer: str | None = None  # if they were read from one of AnnData's
 
     @classmethod
     def named(cls, names: np.ndarray, encoding: Encoding | None = None) -> "Columns":
@@ -33,6 +34,7 @@ class Columns:
             container.description["index_base"],
             partial(container.read, "column_ids") if has_names else None,
             Encoding(**encoding) if encoding else None,
+            container.description.get("layer"),
         )
 
     def write(self, container: ContainerWriter) -> None:
@@ -41,10 +43,12 @@ class Columns:
             container.add_array("column_ids", self.names)
         if self.encoding is not None:
             container.description["encoding"] = asdict(self.encoding)
+        if self.layer is not None:
+            container.description["layer"] = self.layer
 
     def in_memory(self) -> "Columns":
         """The same columns, no longer tied to a store."""
-        return self if self.names is None else Columns.named(self.names, self.encoding)
+        return self if self.names is None else replace(self, read_names=self.names.view)
 
     @cached_property
     def names(self) -> np.ndarray | None:

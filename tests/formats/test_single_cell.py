@@ -386,6 +386,20 @@ def test_fit_and_predict_from_the_command_line(layout, version):
     assert "--overwrite" in run(fit, 2).output
 
 
+@pytest.mark.parametrize("name", ["a.h5ad", "a.zarr"])
+def test_a_model_remembers_its_layer(name):
+    X, y = problem((20, 3))
+    write(name, X, obs={"y": y}, doubled=2 * X)
+    write(bare := f"bare-{name}", X)
+    run(f"fit {name} --layer doubled --target y --alpha 2 --out m.zarr")
+    expected = Ridge(2).fit(2 * X, y)
+    for flag, read in [("", 2 * X), ("--layer X", X)]:
+        run(f"predict m.zarr {name} {flag} --out p.csv --overwrite")
+        assert pd.read_csv("p.csv").prediction.to_numpy() == pytest.approx(expected.predict(read))
+    assert_same_matrix(convert(name, like="m.zarr"), sp.csr_array(2 * X))
+    assert 'no layer "doubled"' in run(f"predict m.zarr {bare} --out q.csv", 2).stderr
+
+
 def test_info_and_like_take_an_anndata_store():
     write("a.zarr", COUNTS, "csc", obs=OBS, counts=COUNTS)
     found = facts("info a.zarr")

@@ -54,6 +54,8 @@ def write_matrix_files(
             f"With transpose, obs describes the columns, so {min(roles)} (--{min(roles)}) cannot "
             "name a column of it. Leave one of them out."
         )
+    if like is not None and reader in ("h5ad", "zarr"):
+        options.setdefault("layer", like.layer)
     columns, dropped = like, Dropped()
 
     def batches() -> Generator[Rows]:
@@ -87,7 +89,7 @@ def write_matrix_files(
     with closing(batches()) as rows:
         write_matrix(container, rows, dtype, budget)
     assert columns is not None
-    columns.write(container)
+    replace(columns, layer=options.get("layer")).write(container)
     dropped.record(container, name_of(files))
 
 
