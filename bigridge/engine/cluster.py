@@ -53,6 +53,8 @@ class Cluster:
         return set(self._client.nthreads()) != {worker.address for worker in self._workers}
 
     def deal(self, shares: list[Share]) -> None:
+        # Sums of neighbouring shares are added first, which then takes no transfer.
+        self._homes = sorted(self._homes[: len(shares)], key=self._workers.index)
         self._sizes = [share.nbytes for share in shares]
         self.shares = self._plans = self._at_homes(
             "plan", lambda key, i: sealed(key, shares[i]), len(shares)
