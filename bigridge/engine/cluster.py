@@ -121,6 +121,8 @@ class Cluster:
         for name in {key[0] for key in graph} - set(self._anchors):
             [key] = new_keys(name.removeprefix("bigridge-"), 1)
             [self._anchors[name]] = self._client.get({key: DataNode(key, 0)}, [key], sync=False)
+            # Or a task of the pass would queue behind it, and be stolen along with its blocks.
+            wait_for(self._client, self._anchors[name])
         return submit(self._client, graph, keys, **options)
 
 
