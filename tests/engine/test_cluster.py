@@ -23,6 +23,7 @@ from bigridge.engine import cluster as cluster_module
 from bigridge.engine import workers
 from bigridge.engine.graphs import Traffic
 from bigridge.engine.passes import Engine
+from bigridge.engine.shares import Share
 from bigridge.operators.products import gram_times
 from tests.reference import text_like
 
@@ -110,6 +111,26 @@ def test_many_shares_get_their_inputs_from_each_other_and_add_in_a_tree(data, cl
     np.testing.assert_allclose(gram_times(blocks, VECTOR, None)[0], X.T @ (X @ VECTOR[0]))
     names = client.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.task_prefixes))
     assert {"bigridge-input", "bigridge-add"} <= names
+
+
+def test_no_task_of_a_first_pass_stands_in_a_queue_to_be_stolen(data, client):
+    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.transition_log.clear())
+    blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
+    blocks.reserve(0, "The test")
+    gram_times(blocks, VECTOR, None)
+    log = client.run_on_scheduler(
+        lambda dask_scheduler: [step[:3] for step in dask_scheduler.transition_log]
+    )
+    changes = [(end == "processing") - (start == "processing") for _, start, end in log]
+    assert 0 < np.cumsum(changes).max() <= len(client.nthreads())
+
+
+def test_shares_that_are_added_together_have_one_home(client, monkeypatch):
+    pair = [workers.Worker(address, 4, 10**9) for address in client.nthreads()]
+    monkeypatch.setattr(cluster_module, "usable_workers", lambda *_: pair)
+    cluster = cluster_module.Cluster(client, MemoryBudget("1GB"))
+    cluster.deal([Share([])] * 6)
+    assert cluster._homes == [pair[0]] * 3 + [pair[1]] * 3
 
 
 def test_blocks_follow_workers_that_leave_and_join(data, client):
