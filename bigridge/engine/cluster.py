@@ -99,23 +99,18 @@ class Cluster:
         return futures
 
     def run(self, build: Build) -> list[Any]:
-        return self._client.gather(self._wait_for(self._get(*build(None))))
+        # Dask takes a long run of like tasks for root tasks, and places those with no regard to
+        # their data. It never does that to tasks for which workers are named.
+        return self._client.gather(self._wait_for(self._get(*build(None), self._workers)))
 
     def close(self) -> None:
         self.shares, self._plans, self._anchors = [], [], {}
 
     def _at_homes(self, name: str, node: Callable[[Key, int], GraphNode], count: int) -> list[Any]:
-        return [
-            self._get(
-                {key: node(key, i)},
-                [key],
-                workers=[self._homes[i].address],
-                allow_other_workers=True,
-            )[0]
-            for i, key in enumerate(new_keys(name, count))
-        ]
+        keys = enumerate(new_keys(name, count))
+        return [self._get({key: node(key, i)}, [key], [self._homes[i]])[0] for i, key in keys]
 
-    def _get(self, graph: Graph, keys: list[Key], **options: Any) -> list[Any]:
+    def _get(self, graph: Graph, keys: list[Key], preferred: list[Worker]) -> list[Any]:
         # A span keeps every group of tasks that it has seen. One idle task keeps a group open, so
         # that each pass does not start another.
         for name in {key[0] for key in graph} - set(self._anchors):
@@ -123,7 +118,8 @@ class Cluster:
             [self._anchors[name]] = self._client.get({key: DataNode(key, 0)}, [key], sync=False)
             # Or a task of the pass would queue behind it, and be stolen along with its blocks.
             wait_for(self._client, self._anchors[name])
-        return submit(self._client, graph, keys, **options)
+        addresses = [worker.address for worker in preferred]
+        return submit(self._client, graph, keys, workers=addresses, allow_other_workers=True)
 
 
 class _UniqueGraph(Graph):

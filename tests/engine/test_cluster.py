@@ -125,6 +125,19 @@ def test_no_task_of_a_first_pass_stands_in_a_queue_to_be_stolen(data, client):
     assert 0 < np.cumsum(changes).max() <= len(client.nthreads())
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_blocks_never_travel_between_workers(order, data, client, monkeypatch):
+    found = workers.usable_workers(client, 10**9)[::order]
+    monkeypatch.setattr(cluster_module, "usable_workers", lambda *_: found)
+    client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
+    blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
+    blocks.reserve(0, "The test")
+    for _ in range(8):
+        gram_times(blocks, VECTOR, None)
+    transfers = client.run(lambda dask_worker: len(dask_worker.transfer_incoming_log))
+    assert list(transfers.values()) == [0, 0]
+
+
 def test_shares_that_are_added_together_have_one_home(client, monkeypatch):
     pair = [workers.Worker(address, 4, 10**9) for address in client.nthreads()]
     monkeypatch.setattr(cluster_module, "usable_workers", lambda *_: pair)
