@@ -24,6 +24,12 @@ log = logging.getLogger("bigridge")
 _LOOPBACK = "127.0.0.1"
 _REPORT_TITLE = b"<title>Dask Performance Report</title>"
 _SECONDS_TO_FIND, _SECONDS_TO_CONNECT = 10, 10
+# Dask has glibc give back every freed buffer of 128 kB or more. Each chunk would then be read into
+# fresh pages, whose faults triple the time that a block takes.
+ALLOCATOR_SETTINGS = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**22,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**24,
+}
 
 
 class _PromptNanny(Nanny):
@@ -40,7 +46,7 @@ def started(
     """Worker processes on this machine, which share the memory limit with this one."""
     # By default Dask gives up on a killed worker that takes 15 s to start again.
     settings = {"bigridge._own_workers": workers, "distributed.deploy.lost-worker-timeout": "10m"}
-    with dask.config.set(settings), ExitStack() as stack:
+    with dask.config.set(settings | ALLOCATOR_SETTINGS), ExitStack() as stack:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # another is taken
             cluster = LocalCluster(

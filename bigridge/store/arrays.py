@@ -151,8 +151,9 @@ def read_rows(array: zarr.Array, start: int, stop: int, url: str) -> np.ndarray:
 
 def _checked_chunks(array: zarr.Array, indices: range, url: str) -> Iterator[np.ndarray]:
     checksums = cast(list[int], array.attrs["crc32c"])
-    for start in range(0, len(indices), _CHUNKS_AT_ONCE):
-        batch = indices[start : start + _CHUNKS_AT_ONCE]
+    at_once = 1 if location.is_local(url) else _CHUNKS_AT_ONCE  # one stays in the processor's cache
+    for start in range(0, len(indices), at_once):
+        batch = indices[start : start + at_once]
         keys = [f"{array.path}/{_chunk_key(index, array.ndim)}" for index in batch]
         for index, key, stored in zip(batch, keys, location.read_files(url, keys), strict=True):
             if stored is None:

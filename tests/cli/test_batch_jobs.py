@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -178,6 +179,17 @@ def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
 )
 def test_flags_that_cannot_work_are_refused(flags, message):
     assert message in run(f"{FIT} {flags}", 2).stderr
+
+
+def test_workers_are_started_with_the_allocator_settings_that_the_docs_advise(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+    advised = dict(re.findall(r"(MALLOC_\w+)=(\d+)", page))
+    assert len(advised) == 2
+    for name in advised:
+        monkeypatch.delenv(name, raising=False)  # an earlier cluster leaves its own behind
+    with clusters.started(1, 1, None, "127.0.0.1:0") as client:
+        [found] = client.run(lambda: dict(os.environ)).values()
+    assert advised.items() <= found.items()
 
 
 def test_tls_settings_are_honoured(folder, monkeypatch):

@@ -14,6 +14,7 @@ from distributed import Client, SubprocessCluster
 from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
+from bigridge.cli.clusters import ALLOCATOR_SETTINGS
 from workflows.benchmarks.measuring import Figure, Usage, agreement, peak
 from workflows.benchmarks.speed import TOL, Workload
 
@@ -25,6 +26,7 @@ MEMORY_LIMIT = 2 * 10**9
 def local_workers(count: int) -> Iterator[Client]:
     """As --workers makes them, but with the scheduler in a process of its own, to be measured."""
     with (
+        dask.config.set(ALLOCATOR_SETTINGS),
         SubprocessCluster(
             "127.0.0.1",
             dashboard_address="127.0.0.1:0",
