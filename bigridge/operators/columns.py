@@ -32,7 +32,7 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     total = float(n if weights is None else weights.sum())
     n_weighted = n if weights is None else int(np.count_nonzero(weights))
     passing = 8 * p * (4 * blocks.sums_held + 1) if by_rows else blocks.collect_bytes(3)
-    blocks.reserve(8 * 3 * p + max(passing, 8 * 3 * p), "Measuring the columns")
+    blocks.reserve(8 * 3 * p + max(passing, 8 * 2 * p), "Measuring the columns")
 
     out = np.empty((3, p))
     if by_rows:
@@ -44,8 +44,8 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
         blocks.collect("column-moments", block_moments, out, weights, total, n_weighted)
     moments = Moments(*out)
     with np.errstate(over="ignore", invalid="ignore"):
-        sizes = np.abs(moments.means)
-        sizes += np.sqrt(moments.squares / total)
+        sizes = np.sqrt(moments.squares / total)
+        sizes += np.abs(moments.means)
     check_scale(sizes.max(), f"X, column {sizes.argmax()}")
     return moments
 

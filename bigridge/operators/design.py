@@ -123,7 +123,9 @@ class Design:
                 free, matters = np.flatnonzero(is_free), matters & ~is_free
             else:
                 penalised, penalties[is_free] = ~is_free, 1.0
-            scale = np.divide(1, np.sqrt(penalties), np.zeros(self.n_columns), where=matters)
+            np.sqrt(penalties, out=penalties)
+            scale = np.divide(1, penalties, np.zeros(self.n_columns), where=matters)
+            del penalties
             magnitudes *= scale**2
             squares *= scale**2
 
