@@ -1,6 +1,7 @@
 """Checking a ridge fit on a store by Zarr and SciPy alone."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -35,10 +36,9 @@ def line_blocks(group: Path, width: int) -> Iterator[tuple[slice, sp.csr_array]]
     data, indices, indptr = (
         zarr.open_array(group / part, mode="r") for part in ("data", "indices", "indptr")
     )
-    n_lines = indptr.shape[0] - 1
-    step = max(1, _CHECKED_AT_ONCE * n_lines // data.shape[0])
-    for start in range(0, n_lines, step):
-        offsets = np.asarray(indptr[start : start + step + 1])
-        entries = slice(offsets[0], offsets[-1])
-        arrays = (data[entries], indices[entries], offsets - offsets[0])
-        yield slice(start, start + step), sp.csr_array(arrays, (offsets.size - 1, width), float)
+    starts = np.asarray(indptr)
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], _CHECKED_AT_ONCE))
+    for first, end in pairwise(np.unique([*cuts, starts.size - 1])):
+        entries = slice(starts[first], starts[end])
+        arrays = (data[entries], indices[entries], starts[first : end + 1] - starts[first])
+        yield slice(first, end), sp.csr_array(arrays, (end - first, width), float)

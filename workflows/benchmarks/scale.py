@@ -26,10 +26,11 @@ class Size(NamedTuple):
     generator: Text
     n_penalties: int = 5
     memory_limit: int = MEMORY_LIMIT
+    least_penalty: float = 0.1
 
     @property
     def alphas(self) -> np.ndarray:
-        return np.geomspace(0.1, 1000, self.n_penalties)
+        return self.least_penalty * np.geomspace(1, 10_000, self.n_penalties)
 
     @property
     def nnz(self) -> int:
@@ -43,7 +44,12 @@ TENFOLD = tuple(
     Size(Text(10_000 * times, 50_000 * times, per_row=300, dtype="float32"))
     for times in (1, 10, 100)
 )
-BILLIONS = Size(Text(2_000_000, 20_000_000, per_row=1100, dtype="float32"), 10, 2 * MEMORY_LIMIT)
+BILLIONS = Size(
+    Text(2_000_000, 20_000_000, per_row=1100, dtype="float32"),
+    n_penalties=10,
+    memory_limit=2 * MEMORY_LIMIT,
+    least_penalty=1.0,  # the same for each row as on `wide`, which has a tenth of the rows
+)
 
 
 def require_disk(size: Size, folder: Path) -> None:
