@@ -65,7 +65,7 @@ def write(name, X, layout="csr", version=2, obs=None, genes=None, chunk=None, **
         warnings.catch_warnings(action="ignore"),
         anndata.settings.override(zarr_write_format=version),
     ):
-        data = anndata.AnnData(LAYOUTS[layout](X), obs, var, layers=layers)
+        data = anndata.AnnData(LAYOUTS[layout](X), obs, var, layers=dict(layers))
         if name.endswith(".h5ad"):
             data.write_h5ad(name, compression=chunk and "gzip")
             return name

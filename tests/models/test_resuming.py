@@ -113,10 +113,11 @@ def test_a_resumed_fit_repeats_no_pass_and_gives_the_very_same_answer(fit, tmp_p
     for folder, passes in kept:
         with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
             found, resumed = fit(checkpoint=folder)
-        assert (resumed.error, resumed.iterations) == (whole.error, whole.iterations)
-        assert resumed.passes == whole.passes - passes
-        for ours, theirs in zip(found, expected, strict=True):
-            np.testing.assert_array_equal(ours, theirs)
+        assert (resumed.iterations, resumed.passes) == (whole.iterations, whole.passes - passes)
+        # A factorisation is made again, and LAPACK need not give the same last digit twice.
+        rounding = 1e-11 if whole.solver == "direct" else 0
+        for ours, theirs in zip([*found, resumed.error], [*expected, whole.error], strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=rounding, atol=rounding)
 
 
 @pytest.mark.parametrize("name", ["dual", "rsvd", "primal folds", "completion"])

@@ -59,7 +59,8 @@ def test_without_refinement_the_path_is_the_truncated_one_and_says_how_far_off(s
     for index, alpha in enumerate(alphas):
         truncated = (d / (d**2 + alpha) * (y @ U))[:12] @ Vt[:12]
         np.testing.assert_allclose(path.coefs[index], truncated, atol=1e-4)
-        assert case.error(path.coefs[index], path.intercepts[index], alpha) <= path.errors[index]
+        error = case.error(path.coefs[index], path.intercepts[index], alpha)
+        assert error <= path.errors[index] * (1 + 1e-12)  # the bound can be exact
     assert np.all(np.diff(path.errors) <= 0)
     assert path.errors[-1] < 0.1 < path.errors[1]
 
