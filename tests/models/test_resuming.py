@@ -115,7 +115,7 @@ def test_a_resumed_fit_repeats_no_pass_and_gives_the_very_same_answer(fit, tmp_p
             found, resumed = fit(checkpoint=folder)
         assert (resumed.iterations, resumed.passes) == (whole.iterations, whole.passes - passes)
         # A factorisation is made again, and LAPACK need not give the same last digit twice.
-        rounding = 1e-11 if whole.solver == "direct" else 0
+        rounding = 1e-11 if fit is after_a_trial else 0
         for ours, theirs in zip([*found, resumed.error], [*expected, whole.error], strict=True):
             np.testing.assert_allclose(ours, theirs, rtol=rounding, atol=rounding)
 
