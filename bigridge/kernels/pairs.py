@@ -27,7 +27,8 @@ def split_rows(
     columns, lines, rest = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most)
     count = 0
     for i in range(len(dense)):
-        dense[i] = -shifts
+        for slot in range(full.size):  # assigning a whole row would take seconds more to compile
+            dense[i, slot] = -shifts[slot]
         slot = 0
         for entry in range(offsets[i], offsets[i + 1]):
             while slot < full.size and full[slot] < indices[entry]:

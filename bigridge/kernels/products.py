@@ -18,7 +18,7 @@ _CACHED = 400_000  # values; in a smaller tile, fetching ahead costs more than i
 
 
 @kernel
-def _later(indices: ndarray, k: int) -> int:
+def _later(indices: ndarray, k: int) -> uint32:
     """A row to prefetch: the processor cannot guess rows that come from indices."""
     return uint32(indices[min(k + uint64(_AHEAD), uint64(indices.size - 1))])
 
