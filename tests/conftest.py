@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import import_module, metadata
 from unittest import mock
@@ -21,6 +22,10 @@ if metadata.version("scikit-learn").startswith("1.6."):
     import_module("sklearn")  # first, so that SciPy does not see the variable
     with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):
         import_module("sklearn.utils.estimator_checks")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else every full collection walks all of the imported libraries
 
 
 @pytest.fixture(scope="session")

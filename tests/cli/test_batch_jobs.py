@@ -77,6 +77,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_a_signal_saves_and_the_same_command_resumes_without_the_workers(folder):
     code, log = signalled_in_mid_fit(folder, signal.SIGUSR1)
     assert code == 75, log
@@ -90,6 +91,7 @@ def test_a_signal_saves_and_the_same_command_resumes_without_the_workers(folder)
     assert not list((folder / "saved").iterdir())
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_no_process(folder):
     code, log = signalled_in_mid_fit(folder, signal.SIGINT)
     assert (code, log.splitlines()[-1]) == (1, "Error: Interrupted.")
@@ -192,6 +194,7 @@ def test_workers_are_started_with_the_allocator_settings_that_the_docs_advise(mo
     assert advised.items() <= found.items()
 
 
+@pytest.mark.slow
 def test_tls_settings_are_honoured(folder, monkeypatch):
     keys = Security.temporary()
     (folder / "cert.pem").write_text(keys.tls_ca_file)

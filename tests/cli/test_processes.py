@@ -33,6 +33,7 @@ def test_one_command_tunes_a_model_on_movie_reviews(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_a_signal_leaves_no_temporary_files(stop, tmp_path):
     settings = {"DASK_TEMPORARY_DIRECTORY": str(tmp_path), "DASK_BIGRIDGE__BLOCK_SIZE": "800"}
     with subprocess.Popen(

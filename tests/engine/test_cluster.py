@@ -146,6 +146,7 @@ def test_shares_that_are_added_together_have_one_home(client, monkeypatch):
     assert cluster._homes == [pair[0]] * 3 + [pair[1]] * 3
 
 
+@pytest.mark.slow
 def test_blocks_follow_workers_that_leave_and_join(data, client):
     blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
     blocks.reserve(0, "The test")

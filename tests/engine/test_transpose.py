@@ -47,6 +47,7 @@ def test_rows_planned_in_several_parts(tmp_path, monkeypatch):
     assert_transposed(tmp_path / "data.zarr", skewed(40, 9))
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_matrix_even_if_a_column_is_full(tmp_path):
     block = sp.csr_array(np.ones((20_000, 1)))
     to_zarr(tmp_path / "compiled.zarr", block)

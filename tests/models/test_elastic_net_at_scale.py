@@ -55,6 +55,7 @@ def room(monkeypatch):
 
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
+@pytest.mark.slow
 def test_columns_that_do_not_fit_give_way_to_their_gram_matrix(room, request, where):
     data = long_columns()
     expected = tuned(data)
@@ -205,6 +206,7 @@ def test_a_saved_model_predicts_and_is_reported(model, tmp_path):
     assert not re.search("degreesoffreedom|Spectrum|fittedvalues", text)
 
 
+@pytest.mark.slow
 def test_the_benchmarks_answers_agree_at_a_small_size(tmp_path):
     X, y = workloads.text(300, 3000, 20)
     figures = benchmark.lasso_path(Workload(X, y, tmp_path, 1).stored(), selected=20)

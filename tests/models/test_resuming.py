@@ -132,6 +132,7 @@ def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypat
 
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.parametrize(("before", "after"), [(12_000, 10**9), (10**9, 12_000), (20_000, 12_000)])
+@pytest.mark.slow
 def test_folds_resume_in_room_that_cuts_other_batches(before, after, tmp_path, monkeypatch):
     fit = linear(br.RidgeCV, TALL, [3, 10, 30, 100], cv=3, solver="cg", tol=1e-8)
     monkeypatch.setattr(Blocks, "room", before)

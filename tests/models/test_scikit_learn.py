@@ -52,6 +52,7 @@ def test_grid_search_over_a_pipeline_on_a_dataset(words, tmp_path, passes_y):
     np.testing.assert_allclose(ours.predict(data), theirs.predict(X.toarray()), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_dataset_reaches_other_processes(words, tmp_path):
     X, y = words
     data = br.to_zarr(tmp_path / "words.zarr", X, y)

@@ -55,6 +55,7 @@ def call_kernel(install, home):
     return answer, hits > 0, done.stderr
 
 
+@pytest.mark.slow
 def test_a_read_only_install_reuses_kernels_until_any_of_their_sources_changes(install, tmp_path):
     home = tmp_path / "home"
     assert call_kernel(install, home) == (2, False, "")

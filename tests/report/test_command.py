@@ -143,6 +143,7 @@ def test_a_penalty_that_leaves_nothing(model):
     assert "No component survives" in report_on(model.fit(X)).sections["Spectrum"][0]
 
 
+@pytest.mark.slow
 def test_the_same_report_is_kept_and_another_needs_overwrite():
     br.LowRank(3).fit(X).save("model.zarr")
     with matplotlib.rc_context({"lines.linewidth": 9}):

@@ -18,6 +18,7 @@ def decaying(n, p, density):
     return X, X @ rng.standard_normal(p) + 0.1 * rng.standard_normal(n)
 
 
+@pytest.mark.slow
 def test_a_fast_decaying_spectrum_takes_few_passes():
     X, y = decaying(20_000, 5_000, 0.01)
     alphas = np.logspace(-3, 2, 50)

@@ -38,6 +38,7 @@ def run(tmp_path, monkeypatch):
     return invoke
 
 
+@pytest.mark.slow
 def test_every_regression_part_runs_and_the_answers_agree(run):
     result = run("fit", "scipy", "small", "path", "convert", "svd", "folds", "loo", "tune", "scale")
     assert result.exit_code == 0, result.output

@@ -69,6 +69,7 @@ def state_once_off_the_node(slurm, job, *others):
     return slurm.until(lambda: (state := slurm.job(job)["JobState"]) not in busy and state)
 
 
+@pytest.mark.slow
 def test_the_batch_script_stops_requeues_and_resumes(slurm, tmp_path):
     job, X, y = submit_and_hold(slurm, tmp_path)
     slurm.run("scancel", "--batch", "--signal=USR1", job)  # as the time limit's warning does
@@ -88,6 +89,7 @@ def test_the_batch_script_stops_requeues_and_resumes(slurm, tmp_path):
     np.testing.assert_allclose(br.load_model(tmp_path / "model.zarr").coef_, coef, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
     job, *_ = submit_and_hold(slurm, tmp_path)
     slurm.run("scancel", job)
@@ -95,6 +97,7 @@ def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
     assert re.search(r"Stopped after \d+ passes", (tmp_path / "log").read_text())
 
 
+@pytest.mark.slow
 def test_the_jobqueue_workflow_runs_on_loopback(slurm, tmp_path):
     settings = yaml.safe_load((WORKFLOWS / "jobqueue.yaml").read_text())
     settings["jobqueue"]["slurm"].update(

@@ -4,6 +4,7 @@ import bigridge as br
 from workflows.benchmarks import kernel
 
 
+@pytest.mark.slow
 def test_a_small_run_meets_every_target(tmp_path):
     figures = list(kernel.on_centres(tmp_path, rows=2000, centres=50))
     assert [figure.met for figure in figures] == [True] * 3
