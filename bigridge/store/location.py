@@ -65,8 +65,12 @@ def names_in(url: str) -> list[str]:
 def remove(url: str) -> None:
     filesystem, inner = filesystem_of(url)
     with suppress(FileNotFoundError):
-        # Except on a local disk, fsspec takes the path for a pattern, which may match others.
-        filesystem.rm(inner if is_local(url) else glob.escape(inner), recursive=True)
+        if is_local(url) or not glob.has_magic(inner):
+            filesystem.rm(inner, recursive=True)
+        else:
+            # `rm` would take the path for a pattern, and in fsspec 2025.3 even an escaped one.
+            for name in filesystem.find(inner):
+                filesystem.rm_file(name)
 
 
 def recover(url: str) -> None:
