@@ -65,7 +65,8 @@ JOBS = {
     "direct": job("RidgeCV", "svmlight", alphas=GRID, cv=3, solver="direct"),
     "shifted cg": job("ridge_path", "tall", "subset", alphas=GRID, solver="cg"),
     "rsvd": job("ridge_path", "wide", alphas=GRID, solver="rsvd", rank=2),
-    "folds": job("RidgeCV", "wide", alphas=GRID, cv=3, solver="cg"),
+    # Without the store's groups, which versions of scikit-learn deal into different folds.
+    "folds": job("RidgeCV", "wide", "memory", alphas=GRID, cv=3, solver="cg"),
     "leave-one-out": job("RidgeCV", "tall", alphas=GRID, cv="loo"),
     "probes": job("RidgeCV", "svmlight", alphas=GRID, cv="approximate_loo", solver="cg"),
     "dropout": job("DropoutRidge", "svmlight", solver="cg"),
