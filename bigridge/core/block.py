@@ -12,7 +12,7 @@ from bigridge.core.errors import DataError
 
 @record
 class Axis(IntEnum):
-    """Whether a block's lines are the matrix's rows or its columns."""
+    """Whether a block holds some of the matrix's rows or some of its columns."""
 
     ROWS = 0
     COLUMNS = 1
@@ -23,9 +23,12 @@ class Axis(IntEnum):
 
 
 class Block(NamedTuple):
-    """Compressed sparse lines. No position occurs twice in a line; they may be in any order."""
+    """A CSR matrix B. Along the rows of X it is X[span], and along the columns it is Xᵀ[span].
 
-    offsets: np.ndarray  # (lines + 1,) int32, from 0
+    No index occurs twice in a row of B. The indices may be in any order.
+    """
+
+    indptr: np.ndarray  # (height + 1,) int32, from 0
     indices: np.ndarray  # (nnz,) int32, below `width`
     values: np.ndarray  # (nnz,) float32 or float64
     width: int
@@ -40,17 +43,16 @@ class Block(NamedTuple):
         )
 
     def to_scipy(self) -> sp.csr_array:
-        """The lines as the rows of a SciPy array."""
-        return sp.csr_array((self.values, self.indices, self.offsets), (self.n_lines, self.width))
+        return sp.csr_array((self.values, self.indices, self.indptr), (self.height, self.width))
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The first three arguments of a kernel."""
-        return self.offsets, self.indices, self.values
+        return self.indptr, self.indices, self.values
 
     @property
-    def n_lines(self) -> int:
-        return self.offsets.size - 1
+    def height(self) -> int:
+        return self.indptr.size - 1
 
     @property
     def nbytes(self) -> int:
@@ -63,7 +65,7 @@ def float_type(dtype: np.dtype) -> np.dtype:
 
 
 def check_entries(
-    offsets: np.ndarray,
+    indptr: np.ndarray,
     indices: np.ndarray,
     values: np.ndarray,
     *,
@@ -76,16 +78,16 @@ def check_entries(
 
     `origin` is the row and column at which these lines start in the matrix called `name`.
     """
-    if offsets[0] != 0 or offsets[-1] != indices.size or values.size != indices.size:
+    if indptr[0] != 0 or indptr[-1] != indices.size or values.size != indices.size:
         raise DataError(f"{name}: indptr does not match the number of entries.")
-    backwards = np.flatnonzero(offsets[1:] < offsets[:-1])
+    backwards = np.flatnonzero(indptr[1:] < indptr[:-1])
     if backwards.size:
         raise DataError(f"{name}: indptr decreases at position {origin[axis] + backwards[0] + 1}.")
     if indices.size == 0:
         return
 
     def place(entry: np.intp) -> str:
-        line = np.searchsorted(offsets, entry, side="right") - 1
+        line = np.searchsorted(indptr, entry, side="right") - 1
         row, column = (line, indices[entry]) if axis is Axis.ROWS else (indices[entry], line)
         return f"{name}, row {origin[0] + row}, column {origin[1] + column}"
 

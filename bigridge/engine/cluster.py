@@ -1,7 +1,7 @@
 """Passes on a `distributed.Client`.
 
 Whatever is kept between passes is a task's result, so Dask makes it again if its worker is lost.
-Each share has a home, which is a preference only: a strict one would hang when that worker left.
+Each partition has a home. That is only a preference: a rule would hang when that worker left.
 """
 
 import pickle
@@ -21,7 +21,7 @@ from distributed import Client, Future, get_worker
 from bigridge.core.errors import ClusterError, DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.graphs import Build, Graph, Key, Traffic, new_keys
-from bigridge.engine.shares import Share
+from bigridge.engine.partitions import Partition
 from bigridge.engine.workers import Worker, usable_workers, wait_for
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 1.0
@@ -52,16 +52,16 @@ class Cluster:
         self._counted = time.monotonic()
         return set(self._client.nthreads()) != {worker.address for worker in self._workers}
 
-    def deal(self, shares: list[Share]) -> None:
-        # Sums of neighbouring shares are added first, which then takes no transfer.
-        self._homes = sorted(self._homes[: len(shares)], key=self._workers.index)
-        self._sizes = [share.nbytes for share in shares]
-        self.shares = self._plans = self._at_homes(
-            "plan", lambda key, i: sealed(key, shares[i]), len(shares)
+    def assign(self, partitions: list[Partition]) -> None:
+        # Sums of neighbouring partitions are added first, which then takes no transfer.
+        self._homes = sorted(self._homes[: len(partitions)], key=self._workers.index)
+        self._sizes = [partition.nbytes for partition in partitions]
+        self.partitions = self._plans = self._at_homes(
+            "plan", lambda key, i: sealed(key, partitions[i]), len(partitions)
         )
 
     def keep(self, values: list[Any]) -> list[Any]:
-        return self._at_homes("by-line", lambda key, i: DataNode(key, values[i]), len(values))
+        return self._at_homes("sliced", lambda key, i: DataNode(key, values[i]), len(values))
 
     def allow(self, spare_bytes: int, *, resident: bool) -> None:
         """Workers keep to their own limits."""
@@ -77,7 +77,7 @@ class Cluster:
             max(self._room_for.sent, _HEADROOM * traffic.sent, _SMALL_TRAFFIC),
             max(self._room_for.returned, _HEADROOM * traffic.returned, _SMALL_TRAFFIC),
         )
-        still_fit = self.shares is not self._plans and all(
+        still_fit = self.partitions is not self._plans and all(
             nbytes * home.threads <= self._portion * home.resident_bytes(wanted, self.block_bytes)
             for nbytes, home in zip(self._sizes, self._homes, strict=False)
         )
@@ -88,10 +88,10 @@ class Cluster:
             limits = partial(_load, self._portion, wanted, self.block_bytes, self._homes[i].limit)
             return Task(key, limits, self._plans[i])
 
-        self.shares = self._plans  # first, so that the old blocks and the new never add up
+        self.partitions = self._plans  # first, so that the old blocks and the new never add up
         # Each step is waited for, as an idle worker would steal a task that stood in a queue.
         self._wait_for(self._plans)
-        self.shares = self._wait_for(self._at_homes("load", load, len(self._plans)))
+        self.partitions = self._wait_for(self._at_homes("load", load, len(self._plans)))
 
     def _wait_for(self, futures: list[Future]) -> list[Future]:
         for future in futures:
@@ -104,7 +104,7 @@ class Cluster:
         return self._client.gather(self._wait_for(self._get(*build(None), self._workers)))
 
     def close(self) -> None:
-        self.shares, self._plans, self._anchors = [], [], {}
+        self.partitions, self._plans, self._anchors = [], [], {}
 
     def _at_homes(self, name: str, node: Callable[[Key, int], GraphNode], count: int) -> list[Any]:
         keys = enumerate(new_keys(name, count))
@@ -149,25 +149,25 @@ def _unseal(pickled: bytes) -> Any:
         raise ClusterError(
             f"The worker at {get_worker().address} does not see the files that this process does: "
             f"{str(error).splitlines()[0]}\nKeep stores, and Dask's temporary-directory, on a file "
-            "system or an object store that all workers share."
+            "system or an object store that all workers partition."
         ) from error
 
 
 _loading = Lock()
-_loaded: WeakSet[Share] = WeakSet()
+_loaded: WeakSet[Partition] = WeakSet()
 
 
 def _load(
-    portion: float, traffic: Traffic, block_bytes: int, usual_limit: int, share: Share
-) -> Share:
+    portion: float, traffic: Traffic, block_bytes: int, usual_limit: int, partition: Partition
+) -> Partition:
     """By the limit of the worker at hand, which may be taking over from one that was lost."""
     here = get_worker()
     own = Worker(here.address, here.state.nthreads, here.memory_manager.memory_limit or usual_limit)
     room = own.resident_bytes(traffic, block_bytes)
-    loaded = Share(share.pieces)
+    loaded = Partition(partition.lazy_blocks)
     with _loading:
-        taken = sum(other.allowance for other in _loaded)
-        loaded.allowance = min(portion * room / own.threads, max(0.0, room - taken), share.nbytes)
+        taken = sum(other.quota for other in _loaded)
+        loaded.quota = min(portion * room / own.threads, max(0.0, room - taken), partition.nbytes)
         _loaded.add(loaded)
-    loaded.resident = share.within(loaded.allowance).resident
+    loaded.resident = partition.within(loaded.quota).resident
     return loaded

@@ -93,8 +93,10 @@ class Dataset:
         copies = 3 if isinstance(self._source, RowSubset) else 2
         budget.require(copies * self.nnz * entry_bytes(self.dtype), f"Loading {self._name} whole")
         if by_columns and len(self):
-            pieces = self._source.pieces(Axis.COLUMNS, budget.block_bytes)
-            return sp.vstack([piece.read().to_scipy() for piece in pieces], format="csr").T.tocsr()
+            lazy_blocks = self._source.lazy_blocks(Axis.COLUMNS, budget.block_bytes)
+            return sp.vstack(
+                [lazy.read().to_scipy() for lazy in lazy_blocks], format="csr"
+            ).T.tocsr()
         return read_whole(self._source, budget.block_bytes)
 
     def to_dask(self) -> "dask.array.Array":

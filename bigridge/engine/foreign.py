@@ -9,7 +9,7 @@ import numpy as np
 from bigridge.core.block import Axis, Block, check_entries, float_type
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
-from bigridge.engine.plan import Piece
+from bigridge.engine.plan import LazyBlock
 from bigridge.engine.sources import RowSubset, Source, WholeSource, read_dense
 from bigridge.store.anndata import AnnData, Element
 from bigridge.store.arrays import CHUNK_LENGTH
@@ -42,25 +42,25 @@ class ForeignSource(WholeSource):
             return super().fingerprint(block_bytes)
         return fingerprint_of([self._matrix.name, self._files])
 
-    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+    def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         matrix = self._matrix
         if listing_key(matrix.name) != self._files:
             raise DataError(f"{matrix.name} was changed after it was opened.\nOpen it again.")
         if not isinstance(matrix, Compressed):
             return np.arange(start, stop + 1) * self.shape[axis.other]
         if axis is matrix.axis:
-            return matrix.checked_offsets(matrix.indptr[start : stop + 1], start)
+            return matrix.checked_indptr(matrix.indptr[start : stop + 1], start)
         counts = np.zeros(self.shape[axis] + 1, np.int64)
-        for piece in self.pieces(matrix.axis, 32 * CHUNK_LENGTH):
-            np.add.at(counts[1:], piece.read().indices, 1)
+        for lazy in self.lazy_blocks(matrix.axis, 32 * CHUNK_LENGTH):
+            np.add.at(counts[1:], lazy.read().indices, 1)
         return np.cumsum(counts, out=counts)[start : stop + 1]
 
-    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+    def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
         require_stored_along(axis, self)
         # Indices and values may be stored wider than a block holds them, and chunks decode whole.
-        pieces = super().pieces(axis, -(-block_bytes // 2), threads)
+        lazy_blocks = super().lazy_blocks(axis, -(-block_bytes // 2), threads)
         excess = max(0, 2 * self._chunk_bytes - block_bytes)
-        return [replace(piece, nbytes=piece.nbytes + excess) for piece in pieces]
+        return [replace(lazy, nbytes=lazy.nbytes + excess) for lazy in lazy_blocks]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
         require_stored_along(axis, self)
@@ -88,13 +88,13 @@ def _whole(source: Source) -> Source:
 
 
 def _read_compressed(matrix: Compressed, run: slice) -> Block:
-    offsets = matrix.checked_offsets(matrix.indptr[run.start : run.stop + 1], run.start)
-    entries, width = slice(int(offsets[0]), int(offsets[-1])), matrix.shape[matrix.axis.other]
-    offsets -= offsets[0]
+    indptr = matrix.checked_indptr(matrix.indptr[run.start : run.stop + 1], run.start)
+    entries, width = slice(int(indptr[0]), int(indptr[-1])), matrix.shape[matrix.axis.other]
+    indptr -= indptr[0]
     # Checked at their stored width, as narrowing could bring an index back inside.
     indices, values = matrix.indices[entries], as_floats(matrix.data[entries])
-    _check(Block(offsets, indices, values, width), matrix.axis, run, matrix.name)
-    block = Block(offsets.astype(np.int32), np.ascontiguousarray(indices, np.int32), values, width)
+    _check(Block(indptr, indices, values, width), matrix.axis, run, matrix.name)
+    block = Block(indptr.astype(np.int32), np.ascontiguousarray(indices, np.int32), values, width)
     if (lines := block.to_scipy()).has_canonical_format:
         return block
     lines.sum_duplicates()

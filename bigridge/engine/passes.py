@@ -1,8 +1,8 @@
 """The engine: runs a kernel over every block of a matrix as one Dask graph.
 
 A kernel is a plain function of a block. Its other arguments are either the same for every block,
-or `ByLine` arrays, of which each block gets the part for its own lines. A kernel that pairs its
-block with others is given their `Pieces`, and reads them itself.
+or `Sliced` arrays, of which each block gets the part for its own span. A kernel that pairs its
+block with others is given their `LazyBlocks`, and reads them itself.
 """
 
 import math
@@ -20,45 +20,45 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import sealed
 from bigridge.engine.graphs import FAN_IN, Build, Graph, Key, Traffic, new_keys
-from bigridge.engine.plan import Piece
-from bigridge.engine.schedulers import active_scheduler
-from bigridge.engine.shares import (
+from bigridge.engine.partitions import (
     Kernel,
     Out,
+    Partition,
     PerBlock,
     Receive,
-    Share,
     add,
-    collect_share,
+    collect_partition,
     place,
-    sum_share,
+    sum_partition,
 )
+from bigridge.engine.plan import LazyBlock
+from bigridge.engine.schedulers import active_scheduler
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
 
-# With no more shares than this on a cluster, the client gives each its inputs and adds their sums.
-# Tasks for that would only put more messages, one after another, into every pass.
-_FEW_SHARES = 2
+# With so few partitions on a cluster, the client gives each its inputs and adds their sums. Tasks
+# for that would only put more messages, one after another, into every pass.
+_FEW_PARTITIONS = 2
 
-# Rewrites a block as it is read, given the axis and the lines that it holds. Its size may triple.
+# Rewrites a block as it is read, given the axis and the span that it holds. Its size may triple.
 Rewrite = Callable[[Block, Axis, Any], Block]
 # Cuts a source along an axis, given the size of a block and the number of threads.
-Cut = Callable[[Source, Axis, int, int], list[Piece]]
+Cut = Callable[[Source, Axis, int, int], list[LazyBlock]]
 
 
 @dataclass(eq=False)
-class ByLine:
-    """An array whose last axis follows the lines, cut up and kept beside the blocks."""
+class Sliced:
+    """An array whose last axis follows the rows of B. It is cut up and kept beside the blocks."""
 
     array: np.ndarray
 
 
-class Pieces(list[Piece]):
+class LazyBlocks(list[LazyBlock]):
     """Blocks for a kernel to read."""
 
 
-# Stands for the very pieces that the pass runs over, which change when workers come or go.
-OWN_PIECES = Pieces()
+# Stands for the very blocks that the pass runs over, which change when workers come or go.
+THESE_BLOCKS = LazyBlocks()
 
 
 class Engine:
@@ -68,7 +68,7 @@ class Engine:
         self.budget, self.shape, self.passes = budget, source.shape, 0
         self.source, self.nonzeros_read = source, 0  # over all passes
         self._sources: dict[Axis, Source] = {}
-        self._cut: Cut = lambda source, *arguments: source.pieces(*arguments)
+        self._cut: Cut = lambda source, *arguments: source.lazy_blocks(*arguments)
         self._blocks: dict[Axis, Blocks] = {}
 
     def along(self, axis: Axis) -> "Blocks":
@@ -76,7 +76,7 @@ class Engine:
         return self._along(axis)[0]
 
     def along_both(self) -> list["Blocks"]:
-        """The rows and the columns, for work that alternates. Each gets half of the spare room."""
+        """The rows and the columns, for work that alternates. Each gets half of the free bytes."""
         return self._along(*Axis)
 
     def _along(self, *axes: Axis) -> list["Blocks"]:
@@ -103,7 +103,7 @@ class Engine:
         self.release()
 
     def rewrite_blocks(self, rewrite: Rewrite) -> None:
-        self.cut_by(partial(_rewritten_pieces, rewrite))
+        self.cut_by(partial(_rewritten_blocks, rewrite))
 
     def release(self) -> None:
         """Give up resident blocks. The next pass plans afresh, on the scheduler then active."""
@@ -113,39 +113,41 @@ class Engine:
 
 
 class Blocks:
-    """A matrix B whose lines are the engine's rows, or its columns, dealt out to threads."""
+    """A matrix B, which is X or Xᵀ, cut into blocks of its rows that are assigned to threads."""
 
     def __init__(
         self, engine: Engine, source: Source, axis: Axis, cut: Cut, portion: float
     ) -> None:
         self._engine, self._budget, self.axis = engine, engine.budget, axis
-        self.n_lines, self.width = source.shape[axis], source.shape[axis.other]
+        self.height, self.width = source.shape[axis], source.shape[axis.other]
         self._source, self._cut, self._portion = source, cut, portion
         self.nnz = source.nnz
         self._reserved: tuple[int, bool] | None = None
-        self._deal()
+        self._assign()
 
-    def _deal(self) -> None:
-        """Cut the matrix for the threads that there are now, and give each its share."""
+    def _assign(self) -> None:
+        """Cut the matrix for the threads that there are now, and give each its partition."""
         self._scheduler = active_scheduler(self._budget, self._portion)
         threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
         if self._scheduler.shares_memory:
             # Each thread sums into vectors of its own, which must not crowd out the solver's.
             threads = max(1, min(threads, self._budget.free // (12 * 8 * self.width)))
 
-        self._budget.require(8 * self.n_lines, "Cutting the matrix into blocks")
-        self.pieces = pieces = Pieces(self._cut(self._source, self.axis, block_bytes, threads))
-        self._dealt = [pieces[i::threads] for i in range(min(threads, len(pieces)))]
-        self._scheduler.deal([Share(own) for own in self._dealt])
-        self._parts: WeakKeyDictionary[ByLine, list[Any]] = WeakKeyDictionary()
+        self._budget.require(8 * self.height, "Cutting the matrix into blocks")
+        self.lazy_blocks = lazy_blocks = LazyBlocks(
+            self._cut(self._source, self.axis, block_bytes, threads)
+        )
+        self._assigned = [lazy_blocks[i::threads] for i in range(min(threads, len(lazy_blocks)))]
+        self._scheduler.assign([Partition(some) for some in self._assigned])
+        self._parts: WeakKeyDictionary[Sliced, list[Any]] = WeakKeyDictionary()
         if self._reserved is not None:
             self._scheduler.allow(self._reserved[0], resident=self._reserved[1])
 
-        self._lines_at_once = len(self._dealt) * max(piece.n_lines for piece in pieces)
+        self._rows_at_once = len(self._assigned) * max(lazy.height for lazy in lazy_blocks)
 
-        # A line longer than a block cannot be split, so its excess comes out of the workspace.
-        excess = max(0, max(piece.nbytes for piece in pieces) - 2 * block_bytes)
-        self._excess_bytes = 2 * excess * len(self._dealt)
+        # A row longer than a block cannot be split, so its excess comes out of the workspace.
+        excess = max(0, max(lazy.nbytes for lazy in lazy_blocks) - 2 * block_bytes)
+        self._excess_bytes = 2 * excess * len(self._assigned)
 
     @property
     def is_remote(self) -> bool:
@@ -155,15 +157,15 @@ class Blocks:
     @property
     def sums_held(self) -> int:
         """How many arrays of a sum's shape this process holds at once."""
-        return len(self._dealt) + 1 if self._scheduler.shares_memory else 3
+        return len(self._assigned) + 1 if self._scheduler.shares_memory else 3
 
     def collect_bytes(self, count: int) -> int:
-        """The memory that collecting `count` values a line takes, beside the result."""
-        lines = self._lines_at_once if self._scheduler.shares_memory else self.n_lines
-        return 8 * count * lines
+        """The memory that collecting `count` values a row takes, beside the result."""
+        rows = self._rows_at_once if self._scheduler.shares_memory else self.height
+        return 8 * count * rows
 
     @property
-    def room(self) -> int:
+    def free_bytes(self) -> int:
         """The most workspace that can be reserved."""
         return self._budget.free - self._excess_bytes
 
@@ -174,18 +176,18 @@ class Blocks:
         that are not in memory yet are not brought in.
         """
         self._budget.require(nbytes + self._excess_bytes, purpose)
-        self._reserved = self.room - int(nbytes), resident
+        self._reserved = self.free_bytes - int(nbytes), resident
         self._scheduler.allow(self._reserved[0], resident=resident)
 
-    def by_line(self, array: np.ndarray | None) -> ByLine | None:
-        return None if array is None else ByLine(array)
+    def sliced(self, array: np.ndarray | None) -> Sliced | None:
+        return None if array is None else Sliced(array)
 
     def sum(self, name: str, kernel: Kernel, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
         """One pass in which `kernel(block, total, *arguments)` adds to a total of this shape."""
 
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
-            graph, keys = self._graph(name, partial(sum_share, kernel, shape, stop), arguments)
-            while len(keys) > (_FEW_SHARES if self.is_remote else 1):
+            graph, keys = self._graph(name, partial(sum_partition, kernel, shape, stop), arguments)
+            while len(keys) > (_FEW_PARTITIONS if self.is_remote else 1):
                 groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
                 keys = new_keys("add", len(groups))
                 for key, group in zip(keys, groups, strict=True):
@@ -196,7 +198,7 @@ class Blocks:
         return totals[0] if len(totals) == 1 else add(*totals)
 
     def collect(self, name: str, kernel: Kernel, out: Out, *arguments: Any) -> Out:
-        """One pass that sets `out[..., lines] = kernel(block, *arguments)`, or a tuple of such."""
+        """One pass that sets `out[..., span] = kernel(block, *arguments)`, or a tuple of such."""
         nbytes = sum(whole.nbytes for whole in out) if isinstance(out, tuple) else out.nbytes
         self.each(name, kernel, partial(place, out), nbytes, *arguments)
         return out
@@ -204,18 +206,18 @@ class Blocks:
     def each(
         self, name: str, kernel: Kernel, receive: Receive, nbytes: float, *arguments: Any
     ) -> None:
-        """One pass that calls `receive(lines, kernel(block, *arguments))`, from any thread.
+        """One pass that calls `receive(span, kernel(block, *arguments))`, from any thread.
 
         `nbytes` bounds the results, all together.
         """
         at_hand = receive if self._scheduler.shares_memory else None
 
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
-            return self._graph(name, partial(collect_share, kernel, at_hand, stop), arguments)
+            return self._graph(name, partial(collect_partition, kernel, at_hand, stop), arguments)
 
-        for results in self._run(build, arguments, int(nbytes) // len(self._dealt)):
-            for lines, result in results:
-                receive(lines, result)
+        for results in self._run(build, arguments, int(nbytes) // len(self._assigned)):
+            for span, result in results:
+                receive(span, result)
 
     def close(self) -> None:
         self._parts.clear()
@@ -224,53 +226,53 @@ class Blocks:
     def _run(self, build: Build, arguments: tuple[Any, ...], returned: int) -> list[Any]:
         if self._scheduler.has_changed():
             self.close()
-            self._deal()
+            self._assign()
         sent = sum(item.nbytes for item in arguments if isinstance(item, np.ndarray))
-        by_line = sum(item.array.nbytes for item in arguments if isinstance(item, ByLine))
-        self._scheduler.prepare(Traffic(sent + by_line // len(self._dealt), returned))
+        sliced = sum(item.array.nbytes for item in arguments if isinstance(item, Sliced))
+        self._scheduler.prepare(Traffic(sent + sliced // len(self._assigned), returned))
         self._engine.passes += 1
         self._engine.nonzeros_read += self.nnz
         return self._scheduler.run(build)
 
-    def _parts_of(self, by_line: ByLine) -> list[Any]:
-        if by_line not in self._parts:
-            array = by_line.array
-            parts = [PerBlock(array[..., piece.lines] for piece in own) for own in self._dealt]
-            self._parts[by_line] = self._scheduler.keep(parts)
-        return self._parts[by_line]
+    def _parts_of(self, sliced: Sliced) -> list[Any]:
+        if sliced not in self._parts:
+            array = sliced.array
+            parts = [PerBlock(array[..., lazy.span] for lazy in some) for some in self._assigned]
+            self._parts[sliced] = self._scheduler.keep(parts)
+        return self._parts[sliced]
 
     def _graph(
         self, name: str, task: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> tuple[Graph, list[Key]]:
         graph: Graph = {}
-        columns: list[list[Any]] = [shares := self._scheduler.shares]
-        passes_on = self.is_remote and len(shares) > _FEW_SHARES
+        columns: list[list[Any]] = [partitions := self._scheduler.partitions]
+        passes_on = self.is_remote and len(partitions) > _FEW_PARTITIONS
         for key, argument in zip(new_keys("input", len(arguments)), arguments, strict=True):
-            if isinstance(argument, ByLine):
+            if isinstance(argument, Sliced):
                 columns.append(self._parts_of(argument))
                 continue
-            argument = self.pieces if argument is OWN_PIECES else argument
-            is_sealed = self.is_remote and isinstance(argument, Pieces)
+            argument = self.lazy_blocks if argument is THESE_BLOCKS else argument
+            is_sealed = self.is_remote and isinstance(argument, LazyBlocks)
             node = partial(sealed if is_sealed else DataNode, value=argument)
-            if passes_on and isinstance(argument, np.ndarray | Pieces):
+            if passes_on and isinstance(argument, np.ndarray | LazyBlocks):
                 graph[key] = node(key)  # sent once, and from there to the other workers
-                columns.append([TaskRef(key)] * len(shares))
+                columns.append([TaskRef(key)] * len(partitions))
             else:
-                columns.append([node(None)] * len(shares))
-        keys = new_keys(name, len(shares))
+                columns.append([node(None)] * len(partitions))
+        keys = new_keys(name, len(partitions))
         for key, inputs in zip(keys, zip(*columns, strict=True), strict=True):
             graph[key] = Task(key, task, *inputs)
         return graph, keys
 
 
-def _rewritten_pieces(
+def _rewritten_blocks(
     rewrite: Rewrite, source: Source, axis: Axis, block_bytes: int, threads: int
-) -> list[Piece]:
+) -> list[LazyBlock]:
     return [
-        Piece(piece.lines, 3 * piece.nbytes, partial(_read_and_rewrite, piece, rewrite, axis))
-        for piece in source.pieces(axis, -(-block_bytes // 4), threads)
+        LazyBlock(lazy.span, 3 * lazy.nbytes, partial(_read_and_rewrite, lazy, rewrite, axis))
+        for lazy in source.lazy_blocks(axis, -(-block_bytes // 4), threads)
     ]
 
 
-def _read_and_rewrite(piece: Piece, rewrite: Rewrite, axis: Axis) -> Block:
-    return rewrite(piece.read(), axis, piece.lines)
+def _read_and_rewrite(lazy: LazyBlock, rewrite: Rewrite, axis: Axis) -> Block:
+    return rewrite(lazy.read(), axis, lazy.span)

@@ -13,37 +13,37 @@ LINE_BYTES = 64
 # Below this, a block of its own for another thread costs more than it saves.
 WORTH_A_THREAD = 2_000_000
 
-Lines = slice | np.ndarray
+Span = slice | np.ndarray
 
 
 @dataclass(frozen=True)
-class Piece:
+class LazyBlock:
     """A block that has not been read yet."""
 
-    lines: Lines  # which of the matrix's lines the block holds, in the block's order
+    span: Span  # the rows or columns of the matrix that the block holds, in the block's order
     nbytes: int  # the most that reading it takes
     read: Callable[[], Block]
 
     @property
-    def n_lines(self) -> int:
-        lines = self.lines
-        return lines.stop - lines.start if isinstance(lines, slice) else lines.size
+    def height(self) -> int:
+        span = self.span
+        return span.stop - span.start if isinstance(span, slice) else span.size
 
 
 def entry_bytes(dtype: np.dtype) -> int:
     return 4 + dtype.itemsize
 
 
-def cut(offsets: np.ndarray, entry_size: int, block_bytes: int, threads: int = 1) -> list[slice]:
+def cut(indptr: np.ndarray, entry_size: int, block_bytes: int, threads: int = 1) -> list[slice]:
     """Runs of lines of about equal cost, in a number that `threads` divides.
 
     Lines of real data differ in length by orders of magnitude, so the cuts follow the nonzeros.
     A line is never split: a run is over `block_bytes` by less than its last line.
     """
-    n_lines = offsets.size - 1
+    n_lines = indptr.size - 1
 
     def cost_before(line: int) -> int:
-        return int(offsets[line] - offsets[0]) * entry_size + line * LINE_BYTES
+        return int(indptr[line] - indptr[0]) * entry_size + line * LINE_BYTES
 
     total = cost_before(n_lines)
     count = -(-total // block_bytes)
@@ -60,6 +60,6 @@ def cut(offsets: np.ndarray, entry_size: int, block_bytes: int, threads: int = 1
     return runs
 
 
-def run_bytes(offsets: np.ndarray, run: slice, entry_size: int) -> int:
+def run_bytes(indptr: np.ndarray, run: slice, entry_size: int) -> int:
     """The size of the block that holds a run of lines."""
-    return int(offsets[run.stop] - offsets[run.start]) * entry_size + 4 * (run.stop - run.start + 1)
+    return int(indptr[run.stop] - indptr[run.start]) * entry_size + 4 * (run.stop - run.start + 1)

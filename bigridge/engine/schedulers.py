@@ -12,7 +12,7 @@ from distributed import Client
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import Cluster
 from bigridge.engine.graphs import Build, Graph, Traffic, new_keys
-from bigridge.engine.shares import Share
+from bigridge.engine.partitions import Partition
 
 
 class Threads:
@@ -30,29 +30,29 @@ class Threads:
         """Whether threads have come or gone, so that the blocks should be dealt again."""
         return False
 
-    def deal(self, shares: list[Share]) -> None:
-        """Take one share for each thread, at most. Tasks refer to them by `self.shares`."""
-        self.shares = self.keep(shares)
+    def assign(self, partitions: list[Partition]) -> None:
+        """Take one partition for each thread, at most. Tasks refer to them by `self.partitions`."""
+        self.partitions = self.keep(partitions)
 
     def keep(self, values: list[Any]) -> list[Any]:
-        """Put a value beside each share, and return what a task refers to it by."""
+        """Put a value beside each partition, and return what a task refers to it by."""
         return [DataNode(None, value) for value in values]
 
     def allow(self, spare_bytes: int, *, resident: bool) -> None:
         """Drop the blocks beyond so much memory, and let the next pass fill it if `resident`."""
-        allowance = self._portion * spare_bytes / len(self.shares)
-        self.deal([share.value.trimmed(allowance) for share in self.shares])
-        self._to_load = allowance if resident else None
+        quota = self._portion * spare_bytes / len(self.partitions)
+        self.assign([partition.value.trimmed(quota) for partition in self.partitions])
+        self._to_load = quota if resident else None
 
     def prepare(self, traffic: Traffic) -> None:
         """Before a pass, read the blocks that are to stay resident."""
         if self._to_load is not None:
-            keys = new_keys("load", len(self.shares))
+            keys = new_keys("load", len(self.partitions))
             graph: Graph = {
-                key: Task(key, Share.within, share, self._to_load)
-                for key, share in zip(keys, self.shares, strict=True)
+                key: Task(key, Partition.within, partition, self._to_load)
+                for key, partition in zip(keys, self.partitions, strict=True)
             }
-            self.deal(self.run(lambda stop: (graph, keys)))
+            self.assign(self.run(lambda stop: (graph, keys)))
             self._to_load = None
 
     def run(self, build: Build) -> list[Any]:
@@ -66,7 +66,7 @@ class Threads:
             stop.set()  # after an error or Ctrl-C, the other threads leave at their next block
 
     def close(self) -> None:
-        self.shares = []
+        self.partitions = []
 
 
 def active_client() -> Client | None:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block, float_type
-from bigridge.engine.plan import Piece, cut, entry_bytes, run_bytes
+from bigridge.engine.plan import LazyBlock, cut, entry_bytes, run_bytes
 from bigridge.store.container import Container, fingerprint_of
 from bigridge.store.matrix import MatrixReader
 
@@ -26,7 +26,7 @@ class Source(ABC):
     def nnz(self) -> int: ...
 
     @abstractmethod
-    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+    def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
         """Blocks that between them hold each line once."""
 
     def signature(self) -> object:
@@ -36,9 +36,9 @@ class Source(ABC):
     def fingerprint(self, block_bytes: int) -> str:
         """The same for the same matrix in any process, however it is cut into blocks."""
         lengths, indices, values = digests = [hashlib.sha256() for _ in range(3)]
-        for piece in self.pieces(self.axes[0], block_bytes):
-            block = piece.read()
-            lengths.update(np.diff(block.offsets).data)
+        for lazy in self.lazy_blocks(self.axes[0], block_bytes):
+            block = lazy.read()
+            lengths.update(np.diff(block.indptr).data)
             indices.update(block.indices.data)
             values.update(block.values.data)
         return fingerprint_of([self.shape, self.axes[0], *(d.hexdigest() for d in digests)])
@@ -48,18 +48,18 @@ class WholeSource(Source):
     """A source whose blocks are runs of consecutive lines."""
 
     @abstractmethod
-    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+    def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         """Where lines start to stop − 1 begin, and where the last ends."""
 
     @abstractmethod
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
         """A function that reads the run, and that takes no other data with it to a worker."""
 
-    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
-        offsets, size = self.offsets(axis, 0, self.shape[axis]), entry_bytes(self.dtype)
+    def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
+        indptr, size = self.indptr(axis, 0, self.shape[axis]), entry_bytes(self.dtype)
         return [
-            Piece(run, run_bytes(offsets, run, size), self.reader(axis, run))
-            for run in cut(offsets, size, block_bytes, threads)
+            LazyBlock(run, run_bytes(indptr, run, size), self.reader(axis, run))
+            for run in cut(indptr, size, block_bytes, threads)
         ]
 
 
@@ -77,9 +77,9 @@ class StoreSource(WholeSource):
     def fingerprint(self, block_bytes: int) -> str:
         return self.container.fingerprint
 
-    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+    def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         self.container.check_unchanged()
-        return MatrixReader.of_store(self.container, axis).offsets(start, stop)
+        return MatrixReader.of_store(self.container, axis).indptr(start, stop)
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
         return partial(_read_stored, self.container, axis, run)
@@ -104,19 +104,19 @@ class SparseSource(WholeSource):
     def signature(self) -> object:
         return _signature(self.matrix.data[None])
 
-    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+    def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         return self.matrix.indptr[start : stop + 1]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
-        offsets = self.offsets(axis, run.start, run.stop)
-        entries = slice(offsets[0], offsets[-1])
+        indptr = self.indptr(axis, run.start, run.stop)
+        entries = slice(indptr[0], indptr[-1])
         indices, values = self.matrix.indices[entries], self.matrix.data[entries]
-        return partial(_read_sparse, offsets, indices, values, self.shape[axis.other])
+        return partial(_read_sparse, indptr, indices, values, self.shape[axis.other])
 
 
-def _read_sparse(offsets: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int) -> Block:
+def _read_sparse(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, width: int) -> Block:
     return Block(
-        np.ascontiguousarray(offsets - offsets[0], np.int32),
+        np.ascontiguousarray(indptr - indptr[0], np.int32),
         np.ascontiguousarray(indices, np.int32),
         np.ascontiguousarray(values, float_type(values.dtype)),
         width,
@@ -137,7 +137,7 @@ class DenseSource(WholeSource):
     def signature(self) -> object:
         return _signature(self._lines[Axis.ROWS])
 
-    def offsets(self, axis: Axis, start: int, stop: int) -> np.ndarray:
+    def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         return np.arange(start, stop + 1) * self.shape[axis.other]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
@@ -150,11 +150,11 @@ def _signature(values: np.ndarray) -> tuple[float, float]:
 
 def read_dense(lines: np.ndarray) -> Block:
     stored = lines != 0
-    offsets = np.zeros(len(lines) + 1, np.int32)
-    np.cumsum(stored.sum(axis=1), out=offsets[1:])
+    indptr = np.zeros(len(lines) + 1, np.int32)
+    np.cumsum(stored.sum(axis=1), out=indptr[1:])
     indices = np.broadcast_to(np.arange(lines.shape[1], dtype=np.int32), lines.shape)[stored]
     values = lines[stored].astype(float_type(lines.dtype), copy=False)
-    return Block(offsets, indices, values, lines.shape[1])
+    return Block(indptr, indices, values, lines.shape[1])
 
 
 class RowSubset(Source):
@@ -177,40 +177,42 @@ class RowSubset(Source):
         return fingerprint_of([self.parent.fingerprint(block_bytes), rows])
 
     def row_lengths(self) -> np.ndarray:
-        first, offsets = self._span()
-        return np.diff(offsets)[self.rows - first]
+        first, indptr = self._span()
+        return np.diff(indptr)[self.rows - first]
 
     def _span(self) -> tuple[int, np.ndarray]:
-        """The first row picked, and the offsets from it to the last."""
+        """The first row picked, and `indptr` from it to the last."""
         first, last = (int(self.rows.min()), int(self.rows.max())) if self.rows.size else (0, -1)
-        return first, self.parent.offsets(Axis.ROWS, first, last + 1)
+        return first, self.parent.indptr(Axis.ROWS, first, last + 1)
 
-    def pieces(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+    def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
         block_bytes = -(-block_bytes // 2)  # the parent's block and its picked copy coexist
         if axis is Axis.ROWS:
-            return self._row_pieces(block_bytes, threads)
+            return self._row_blocks(block_bytes, threads)
         copies = int(np.bincount(self.rows).max())
         return [
-            Piece(piece.lines, piece.nbytes * copies, partial(_pick_within, piece.read, self.rows))
-            for piece in self.parent.pieces(axis, -(-block_bytes // copies), threads)
+            LazyBlock(lazy.span, lazy.nbytes * copies, partial(_pick_within, lazy.read, self.rows))
+            for lazy in self.parent.lazy_blocks(axis, -(-block_bytes // copies), threads)
         ]
 
-    def _row_pieces(self, block_bytes: int, threads: int) -> list[Piece]:
+    def _row_blocks(self, block_bytes: int, threads: int) -> list[LazyBlock]:
         # Blocks follow the store's order, so shuffled rows still cost a single pass.
-        first, offsets = self._span()
+        first, indptr = self._span()
         order = np.argsort(self.rows, kind="stable")
         stored, size = self.rows[order] - first, entry_bytes(self.dtype)
-        picked_offsets = np.concatenate([[0], np.cumsum(np.diff(offsets)[stored])])
-        pieces = []
-        for run in cut(offsets, size, block_bytes, threads):
+        picked_indptr = np.concatenate([[0], np.cumsum(np.diff(indptr)[stored])])
+        lazy_blocks = []
+        for run in cut(indptr, size, block_bytes, threads):
             low, high = np.searchsorted(stored, [run.start, run.stop])
-            for part in cut(picked_offsets[low : high + 1], size, 2 * block_bytes):
+            for part in cut(picked_indptr[low : high + 1], size, 2 * block_bytes):
                 picked = slice(low + part.start, low + part.stop)
                 rows = stored[picked] + first
                 read = self.parent.reader(Axis.ROWS, slice(int(rows[0]), int(rows[-1]) + 1))
-                nbytes = run_bytes(picked_offsets, picked, size)
-                pieces.append(Piece(order[picked], nbytes, partial(_pick, read, rows - rows[0])))
-        return pieces
+                nbytes = run_bytes(picked_indptr, picked, size)
+                lazy_blocks.append(
+                    LazyBlock(order[picked], nbytes, partial(_pick, read, rows - rows[0]))
+                )
+        return lazy_blocks
 
 
 def _pick(read: Callable[[], Block], lines: np.ndarray) -> Block:
@@ -223,10 +225,10 @@ def _pick_within(read: Callable[[], Block], positions: np.ndarray) -> Block:
 
 def read_whole(source: Source, block_bytes: int) -> sp.csr_array:
     """All of a source's rows in memory, in order."""
-    pieces = source.pieces(Axis.ROWS, block_bytes)
-    if not pieces:
+    lazy_blocks = source.lazy_blocks(Axis.ROWS, block_bytes)
+    if not lazy_blocks:
         return sp.csr_array(source.shape, dtype=source.dtype)
-    stacked = sp.vstack([piece.read().to_scipy() for piece in pieces], format="csr")
+    stacked = sp.vstack([lazy.read().to_scipy() for lazy in lazy_blocks], format="csr")
     positions = np.arange(source.shape[0])
-    order = np.concatenate([positions[piece.lines] for piece in pieces])
+    order = np.concatenate([positions[lazy.span] for lazy in lazy_blocks])
     return stacked if np.array_equal(order, positions) else stacked[np.argsort(order)]

@@ -97,7 +97,7 @@ class _Panels:
         self,
         rows: MatrixReader,
         n_rows: int,
-        offsets: np.ndarray,
+        indptr: np.ndarray,
         dtype: np.dtype,
         block_bytes: int,
         folder: Path,
@@ -105,11 +105,11 @@ class _Panels:
         self._rows, self._n_rows, self._folder = rows, n_rows, folder
         self._record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
         size = entry_bytes(dtype)
-        preferred = max(_CACHED_PANEL_BYTES, int(offsets[-1]) * size // _MOST_CACHED_PANELS)
+        preferred = max(_CACHED_PANEL_BYTES, int(indptr[-1]) * size // _MOST_CACHED_PANELS)
         panel_bytes = min(preferred, -(-block_bytes // 2))
-        self.edges = _panel_edges(offsets, size, panel_bytes)
-        self.starts = offsets[self.edges]
-        write_scratch(folder / "offsets", offsets.data)  # so that a worker is sent nothing long
+        self.edges = _panel_edges(indptr, size, panel_bytes)
+        self.starts = indptr[self.edges]
+        write_scratch(folder / "indptr", indptr.data)  # so that a worker is sent nothing long
         self.runs = list(_row_runs(rows, n_rows, size, 2 * panel_bytes))
 
     @cached_property
@@ -145,27 +145,25 @@ class _Panels:
 
     def _gather(self, panel: int) -> Block:
         first, stop = self.edges[panel : panel + 2]
-        offsets = np.fromfile(
-            self._folder / "offsets", np.int64, stop + 1 - first, offset=8 * first
-        )
-        offsets -= offsets[0]
-        indices = np.empty(offsets[-1], np.int32)
-        values = np.empty(offsets[-1], self._record["value"])
-        block = Block(offsets.astype(np.int32), indices, values, self._n_rows)
+        indptr = np.fromfile(self._folder / "indptr", np.int64, stop + 1 - first, offset=8 * first)
+        indptr -= indptr[0]
+        indices = np.empty(indptr[-1], np.int32)
+        values = np.empty(indptr[-1], self._record["value"])
+        block = Block(indptr.astype(np.int32), indices, values, self._n_rows)
         for run in self.runs:
-            sort_by_column(self._records(run, panel), first, offsets, indices, values)
+            sort_by_column(self._records(run, panel), first, indptr, indices, values)
         return block
 
     def _part_of_column(self, panel: int, run: slice) -> Block:
         records = self._records(run, panel)
-        offsets = [0, records.size] if run is self.runs[-1] else [0]
-        return Block(np.array(offsets, np.int32), records["row"], records["value"], self._n_rows)
+        indptr = [0, records.size] if run is self.runs[-1] else [0]
+        return Block(np.array(indptr, np.int32), records["row"], records["value"], self._n_rows)
 
 
 def _row_runs(rows: MatrixReader, n_rows: int, size: int, run_bytes: int) -> Iterator[slice]:
     for first in range(0, n_rows, _ROWS_PLANNED_AT_ONCE):
-        offsets = rows.offsets(first, min(first + _ROWS_PLANNED_AT_ONCE, n_rows))
-        for run in cut(offsets, size, run_bytes):
+        indptr = rows.indptr(first, min(first + _ROWS_PLANNED_AT_ONCE, n_rows))
+        for run in cut(indptr, size, run_bytes):
             yield slice(first + run.start, first + run.stop)
 
 

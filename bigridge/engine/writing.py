@@ -109,8 +109,8 @@ def _finish(
     shape = writer.close()
     columns = MatrixWriter(container, Axis.COLUMNS, writer.dtype, budget.threads)
     rows = MatrixReader.of_unfinished(container, shape[1])
-    offsets = np.cumsum(writer.column_counts, out=writer.column_counts)
-    write_columns(columns, rows, shape[0], offsets, budget)
+    indptr = np.cumsum(writer.column_counts, out=writer.column_counts)
+    write_columns(columns, rows, shape[0], indptr, budget)
     columns.close(shape)
     container.description.update(shape=list(shape), nnz=columns.nnz, dtype=writer.dtype.name)
     return shape
@@ -126,7 +126,7 @@ class _RowWriter:
         self, container: ContainerWriter, first: Rows, dtype: np.dtype | None, budget: MemoryBudget
     ) -> None:
         self._container, self._budget, self._width = container, budget, first.block.width
-        require_room_to_write((first.block.n_lines, self._width), budget)
+        require_room_to_write((first.block.height, self._width), budget)
         self._may_round = dtype is not None
         self.dtype = first.block.values.dtype if dtype is None else dtype
         self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype, budget.threads)
@@ -137,7 +137,7 @@ class _RowWriter:
 
     @cached_property
     def column_counts(self) -> np.ndarray:
-        return np.zeros(self._width + 1, np.int64)  # led by a zero, to become offsets
+        return np.zeros(self._width + 1, np.int64)  # led by a zero, to become indptr
 
     def part_from(self, n_rows: int, nnz: int) -> "_RowWriter":
         """Of a writer that has nothing yet. See `ArrayWriter.part_from`."""
@@ -153,8 +153,8 @@ class _RowWriter:
 
     def append(self, batch: Rows) -> None:
         block = batch.block
-        require_room_to_write((self._matrix.n_lines + block.n_lines, self._width), self._budget)
-        if not lines_are_sorted(block.offsets, block.indices):
+        require_room_to_write((self._matrix.n_lines + block.height, self._width), self._budget)
+        if not lines_are_sorted(block.indptr, block.indices):
             block = Block.from_scipy(block.to_scipy().sorted_indices())
         self._matrix.append(block._replace(values=self._stored_values(block)))
         count_positions(block.indices, self.column_counts[1:])
@@ -169,7 +169,7 @@ class _RowWriter:
         lost = np.isinf(values) if self._may_round else values != block.values
         if lost.any():
             entry = lost.argmax()
-            row = self._matrix.n_lines + np.searchsorted(block.offsets, entry, side="right") - 1
+            row = self._matrix.n_lines + np.searchsorted(block.indptr, entry, side="right") - 1
             raise DataError(
                 f"X, row {row}, column {block.indices[entry]}: {block.values[entry]} cannot be "
                 'stored as float32.\nPass dtype="float64" (--dtype float64).'
@@ -199,13 +199,13 @@ def row_blocks(source: Source, budget: MemoryBudget) -> Iterator[Block]:
         for part in consecutive_parts(source, part_bytes):
             yield from row_blocks(SparseSource(read_whole(part, budget.block_bytes)), budget)
     else:
-        for piece in source.pieces(Axis.ROWS, budget.block_bytes):
-            yield piece.read()
+        for lazy in source.lazy_blocks(Axis.ROWS, budget.block_bytes):
+            yield lazy.read()
 
 
 def consecutive_parts(subset: RowSubset, part_bytes: int) -> list[RowSubset]:
-    offsets = np.concatenate([[0], np.cumsum(subset.row_lengths())])
-    runs = cut(offsets, entry_bytes(subset.dtype), part_bytes)
+    indptr = np.concatenate([[0], np.cumsum(subset.row_lengths())])
+    runs = cut(indptr, entry_bytes(subset.dtype), part_bytes)
     return [RowSubset(subset.parent, subset.rows[run]) for run in runs]
 
 
@@ -213,5 +213,5 @@ def rows_of(source: Source, budget: MemoryBudget) -> Iterator[Rows]:
     done = 0
     for block in row_blocks(source, budget):
         yield Rows(block)
-        done += block.n_lines
+        done += block.height
         progress.report("Writing", done / source.shape[0])

@@ -76,7 +76,7 @@ def with_fields(blocks: Iterable[Block], fields: dict[str, np.ndarray]) -> Itera
     """Consecutive blocks of rows, each with its own part of the fields."""
     start = 0
     for block in blocks:
-        rows = slice(start, start + block.n_lines)
+        rows = slice(start, start + block.height)
         yield Rows(block, {name: values[rows] for name, values in fields.items()})
         start = rows.stop
 

@@ -49,17 +49,17 @@ def _deal(
 
 
 @kernel
-def _room_for_a_line(offsets: ndarray) -> tuple[ndarray, ndarray]:
+def _room_for_a_line(indptr: ndarray) -> tuple[ndarray, ndarray]:
     longest = 0
-    for i in range(offsets.size - 1):
-        longest = max(longest, offsets[i + 1] - offsets[i])
+    for i in range(indptr.size - 1):
+        longest = max(longest, indptr[i + 1] - indptr[i])
     return np.zeros(longest + _AHEAD, uint32), np.empty(longest, float32)
 
 
 @kernel
 def tally(
     out: ndarray,
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     lines: ndarray,
@@ -67,10 +67,10 @@ def tally(
     split: tuple,
 ) -> None:
     """out[:, line] += its entries, those to train on, Σ(x − mean) and Σ(x − mean)²."""
-    positions, targets = _room_for_a_line(offsets)
+    positions, targets = _room_for_a_line(indptr)
     for i in range(lines.size):
-        entries = slice(offsets[i], offsets[i + 1])
-        out[0, i] += offsets[i + 1] - offsets[i]
+        entries = slice(indptr[i], indptr[i + 1])
+        out[0, i] += indptr[i + 1] - indptr[i]
         out[1, i] += _deal(
             indices[entries], values[entries], lines[i], mean, split, positions, targets
         )
@@ -83,7 +83,7 @@ def tally(
 def solve_biases(
     own: ndarray,
     held_out_losses: ndarray,
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     lines: ndarray,
@@ -93,17 +93,17 @@ def solve_biases(
     other: ndarray,
 ) -> None:
     """own = Σ(x − mean − other)/(n + penalty), with a different penalty in each of 16 lanes."""
-    positions, targets = _room_for_a_line(offsets)
+    positions, targets = _room_for_a_line(indptr)
     width = (0,)
     penalty = load(penalties, 0, width)
     for i in range(lines.size):
-        entries = slice(offsets[i], offsets[i + 1])
+        entries = slice(indptr[i], indptr[i + 1])
         n = _deal(indices[entries], values[entries], lines[i], mean, split, positions, targets)
         total = loss = 0 * penalty
         for k in range(uint64(n)):
             total += targets[k] - load(other, positions[k], width)
         bias = total / (penalty + n + _TINY)
-        for k in range(n, offsets[i + 1] - offsets[i]):
+        for k in range(n, indptr[i + 1] - indptr[i]):
             residual = targets[k] - load(other, positions[k], width) - bias
             loss += residual * residual
         store(own, i, bias)
@@ -115,7 +115,7 @@ def solve_factors(
     own: ndarray,
     losses: ndarray,
     width: tuple,
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     lines: ndarray,
@@ -136,9 +136,9 @@ def solve_factors(
     alpha, count_power, bias_alpha = penalties
     is_factor, is_bias = load(roles, 0, width), load(roles, 1, width)
     is_free, zero = is_factor + is_bias, 0 * is_bias
-    positions, targets = _room_for_a_line(offsets)
+    positions, targets = _room_for_a_line(indptr)
     for i in range(lines.size):
-        entries = slice(offsets[i], offsets[i + 1])
+        entries = slice(indptr[i], indptr[i + 1])
         n = _deal(indices[entries], values[entries], lines[i], mean, split, positions, targets)
         ridge = alpha * n**count_power * is_factor + bias_alpha * is_bias
         x = load(own, i, width)
@@ -178,5 +178,5 @@ def solve_factors(
         store(own, i, x)
         losses[0, i] = max(0.0, objective - dot(x, ridge * x))
         losses[1, i] = 0.0
-        for k in range(n, offsets[i + 1] - offsets[i]):
+        for k in range(n, indptr[i + 1] - indptr[i]):
             losses[1, i] += (targets[k] - dot(load(other, positions[k], width), x)) ** 2

@@ -17,27 +17,27 @@ def _minimiser(pull: float, curvature: float, l1: float, l2: float) -> float:
 
 
 @kernel
-def _line_dot(offsets: ndarray, indices: ndarray, values: ndarray, j: int, x: ndarray) -> float:
+def _line_dot(indptr: ndarray, indices: ndarray, values: ndarray, j: int, x: ndarray) -> float:
     total = 0.0
-    for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+    for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
         total += values[k] * x[uint32(indices[k])]
     return total
 
 
 @kernel
 def line_dots(
-    offsets: ndarray, indices: ndarray, values: ndarray, lines: ndarray, vector: ndarray
+    indptr: ndarray, indices: ndarray, values: ndarray, lines: ndarray, vector: ndarray
 ) -> ndarray:
     """B[lines] vector."""
     out = np.empty(lines.size)
     for slot, j in enumerate(lines):
-        out[slot] = _line_dot(offsets, indices, values, j, vector)
+        out[slot] = _line_dot(indptr, indices, values, j, vector)
     return out
 
 
 @kernel
 def add_lines(
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     lines: ndarray,
@@ -48,13 +48,13 @@ def add_lines(
     for slot, j in enumerate(lines):
         amount = amounts[slot]
         if amount != 0:
-            for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+            for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
                 out[uint32(indices[k])] += amount * values[k]
 
 
 @kernel
 def sweep_columns(
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     weights: ndarray,
@@ -74,13 +74,13 @@ def sweep_columns(
     for sweep in range(1, len(iterates)):
         for j in range(means.size):
             old = iterates[sweep - 1, j]
-            gradient = _line_dot(offsets, indices, values, j, residuals) - means[j] * total
+            gradient = _line_dot(indptr, indices, values, j, residuals) - means[j] * total
             new = _minimiser(gradient + curvatures[j] * old, curvatures[j], l1[j], l2[j])
             iterates[sweep, j] = new
             step = new - old
             if step != 0:
                 total -= step * means[j]
-                for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+                for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
                     i = uint32(indices[k])
                     residuals[i] -= step * values[k] * weights[i]
 

@@ -8,7 +8,7 @@ from bigridge.kernels.jit import kernel
 
 @kernel
 def row_block_sums(
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     weights: ndarray | None,
@@ -16,11 +16,11 @@ def row_block_sums(
     out: ndarray,
 ) -> None:
     """out[j] += the sums of 1, w, w·d and w·d² over entries with w > 0, for d = x − centres[j]."""
-    for row in range(offsets.size - 1):
+    for row in range(indptr.size - 1):
         weight = 1.0 if weights is None else weights[row]
         if weight == 0:
             continue
-        for k in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+        for k in range(uint64(indptr[row]), uint64(indptr[row + 1])):
             j = uint32(indices[k])
             deviation = np.float64(values[k]) - (0.0 if centres is None else centres[j])
             out[j, 0] += 1.0
@@ -31,7 +31,7 @@ def row_block_sums(
 
 @kernel
 def column_block_sums(
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     weights: ndarray | None,
@@ -40,8 +40,8 @@ def column_block_sums(
     out: ndarray,
 ) -> None:
     """The same sums, about centres that it first sets to each column's mean."""
-    for j in range(offsets.size - 1):
-        start, stop = uint64(offsets[j]), uint64(offsets[j + 1])
+    for j in range(indptr.size - 1):
+        start, stop = uint64(indptr[j]), uint64(indptr[j + 1])
         centre = 0.0
         for k in range(start, stop):
             centre += (1.0 if weights is None else weights[uint32(indices[k])]) * values[k]

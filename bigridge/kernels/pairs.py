@@ -21,16 +21,16 @@ def split_rows(
     rows: Entries, full: np.ndarray, shifts: np.ndarray
 ) -> tuple[np.ndarray, Entries, np.ndarray]:
     """The `full` columns less their shifts, other entries as (column, row, value), and ‖x‖²."""
-    offsets, indices, values = rows
-    dense, squares = np.empty((offsets.size - 1, full.size)), np.zeros(offsets.size - 1)
-    most = offsets[-1] - offsets[0]
+    indptr, indices, values = rows
+    dense, squares = np.empty((indptr.size - 1, full.size)), np.zeros(indptr.size - 1)
+    most = indptr[-1] - indptr[0]
     columns, lines, rest = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most)
     count = 0
     for i in range(len(dense)):
         for slot in range(full.size):  # assigning a whole row would take seconds more to compile
             dense[i, slot] = -shifts[slot]
         slot = 0
-        for entry in range(offsets[i], offsets[i + 1]):
+        for entry in range(indptr[i], indptr[i + 1]):
             while slot < full.size and full[slot] < indices[entry]:
                 slot += 1
             if slot < full.size and full[slot] == indices[entry]:
@@ -45,10 +45,10 @@ def split_rows(
 
 
 @kernel
-def row_squares(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
-    squares = np.zeros(offsets.size - 1)
+def row_squares(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
+    squares = np.zeros(indptr.size - 1)
     for i in range(squares.size):
-        for entry in range(offsets[i], offsets[i + 1]):
+        for entry in range(indptr[i], indptr[i + 1]):
             squares[i] += np.float64(values[entry]) ** 2
     return squares
 

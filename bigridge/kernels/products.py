@@ -1,7 +1,7 @@
 """Products of a compressed sparse block B with a tile of 1, 2, 4 or 8 vectors.
 
-A line of B is a row of a row-major block, or a column of a column-major one. A tile is a
-C-ordered float64 array with one vector a column, so a nonzero touches one cache line of it.
+B is in CSR form, and its rows are some of X's rows or some of its columns. A tile is a C-ordered
+float64 array with one vector a column, so a nonzero touches one cache line of it.
 `width` is a tuple as long as the tile is wide. Sums are float64 whatever the type of the values.
 """
 
@@ -25,35 +25,37 @@ def _later(indices: ndarray, k: int) -> uint32:
 
 @kernel
 def gather(
-    offsets: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
+    indptr: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
 ) -> None:
     """out = B tile."""
-    for line in range(offsets.size - 1):
+    for row in range(indptr.size - 1):
         total = simd.zeros(width)
-        for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+        for k in range(uint64(indptr[row]), uint64(indptr[row + 1])):
             if tile.size > _CACHED:
                 simd.prefetch(tile, _later(indices, k), simd.zeros(width))
             total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), total), total)
-        simd.store(out, line, total)
+        simd.store(out, row, total)
 
 
 @kernel
 def scatter(
-    offsets: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
+    indptr: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
 ) -> None:
     """out += Bᵀ tile."""
-    for line in range(offsets.size - 1):
-        share = simd.load(tile, line, simd.zeros(width))
-        for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+    for row in range(indptr.size - 1):
+        multiplier = simd.load(tile, row, simd.zeros(width))
+        for k in range(uint64(indptr[row]), uint64(indptr[row + 1])):
             if out.size > _CACHED:
                 simd.prefetch(out, _later(indices, k), simd.zeros(width))
             i = uint32(indices[k])
-            simd.store(out, i, simd.multiply_add(values[k], share, simd.load(out, i, share)))
+            simd.store(
+                out, i, simd.multiply_add(values[k], multiplier, simd.load(out, i, multiplier))
+            )
 
 
 @kernel
 def gather_scatter(
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     weights: ndarray | None,
@@ -61,17 +63,17 @@ def gather_scatter(
     out: ndarray,
     width: tuple,
 ) -> None:
-    """out += Bᵀ diag(weights) B tile, using each line twice while it is in the cache."""
+    """out += Bᵀ diag(weights) B tile, using each row twice while it is in the cache."""
     zero = simd.zeros(width)
-    for line in range(offsets.size - 1):
-        start, stop = uint64(offsets[line]), uint64(offsets[line + 1])
+    for row in range(indptr.size - 1):
+        start, stop = uint64(indptr[row]), uint64(indptr[row + 1])
         total = zero
         for k in range(start, stop):
             if tile.size > _CACHED:
                 simd.prefetch(tile, _later(indices, k), simd.zeros(width))
             total = simd.multiply_add(values[k], simd.load(tile, uint32(indices[k]), zero), total)
         if weights is not None:
-            total = simd.multiply_add(weights[line], total, zero)
+            total = simd.multiply_add(weights[row], total, zero)
         for k in range(start, stop):
             if out.size > _CACHED:
                 simd.prefetch(out, _later(indices, k), simd.zeros(width))
@@ -81,14 +83,14 @@ def gather_scatter(
 
 @kernel
 def half_gram(
-    offsets: ndarray, indices: ndarray, values: ndarray, weights: ndarray | None, out: ndarray
+    indptr: ndarray, indices: ndarray, values: ndarray, weights: ndarray | None, out: ndarray
 ) -> None:
     """out += H, where H + Hᵀ = Bᵀ diag(weights) B."""
-    for line in range(offsets.size - 1):
-        weight = 1.0 if weights is None else weights[line]
+    for row in range(indptr.size - 1):
+        weight = 1.0 if weights is None else weights[row]
         if weight == 0:
             continue
-        start, stop = uint64(offsets[line]), uint64(offsets[line + 1])
+        start, stop = uint64(indptr[row]), uint64(indptr[row + 1])
         for a in range(start, stop):
             row = out[uint32(indices[a])]
             weighted = weight * np.float64(values[a])
@@ -99,10 +101,10 @@ def half_gram(
 
 @kernel
 def gram_diagonal(
-    offsets: ndarray, indices: ndarray, values: ndarray, weights: ndarray | None, out: ndarray
+    indptr: ndarray, indices: ndarray, values: ndarray, weights: ndarray | None, out: ndarray
 ) -> None:
     """out += the diagonal of Bᵀ diag(weights) B."""
-    for line in range(offsets.size - 1):
-        weight = 1.0 if weights is None else weights[line]
-        for k in range(uint64(offsets[line]), uint64(offsets[line + 1])):
+    for row in range(indptr.size - 1):
+        weight = 1.0 if weights is None else weights[row]
+        for k in range(uint64(indptr[row]), uint64(indptr[row + 1])):
             out[uint32(indices[k])] += weight * np.float64(values[k]) ** 2

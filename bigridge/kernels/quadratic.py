@@ -22,12 +22,12 @@ def pack_triangle(matrix: ndarray, scale: ndarray, tile: ndarray, lane: int) -> 
 
 @kernel
 def quadratic_forms(
-    offsets: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
+    indptr: ndarray, indices: ndarray, values: ndarray, tile: ndarray, out: ndarray, width: tuple
 ) -> None:
     zero = simd.zeros(width)
-    for row in range(offsets.size - 1):
-        start, total = uint64(offsets[row]), zero
-        for a in range(start, uint64(offsets[row + 1])):
+    for row in range(indptr.size - 1):
+        start, total = uint64(indptr[row]), zero
+        for a in range(start, uint64(indptr[row + 1])):
             i, value = uint64(uint32(indices[a])), np.float64(values[a])
             for b in range(start, a + uint64(1)):
                 j = uint64(uint32(indices[b]))

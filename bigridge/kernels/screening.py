@@ -29,12 +29,12 @@ def score_columns(
 
 @kernel
 def cross_products(
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     lines: ndarray,
     weights: ndarray,
-    other_offsets: ndarray,
+    other_indptr: ndarray,
     other_indices: ndarray,
     other_values: ndarray,
     out: ndarray,
@@ -42,9 +42,9 @@ def cross_products(
     """out += B[lines] diag(weights) C, where C has a line for each position of B."""
     for slot, j in enumerate(lines):
         row = out[slot]
-        for k in range(uint64(offsets[j]), uint64(offsets[j + 1])):
+        for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
             i = uint32(indices[k])
-            start, stop = uint64(other_offsets[i]), uint64(other_offsets[i + uint32(1)])
+            start, stop = uint64(other_indptr[i]), uint64(other_indptr[i + uint32(1)])
             if start < stop:
                 weighted = weights[i] * values[k]
                 for m in range(start, stop):
@@ -52,11 +52,11 @@ def cross_products(
 
 
 @kernel
-def compact_lines(offsets: ndarray, indices: ndarray, values: ndarray, kept: ndarray) -> None:
+def compact_lines(indptr: ndarray, indices: ndarray, values: ndarray, kept: ndarray) -> None:
     """Move the entries of the lines `kept`, which rise, to the front."""
     end = 0
     for j in kept:
-        for k in range(offsets[j], offsets[j + 1]):
+        for k in range(indptr[j], indptr[j + 1]):
             indices[end], values[end] = indices[k], values[k]
             end += 1
 

@@ -6,10 +6,10 @@ from bigridge.kernels.jit import kernel
 
 
 @kernel
-def lines_are_sorted(offsets: ndarray, indices: ndarray) -> bool:
+def lines_are_sorted(indptr: ndarray, indices: ndarray) -> bool:
     descents = 0
-    for line in range(offsets.size - 1):
-        for k in range(uint64(offsets[line] + 1), uint64(offsets[line + 1])):
+    for line in range(indptr.size - 1):
+        for k in range(uint64(indptr[line] + 1), uint64(indptr[line + 1])):
             descents += indices[k] < indices[k - uint64(1)]
     return descents == 0
 
@@ -28,7 +28,7 @@ def count_by_panel(indices: ndarray, panel_of_column: ndarray, counts: ndarray) 
 
 @kernel
 def sort_by_panel(
-    offsets: ndarray,
+    indptr: ndarray,
     indices: ndarray,
     values: ndarray,
     first_row: int,
@@ -37,8 +37,8 @@ def sort_by_panel(
     out: ndarray,
 ) -> None:
     """Write each entry as a record (row, column, value) at its panel's cursor."""
-    for row in range(offsets.size - 1):
-        for k in range(uint64(offsets[row]), uint64(offsets[row + 1])):
+    for row in range(indptr.size - 1):
+        for k in range(uint64(indptr[row]), uint64(indptr[row + 1])):
             panel = uint32(panel_of_column[uint32(indices[k])])
             record = out[uint64(cursors[panel])]
             record.row, record.column, record.value = first_row + row, indices[k], values[k]

@@ -212,7 +212,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
             yield self._table(ids, places, places)
         done = 0
         for block in row_blocks(rated, budget) if ids.size else ():
-            for some in _batches(block.n_lines, max(self.column_factors_.shape)):
+            for some in _batches(block.height, max(self.column_factors_.shape)):
                 i = places[done + some.start : done + some.stop]
                 scores = _take(self.row_factors_, i) @ self.column_factors_.T
                 scores += self.column_bias_
@@ -222,7 +222,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
                 line, column = best_columns(scores, k)
                 yield self._table(ids[done + some.start + line], i[line], column)
                 progress.report("Recommending", (done + some.stop) / ids.size)
-            done += block.n_lines
+            done += block.height
 
     def _table(self, row_ids: np.ndarray, i: np.ndarray, j: np.ndarray) -> pd.DataFrame:
         table = {"row": row_ids, "column": self.column_ids_[j], "score": self._predict_at(i, j)}
@@ -273,5 +273,5 @@ def _renumbered(places: np.ndarray, width: int, block: Block, axis: Axis, lines:
     """A block of rows with its columns moved to `places`, less those that have none."""
     indices = places[block.indices]
     kept = np.flatnonzero(indices != UNSEEN)
-    offsets = np.searchsorted(kept, block.offsets).astype(np.int32)
-    return Block(offsets, indices[kept], block.values[kept], width)
+    indptr = np.searchsorted(kept, block.indptr).astype(np.int32)
+    return Block(indptr, indices[kept], block.values[kept], width)

@@ -7,9 +7,9 @@ from bigridge.core.block import Block
 
 def rated_pairs(block: Block, lines: slice) -> tuple[np.ndarray, np.ndarray]:
     """The entries of some of a block's lines: the line, counted from the first, and the column."""
-    offsets = block.offsets[lines.start : lines.stop + 1]
-    rows = np.repeat(np.arange(offsets.size - 1), np.diff(offsets))
-    return rows, block.indices[offsets[0] : offsets[-1]]
+    indptr = block.indptr[lines.start : lines.stop + 1]
+    rows = np.repeat(np.arange(indptr.size - 1), np.diff(indptr))
+    return rows, block.indices[indptr[0] : indptr[-1]]
 
 
 def best_columns(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:

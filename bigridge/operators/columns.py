@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.limits import check_scale
-from bigridge.engine.passes import Blocks, ByLine
+from bigridge.engine.passes import Blocks, Sliced
 from bigridge.kernels.moments import column_block_sums, moments_from_sums, row_block_sums
 
 
@@ -28,7 +28,7 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     digit of a column such as a timestamp.
     """
     by_rows = blocks.axis is Axis.ROWS
-    n, p = (blocks.n_lines, blocks.width) if by_rows else (blocks.width, blocks.n_lines)
+    n, p = (blocks.height, blocks.width) if by_rows else (blocks.width, blocks.height)
     total = float(n if weights is None else weights.sum())
     n_weighted = n if weights is None else int(np.count_nonzero(weights))
     passing = 8 * p * (4 * blocks.sums_held + 1) if by_rows else blocks.collect_bytes(3)
@@ -36,7 +36,7 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
 
     out = np.empty((3, p))
     if by_rows:
-        own = blocks.by_line(weights)
+        own = blocks.sliced(weights)
         centres = blocks.sum("column-means", _add_sums, (p, 4), own, None)[:, 2] / total
         sums = blocks.sum("column-variances", _add_sums, (p, 4), own, centres)
         moments_from_sums(sums, centres, total, n_weighted, out)
@@ -59,9 +59,9 @@ def _add_sums(
 def block_moments(
     block: Block, weights: np.ndarray | None, total: float, n_weighted: int
 ) -> np.ndarray:
-    centres, sums = np.empty(block.n_lines), np.empty((block.n_lines, 4))
+    centres, sums = np.empty(block.height), np.empty((block.height, 4))
     column_block_sums(*block.arrays, weights, total, centres, sums)
-    out = np.empty((3, block.n_lines))
+    out = np.empty((3, block.height))
     moments_from_sums(sums, centres, total, n_weighted, out)
     return out
 
@@ -69,7 +69,7 @@ def block_moments(
 def dense_columns(blocks: Blocks, columns: np.ndarray) -> np.ndarray:
     """The given columns, in rising order, as the rows of a dense array."""
     if blocks.axis is Axis.ROWS:
-        out = np.empty((columns.size, blocks.n_lines))
+        out = np.empty((columns.size, blocks.height))
         return blocks.collect("pick-columns", _columns_of_rows, out, columns)
     shape = (columns.size, blocks.width)
     return blocks.sum("pick-columns", _add_columns, shape, slots_of(blocks, columns))
@@ -81,11 +81,11 @@ def column_products(blocks: Blocks, columns: np.ndarray, vectors: np.ndarray) ->
     return blocks.sum("pick-columns", _add_products, shape, slots_of(blocks, columns), vectors)
 
 
-def slots_of(blocks: Blocks, columns: np.ndarray) -> ByLine | None:
+def slots_of(blocks: Blocks, columns: np.ndarray) -> Sliced | None:
     """Each column's place among the given ones, or −1."""
-    slots = np.full(blocks.n_lines, -1, np.min_scalar_type(-columns.size - 1))
+    slots = np.full(blocks.height, -1, np.min_scalar_type(-columns.size - 1))
     slots[columns] = np.arange(columns.size)
-    return blocks.by_line(slots)
+    return blocks.sliced(slots)
 
 
 def _columns_of_rows(block: Block, columns: np.ndarray) -> np.ndarray:
@@ -104,7 +104,7 @@ def _add_products(block: Block, total: np.ndarray, slots: np.ndarray, vectors: n
 
 def _picked(block: Block, slots: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     for line in np.flatnonzero(slots >= 0):
-        entries = slice(block.offsets[line], block.offsets[line + 1])
+        entries = slice(block.indptr[line], block.indptr[line + 1])
         yield slots[line], block.indices[entries], block.values[entries]
 
 

@@ -25,7 +25,7 @@ class DualSystem:
         self.size = self._design.n_rows
         self.blocks = self._design.engine.along(Axis.COLUMNS)
         scale = self._design.scale
-        self._column_weights = self.blocks.by_line(None if scale is None else scale**2)
+        self._column_weights = self.blocks.sliced(None if scale is None else scale**2)
         # Temporaries, and for each fold its weights' roots and its held-out rows and weights.
         self.nbytes = 8 * self.size * (5 + problem.n_folds)
         self._design.budget.require(self.nbytes, "Weighting the rows")

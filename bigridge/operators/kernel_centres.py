@@ -17,12 +17,12 @@ class CentreColumns:
     def __init__(self, matrix: KernelMatrix, centres: Entries, weights: np.ndarray) -> None:
         self._blocks, self._function = matrix.blocks, matrix.function
         block = Block(*centres, self._blocks.width)
-        self._centres, self.count = self._function.panel(block), block.n_lines
-        self._weights, self._total_weight = self._blocks.by_line(weights), weights.sum()
+        self._centres, self.count = self._function.panel(block), block.height
+        self._weights, self._total_weight = self._blocks.sliced(weights), weights.sum()
 
     def means(self) -> np.ndarray:
         """Of each column, weighted."""
-        zeros, ones = np.zeros((1, self.count)), np.ones((1, self._blocks.n_lines))
+        zeros, ones = np.zeros((1, self.count)), np.ones((1, self._blocks.height))
         return self.times_misfits(zeros, zeros[0], ones)[0] / self._total_weight
 
     def times_misfits(
@@ -34,7 +34,7 @@ class CentreColumns:
             _add_misfit_product,
             (len(coefficients), self.count + 1),
             *(self._function, self._centres, coefficients, coefficients @ means),
-            *(self._weights, self._blocks.by_line(targets)),
+            *(self._weights, self._blocks.sliced(targets)),
         )
         return total[:, :-1] - total[:, -1:] * means
 
@@ -47,7 +47,7 @@ class CentreColumns:
             _add_sketched_gram,
             (len(transform), len(transform)),
             *(self._function, self._centres, transform, means),
-            *(self._blocks.by_line(multipliers), merged),
+            *(self._blocks.sliced(multipliers), merged),
         )
 
 
@@ -81,8 +81,8 @@ def _add_sketched_gram(
     merged: int,
 ) -> None:
     height, tiles = tile_rows(means.size), function.tiles(block, centres)
-    for start in range(0, block.n_lines, SKETCH_TILES * height * merged):
-        sketch = np.zeros((min(SKETCH_TILES * height, block.n_lines - start), means.size))
+    for start in range(0, block.height, SKETCH_TILES * height * merged):
+        sketch = np.zeros((min(SKETCH_TILES * height, block.height - start), means.size))
         for index, (lines, tile) in enumerate(islice(tiles, SKETCH_TILES * merged)):
             tile -= means
             tile *= multipliers[lines, None]

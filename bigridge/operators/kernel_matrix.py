@@ -1,6 +1,6 @@
 """Passes over a kernel matrix K, whose tiles are computed as they are needed and then dropped.
 
-A task pairs its own block of rows with the other side's. It is given those as pieces, which it
+A task pairs its own block of rows with the other side's. It is given those unread, and
 reads for itself, so a stored matrix never travels through the client.
 """
 
@@ -12,8 +12,8 @@ import numpy as np
 from bigridge.core import checkpoint, progress
 from bigridge.core.block import Axis, Block
 from bigridge.core.limits import check_scale
-from bigridge.engine.passes import OWN_PIECES, Engine, Pieces
-from bigridge.engine.plan import LINE_BYTES, Piece
+from bigridge.engine.passes import THESE_BLOCKS, Engine, LazyBlocks
+from bigridge.engine.plan import LINE_BYTES, LazyBlock
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
 from bigridge.kernels.pairs import row_squares
@@ -24,14 +24,14 @@ _SAMPLED_ROWS = 128  # from which the layout is chosen
 _PICKED_ENTRY_BYTES = 16
 
 
-def _fine_pieces(source: Source, axis: Axis, block_bytes: int, threads: int = 1) -> list[Piece]:
+def _fine_pieces(source: Source, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
     """For work that costs far more than reading: even a small matrix is shared among threads."""
-    pieces = source.pieces(axis, -(-block_bytes // _BLOCK_SHARE), threads)
+    lazy_blocks = source.lazy_blocks(axis, -(-block_bytes // _BLOCK_SHARE), threads)
     wanted = min(threads, source.shape[0] // PANEL_ROWS)
-    if len(pieces) < wanted:
-        nbytes = sum(piece.nbytes for piece in pieces) + LINE_BYTES * source.shape[0]
-        return source.pieces(axis, -(-nbytes // wanted))
-    return pieces
+    if len(lazy_blocks) < wanted:
+        nbytes = sum(lazy.nbytes for lazy in lazy_blocks) + LINE_BYTES * source.shape[0]
+        return source.lazy_blocks(axis, -(-nbytes // wanted))
+    return lazy_blocks
 
 
 class KernelPasses:
@@ -40,25 +40,25 @@ class KernelPasses:
     def __init__(self, engine: Engine, function: KernelFunction) -> None:
         engine.cut_by(_fine_pieces)
         self.function, self.budget, self.blocks = function, engine.budget, engine.along(Axis.ROWS)
-        self.size = self.blocks.n_lines
+        self.size = self.blocks.height
 
     @property
     def local_tasks(self) -> int:
         """How many tasks run at once in this process."""
         return 0 if self.blocks.is_remote else self.blocks.sums_held - 1
 
-    def task_bytes(self, width: int = PANEL_ROWS, others: list[Piece] | None = None) -> int:
+    def task_bytes(self, width: int = PANEL_ROWS, others: list[LazyBlock] | None = None) -> int:
         """The memory that running tasks take for panels, and for tiles of this width."""
         panels = sum(
-            max(self.function.panel_bytes(piece.n_lines, piece.nbytes) for piece in side)
-            for side in (self.blocks.pieces, others or self.blocks.pieces)
+            max(self.function.panel_bytes(lazy.height, lazy.nbytes) for lazy in side)
+            for side in (self.blocks.lazy_blocks, others or self.blocks.lazy_blocks)
         )
         return self.local_tasks * (panels + 3 * 8 * width * tile_rows(width))
 
     def times_other(self, rows: Source, vectors: np.ndarray) -> np.ndarray:
         """Σⱼ vⱼ k(x, zⱼ) for each v and each row x, where z are some other rows."""
         rows = readable_along(Axis.ROWS, rows, self.budget)
-        others = Pieces(_fine_pieces(rows, Axis.ROWS, self.budget.block_bytes))
+        others = LazyBlocks(_fine_pieces(rows, Axis.ROWS, self.budget.block_bytes))
         nbytes = 2 * vectors.nbytes + 8 * len(vectors) * self.size
         nbytes += self.blocks.collect_bytes(len(vectors)) + self.task_bytes(others=others)
         self.blocks.reserve(nbytes, "Predicting", resident=False)
@@ -79,7 +79,7 @@ class KernelMatrix(KernelPasses):
         super().__init__(engine, function)
         self.budget.hold(3 * 8 * self.size, "Measuring the rows")
         self._lengths, self.diagonal = checkpoint.remembered("row sizes", self._measure)
-        self._positions = self.blocks.by_line(np.arange(self.size))
+        self._positions = self.blocks.sliced(np.arange(self.size))
         self.function = checkpoint.remembered("layout", self._lay_out)
 
     def _measure(self) -> RowSizes:
@@ -98,7 +98,7 @@ class KernelMatrix(KernelPasses):
             return self.picked_bytes(rows) + 2 * 4 * 8 * int(self._lengths[rows].sum())
 
         rows = np.arange(0, self.size, -(-self.size // _SAMPLED_ROWS))
-        while rows.size > 1 and needed(rows) > self.blocks.room:
+        while rows.size > 1 and needed(rows) > self.blocks.free_bytes:
             rows = rows[::2]
         self.blocks.reserve(needed(rows), "Sampling the rows")
         return self.function.suited_to(self.pick(rows))
@@ -113,13 +113,13 @@ class KernelMatrix(KernelPasses):
 
     def pick(self, rows: np.ndarray) -> Block:
         """Some distinct rows, in rising order, in one pass."""
-        offsets = np.concatenate([[0], np.cumsum(self._lengths[rows])])
-        shape = (2, int(offsets[-1]))
+        indptr = np.concatenate([[0], np.cumsum(self._lengths[rows])])
+        shape = (2, int(indptr[-1]))
         indices, values = self.blocks.sum(
-            "pick-rows", _add_rows, shape, self._positions, rows, offsets
+            "pick-rows", _add_rows, shape, self._positions, rows, indptr
         )
         return Block(
-            offsets.astype(np.int32), indices.astype(np.int32), values.copy(), self.blocks.width
+            indptr.astype(np.int32), indices.astype(np.int32), values.copy(), self.blocks.width
         )
 
     def rows(self, rows: np.ndarray, out: np.ndarray) -> None:
@@ -129,44 +129,44 @@ class KernelMatrix(KernelPasses):
 
     def times(self, vectors: np.ndarray) -> np.ndarray:
         """K v for each v, in one pass, which computes half of the tiles."""
-        arguments = self._positions, self.function, OWN_PIECES, vectors
+        arguments = self._positions, self.function, THESE_BLOCKS, vectors
         return self.blocks.sum("kernel-product", _add_symmetric_product, vectors.shape, *arguments)
 
 
 def _row_sizes(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    return np.diff(block.offsets), row_squares(block.offsets, block.values)
+    return np.diff(block.indptr), row_squares(block.indptr, block.values)
 
 
 def _add_rows(
-    block: Block, total: np.ndarray, positions: np.ndarray, rows: np.ndarray, offsets: np.ndarray
+    block: Block, total: np.ndarray, positions: np.ndarray, rows: np.ndarray, indptr: np.ndarray
 ) -> None:
     _, lines, slots = np.intersect1d(positions, rows, assume_unique=True, return_indices=True)
     for line, slot in zip(lines, slots, strict=True):
-        entries = slice(block.offsets[line], block.offsets[line + 1])
-        total[:, offsets[slot] : offsets[slot + 1]] = block.indices[entries], block.values[entries]
+        entries = slice(block.indptr[line], block.indptr[line + 1])
+        total[:, indptr[slot] : indptr[slot + 1]] = block.indices[entries], block.values[entries]
 
 
 def _against(block: Block, function: KernelFunction, picked: Panel) -> np.ndarray:
-    out = np.empty((len(picked.dense), block.n_lines))
+    out = np.empty((len(picked.dense), block.height))
     for lines, tile in function.tiles(block, picked):
         out[:, lines] = tile.T
     return out
 
 
 def _read_panels(
-    function: KernelFunction, pieces: list[Piece]
+    function: KernelFunction, lazy_blocks: list[LazyBlock]
 ) -> Iterator[tuple[np.ndarray, Panel]]:
-    """Each panel of the pieces, after its rows' positions in the matrix."""
-    for piece in pieces:
-        positions = np.r_[piece.lines]
-        for panel in function.panels(piece.read()):
+    """Each panel of the blocks, after its rows' positions in the matrix."""
+    for lazy in lazy_blocks:
+        positions = np.r_[lazy.span]
+        for panel in function.panels(lazy.read()):
             yield positions[panel.lines], panel
 
 
 def _times(
-    block: Block, function: KernelFunction, others: list[Piece], vectors: np.ndarray
+    block: Block, function: KernelFunction, others: list[LazyBlock], vectors: np.ndarray
 ) -> np.ndarray:
-    out, own = np.zeros((len(vectors), block.n_lines)), list(function.panels(block))
+    out, own = np.zeros((len(vectors), block.height)), list(function.panels(block))
     for columns, other in _read_panels(function, others):
         for panel in own:
             out[:, panel.lines] += vectors[:, columns] @ function.tile(other, panel)
@@ -178,12 +178,12 @@ def _add_symmetric_product(
     total: np.ndarray,
     positions: np.ndarray,
     function: KernelFunction,
-    pieces: list[Piece],
+    lazy_blocks: list[LazyBlock],
     vectors: np.ndarray,
 ) -> None:
-    """`pieces` are cut as the blocks are, so every task sees the same panels."""
+    """`lazy_blocks` are cut as the blocks are, so every task sees the same panels."""
     own = [(positions[panel.lines], panel) for panel in function.panels(block)]
-    for columns, other in _read_panels(function, pieces):
+    for columns, other in _read_panels(function, lazy_blocks):
         for rows, panel in own:
             if rows[0] == columns[0]:
                 total[:, rows] += vectors[:, rows] @ function.tile(panel, panel)

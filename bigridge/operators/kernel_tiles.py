@@ -45,7 +45,7 @@ class KernelFunction:
     def suited_to(self, sample: Block) -> "KernelFunction":
         """The same function, laid out for rows like these."""
         columns, counts = np.unique(sample.indices, return_counts=True)
-        full = columns[counts > _WORTH_BLAS * sample.n_lines]
+        full = columns[counts > _WORTH_BLAS * sample.height]
         laid_out = replace(self, full=full, shifts=np.zeros(full.size))
         if self.name != "rbf":
             return laid_out
@@ -53,11 +53,11 @@ class KernelFunction:
         return replace(laid_out, shifts=np.median(laid_out.panel(sample).dense, axis=0))
 
     def panels(self, block: Block, height: int = PANEL_ROWS) -> Iterator[Panel]:
-        if not lines_are_sorted(block.offsets, block.indices):
+        if not lines_are_sorted(block.indptr, block.indices):
             block = Block.from_scipy(block.to_scipy().sorted_indices())
-        for start in range(0, block.n_lines, height):
-            lines = slice(start, min(start + height, block.n_lines))
-            stored = block.offsets[start : lines.stop + 1], block.indices, block.values
+        for start in range(0, block.height, height):
+            lines = slice(start, min(start + height, block.height))
+            stored = block.indptr[start : lines.stop + 1], block.indices, block.values
             dense, (columns, rows, values), squares = pairs.split_rows(
                 stored, self.full, self.shifts
             )
@@ -66,7 +66,7 @@ class KernelFunction:
 
     def panel(self, block: Block) -> Panel:
         """A whole block as one panel."""
-        return next(self.panels(block, block.n_lines))
+        return next(self.panels(block, block.height))
 
     def panel_bytes(self, n_rows: int, block_bytes: int) -> int:
         """The most that a block's panels take, with a sorted copy of it."""
@@ -87,7 +87,7 @@ class KernelFunction:
     def tiles(self, block: Block, right: Panel) -> Iterator[tuple[slice, np.ndarray]]:
         """The values between a block's rows and all of `right`. Each tile overwrites the last."""
         width = len(right.dense)
-        buffer = np.empty((min(tile_rows(width), block.n_lines), width))
+        buffer = np.empty((min(tile_rows(width), block.height), width))
         for panel in self.panels(block, len(buffer)):
             yield panel.lines, self.tile(panel, right, buffer[: len(panel.dense)])
 

@@ -68,7 +68,7 @@ def left_out_sums(
         system.target_coordinates[0] - solutions @ crossed.T,
         linear @ crossed.T + np.eye(len(crossed)),
     )
-    rows = map(blocks.by_line, (problem.basis, problem.targets, design.weights))
+    rows = map(blocks.sliced, (problem.basis, problem.targets, design.weights))
     sums = blocks.sum("leave-one-out", _add_left_out, (n_alphas, 2 * n_targets + 2), forms, *rows)
     return LeftOut(sums[:, :n_targets], sums[:, n_targets:-2], sums[:, -2], sums[:, -1])
 
@@ -92,11 +92,11 @@ def _add_left_out(
     n_alphas, n_targets, dimension = forms.coordinates.shape
     count = n_alphas * (n_targets + dimension)
     step = max(1, _VALUES_AT_ONCE // count)
-    for start in range(0, block.n_lines, step):
+    for start in range(0, block.height, step):
         rows = slice(start, start + step)
-        part, f = block._replace(offsets=block.offsets[start : start + step + 1]), basis[:, rows]
-        w = np.ones(part.n_lines) if weights is None else weights[rows]
-        products = tiles.gather_all(part, forms.vectors, count).reshape(n_alphas, -1, part.n_lines)
+        part, f = block._replace(indptr=block.indptr[start : start + step + 1]), basis[:, rows]
+        w = np.ones(part.height) if weights is None else weights[rows]
+        products = tiles.gather_all(part, forms.vectors, count).reshape(n_alphas, -1, part.height)
 
         quadratic = np.hstack([_quadratic_forms(part, tile) for tile in forms.triangles])
         leverages = np.einsum("ra,nr->an", forms.mixtures, quadratic[:, : len(forms.mixtures)])
@@ -113,7 +113,7 @@ def _add_left_out(
 
 
 def _quadratic_forms(block: Block, tile: np.ndarray) -> np.ndarray:
-    out = np.empty((block.n_lines, tile.shape[1]))
+    out = np.empty((block.height, tile.shape[1]))
     quadratic_forms(*block.arrays, tile, out, tiles.width_of(tile))
     return out
 

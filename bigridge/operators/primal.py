@@ -26,10 +26,10 @@ class PrimalSystem:
         self.size = self._design.n_columns
         self.blocks = blocks = self._design.engine.along(Axis.ROWS)
         folds = problem.folds
-        self._weights = blocks.by_line(self._design.weights)
-        self._train = blocks.by_line(None if folds is None else folds.train)
-        self._test = blocks.by_line(None if folds is None else folds.test)
-        self._basis, self._targets = blocks.by_line(problem.basis), blocks.by_line(problem.targets)
+        self._weights = blocks.sliced(self._design.weights)
+        self._train = blocks.sliced(None if folds is None else folds.train)
+        self._test = blocks.sliced(None if folds is None else folds.test)
+        self._basis, self._targets = blocks.sliced(problem.basis), blocks.sliced(problem.targets)
         self._dense: tuple[list[int], np.ndarray] | None = None
         self.nbytes = 8 * self.size * (1 + problem.n_folds * len(problem.basis))
 
@@ -165,7 +165,7 @@ class PrimalSystem:
         if self._dense is None or not set(folds) <= set(self._dense[0]):
             self._dense, crossed = None, self.crossed
             train = None if self.problem.folds is None else self.problem.folds.train[folds]
-            counts = self.blocks.by_line(train)
+            counts = self.blocks.sliced(train)
             grams = products.gram_matrices(self.blocks, self._weights, counts, len(folds))
             for gram, fold in zip(grams, folds, strict=True):
                 if self._design.scale is not None:
@@ -236,7 +236,7 @@ def _add_misfit_sums(
 ) -> None:
     for index, (out, span) in enumerate(zip(total, tiles.spans(len(folds)), strict=True)):
         if packed is None:
-            tile = np.zeros((block.n_lines, out.shape[1]))
+            tile = np.zeros((block.height, out.shape[1]))
         else:
             tile = tiles.gather(block, packed[index])
         count = len(folds[span])

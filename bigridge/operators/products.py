@@ -8,12 +8,12 @@ from bisect import bisect_right
 import numpy as np
 
 from bigridge.core.block import Axis, Block
-from bigridge.engine.passes import Blocks, ByLine, Engine
+from bigridge.engine.passes import Blocks, Engine, Sliced
 from bigridge.kernels import products as kernels
 from bigridge.operators import tiles
 
 
-def gram_times(blocks: Blocks, vectors: np.ndarray, weights: ByLine | None) -> np.ndarray:
+def gram_times(blocks: Blocks, vectors: np.ndarray, weights: Sliced | None) -> np.ndarray:
     """Bᵀ diag(weights) B v for each v."""
     packed = tiles.pack(vectors)
     total = blocks.sum("gram-product", _add_gram_product, packed.shape, packed, weights)
@@ -33,7 +33,7 @@ def pass_bytes(blocks: Blocks, count: int) -> int:
 
 
 def gram_matrices(
-    blocks: Blocks, weights: ByLine | None, counts: ByLine | None, n: int
+    blocks: Blocks, weights: Sliced | None, counts: Sliced | None, n: int
 ) -> np.ndarray:
     """Bᵀ diag(weights·c) B, dense, for each of the n rows c of `counts`."""
     shape = (n, blocks.width, blocks.width)
@@ -51,7 +51,7 @@ def _add_half_grams(
         kernels.half_gram(*block.arrays, own, out)
 
 
-def gram_diagonal(blocks: Blocks, weights: ByLine | None) -> np.ndarray:
+def gram_diagonal(blocks: Blocks, weights: Sliced | None) -> np.ndarray:
     return blocks.sum("gram-diagonal", _add_gram_diagonal, (blocks.width,), weights)
 
 
@@ -75,7 +75,7 @@ def multiply(engine: Engine, vectors: np.ndarray, out_axis: Axis, purpose: str) 
             passing = pass_bytes(blocks, batch)
         return vectors.nbytes + 8 * count * length + passing
 
-    batch = max(1, bisect_right(range(1, count + 1), blocks.room, key=needed))
+    batch = max(1, bisect_right(range(1, count + 1), blocks.free_bytes, key=needed))
     blocks.reserve(needed(batch), purpose, resident=batch < count)
     out = np.empty((count, length))
     for start in range(0, count, batch):
@@ -84,7 +84,7 @@ def multiply(engine: Engine, vectors: np.ndarray, out_axis: Axis, purpose: str) 
             blocks.collect("product", tiles.gather_all, part, tiles.pack(some), len(some))
         else:
             shape = tiles.tiled_shape(len(some), length)
-            total = blocks.sum("product", _add_transposed_product, shape, blocks.by_line(some))
+            total = blocks.sum("product", _add_transposed_product, shape, blocks.sliced(some))
             part[:] = tiles.unpack(total, len(some))
     return out
 

@@ -86,20 +86,20 @@ class LineSolver:
 
     def __init__(self, blocks: Blocks, rank: int, *, resident: bool = True) -> None:
         self._blocks = blocks
-        sent = 4 * _width(rank) * (blocks.n_lines + blocks.width) if blocks.is_remote else 0
+        sent = 4 * _width(rank) * (blocks.height + blocks.width) if blocks.is_remote else 0
         blocks.reserve(sent, "Updating the factors", resident=resident)
-        self._lines = blocks.by_line(np.arange(blocks.n_lines))
+        self._lines = blocks.sliced(np.arange(blocks.height))
 
     def tally(self, mean: float, holdout: Holdout) -> np.ndarray:
         """Each line's entries, those to train on, Σ(x − mean) and Σ(x − mean)², as four rows."""
-        out = np.empty((4, self._blocks.n_lines))
+        out = np.empty((4, self._blocks.height))
         return self._blocks.collect("tally", _tally, out, *self._entries(mean, holdout))
 
     def solve_biases(
         self, other: np.ndarray, penalties: np.ndarray, mean: float, holdout: Holdout
     ) -> tuple[np.ndarray, np.ndarray]:
         """The biases at 16 penalties, given the other side's, and each penalty's held-out loss."""
-        own, losses = (_zero_table(self._blocks.n_lines, LANES) for _ in range(2))
+        own, losses = (_zero_table(self._blocks.height, LANES) for _ in range(2))
         arguments = (*self._entries(mean, holdout), penalties.astype(np.float32)[None], other)
         self._blocks.collect("biases", _solve_biases, (own.T, losses.T), *arguments)
         return own, losses.sum(axis=0, dtype=np.float64)
@@ -112,7 +112,7 @@ class LineSolver:
         roles[0, _FIRST_FACTOR : _FIRST_FACTOR + own.rank] = 1
         roles[1, own.axis] = penalty.bias_alpha is not None
         penalties = (float(penalty.alpha), float(penalty.count_power), penalty.bias_alpha or 0.0)
-        losses, start = np.empty((2, len(own.table))), self._blocks.by_line(own.table.T)
+        losses, start = np.empty((2, len(own.table))), self._blocks.sliced(own.table.T)
         arguments = (start, *self._entries(mean, holdout), penalties, roles, steps, other.table)
         self._blocks.collect("half-sweep", _solve_factors, (own.table.T, losses), *arguments)
         return losses.sum(axis=1)
@@ -122,19 +122,19 @@ class LineSolver:
 
 
 def _tally(block: Block, *entries: Any) -> np.ndarray:
-    out = np.zeros((4, block.n_lines))
+    out = np.zeros((4, block.height))
     kernels.tally(out, *block.arrays, *entries)
     return out
 
 
 def _solve_biases(block: Block, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
-    own, losses = np.empty((2, block.n_lines, LANES), np.float32)
+    own, losses = np.empty((2, block.height, LANES), np.float32)
     kernels.solve_biases(own, losses, *block.arrays, *arguments)
     return own.T, losses.T
 
 
 def _solve_factors(block: Block, start: np.ndarray, *arguments: Any) -> tuple[np.ndarray, ...]:
-    own, losses = np.array(start.T, order="C"), np.empty((2, block.n_lines))
+    own, losses = np.array(start.T, order="C"), np.empty((2, block.height))
     kernels.solve_factors(own, losses, (0,) * (own.shape[1] // LANES), *block.arrays, *arguments)
     return own.T, losses
 

@@ -106,7 +106,7 @@ class ByColumns(Restricted):
     def append(self, columns: np.ndarray, entries: Block) -> None:
         super().append(columns, entries)
         end = self._arrays[0][-1]
-        self._resize(np.concatenate([np.diff(self._arrays[0]), np.diff(entries.offsets)]))
+        self._resize(np.concatenate([np.diff(self._arrays[0]), np.diff(entries.indptr)]))
         self._arrays[1][end:], self._arrays[2][end:] = entries.indices, entries.values
 
     def _resize(self, counts: np.ndarray) -> None:

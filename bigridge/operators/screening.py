@@ -10,8 +10,8 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import record
-from bigridge.engine.passes import Blocks, ByLine
-from bigridge.engine.plan import Lines
+from bigridge.engine.passes import Blocks, Sliced
+from bigridge.engine.plan import Span
 from bigridge.kernels.descent import add_lines
 from bigridge.kernels.screening import cross_products, score_columns
 from bigridge.operators import tiles
@@ -83,7 +83,7 @@ class Findings:
         self.largest, self.excesses = np.zeros((2, query.ratios.size))
         self.candidates = Candidates(np.empty(0, np.intp), np.empty(0), np.empty(0, np.int32))
 
-    def add(self, lines: Lines, result: tuple) -> None:
+    def add(self, lines: Span, result: tuple) -> None:
         largest, excesses, found, entries = result
         self.largest, self.excesses = np.maximum(self.largest, largest), self.excesses + excesses
         found = found._replace(columns=_among(lines, found.columns))
@@ -96,8 +96,8 @@ def screen(
     blocks: Blocks,
     inside: np.ndarray,
     weighted_residuals: np.ndarray,
-    scales: ByLine | None,
-    factors: ByLine | None,
+    scales: Sliced | None,
+    factors: Sliced | None,
     query: Query,
     quota: float,
 ) -> Findings:
@@ -124,10 +124,10 @@ def _screen_block(
     gradients[:, slots >= 0] = 0
     if scales is not None:
         gradients *= scales
-    factors = np.ones(block.n_lines) if factors is None else factors
+    factors = np.ones(block.height) if factors is None else factors
     scores, largest, excesses = score_columns(gradients, factors, query.ratios, query.l1)
     lines = np.flatnonzero(scores > query.least_score)
-    counts = block.offsets[lines + 1] - block.offsets[lines]
+    counts = block.indptr[lines + 1] - block.indptr[lines]
     found = Candidates(lines, scores[lines], counts).best(query.most_columns)
     is_sent = lines.size and found.counts.sum() <= share * block.indices.size
     return largest, excesses, found, _some_lines(block, found.columns) if is_sent else None
@@ -137,7 +137,7 @@ def fetch(blocks: Blocks, columns: np.ndarray, nbytes: float) -> Block:
     """The given columns, in their order, which take at most `nbytes`."""
     fetched = Fetched()
 
-    def receive(_: Lines, result: tuple[np.ndarray, Block]) -> None:
+    def receive(_: Span, result: tuple[np.ndarray, Block]) -> None:
         fetched.add(columns[result[0]], result[1])
 
     blocks.each("pick-columns", _pick, _in_turn(receive), nbytes, slots_of(blocks, columns))
@@ -152,7 +152,7 @@ def _pick(block: Block, slots: np.ndarray) -> tuple[np.ndarray, Block]:
 def combine(blocks: Blocks, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """X[:, columns] β for each row β of `coefficients`, from blocks along either axis."""
     if blocks.axis is Axis.ROWS:
-        out = np.empty((len(coefficients), blocks.n_lines))
+        out = np.empty((len(coefficients), blocks.height))
         return blocks.collect("product", _combination_of_rows, out, columns, coefficients)
     shape = (len(coefficients), blocks.width)
     return blocks.sum("product", _add_combination, shape, slots_of(blocks, columns), coefficients)
@@ -200,15 +200,15 @@ def _some_lines(block: Block, lines: np.ndarray) -> Block:
     return Block.from_scipy(block.to_scipy()[lines])
 
 
-def _among(lines: Lines, places: np.ndarray) -> np.ndarray:
+def _among(lines: Span, places: np.ndarray) -> np.ndarray:
     return lines.start + places if isinstance(lines, slice) else lines[places]
 
 
-def _in_turn(receive: Callable[[Lines, Any], None]) -> Callable[[Lines, Any], None]:
+def _in_turn(receive: Callable[[Span, Any], None]) -> Callable[[Span, Any], None]:
     """For one thread at a time."""
     lock = Lock()
 
-    def locked(lines: Lines, result: Any) -> None:
+    def locked(lines: Span, result: Any) -> None:
         with lock:
             receive(lines, result)
 

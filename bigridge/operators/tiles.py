@@ -49,14 +49,14 @@ def unpack(tiles: np.ndarray, count: int) -> np.ndarray:
 
 def gather(block: Block, tile: np.ndarray) -> np.ndarray:
     """B tile."""
-    out = np.empty((block.n_lines, tile.shape[1]))
+    out = np.empty((block.height, tile.shape[1]))
     products.gather(*block.arrays, tile, out, width_of(tile))
     return out
 
 
 def gather_all(block: Block, packed: np.ndarray, count: int) -> np.ndarray:
     """B v for each of `count` packed vectors, as rows."""
-    out = np.empty((count, block.n_lines))
+    out = np.empty((count, block.height))
     for tile, span in zip(packed, spans(count), strict=True):
         deinterleave(gather(block, tile), out[span])
     return out

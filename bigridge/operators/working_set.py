@@ -31,7 +31,7 @@ class WorkingSet:
     def __init__(self, problem: Problem, lanes: Lanes, factors: np.ndarray | None) -> None:
         self._problem, self._lanes, design = problem, lanes, problem.design
         self._blocks = blocks = design.engine.along(Axis.COLUMNS)
-        self._scales, self._factors = blocks.by_line(design.scale), blocks.by_line(factors)
+        self._scales, self._factors = blocks.sliced(design.scale), blocks.sliced(factors)
         self._dtype = design.engine.source.dtype if design.offsets is None else np.dtype(float)
         self._n_folds = np.unique(lanes.fold).size
         self._base_bytes = (
@@ -54,7 +54,7 @@ class WorkingSet:
 
     @property
     def _room(self) -> int:
-        return self._blocks.room - self._base_bytes
+        return self._blocks.free_bytes - self._base_bytes
 
     def how_many_fit(self, counts: np.ndarray) -> int:
         """Of columns with these numbers of entries, taken in order."""
@@ -111,7 +111,7 @@ class WorkingSet:
     def screen(self, weighted_residuals: np.ndarray, query: Query) -> Findings:
         """Look at all other columns, in one pass if there are any."""
         inside = self.restricted.columns
-        if inside.size == self._blocks.n_lines:
+        if inside.size == self._blocks.height:
             return Findings(query)
         spare = min(self._room - self._held_bytes, _LARGEST_ARRIVAL)
         quota = min(spare / (_COPIES_IN_TRANSIT + 2), max(self._held_bytes, _LEAST_QUOTA))
@@ -123,7 +123,7 @@ class WorkingSet:
         return findings
 
     def _reserve(self, passing_bytes: float) -> None:
-        needed, room = self._base_bytes + self._held_bytes + passing_bytes, self._blocks.room
+        needed, room = self._base_bytes + self._held_bytes + passing_bytes, self._blocks.free_bytes
         if room - needed < self._resident_bytes:
             reserved = max(needed, min(_HEADROOM * needed, room))
             self._blocks.reserve(reserved, _PURPOSE)

@@ -97,7 +97,7 @@ def lanczos_bytes(system: System, block_size: int, capacity: int, width: int) ->
 
 def plan_space(system: System, block_size: int, wanted: int) -> tuple[int, int]:
     """The capacity of a basis that fits in memory, from two blocks up, and the width of a pass."""
-    room, least = system.blocks.room, 2 * block_size
+    room, least = system.blocks.free_bytes, 2 * block_size
     widths = (block_size, min(block_size, WIDEST), 1)
     width = next((w for w in widths if lanczos_bytes(system, block_size, least, w) <= room), 1)
     capacity = max(least, min(wanted, system.size + block_size))
@@ -110,7 +110,7 @@ def reserve_space(system: System, block_size: int, wanted: int, purpose: str) ->
     """Make room as `plan_space` says, or for a checkpoint's basis if that still fits."""
     capacity, width = plan_space(system, block_size, wanted)
     chosen = remembered("capacity", lambda: [capacity])
-    if lanczos_bytes(system, block_size, chosen[0], width) > system.blocks.room:
+    if lanczos_bytes(system, block_size, chosen[0], width) > system.blocks.free_bytes:
         chosen[0] = capacity
     system.blocks.reserve(lanczos_bytes(system, block_size, chosen[0], width), purpose)
     return chosen[0], width

@@ -67,7 +67,7 @@ def _direct_time(system: System, lanes: Lanes) -> float:
 
 
 def _pairs_of_nonzeros(system: System) -> float:
-    return system.blocks.nnz**2 / system.blocks.n_lines
+    return system.blocks.nnz**2 / system.blocks.height
 
 
 def decomposing_is_cheap(system: System) -> bool:
@@ -78,7 +78,7 @@ def decomposing_is_cheap(system: System) -> bool:
 
 def _pass_time(system: System, n_vectors: int) -> float:
     blocks = system.blocks
-    streamed = max(0.0, 1 - blocks.room / max(12 * blocks.nnz, 1))
+    streamed = max(0.0, 1 - blocks.free_bytes / max(12 * blocks.nnz, 1))
     per_nonzero = 1 + _FURTHER_VECTOR * (n_vectors - 1) + _READING * streamed
     return blocks.nnz * per_nonzero + _PASS_OVERHEAD
 

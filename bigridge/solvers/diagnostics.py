@@ -20,7 +20,7 @@ _DRAWING_TOL = 1e-3
 def cheap_spectrum(problem: Problem) -> Spectrum | None:
     """The spectrum, if it fits in memory with room to use it and costs less than iterating."""
     system = spectral_system(problem)
-    has_room = 1.5 * spectrum_bytes(system) <= system.blocks.room
+    has_room = 1.5 * spectrum_bytes(system) <= system.blocks.free_bytes
     if remembered("decomposes", lambda: bool(has_room and decomposing_is_cheap(system))):
         return Spectrum(system, "Decomposing the matrix")
     return None

@@ -69,7 +69,7 @@ class KernelSolver:
     def exact(self) -> KernelFit:
         matrix, design, n = self._matrix, self._design, self._matrix.size
         ranks = range(1, min(n, int(_RANK_PER_ROOT_OF_ROWS * n**0.5)) + 1)
-        rank = max(1, bisect_right(ranks, self._blocks.room, key=self._exact_bytes))
+        rank = max(1, bisect_right(ranks, self._blocks.free_bytes, key=self._exact_bytes))
         self._blocks.reserve(self._exact_bytes(rank), "Exact kernel ridge")
         # Once the trace that it leaves out is α, the condition number is about 2.
         enough = self._lanes.alpha.min()

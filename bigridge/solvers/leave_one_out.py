@@ -81,7 +81,7 @@ def _tall(
     chosen, mixtures = _skeleton(reciprocals) if may_mix and reciprocals.size else every
     n_vectors = 4 * alphas.size * (len(problem.targets) + len(problem.basis))
     needed = triangle_bytes(size, chosen.size) + 8 * size * (2 * size + n_vectors)
-    if needed > system.blocks.room and alphas.size > 1:
+    if needed > system.blocks.free_bytes and alphas.size > 1:
         for half in np.array_split(alphas, 2):
             yield from _tall(system, spectrum, half, may_mix=may_mix)
         return

@@ -135,7 +135,10 @@ class _Solver:
         self._accuracy = Accuracy(system, settings.tol)
         self.max_iter = settings.max_iter or DEFAULT_MAX_ITER
         if self.name == "auto":
-            fits = self._refinement_bytes(lanes[:1]) + self._direct_bytes(1) <= system.blocks.room
+            fits = (
+                self._refinement_bytes(lanes[:1]) + self._direct_bytes(1)
+                <= system.blocks.free_bytes
+            )
             self.name = remembered(
                 "solver", lambda: choose_solver(system, lanes, settings.subspace, direct_fits=fits)
             )
@@ -154,12 +157,12 @@ class _Solver:
             work = partial(self._solve_in_subspace, accept)
             work_through(lanes[shared], _by_fold, lambda fold: True, work)
         elif self.name == "cg" and not (_has_one_penalty(lanes) and self._settings.precondition):
-            room = Room(self.system.blocks.room, self._shifted_bytes)
+            room = Room(self.system.blocks.free_bytes, self._shifted_bytes)
             work = partial(self._solve_shifted, accept)
             work_through(lanes[shared], room.fewest, room.holds, work)
         else:
             shared[:] = False
-        room = Room(self.system.blocks.room, self._refinement_bytes)
+        room = Room(self.system.blocks.free_bytes, self._refinement_bytes)
         work_through(lanes[~shared], room.fewest, room.holds, partial(self._solve_apart, accept))
 
     def _allowance(self, used: int = 0, limit: int | None = None) -> Allowance:
@@ -194,7 +197,8 @@ class _Solver:
     def _finish(self, accept: Accept, lanes: Lanes, vectors: np.ndarray, used: int) -> None:
         """Check the solutions of a shared run, and refine those that need it."""
         room = Room(
-            self.system.blocks.room, lambda some: vectors.nbytes + self._refinement_bytes(some)
+            self.system.blocks.free_bytes,
+            lambda some: vectors.nbytes + self._refinement_bytes(some),
         )
 
         def finish(some: Lanes) -> None:

@@ -44,7 +44,7 @@ class SingularVectors:
     def _long(self, which: slice) -> np.ndarray:
         vectors = self.short[which] / self.values[which, None]
         if len(vectors) == 0:
-            return np.empty((0, self.system.blocks.n_lines))
+            return np.empty((0, self.system.blocks.height))
         purpose = f"Building {len(vectors):,} singular vectors"
         if isinstance(self.system, PrimalSystem):
             return self.system.fitted(vectors, purpose)

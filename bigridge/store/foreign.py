@@ -97,14 +97,14 @@ class Compressed:
     def nnz(self) -> int:
         return self.data.shape[0]
 
-    def checked_offsets(self, offsets: np.ndarray, first_line: int) -> np.ndarray:
+    def checked_indptr(self, indptr: np.ndarray, first_line: int) -> np.ndarray:
         """A part of indptr, as int64 that rises within the entries."""
-        offsets = offsets.astype(np.int64)
-        if (backwards := np.flatnonzero(offsets[1:] < offsets[:-1])).size:
+        indptr = indptr.astype(np.int64)
+        if (backwards := np.flatnonzero(indptr[1:] < indptr[:-1])).size:
             position = first_line + backwards[0] + 1
             raise DataError(f"{self.name}: indptr decreases at position {position}.")
-        is_last = first_line + offsets.size == self.indptr.shape[0]
-        starts_well = offsets[0] >= 0 if first_line else offsets[0] == 0
-        if not (starts_well and (offsets[-1] == self.nnz if is_last else offsets[-1] <= self.nnz)):
+        is_last = first_line + indptr.size == self.indptr.shape[0]
+        starts_well = indptr[0] >= 0 if first_line else indptr[0] == 0
+        if not (starts_well and (indptr[-1] == self.nnz if is_last else indptr[-1] <= self.nnz)):
             raise DataError(f"{self.name}: indptr does not match the number of entries.")
-        return offsets
+        return indptr

@@ -37,7 +37,7 @@ class MatrixWriter:
 
     def append(self, block: Block) -> None:
         """Entries past the block's last offset open a line that a later block ends."""
-        self._offsets.append(global_offsets(block.offsets, self.nnz))
+        self._offsets.append(global_offsets(block.indptr, self.nnz))
         self._indices.append(block.indices)
         self._values.append(block.values)
         self.nnz += block.indices.size
@@ -91,19 +91,19 @@ class MatrixReader:
         parts = [zarr.open_array(container.group.store_path / rows / part) for part in _PARTS]
         return cls(parts, Axis.ROWS, width, container.url)
 
-    def offsets(self, start: int, stop: int) -> np.ndarray:
+    def indptr(self, start: int, stop: int) -> np.ndarray:
         """Where lines start to stop − 1 begin, and where the last ends."""
-        offsets = read_rows(self._offsets, start, stop + 1, self.url)
-        in_range = offsets[0] >= 0 and offsets[-1] <= self._indices.shape[0]
-        if not in_range or np.any(offsets[1:] < offsets[:-1]):
+        indptr = read_rows(self._offsets, start, stop + 1, self.url)
+        in_range = indptr[0] >= 0 and indptr[-1] <= self._indices.shape[0]
+        if not in_range or np.any(indptr[1:] < indptr[:-1]):
             raise damaged(self.url, f"{self._offsets.path} does not rise from line to line")
-        return offsets
+        return indptr
 
     def block(self, start: int, stop: int) -> Block:
-        offsets = self.offsets(start, stop)
-        first, last = int(offsets[0]), int(offsets[-1])
+        indptr = self.indptr(start, stop)
+        first, last = int(indptr[0]), int(indptr[-1])
         block = Block(
-            (offsets - first).astype(np.int32),
+            (indptr - first).astype(np.int32),
             read_rows(self._indices, first, last, self.url),
             read_rows(self._values, first, last, self.url),
             self._width,

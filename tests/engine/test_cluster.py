@@ -22,8 +22,8 @@ from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine import cluster as cluster_module
 from bigridge.engine import workers
 from bigridge.engine.graphs import Traffic
+from bigridge.engine.partitions import Partition
 from bigridge.engine.passes import Engine
-from bigridge.engine.shares import Share
 from bigridge.operators.products import gram_times
 from tests.reference import text_like
 
@@ -105,8 +105,10 @@ def test_a_worker_killed_in_mid_fit_leaves_the_answer(fit, allowed, data, client
     assert killed
 
 
-def test_many_shares_get_their_inputs_from_each_other_and_add_in_a_tree(data, client, monkeypatch):
-    monkeypatch.setattr("bigridge.engine.passes._FEW_SHARES", 1)
+def test_many_partitions_get_their_inputs_from_each_other_and_add_in_a_tree(
+    data, client, monkeypatch
+):
+    monkeypatch.setattr("bigridge.engine.passes._FEW_PARTITIONS", 1)
     blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
     np.testing.assert_allclose(gram_times(blocks, VECTOR, None)[0], X.T @ (X @ VECTOR[0]))
     names = client.run_on_scheduler(lambda dask_scheduler: set(dask_scheduler.task_prefixes))
@@ -138,11 +140,11 @@ def test_blocks_never_travel_between_workers(order, data, client, monkeypatch):
     assert list(transfers.values()) == [0, 0]
 
 
-def test_shares_that_are_added_together_have_one_home(client, monkeypatch):
+def test_partitions_that_are_added_together_have_one_home(client, monkeypatch):
     pair = [workers.Worker(address, 4, 10**9) for address in client.nthreads()]
     monkeypatch.setattr(cluster_module, "usable_workers", lambda *_: pair)
     cluster = cluster_module.Cluster(client, MemoryBudget("1GB"))
-    cluster.deal([Share([])] * 6)
+    cluster.assign([Partition([])] * 6)
     assert cluster._homes == [pair[0]] * 3 + [pair[1]] * 3
 
 
@@ -150,7 +152,7 @@ def test_shares_that_are_added_together_have_one_home(client, monkeypatch):
 def test_blocks_follow_workers_that_leave_and_join(data, client):
     blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
     blocks.reserve(0, "The test")
-    weights = blocks.by_line(np.arange(300.0))
+    weights = blocks.sliced(np.arange(300.0))
     expected = X.T @ (np.arange(300.0) * (X @ VECTOR[0]))
     for count in (2, 1, 2):
         client.cluster.scale(count)

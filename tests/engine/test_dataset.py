@@ -49,7 +49,7 @@ def test_subsets_of_subsets(data, draws, depth, block_size):
 
 def test_a_subset_can_be_read_by_columns(data):
     rows = [29, 3, 3, 0]
-    pieces = data[rows]._source.pieces(Axis.COLUMNS, 400)
+    pieces = data[rows]._source.lazy_blocks(Axis.COLUMNS, 400)
     assert len(pieces) > 1
     columns = sp.vstack([piece.read().to_scipy() for piece in pieces])
     np.testing.assert_array_equal(columns.toarray().T, X.toarray()[rows])

@@ -52,7 +52,7 @@ def assert_right_product(blocks):
 @pytest.mark.parametrize(("spare_bytes", "times_read"), [(0, {3}), (30_000, {1, 3}), (10**6, {1})])
 def test_blocks_stay_resident_as_far_as_memory_allows(data, reads, spare_bytes, times_read):
     blocks = rows_of(data)
-    blocks.reserve(blocks.room - spare_bytes, "The test")
+    blocks.reserve(blocks.free_bytes - spare_bytes, "The test")
     for _ in range(3):
         assert_right_product(blocks)
     assert len(reads) > 8
@@ -63,7 +63,7 @@ def test_a_larger_reservation_evicts_blocks(data, reads):
     blocks = rows_of(data)
     blocks.reserve(0, "The test")
     assert_right_product(blocks)
-    blocks.reserve(blocks.room, "The test")
+    blocks.reserve(blocks.free_bytes, "The test")
     assert_right_product(blocks)
     assert set(reads.values()) == {2}
 

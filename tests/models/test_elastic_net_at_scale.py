@@ -49,7 +49,7 @@ def assert_same(model, expected):
 
 
 @pytest.fixture
-def room(monkeypatch):
+def free_bytes(monkeypatch):
     """Sets the bytes that a working set may take, as a matrix past a real limit is slow."""
     return lambda nbytes: monkeypatch.setattr(working_set.WorkingSet, "_room", nbytes)
 

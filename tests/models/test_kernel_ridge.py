@@ -228,7 +228,7 @@ def test_the_product_survives_a_new_cut_as_when_workers_join():
     engine = Engine(DenseSource(X), budget)
     matrix = KernelMatrix(engine, model._checked_kernel())
     budget.block_bytes = 200_000
-    matrix.blocks._deal()
+    matrix.blocks._assign()
     np.testing.assert_allclose(matrix.times(y[None])[0], gram(model, X, X) @ y)
 
 

@@ -135,9 +135,9 @@ def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypat
 @pytest.mark.slow
 def test_folds_resume_in_room_that_cuts_other_batches(before, after, tmp_path, monkeypatch):
     fit = linear(br.RidgeCV, TALL, [3, 10, 30, 100], cv=3, solver="cg", tol=1e-8)
-    monkeypatch.setattr(Blocks, "room", before)
+    monkeypatch.setattr(Blocks, "free_bytes", before)
     (expected, _), kept = some_checkpoints(fit, tmp_path, monkeypatch, count=4)
-    monkeypatch.setattr(Blocks, "room", after)
+    monkeypatch.setattr(Blocks, "free_bytes", after)
     for folder, _ in kept:
         with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
             found, _ = fit(checkpoint=folder)

@@ -35,7 +35,7 @@ def store(sound, tmp_path):
 
 def read_everything(store):
     data = open_zarr(store)
-    columns = [piece.read() for piece in data._source.pieces(Axis.COLUMNS, 1000)]
+    columns = [piece.read() for piece in data._source.lazy_blocks(Axis.COLUMNS, 1000)]
     return data.to_scipy(), columns, data.y, data.row_ids
 
 

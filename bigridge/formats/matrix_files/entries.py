@@ -94,7 +94,7 @@ def compressed_matrix(matrix: Compressed, step: int) -> FileMatrix:
         offsets = matrix.indptr[0:1]
         for lines in spans(0, matrix.shape[matrix.axis], step):
             ends = matrix.indptr[lines.start + 1 : lines.stop + 1]
-            offsets = matrix.checked_offsets(np.concatenate([offsets[-1:], ends]), lines.start)
+            offsets = matrix.checked_indptr(np.concatenate([offsets[-1:], ends]), lines.start)
             for span in spans(offsets[0], offsets[-1], step):
                 low, high = np.searchsorted(offsets, [span.start, span.stop - 1], side="right")
                 lengths = np.diff(offsets[low - 1 : high + 1].clip(span.start, span.stop))

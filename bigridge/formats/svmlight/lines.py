@@ -93,7 +93,7 @@ def parse(chunk: Chunk, dtype: np.dtype) -> tuple[Rows, Summary] | None:
     block = _sorted_block(chunk, tokens, values)
     entries = (block.indices.argmin(), block.indices.argmax()) if block.indices.size else ()
     extremes = [
-        Index(int(block.indices[entry]), chunk.place(_line_of(entry, block.offsets, tokens)))
+        Index(int(block.indices[entry]), chunk.place(_line_of(entry, block.indptr, tokens)))
         for entry in entries
     ]
     return Rows(block, fields), Summary(n_rows, layout, extremes)

@@ -54,11 +54,11 @@ def pairs_in_dataset(data: Dataset, size: int, budget: MemoryBudget) -> Generato
         progress.report(_PHASE, first / len(data))
         for start in range(0, block.indices.size, size):
             entries = np.arange(start, min(start + size, block.indices.size))
-            rows = first + np.searchsorted(block.offsets, entries, side="right") - 1
+            rows = first + np.searchsorted(block.indptr, entries, side="right") - 1
             columns = block.indices[entries]
             yield Pairs(
                 rows if row_ids is None else row_ids[rows],
                 columns if column_ids is None else column_ids[columns],
                 block.values[entries],
             )
-        first += block.n_lines
+        first += block.height
