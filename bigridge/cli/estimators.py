@@ -32,11 +32,11 @@ def regressor(
             "--alpha fixes the penalty, so it cannot go with --alphas, --cv or --alpha-per-target."
         )
     # An estimator checks its options only when it has data, which may take long to convert.
-    options.solver_settings("auto", tol, max_iter, seed)
     for name in given.keys() & {"alpha", "alphas"}:
         options.non_negative(given[name], f"--{name}")
     given |= {"fit_intercept": not no_intercept, "tol": tol, "max_iter": max_iter}
     given["random_state"] = seed
+    options.solver_settings(given)
 
     if model == "dropout":
         return bigridge.DropoutRidge(**given), None

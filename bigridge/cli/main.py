@@ -19,6 +19,9 @@ _resumes = click.option(
     metavar="DIR",
     help="Save the work here as it goes, and on SIGTERM or SIGUSR1. The same command resumes.",
 )
+_explains = click.option(
+    "--verbose", is_flag=True, help="Print each plan: its form, method, preconditioner and memory."
+)
 _does_work = together(
     click.option(
         "--memory-limit",
@@ -62,7 +65,8 @@ def _reported(command: Callable[..., Result]) -> Callable[..., None]:
     def run(quiet: bool, as_json: bool, **options: Any) -> None:
         where = Where(*(options.pop(name, None) for name in Where._fields))
         resumes, limit = options.get("checkpoint") is not None, options.get("memory_limit")
-        with running(where, quiet=quiet, resumes=resumes, memory_limit=limit):
+        verbose = options.pop("verbose", False)
+        with running(where, quiet=quiet, verbose=verbose, resumes=resumes, memory_limit=limit):
             result = command(**options)
         show(result, as_json=as_json)
         if command.__name__ in ("fit", "complete") and not result["converged"]:
@@ -122,6 +126,7 @@ def verify(path: str) -> Result:
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
 @regression_flags
+@_explains
 @reads_any_file
 @_resumes
 @_does_work
@@ -140,6 +145,7 @@ def fit(**options: Any) -> Result:
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
 @completion_flags
+@_explains
 @reads_ratings
 @_resumes
 @_does_work

@@ -46,7 +46,7 @@ class Where(NamedTuple):
 
 @contextmanager
 def running(
-    where: Where, *, quiet: bool, resumes: bool, memory_limit: str | None
+    where: Where, *, quiet: bool, verbose: bool, resumes: bool, memory_limit: str | None
 ) -> Iterator[None]:
     where.check()
     try:
@@ -56,6 +56,8 @@ def running(
             warnings.showwarning = _show_warning
             stack.enter_context(progress.log_on_stderr(logging.WARNING if quiet else logging.INFO))
             _run_there(stack, where, memory_limit)
+            if verbose:
+                stack.enter_context(progress.explaining())
             if not quiet:
                 on_terminal = sys.stderr.isatty()
                 listener = (

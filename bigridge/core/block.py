@@ -6,11 +6,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from bigridge.core.checkpoint import record
 from bigridge.core.errors import DataError
 
 
-@record
 class Axis(IntEnum):
     """Whether a block holds some of the matrix's rows or some of its columns."""
 

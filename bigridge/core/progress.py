@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tqdm import tqdm
+
 
 class Measure(NamedTuple):
     """How good the answer is so far."""
@@ -27,6 +29,7 @@ class Progress:
 
 Listener = Callable[[Progress], None]
 _listeners: ContextVar[tuple[Listener, ...]] = ContextVar("listeners", default=())
+_is_explaining: ContextVar[bool] = ContextVar("is_explaining", default=False)
 
 
 def report(
@@ -43,6 +46,21 @@ def listening(*listeners: Listener) -> Iterator[None]:
         yield
     finally:
         _listeners.reset(token)
+
+
+def explain(plan: object) -> None:
+    """Print a plan on standard error, within `explaining`."""
+    if _is_explaining.get():
+        tqdm.write(str(plan), sys.stderr)  # above the bar, if there is one
+
+
+@contextmanager
+def explaining() -> Iterator[None]:
+    token = _is_explaining.set(True)
+    try:
+        yield
+    finally:
+        _is_explaining.reset(token)
 
 
 @contextmanager

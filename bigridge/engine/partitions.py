@@ -65,7 +65,8 @@ def _results(
         if stop is not None and stop.is_set():
             return
         sliced = [item[index] if isinstance(item, PerBlock) else item for item in arguments]
-        block = partition.resident[index] if index < len(partition.resident) else lazy.read()
+        is_resident = index < len(partition.resident)
+        block = partition.resident[index] if is_resident else (lazy.reread or lazy.read)()
         result = kernel(block, *sliced)
         del block  # or it would still be held while the next is read
         yield lazy.span, result

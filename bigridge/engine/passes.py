@@ -16,9 +16,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
-from bigridge.core.block import Axis, Block
+from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import sealed
+from bigridge.engine.column_copy import ColumnCopy
 from bigridge.engine.graphs import FAN_IN, Build, Graph, Key, Traffic, new_keys
 from bigridge.engine.partitions import (
     Kernel,
@@ -33,17 +34,12 @@ from bigridge.engine.partitions import (
 )
 from bigridge.engine.plan import LazyBlock
 from bigridge.engine.schedulers import active_scheduler
-from bigridge.engine.sources import Source
+from bigridge.engine.sources import Cut, Source, as_stored
 from bigridge.engine.temporary import readable_along
 
 # With so few partitions on a cluster, the client gives each its inputs and adds their sums. Tasks
 # for that would only put more messages, one after another, into every pass.
 _FEW_PARTITIONS = 2
-
-# Rewrites a block as it is read, given the axis and the span that it holds. Its size may triple.
-Rewrite = Callable[[Block, Axis, Any], Block]
-# Cuts a source along an axis, given the size of a block and the number of threads.
-Cut = Callable[[Source, Axis, int, int], list[LazyBlock]]
 
 
 @dataclass(eq=False)
@@ -51,6 +47,10 @@ class Sliced:
     """An array whose last axis follows the rows of B. It is cut up and kept beside the blocks."""
 
     array: np.ndarray
+
+
+def sliced(array: np.ndarray | None) -> Sliced | None:
+    return None if array is None else Sliced(array)
 
 
 class LazyBlocks(list[LazyBlock]):
@@ -68,25 +68,35 @@ class Engine:
         self.budget, self.shape, self.passes = budget, source.shape, 0
         self.source, self.nonzeros_read = source, 0  # over all passes
         self._sources: dict[Axis, Source] = {}
-        self._cut: Cut = lambda source, *arguments: source.lazy_blocks(*arguments)
-        self._blocks: dict[Axis, Blocks] = {}
+        self._blocks: dict[tuple[Axis, Cut], Blocks] = {}
 
-    def along(self, axis: Axis) -> "Blocks":
-        """The blocks along one axis, in place of any along the other."""
-        return self._along(axis)[0]
+    def along(self, axis: Axis, cut: Cut = as_stored) -> "Blocks":
+        """The blocks along one axis. Any others that are resident make way for them."""
+        return self._along((axis, cut))[0]
+
+    def along_either(self) -> "Blocks":
+        """The rows, unless those would take a transposed copy."""
+        return self.along(Axis.ROWS if self.can_read(Axis.ROWS) else Axis.COLUMNS)
 
     def along_both(self) -> list["Blocks"]:
         """The rows and the columns, for work that alternates. Each gets half of the free bytes."""
-        return self._along(*Axis)
+        return self._along((Axis.ROWS, as_stored), (Axis.COLUMNS, as_stored))
 
-    def _along(self, *axes: Axis) -> list["Blocks"]:
-        if tuple(self._blocks) != axes:
+    def _along(self, *views: tuple[Axis, Cut]) -> list["Blocks"]:
+        if tuple(self._blocks) != views:
             self.release()
             self._blocks = {
-                axis: Blocks(self, self.source_along(axis), axis, self._cut, 1 / len(axes))
-                for axis in axes
+                (axis, cut): Blocks(self, self.source_along(axis), axis, cut, 1 / len(views))
+                for axis, cut in views
             }
         return list(self._blocks.values())
+
+    def copy(self, source: Source, resident_bytes: int) -> "Blocks":
+        """The rows of a copy of a few columns. Making it is a pass, and a sweep over it is none."""
+        self.passes += isinstance(source, ColumnCopy)  # any other has been made already
+        blocks = Blocks(self, source, Axis.ROWS, as_stored, is_copy=True)
+        blocks.reserve(max(0, blocks.free_bytes - resident_bytes), "Copying columns")
+        return blocks
 
     def source_along(self, axis: Axis) -> Source:
         """The source, or a transposed copy that is made once."""
@@ -97,13 +107,6 @@ class Engine:
     def can_read(self, axis: Axis) -> bool:
         """Whether blocks along the axis are to be had without making a transposed copy."""
         return axis in self.source.axes or axis in self._sources
-
-    def cut_by(self, cut: Cut) -> None:
-        self._cut = cut
-        self.release()
-
-    def rewrite_blocks(self, rewrite: Rewrite) -> None:
-        self.cut_by(partial(_rewritten_blocks, rewrite))
 
     def release(self) -> None:
         """Give up resident blocks. The next pass plans afresh, on the scheduler then active."""
@@ -116,12 +119,19 @@ class Blocks:
     """A matrix B, which is X or Xᵀ, cut into blocks of its rows that are assigned to threads."""
 
     def __init__(
-        self, engine: Engine, source: Source, axis: Axis, cut: Cut, portion: float
+        self,
+        engine: Engine,
+        source: Source,
+        axis: Axis,
+        cut: Cut,
+        portion: float = 1.0,
+        *,
+        is_copy: bool = False,
     ) -> None:
         self._engine, self._budget, self.axis = engine, engine.budget, axis
         self.height, self.width = source.shape[axis], source.shape[axis.other]
         self._source, self._cut, self._portion = source, cut, portion
-        self.nnz = source.nnz
+        self.nnz, self._is_copy = source.nnz, is_copy
         self._reserved: tuple[int, bool] | None = None
         self._assign()
 
@@ -143,11 +153,11 @@ class Blocks:
         if self._reserved is not None:
             self._scheduler.allow(self._reserved[0], resident=self._reserved[1])
 
-        self._rows_at_once = len(self._assigned) * max(lazy.height for lazy in lazy_blocks)
+        self._rows_at_once = self.threads * max(lazy.height for lazy in lazy_blocks)
 
         # A row longer than a block cannot be split, so its excess comes out of the workspace.
         excess = max(0, max(lazy.nbytes for lazy in lazy_blocks) - 2 * block_bytes)
-        self._excess_bytes = 2 * excess * len(self._assigned)
+        self._excess_bytes = 2 * excess * self.threads
 
     @property
     def is_remote(self) -> bool:
@@ -155,9 +165,13 @@ class Blocks:
         return not self._scheduler.shares_memory
 
     @property
+    def threads(self) -> int:
+        return len(self._assigned)
+
+    @property
     def sums_held(self) -> int:
         """How many arrays of a sum's shape this process holds at once."""
-        return len(self._assigned) + 1 if self._scheduler.shares_memory else 3
+        return self.threads + 1 if self._scheduler.shares_memory else 3
 
     def collect_bytes(self, count: int) -> int:
         """The memory that collecting `count` values a row takes, beside the result."""
@@ -178,9 +192,6 @@ class Blocks:
         self._budget.require(nbytes + self._excess_bytes, purpose)
         self._reserved = self.free_bytes - int(nbytes), resident
         self._scheduler.allow(self._reserved[0], resident=resident)
-
-    def sliced(self, array: np.ndarray | None) -> Sliced | None:
-        return None if array is None else Sliced(array)
 
     def sum(self, name: str, kernel: Kernel, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
         """One pass in which `kernel(block, total, *arguments)` adds to a total of this shape."""
@@ -215,7 +226,7 @@ class Blocks:
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
             return self._graph(name, partial(collect_partition, kernel, at_hand, stop), arguments)
 
-        for results in self._run(build, arguments, int(nbytes) // len(self._assigned)):
+        for results in self._run(build, arguments, int(nbytes) // self.threads):
             for span, result in results:
                 receive(span, result)
 
@@ -229,8 +240,8 @@ class Blocks:
             self._assign()
         sent = sum(item.nbytes for item in arguments if isinstance(item, np.ndarray))
         sliced = sum(item.array.nbytes for item in arguments if isinstance(item, Sliced))
-        self._scheduler.prepare(Traffic(sent + sliced // len(self._assigned), returned))
-        self._engine.passes += 1
+        self._scheduler.prepare(Traffic(sent + sliced // self.threads, returned))
+        self._engine.passes += not self._is_copy
         self._engine.nonzeros_read += self.nnz
         return self._scheduler.run(build)
 
@@ -263,16 +274,3 @@ class Blocks:
         for key, inputs in zip(keys, zip(*columns, strict=True), strict=True):
             graph[key] = Task(key, task, *inputs)
         return graph, keys
-
-
-def _rewritten_blocks(
-    rewrite: Rewrite, source: Source, axis: Axis, block_bytes: int, threads: int
-) -> list[LazyBlock]:
-    return [
-        LazyBlock(lazy.span, 3 * lazy.nbytes, partial(_read_and_rewrite, lazy, rewrite, axis))
-        for lazy in source.lazy_blocks(axis, -(-block_bytes // 4), threads)
-    ]
-
-
-def _read_and_rewrite(lazy: LazyBlock, rewrite: Rewrite, axis: Axis) -> Block:
-    return rewrite(lazy.read(), axis, lazy.span)

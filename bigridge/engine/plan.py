@@ -23,6 +23,7 @@ class LazyBlock:
     span: Span  # the rows or columns of the matrix that the block holds, in the block's order
     nbytes: int  # the most that reading it takes
     read: Callable[[], Block]
+    reread: Callable[[], Block] | None = None  # a quicker way, for a block that is not resident
 
     @property
     def height(self) -> int:

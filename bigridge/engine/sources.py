@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block, float_type
-from bigridge.engine.plan import LazyBlock, cut, entry_bytes, run_bytes
+from bigridge.engine.plan import LazyBlock, Span, cut, entry_bytes, run_bytes
 from bigridge.store.container import Container, fingerprint_of
 from bigridge.store.matrix import MatrixReader
 
@@ -42,6 +42,32 @@ class Source(ABC):
             indices.update(block.indices.data)
             values.update(block.values.data)
         return fingerprint_of([self.shape, self.axes[0], *(d.hexdigest() for d in digests)])
+
+
+# Cuts a source along an axis, given the size of a block and the number of threads.
+Cut = Callable[[Source, Axis, int, int], list[LazyBlock]]
+# Changes a block as it is read, given its axis and its span. Its size may triple.
+Rewrite = Callable[[Block, Axis, Span], Block]
+
+
+def as_stored(source: Source, axis: Axis, block_bytes: int, threads: int) -> list[LazyBlock]:
+    return source.lazy_blocks(axis, block_bytes, threads)
+
+
+def rewritten(rewrite: Rewrite) -> Cut:
+    def cut_and_rewrite(
+        source: Source, axis: Axis, block_bytes: int, threads: int
+    ) -> list[LazyBlock]:
+        return [
+            LazyBlock(lazy.span, 3 * lazy.nbytes, partial(_read_and_rewrite, lazy, rewrite, axis))
+            for lazy in source.lazy_blocks(axis, -(-block_bytes // 4), threads)
+        ]
+
+    return cut_and_rewrite
+
+
+def _read_and_rewrite(lazy: LazyBlock, rewrite: Rewrite, axis: Axis) -> Block:
+    return rewrite(lazy.read(), axis, lazy.span)
 
 
 class WholeSource(Source):

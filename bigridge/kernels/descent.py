@@ -10,10 +10,10 @@ from bigridge.kernels.jit import kernel
 
 
 @kernel
-def _minimiser(pull: float, curvature: float, l1: float, l2: float) -> float:
-    """Of ½(curvature + l2)β² − pull·β + l1|β|."""
-    excess = abs(pull) - l1
-    return np.copysign(excess, pull) / (curvature + l2) if excess > 0 and curvature > 0 else 0.0
+def _minimiser(gradient: float, hessian: float, l1: float, l2: float) -> float:
+    """Of ½(hessian + l2)β² − gradient·β + l1|β|."""
+    excess = abs(gradient) - l1
+    return np.copysign(excess, gradient) / (hessian + l2) if excess > 0 and hessian > 0 else 0.0
 
 
 @kernel
@@ -60,7 +60,7 @@ def sweep_columns(
     weights: ndarray,
     means: ndarray,
     residuals: ndarray,
-    curvatures: ndarray,
+    diagonal: ndarray,
     l1: ndarray,
     l2: ndarray,
     iterates: ndarray,
@@ -75,7 +75,7 @@ def sweep_columns(
         for j in range(means.size):
             old = iterates[sweep - 1, j]
             gradient = _line_dot(indptr, indices, values, j, residuals) - means[j] * total
-            new = _minimiser(gradient + curvatures[j] * old, curvatures[j], l1[j], l2[j])
+            new = _minimiser(gradient + diagonal[j] * old, diagonal[j], l1[j], l2[j])
             iterates[sweep, j] = new
             step = new - old
             if step != 0:
@@ -110,7 +110,7 @@ def _add_multiple(row: ndarray, amount: float, out: ndarray) -> None:
 def sweep_packed(
     packed: ndarray,
     correlations: ndarray,
-    curvatures: ndarray,
+    diagonal: ndarray,
     l1: ndarray,
     l2: ndarray,
     iterates: ndarray,
@@ -122,8 +122,8 @@ def sweep_packed(
     for beta in iterates[1:]:
         for j in range(l1.size):
             row = _left_of_diagonal(packed, j)
-            pull = correlations[j] - _dot(row, beta) - later[j]
-            beta[j], later[j] = _minimiser(pull, curvatures[j], l1[j], l2[j]), 0.0
+            gradient = correlations[j] - _dot(row, beta) - later[j]
+            beta[j], later[j] = _minimiser(gradient, diagonal[j], l1[j], l2[j]), 0.0
             _add_multiple(row, beta[j], later)
 
 

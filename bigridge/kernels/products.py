@@ -108,3 +108,13 @@ def gram_diagonal(
         weight = 1.0 if weights is None else weights[row]
         for k in range(uint64(indptr[row]), uint64(indptr[row + 1])):
             out[uint32(indices[k])] += weight * np.float64(values[k]) ** 2
+
+
+@kernel
+def add_transpose(matrix: ndarray) -> None:
+    """matrix += matrixᵀ, by squares that fit in the cache, and with no copy."""
+    for top in range(0, len(matrix), 64):
+        for left in range(0, top + 1, 64):
+            for i in range(top, min(top + 64, len(matrix))):
+                for j in range(left, min(left + 64, i + 1)):
+                    matrix[i, j] = matrix[j, i] = matrix[i, j] + matrix[j, i]

@@ -10,20 +10,20 @@ from bigridge.kernels.jit import kernel
 def score_columns(
     gradients: ndarray, factors: ndarray, ratios: ndarray, l1: float
 ) -> tuple[ndarray, ndarray, ndarray]:
-    """How hard the lanes, which are the rows of `gradients`, pull on coefficients that are zero.
+    """Score coefficients that are zero, in the systems that are the rows of `gradients`.
 
-    A column's pull in a lane is |g|/(factor·ratio), the ℓ1 penalty below which it leaves zero.
-    Returns each column's largest pull, each lane's largest, and each lane's Σ factor·(pull − l1)₊².
+    A column's score in a system is |g|/(factor·ratio), the ℓ1 penalty below which it leaves zero.
+    Returns each column's largest score, and each system's largest and Σ factor·(score − l1)₊².
     """
     scores = np.zeros(factors.size)
     largest, excesses = np.zeros(ratios.size), np.zeros(ratios.size)
-    for lane in range(ratios.size):
+    for k in range(ratios.size):
         for j in range(factors.size):
-            if gradients[lane, j] != 0:
-                pull = abs(gradients[lane, j]) / (factors[j] * ratios[lane])
-                scores[j], largest[lane] = max(scores[j], pull), max(largest[lane], pull)
-                if pull > l1:
-                    excesses[lane] += factors[j] * (pull - l1) ** 2 if pull < np.inf else pull
+            if gradients[k, j] != 0:
+                score = abs(gradients[k, j]) / (factors[j] * ratios[k])
+                scores[j], largest[k] = max(scores[j], score), max(largest[k], score)
+                if score > l1:
+                    excesses[k] += factors[j] * (score - l1) ** 2 if score < np.inf else score
     return scores, largest, excesses
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -13,23 +14,30 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core import progress
 from bigridge.core.block import Axis, Block
+from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.sources import RowSubset, Source
+from bigridge.engine.sources import Cut, RowSubset, Source, as_stored, rewritten
 from bigridge.engine.writing import row_blocks
+from bigridge.fitting import workspace
+from bigridge.fitting.completion import Request, complete, fold_in
+from bigridge.fitting.iteration import Settings
 from bigridge.formats.in_memory.observations import as_observations
 from bigridge.models import options
-from bigridge.models.completion_job import CompletionJob
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions
 from bigridge.models.job import Job
 from bigridge.models.recommending import best_columns, rated_pairs
 from bigridge.models.saving import SavedModel
 from bigridge.models.training_rows import open_rows, write_rows
-from bigridge.operators.ratings import Penalty, Side, factor_bytes, fold_in
+from bigridge.operators.ratings import MAX_RANK, FactorMatrix, Penalty
 from bigridge.store.container import Container, ContainerWriter
 from bigridge.store.location import PathLike
 
+DEFAULT_MAX_ITER = 200
 _VALUES_AT_ONCE = 2**20
+# For each row and each column.
+_ID_BYTES = 64  # itself, and a sorted copy
+_PLANNING_BYTES = 32  # transposing, and cutting into blocks
 
 
 class MatrixCompletion(SavedModel, BaseEstimator):
@@ -101,26 +109,45 @@ class MatrixCompletion(SavedModel, BaseEstimator):
                 columns are the row id, the column id and the value. Without ids, positions serve.
             y: Ignored.
         """
-        job = CompletionJob(X, self.get_params(deep=False))
-        data = job.data
+        request, settings = self._checked_options()
+        job = Job(X, self.get_params(deep=False), as_observations, blas_threads=False)
+        data, rank = job.data, request.rank
+        request = request._replace(rank=_rank_to_work_at(job, rank))
         row_ids = ids_or_positions(data.row_ids, data.shape[0], "row_ids")
         column_ids = ids_or_positions(data.column_ids, data.shape[1], "column_ids")
-        with job.fitting("MatrixCompletion"):
-            state, penalty, ratings = job.solve()
+        with job.fitting("MatrixCompletion") as checkpoint:
+            state, penalty, ratings, outcome = complete(job.engine, request, settings, checkpoint)
 
         self.row_ids_, self.column_ids_, self.mean_ = row_ids, column_ids, ratings.mean
         self.alpha_, self.count_power_, self.bias_alpha_ = penalty
         self.rank_ = state.surviving_rank(ratings.spread)
-        self.row_factors_ = _padded(state.rows.factors[:, : self.rank_], job.rank)
-        self.column_factors_ = _padded(state.columns.factors[:, : self.rank_], job.rank)
+        self.row_factors_ = _padded(state.rows.factors[:, : self.rank_], rank)
+        self.column_factors_ = _padded(state.columns.factors[:, : self.rank_], rank)
         self.row_bias_, self.column_bias_ = state.rows.biases.copy(), state.columns.biases.copy()
         self.history_ = pd.DataFrame(state.history)
         self.history_.insert(0, "sweep", self.history_.index + 1)
         self._columns = data._columns.in_memory()
         self._attach(job.engine.source_along(Axis.ROWS))
-        self.convergence_ = job.verdict()
-        self.n_iter_ = self.convergence_.iterations
+        self.n_iter_ = outcome.iterations
+        if settings.tol == 0:  # exactly max_iter sweeps were asked for
+            self.convergence_ = Convergence(True, outcome.error, self.n_iter_, job.engine.passes)
+        else:
+            self.convergence_ = job.convergence(outcome, settings, unit="sweeps")
         return self
+
+    def _checked_options(self) -> tuple[Request, Settings]:
+        request = Request(
+            options.whole_number(self.rank, "rank", 1),
+            _number_or_auto(self.alpha, "alpha", 1e20),
+            _number_or_auto(self.count_power, "count_power", 1),
+            _number_or_auto(self.bias_alpha, "bias_alpha", 1e20),
+            options.flag(self.fit_biases, "fit_biases"),
+        )
+        if not _is_within(self.tol, 1):
+            raise ValueError(f"tol must be a number from 0 to 1, not {self.tol!r}.")
+        max_iter = DEFAULT_MAX_ITER if self.max_iter is None else self.max_iter
+        max_iter = options.whole_number(max_iter, "max_iter", 1)
+        return request, Settings("auto", float(self.tol), max_iter, options.seed(self.random_state))
 
     def predict(self, rows: ArrayLike, columns: ArrayLike) -> np.ndarray:
         """The prediction for each pair of ids. A single id on one side goes with all on the other.
@@ -158,22 +185,25 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         check_is_fitted(self)
         job = Job(X, self.get_params(deep=False), as_observations)
         n_columns, rank = self.column_factors_.shape
-        needed = self.row_factors_.nbytes + factor_bytes(len(job.data) + n_columns, rank)
+        needed = (
+            self.row_factors_.nbytes + workspace.alternation(len(job.data) + n_columns, rank).total
+        )
         job.budget.hold(needed, f"Finding the factors of {len(job.data):,} rows")
+        cut: Cut = as_stored
         if job.data.column_ids is not None:
             places = self._column_index.find(job.data.column_ids)
             _warn_of_unseen(places, "columns", "their ratings are left out")
-            job.engine.rewrite_blocks(partial(_renumbered, places.astype(np.int32), n_columns))
+            cut = rewritten(partial(_renumbered, places.astype(np.int32), n_columns))
         elif job.data.shape[1] != n_columns:
             raise DataError(
                 f"X has {job.data.shape[1]:,} columns and no ids, but the model has {n_columns:,}."
             )
-        columns = Side.zeros(Axis.COLUMNS, n_columns, self.rank_)
+        columns = FactorMatrix.zeros(Axis.COLUMNS, n_columns, self.rank_)
         columns.factors[:] = self.column_factors_[:, : self.rank_]
         columns.biases[:] = self.column_bias_
         penalty = Penalty(self.alpha_, self.count_power_, self.bias_alpha_)
         with job.running():
-            return _padded(fold_in(job.engine, columns, penalty, self.mean_).factors, rank)
+            return _padded(fold_in(job.engine, cut, columns, penalty, self.mean_).factors, rank)
 
     def _predict_counting_unseen(
         self, rows: ArrayLike, columns: ArrayLike
@@ -244,6 +274,33 @@ class MatrixCompletion(SavedModel, BaseEstimator):
 
     def _open_bulk(self, container: Container) -> None:
         self._attach(open_rows(container))
+
+
+def _is_within(value: Any, largest: float) -> bool:
+    return isinstance(value, Real) and 0 <= float(value) <= largest
+
+
+def _number_or_auto(value: Any, name: str, largest: float) -> float | None:
+    if isinstance(value, str) and value == "auto":
+        return None
+    if not _is_within(value, largest):
+        raise ValueError(f'{name} must be "auto" or a number from 0 to {largest:g}, not {value!r}.')
+    return float(value)
+
+
+def _rank_to_work_at(job: Job, rank: int) -> int:
+    """It also holds the memory of the fit."""
+    if job.data.nnz == 0:
+        raise DataError(f"{job.data._name} holds no ratings.")
+    (n_rows, n_columns), count = job.data.shape, sum(job.data.shape)
+    purpose = f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {rank:,}"
+    held = workspace.alternation(count, rank).total + _ID_BYTES * count
+    # Asked for together, so that the amount in a refusal is enough.
+    job.budget.require(held + _PLANNING_BYTES * count, purpose)
+    job.budget.hold(held, purpose)
+    if min(rank, n_rows, n_columns) > MAX_RANK:
+        raise ValueError(f"rank is {rank:,}, past the limit of {MAX_RANK:,}.")
+    return min(rank, n_rows, n_columns)
 
 
 def _padded(factors: np.ndarray, rank: int) -> np.ndarray:

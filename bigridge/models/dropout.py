@@ -1,19 +1,16 @@
 """Least squares under dropout, in closed form."""
 
-from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigridge.core.block import Axis
-from bigridge.core.checkpoint import remembered
+from bigridge.fitting.fits import fit_ridge
+from bigridge.fitting.problem import Regression, make_problem, measure_columns
+from bigridge.models import options
+from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
-from bigridge.models.regression_job import RegressionJob
-from bigridge.operators.columns import column_moments
-from bigridge.operators.problem import Problem
-from bigridge.solvers.fits import RidgeFits
 from bigridge.store.location import PathLike
 
 
@@ -60,26 +57,24 @@ class DropoutRidge(LinearModel):
         rate: Any = self.rate
         if not isinstance(rate, Real) or not 0 <= float(rate) < 1:
             raise ValueError(f"rate must be at least 0 and less than 1, not {self.rate!r}.")
-        job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
-        with job.fitting("DropoutRidge"):
+        parameters = self.get_params(deep=False)
+        settings, job = options.solver_settings(parameters), Job(X, parameters)
+        regression = job.regression(y, sample_weight)
+        alphas = np.full((1, regression.n_targets), float(rate) / (1 - float(rate)))
+        with job.fitting("DropoutRidge") as checkpoint:
             job.budget.hold(8 * job.data.shape[1], "Describing the columns")
-            job.penalty_factors = remembered("column squares", partial(_column_squares, job))
-            alphas = np.full((1, job.n_targets), float(rate) / (1 - float(rate)))
-            fits = RidgeFits(Problem(job.design, job.y), alphas, job.settings)
-            self._adopt(job, fits)
-        error, iterations = fits.errors.max(), fits.iterations
-        advice = f"after {iterations} iterations. Raise max_iter, rate or tol"
-        self.convergence_ = job.record(
-            error, job.settings.tol, iterations, subject="The fit", advice=advice
-        )
+            factors = checkpoint.keep("column squares", _column_squares, job, regression)
+            linear = regression.options._replace(penalty_factor=factors)
+            problem = make_problem(job.engine, regression._replace(options=linear), checkpoint)
+            fits = fit_ridge(problem, alphas, settings, checkpoint)
+            self._adopt(job, regression, fits, checkpoint)
+        self.convergence_ = job.convergence(fits.outcome, settings, penalty="rate")
         return self
 
 
-def _column_squares(job: RegressionJob) -> np.ndarray:
-    n_rows, n_columns = job.data.shape
-    blocks = job.engine.along(Axis.COLUMNS if n_columns > n_rows else Axis.ROWS)
-    means, squares, _ = column_moments(blocks, job.weights)
-    squares = squares + means**2 * (n_rows if job.weights is None else job.weights.sum())
+def _column_squares(job: Job, regression: Regression) -> np.ndarray:
+    means, squares, _ = measure_columns(job.engine, regression.weights, projects=True)
+    squares = squares + means**2 * regression.row_weights.sum()
     # An empty column gets 0 at any penalty, and an unpenalised one would be held dense.
     squares[squares == 0] = 1
     return squares

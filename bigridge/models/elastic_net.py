@@ -4,10 +4,10 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from bigridge.fitting.elastic_net import elastic_net_problem, fit_at
 from bigridge.models import options
-from bigridge.models.elastic_net_job import ElasticNetJob
+from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
-from bigridge.operators.problem import Problem
 from bigridge.store.location import PathLike
 
 
@@ -23,8 +23,8 @@ class ElasticNet(LinearModel):
             Coefficients stay in the data's units, and a constant column gets 0.
         tol: The objective ends within tol·‖y‖²/n of its minimum, by the duality gap, with y
             centred and weighted.
-        max_iter: The most rounds at one α, by default 10,000. A round is a solve in memory and a
-            pass over all columns.
+        max_iter: The most outer iterations at one α, by default 10,000. Each is a solve in
+            memory and a pass over all columns.
         random_state: Unused, as nothing is drawn at random.
 
     The other arguments, and the attributes, are those of `Ridge`.
@@ -61,13 +61,16 @@ class ElasticNet(LinearModel):
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Fit the model. The arguments are those of `Ridge.fit`."""
-        alpha = options.non_negative(self.alpha, "alpha")
-        job = ElasticNetJob(X, y, sample_weight, self.get_params(deep=False))
-        alphas = job.for_each_target(alpha)
-        with job.fitting(type(self).__name__):
-            fits = job.fit_at(Problem(job.design, job.y), alphas, job.settings)
-            self._adopt(job, fits)
-        self.convergence_ = job.verdict(fits.worst_error, fits.iterations)
+        alpha, parameters = options.non_negative(self.alpha, "alpha"), self.get_params(deep=False)
+        l1_ratio = options.fraction(parameters.get("l1_ratio", 1.0), "l1_ratio")
+        settings, job = options.solver_settings(parameters), Job(X, parameters, blas_threads=False)
+        regression = job.regression(y, sample_weight)
+        alphas = options.for_each_target(alpha, regression.n_targets)
+        with job.fitting(type(self).__name__) as checkpoint:
+            problem, penalty = elastic_net_problem(job.engine, regression, l1_ratio, checkpoint)
+            fits = fit_at(problem, alphas, penalty, settings, checkpoint)
+            self._adopt(job, regression, fits)
+        self.convergence_ = job.convergence(fits.outcome, settings)
         return self
 
 

@@ -7,16 +7,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigridge.fitting.curve import Curve
+from bigridge.fitting.diagnostics import largest_columns
+from bigridge.fitting.elastic_net import default_alphas, elastic_net_problem, fit_elastic_net
+from bigridge.fitting.problem import Regression
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
-from bigridge.models.elastic_net_job import ElasticNetJob
+from bigridge.models.enet_path import warn_if_cut_short
+from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
 from bigridge.models.splits import make_folds
 from bigridge.models.tuned import Tuned
-from bigridge.operators.problem import Folds, Problem
-from bigridge.solvers.diagnostics import largest_columns
-from bigridge.solvers.elastic_net import ElasticNetFits, default_alphas
-from bigridge.solvers.tuning import Curve
+from bigridge.operators.weights import Folds
 from bigridge.store.location import PathLike
 
 
@@ -76,19 +78,25 @@ class ElasticNetCV(Tuned, LinearModel):
     ) -> Self:
         """Choose α, and fit on all rows. The arguments are those of `RidgeCV.fit`."""
         grid = None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
-        job = ElasticNetJob(X, y, sample_weight, self.get_params(deep=False))
-        folds = self._folds(job, job.data.groups if groups is None else groups)
-        with job.fitting("ElasticNetCV"):
-            design = job.design  # which holds its memory for good
+        l1_ratio, parameters = (
+            options.fraction(self.l1_ratio, "l1_ratio"),
+            self.get_params(deep=False),
+        )
+        settings = replace(options.solver_settings(parameters), phase="Cross-validating")
+        job = Job(X, parameters, blas_threads=False)
+        regression = job.regression(y, sample_weight)
+        folds = self._folds(
+            job, regression, job.data.groups if groups is None else groups, settings.seed
+        )
+        with job.fitting("ElasticNetCV") as checkpoint:
+            problem, penalty = elastic_net_problem(job.engine, regression, l1_ratio, checkpoint)
             if grid is None:
-                with job.budget.temporarily():
-                    grid = default_alphas(Problem(design, job.y), job.penalty, job.settings)
-            problem = Problem(design, job.y, folds)
-            settings = replace(job.settings, phase="Cross-validating")
-            fits = ElasticNetFits(problem, grid, job.penalty, settings)
-            errors = fits.held_out_squares / problem.held_out_weight()
-            [best] = Curve(fits.alphas, errors, fits.worst_error, fits.iterations).best(False)
-            self._adopt(job, fits.only(best))
+                grid = default_alphas(problem, penalty, checkpoint)
+            problem = problem.with_folds(folds)
+            fits = fit_elastic_net(problem, grid, penalty, settings, checkpoint)
+            errors = fits.held_out_squares / problem.weights.held_out_total()
+            [best] = Curve(fits.alphas, errors, fits.outcome).best(False)
+            self._adopt(job, regression, fits.only(best))
 
         self.alpha_, self.alphas_ = float(fits.alphas[best]), fits.alphas
         self.cv_errors_, self.cv_method_ = errors.mean(axis=1), "kfold"
@@ -98,13 +106,13 @@ class ElasticNetCV(Tuned, LinearModel):
         # No larger α can change a fit that has selected nothing.
         is_empty = self.alphas is None or not fits.norms[best].any()
         self._is_settled_ = bool(np.ptp(grid) == 0 or (is_empty and self.alpha_ == grid.max()))
-        job.warn_if_cut_short(fits, grid.size)
+        warn_if_cut_short(fits, grid.size)
         for notice in self._edge_notices():
             warnings.warn(notice, stacklevel=2)
-        self.convergence_ = job.verdict(fits.worst_error, fits.iterations)
+        self.convergence_ = job.convergence(fits.outcome, settings)
         return self
 
-    def _folds(self, job: ElasticNetJob, groups: Any) -> Folds:
+    def _folds(self, job: Job, regression: Regression, groups: Any, seed: int | None) -> Folds:
         """The folds of `cv`, after one that trains on all rows and holds none out."""
         if isinstance(self.cv, str) and self.cv != "auto":
             raise ValueError(
@@ -112,6 +120,6 @@ class ElasticNetCV(Tuned, LinearModel):
                 f"of splits, not {self.cv!r}.\nSaving keeps only a splitter's description."
             )
         labels = None if groups is None else as_labels(groups, len(job.data), "groups")
-        folds = make_folds(self.cv, job, labels, job.settings.subspace.seed)
+        folds = make_folds(self.cv, job, regression, labels, seed)
         job.budget.hold(folds.train.nbytes + folds.test.nbytes, "Keeping the folds")
         return Folds(np.insert(folds.train, 0, 1, axis=0), np.insert(folds.test, 0, 0, axis=0))

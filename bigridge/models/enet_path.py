@@ -1,5 +1,6 @@
 """The elastic net at many penalties, each fit starting from the last."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -7,49 +8,71 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigridge.core.block import Axis
+from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
+from bigridge.fitting.constraint import alpha_at_norm
+from bigridge.fitting.elastic_net import (
+    ElasticNetFits,
+    default_alphas,
+    elastic_net_problem,
+    fit_at,
+    fit_elastic_net,
+)
+from bigridge.fitting.iteration import Settings
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.elastic_net import ElasticNet
-from bigridge.models.elastic_net_job import ElasticNetJob
+from bigridge.models.job import Job, depth_of_caller
 from bigridge.models.regularization_path import RegularizationPath
 from bigridge.operators.screening import combine
-from bigridge.solvers.constraint import alpha_at_norm
-from bigridge.solvers.elastic_net import ElasticNetFits, default_alphas
-from bigridge.solvers.ridge import Settings
 from bigridge.store.location import PathLike
 
 _FINEST_GAP = 1e-13
+
+
+def warn_if_cut_short(fits: ElasticNetFits, n_wanted: int) -> None:
+    if fits.shortfall is not None:
+        warnings.warn(
+            f"Only the {fits.alphas.size} largest of {n_wanted} alphas were fitted, down to "
+            f"{fits.alphas.min():g}. {fits.shortfall}",
+            stacklevel=depth_of_caller(),
+        )
 
 
 class ElasticNetPath(RegularizationPath):
     """The path that `enet_path` returns. It keeps only the coefficients that are not zero."""
 
     _function = "enet_path"
-    _job: ElasticNetJob
+    _model: ElasticNet
     _fits: ElasticNetFits
 
-    def _follow(self, alphas: np.ndarray | None) -> tuple[np.ndarray, ElasticNetFits]:
-        job = self._job
+    def _follow(
+        self, alphas: np.ndarray | None, checkpoint: Checkpoint
+    ) -> tuple[np.ndarray, ElasticNetFits]:
+        self._problem, self._penalty = elastic_net_problem(
+            self._job.engine, self._regression, float(self._model.l1_ratio), checkpoint
+        )
         if alphas is None:
-            alphas = default_alphas(self._problem, job.penalty, job.settings)
-        fits = ElasticNetFits(self._problem, alphas, job.penalty, job.settings)
-        job.warn_if_cut_short(fits, alphas.size)
+            alphas = default_alphas(self._problem, self._penalty, checkpoint)
+        fits = fit_elastic_net(self._problem, alphas, self._penalty, self._settings, checkpoint)
+        warn_if_cut_short(fits, alphas.size)
         return fits.alphas, fits
 
     @property
     def _fine_settings(self) -> Settings:
         """A norm is only as accurate as the root of the gap, so `at_norm` needs tol²."""
-        tol = self._job.settings.tol
-        return replace(self._job.settings, tol=min(tol, max(tol**2, _FINEST_GAP)))
+        tol = self._settings.tol
+        return replace(self._settings, tol=min(tol, max(tol**2, _FINEST_GAP)))
 
     def _nearest(self, alpha: float) -> int:
         return int(np.abs(self.alphas - alpha).argmin())
 
     def _solve(self, alphas: np.ndarray) -> ElasticNetFits:
         start = self._fits.support(self._nearest(alphas.max()))
-        return self._job.fit_at(self._problem, alphas, self._fine_settings, start)
+        return fit_at(
+            self._problem, alphas, self._penalty, self._fine_settings, Checkpoint(), start
+        )
 
     def _alpha_at_norm(self, radius: float, target: int) -> float:
         job, norms = self._job, self._fits.norms[:, target]
@@ -61,12 +84,14 @@ class ElasticNetPath(RegularizationPath):
         def norm_at(alpha: float) -> float:
             nonlocal start
             with job.budget.temporarily():
-                alone = self._problem_of(target)
-                fits = job.fit_at(alone, np.array([alpha]), self._fine_settings, start)
+                alone, alphas = self._problem_of(target), np.array([alpha])
+                fits = fit_at(
+                    alone, alphas, self._penalty, self._fine_settings, Checkpoint(), start
+                )
             start = fits.support(0)
             return fits.norms.item()
 
-        return alpha_at_norm(radius, norm_at, self.alphas, norms, job.settings.tol, is_l1=True)
+        return alpha_at_norm(radius, norm_at, self.alphas, norms, self._settings.tol, is_l1=True)
 
     def _predictions(self, X: Any) -> np.ndarray:
         budget, columns = MemoryBudget(self._model.memory_limit), self._job.data._columns
@@ -77,7 +102,7 @@ class ElasticNetPath(RegularizationPath):
             return np.empty(shape)
         engine, count = Engine(data._source, budget), self.intercepts.size
         try:
-            blocks = engine.along(Axis.ROWS if engine.can_read(Axis.ROWS) else Axis.COLUMNS)
+            blocks = engine.along_either()
             sums = 2 if blocks.axis is Axis.ROWS else blocks.sums_held
             needed = 8 * count * (3 * selected.size + sums * len(data))
             blocks.reserve(needed, "Predicting", resident=False)
@@ -130,6 +155,8 @@ def enet_path(
         verbose=verbose,
         random_state=random_state,
     )
-    job = ElasticNetJob(X, y, sample_weight, model.get_params())
+    options.fraction(l1_ratio, "l1_ratio")
+    settings = options.solver_settings(model.get_params())
+    job = Job(X, model.get_params(), blas_threads=False)
     job.inputs.update(alphas=grid)
-    return ElasticNetPath(job, grid, model)
+    return ElasticNetPath(job, job.regression(y, sample_weight), grid, settings, model)

@@ -1,46 +1,71 @@
-"""What every fit starts and ends with: input, memory, progress, checkpoints and the verdict."""
+"""What every fit starts and ends with: input, memory, progress, checkpoints and convergence."""
 
 import inspect
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import ThreadpoolController
 
 from bigridge.core import progress
+from bigridge.core.blas import blas_threads_at_most
+from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
+from bigridge.core.limits import check_scale
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
+from bigridge.fitting.iteration import Outcome, Settings
+from bigridge.fitting.problem import Regression
+from bigridge.formats.fields import as_targets, as_weights
 from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.models import options
 from bigridge.models.resuming import checkpointing, job_fingerprint
+from bigridge.operators.design import Options
 from bigridge.report.live import shown_live
 
 # On small matrices BLAS threads gain nothing, and on a busy machine they wait for each other.
 _WORTH_BLAS_THREADS = 1000
 _HOW_IT_RUNS = ("memory_limit", "checkpoint", "verbose")  # which a resumed job may change
+# Why a solve stopped short, and what to try.
+_ADVICE = {
+    "limit": "after max_iter={iterations} {unit}. Raise max_iter, {penalty} or tol{hint}",
+    "stalled": (
+        "after {iterations} iterations, as it gained too slowly to finish within max_iter. "
+        "Raise {penalty} or tol{hint}"
+    ),
+    "rounding": "where rounding errors allow no further gain. Raise tol or {penalty}{hint}",
+    "means": (
+        "as predictions add up terms so large that rounding alone takes them that far off. "
+        "Subtract y's mean, centre and scale columns such as timestamps, drop those that nearly "
+        "repeat others, or raise tol"
+    ),
+    "truncated": "as refine=False keeps only rank {rank}. Use refine=True to meet it",
+}
+SCALING_HINT = ", or try standardize=True if columns differ much in size"
 
 
 class Job:
     """One piece of work on a matrix, within one memory budget.
 
-    `parameters` are the model's, by name, with `memory_limit`, `checkpoint` and `verbose`.
+    `parameters` are the model's, by name, with `memory_limit`, `checkpoint` and `verbose`. Work
+    with little dense algebra does better without `blas_threads`.
     """
-
-    wants_blas_threads = True
 
     def __init__(
         self,
         X: Any,
         parameters: dict[str, Any],
         read: Callable[[Any, MemoryBudget], Dataset] = as_dataset,
+        *,
+        blas_threads: bool = True,
     ) -> None:
+        self._blas_threads = blas_threads
         self._parameters, self.budget = parameters, MemoryBudget(parameters["memory_limit"])
         self.data = read(X, self.budget)
         if len(self.data) == 0:
@@ -49,13 +74,29 @@ class Job:
         # Beside X and the parameters, what the result depends on: arrays, numbers and text.
         self.inputs: dict[str, Any] = {}
 
+    def regression(self, y: Any, sample_weight: Any) -> Regression:
+        """Check the targets, the weights and the options of a linear model."""
+        (n_rows, n_columns), parameters = self.data.shape, self._parameters
+        linear = Options(
+            options.flag(parameters["fit_intercept"], "fit_intercept"),
+            options.flag(parameters.get("standardize", False), "standardize"),
+            options.penalty_factors(parameters.get("penalty_factor"), n_columns),
+        )
+        self.budget.require(2 * 8 * n_rows, "Reading the targets")
+        y, weights = targets_and_weights(self.data, y, sample_weight)
+        self.budget.hold(y.nbytes + (weights is not None) * 2 * 8 * n_rows, "Reading the targets")
+        self.inputs.update(y=y, weights=weights)
+        return Regression(y, weights, linear)
+
     @contextmanager
-    def fitting(self, name: str) -> Iterator[None]:
+    def fitting(self, name: str) -> Iterator[Checkpoint]:
         """Around a fit's passes: `running`, on the dashboard, and with its checkpoints."""
-        with self.running(), shown_live(name, self.engine), ExitStack() as stack:
-            if (folder := self._parameters["checkpoint"]) is not None:
-                stack.enter_context(checkpointing(folder, self._fingerprint(name), self.engine))
-            yield
+        with self.running(), shown_live(name, self.engine):
+            if (folder := self._parameters["checkpoint"]) is None:
+                yield Checkpoint()
+                return
+            with checkpointing(folder, self._fingerprint(name), self.engine) as checkpoint:
+                yield checkpoint
 
     def _fingerprint(self, name: str) -> str:
         settings = self._parameters | dict.fromkeys(_HOW_IT_RUNS)
@@ -72,36 +113,57 @@ class Job:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Around all passes. Resident blocks are let go at its end."""
-        is_worth_threads = self.wants_blas_threads and min(self.data.shape) > _WORTH_BLAS_THREADS
+        is_worth_threads = self._blas_threads and min(self.data.shape) > _WORTH_BLAS_THREADS
         threads = self.budget.threads if is_worth_threads else 1
-        with _blas_threads_at_most(threads), ExitStack() as stack:
+        with blas_threads_at_most(threads), ExitStack() as stack:
             stack.callback(self.engine.release)
             if self._parameters["verbose"]:
                 stack.enter_context(progress.listening(progress.LogLines()))
                 stack.enter_context(progress.log_on_stderr())
+                stack.enter_context(progress.explaining())
             yield
 
-    def record(
-        self, error: float, tol: float, iterations: int, *, subject: str, advice: str
+    def convergence(
+        self,
+        outcome: Outcome,
+        settings: Settings,
+        subject: str = "The fit",
+        *,
+        penalty: str = "alpha",
+        hint: str = "",
+        unit: str = "iterations",
     ) -> Convergence:
         """How the work ended, with a warning if it stopped short."""
+        error, iterations, tol = float(outcome.error), int(outcome.iterations), settings.tol
         if not error <= tol:
+            advice = _ADVICE["truncated" if settings.truncate else outcome.cause].format(
+                iterations=iterations, penalty=penalty, hint=hint, unit=unit, rank=settings.rank
+            )
             warnings.warn(
                 f"{subject} stopped at an error of {error:.2g}, short of tol={tol:g}, {advice}.",
                 ConvergenceWarning,
                 stacklevel=depth_of_caller(),
             )
-        return Convergence(bool(error <= tol), float(error), iterations, self.engine.passes)
+        return Convergence(error <= tol, error, iterations, self.engine.passes)
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-def _blas_threads_at_most(threads: int) -> AbstractContextManager[object]:
-    current = [library["num_threads"] for library in _blas().info()]
-    return _blas().limit(limits=min([threads, *current]))
+def targets_and_weights(
+    data: Dataset, y: Any, sample_weight: Any
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Those given, or else the dataset's own."""
+    y = data.y if y is None else y
+    if y is None:
+        raise DataError(
+            f"This model requires y to be passed, but the target y is None, and {data._name} "
+            "holds no targets."
+        )
+    sample_weight = data.sample_weight if sample_weight is None else sample_weight
+    weights = None if sample_weight is None else np.array(as_weights(sample_weight, len(data)))
+    if weights is not None and not weights.any():
+        raise DataError("Every sample_weight is zero, so no row counts.")
+    if weights is not None:
+        check_scale(weights.max(), "sample_weight")
+    return as_targets(y, len(data)), weights
 
 
 def depth_of_caller() -> int:

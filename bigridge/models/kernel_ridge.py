@@ -9,25 +9,26 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Block
-from bigridge.core.checkpoint import remembered
+from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import SparseSource
+from bigridge.fitting import kernel
+from bigridge.fitting.iteration import Settings
+from bigridge.fitting.kernel import KernelFit
+from bigridge.fitting.nystrom import Centres, fit_on_centres, threads_for_centres
+from bigridge.fitting.problem import Regression
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.job import Job
-from bigridge.models.regression_job import RegressionJob
 from bigridge.models.regressor import Regressor
 from bigridge.models.training_rows import copy_bytes, open_rows, own_copy, write_rows
-from bigridge.operators.kernel_matrix import KernelMatrix, KernelPasses
-from bigridge.operators.kernel_systems import RowDesign
 from bigridge.operators.kernel_tiles import KernelFunction
-from bigridge.solvers.kernel_ridge import Centres, KernelFit, KernelSolver, threads_for_centres
 from bigridge.store.container import Container, ContainerWriter
 from bigridge.store.location import PathLike
 
 KERNELS = ("linear", "polynomial", "rbf")
-_SCALING_ADVICE = " or, for a linear or polynomial kernel, centre and scale the columns"
+_SCALING_HINT = " or, for a linear or polynomial kernel, centre and scale the columns"
 
 
 class KernelRidge(Regressor):
@@ -96,8 +97,11 @@ class KernelRidge(Regressor):
         alpha, function = options.non_negative(self.alpha, "alpha"), self._checked_kernel()
         if not alpha.all():
             raise ValueError("alpha must be above 0, as a kernel matrix can be singular.")
-        job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
-        alphas = job.for_each_target(alpha)
+        parameters = self.get_params(deep=False)
+        # Tasks call BLAS, and Dask owns the threads.
+        settings, job = options.solver_settings(parameters), Job(X, parameters, blas_threads=False)
+        regression = job.regression(y, sample_weight)
+        alphas = options.for_each_target(alpha, regression.n_targets)
         n_rows, n_columns = job.data.shape
         if self.gamma is None:
             function = replace(function, gamma=1 / n_columns)
@@ -105,25 +109,22 @@ class KernelRidge(Regressor):
             count = min(options.whole_number(self.n_centers, "n_centers", 1), n_rows)
             job.budget.threads = threads_for_centres(count, job.budget)
 
-        job.wants_blas_threads = False  # tasks call BLAS, and Dask owns the threads
-        with job.fitting("KernelRidge"):
-            function, centres, fit = remembered("fit", partial(self._solve, job, function, alphas))
+        with job.fitting("KernelRidge") as checkpoint:
+            arguments = job, function, regression, alphas, settings
+            function, centres, fit = checkpoint.run("fit", self._solve, *arguments)
 
         if centres is None:
             coefficients, self._rows = fit.coefficients.T, own_copy(job.data._source, job.budget)
         else:
-            coefficients = np.zeros((n_rows, job.n_targets))
+            coefficients = np.zeros((n_rows, regression.n_targets))
             coefficients[centres.rows] = fit.coefficients.T
             self._rows = SparseSource(Block(*centres.entries, n_columns).to_scipy())
         self._centres_ = None if centres is None else centres.rows
-        self.dual_coef_ = coefficients.reshape(job.y.shape)
-        self.intercept_ = float(fit.intercepts[0]) if job.y.ndim == 1 else fit.intercepts
-        self.n_iter_, self.solver_ = np.full(job.n_targets, fit.iterations), "cg"
+        self.dual_coef_ = coefficients.reshape(regression.y.shape)
+        self.intercept_ = float(fit.intercepts[0]) if regression.y.ndim == 1 else fit.intercepts
+        self.n_iter_, self.solver_ = np.full(regression.n_targets, fit.outcome.iterations), "cg"
         self._function, self._columns = function, job.data._columns.in_memory()
-        advice = job.advice(fit.iterations, if_rounding=_SCALING_ADVICE)
-        self.convergence_ = job.record(
-            fit.error, job.settings.tol, fit.iterations, subject="The fit", advice=advice
-        )
+        self.convergence_ = job.convergence(fit.outcome, settings, hint=_SCALING_HINT)
         return self
 
     def _checked_kernel(self) -> KernelFunction:
@@ -140,28 +141,42 @@ class KernelRidge(Regressor):
         )
 
     def _solve(
-        self, job: RegressionJob, function: KernelFunction, alphas: np.ndarray
+        self,
+        job: Job,
+        function: KernelFunction,
+        regression: Regression,
+        alphas: np.ndarray,
+        settings: Settings,
+        checkpoint: Checkpoint,
     ) -> tuple[KernelFunction, Centres | None, KernelFit]:
-        design = RowDesign(job.engine, job.weights, job.fit_intercept)
-        matrix = KernelMatrix(job.engine, function)
-        solver = KernelSolver(matrix, design, job.y, alphas, job.settings)
+        matrix, problem = kernel.kernel_problem(job.engine, function, regression, checkpoint)
         if self.n_centers is None:
-            return matrix.function, None, solver.exact()
-        return matrix.function, *solver.on_centres(self.n_centers)
+            return (
+                matrix.function,
+                None,
+                kernel.fit_exactly(matrix, problem, alphas, settings, checkpoint),
+            )
+        return matrix.function, *fit_on_centres(
+            matrix, problem, alphas, self.n_centers, settings, checkpoint
+        )
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
         check_is_fitted(self)
         if isinstance(X, Dataset) and len(X) == 0:
             return np.empty((0, *self.dual_coef_.shape[1:]))
-        job = Job(X, self.get_params(deep=False), partial(as_dataset, like=self._columns))
+        job = Job(
+            X,
+            self.get_params(deep=False),
+            partial(as_dataset, like=self._columns),
+            blas_threads=False,
+        )
         self._columns.check_same(job.data._columns, job.data._name, type(self).__name__)
         job.budget.hold(self._held_bytes(), "Holding the model")
         used = self.dual_coef_ if self._centres_ is None else self.dual_coef_[self._centres_]
-        job.wants_blas_threads = False
         with job.running():
-            passes = KernelPasses(job.engine, self._function)
-            predictions = passes.times_other(self._rows, np.array(used.T, ndmin=2, order="C")).T
+            vectors = np.array(used.T, ndmin=2, order="C")
+            predictions = kernel.predict(job.engine, self._function, self._rows, vectors).T
         predictions += self.intercept_
         return predictions[:, 0] if self.dual_coef_.ndim == 1 else predictions
 

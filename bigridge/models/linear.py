@@ -7,12 +7,15 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Axis
+from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
+from bigridge.fitting.iteration import Outcome
+from bigridge.fitting.multiply import multiply
+from bigridge.fitting.problem import Regression
 from bigridge.formats.in_memory.arrays import as_dataset
-from bigridge.models.regression_job import RegressionJob
+from bigridge.models.job import Job
 from bigridge.models.regressor import Regressor
-from bigridge.operators.products import multiply
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 
@@ -34,9 +37,8 @@ def linear_predictions(
         return np.empty(shape)
     engine = Engine(data._source, budget)
     try:
-        predictions = multiply(
-            engine, coefficients.reshape(-1, columns.count), Axis.ROWS, "Predicting"
-        )
+        vectors = coefficients.reshape(-1, columns.count)
+        predictions = multiply(engine.along_either(), vectors, Axis.ROWS, "Predicting")
     finally:
         engine.release()
     predictions += np.reshape(intercepts, (-1, 1))
@@ -56,8 +58,7 @@ class Fits(Protocol):
 
     errors: np.ndarray
     norms: np.ndarray
-    iterations: int
-    solver: str
+    outcome: Outcome
 
     def coefficients(self, positions: list[int]) -> np.ndarray: ...
 
@@ -71,14 +72,17 @@ class LinearModel(Regressor):
 
     coef_: np.ndarray
 
-    def _adopt(self, job: RegressionJob, fits: Fits) -> None:
-        """Take the first of some fits as this model's result."""
-        [coefficients] = fits.coefficients([0])
-        [intercepts] = fits.intercepts()
-        self.coef_ = coefficients[0] if job.n_targets == 1 else coefficients
-        self.intercept_ = float(intercepts[0]) if job.y.ndim == 1 else intercepts
-        self.n_iter_ = np.full(job.n_targets, fits.iterations)
-        self.solver_ = fits.solver
+    def _adopt(
+        self, job: Job, regression: Regression, fits: Fits, checkpoint: Checkpoint | None = None
+    ) -> None:
+        """Take the first of some fits as this model's result. A checkpoint saves ridge's passes."""
+        checkpoint = checkpoint or Checkpoint()
+        [coefficients] = checkpoint.keep("coefficients", fits.coefficients, [0])
+        [intercepts] = checkpoint.keep("intercepts", fits.intercepts)
+        self.coef_ = coefficients[0] if regression.n_targets == 1 else coefficients
+        self.intercept_ = float(intercepts[0]) if regression.y.ndim == 1 else intercepts
+        self.n_iter_ = np.full(regression.n_targets, fits.outcome.iterations)
+        self.solver_ = fits.outcome.solver
         self._columns = job.data._columns.in_memory()
 
     def predict(self, X: Any) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The double ridge: a penalised low-rank fit of a fully observed matrix."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -7,13 +8,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bigridge.core.checkpoint import remembered
+from bigridge.fitting.plan import OVERSAMPLES
+from bigridge.fitting.problem import Regression, make_problem
+from bigridge.fitting.svd import leading_singular_vectors
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.models.linear import linear_predictions
 from bigridge.models.saving import SavedModel
-from bigridge.operators.design import Design
-from bigridge.solvers.svd import leading_singular_vectors
 from bigridge.store.location import PathLike
 
 DEFAULT_MAX_ITER = 1000
@@ -72,35 +73,26 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to anything that `Ridge.fit` takes. Targets and weights are not used."""
-        rank, seed = options.whole_number(self.rank, "rank", 1), options.seed(self.random_state)
+        rank, parameters = options.whole_number(self.rank, "rank", 1), self.get_params(deep=False)
         alpha = options.single_number(self.alpha, "alpha")
-        settings = options.solver_settings("auto", self.tol, self.max_iter, seed)
-        max_iter = settings.max_iter or DEFAULT_MAX_ITER
-
-        job = Job(X, self.get_params(deep=False))
-        n_columns, short_side = job.data.shape[1], min(job.data.shape)
-        rank = min(rank, short_side)
+        settings, job = options.solver_settings(parameters, DEFAULT_MAX_ITER), Job(X, parameters)
+        n_columns, shorter = job.data.shape[1], min(job.data.shape)
+        rank = min(rank, shorter)
         job.budget.require(
-            8 * (rank * (n_columns + 4 * short_side) + n_columns), f"A fit of rank {rank:,}"
+            8 * (rank * (n_columns + 4 * shorter) + n_columns), f"A fit of rank {rank:,}"
         )
-        with job.fitting("LowRank"):
-            design = Design(
-                job.engine, None, fit_intercept=False, standardize=False, penalty_factor=None
-            )
-            found = leading_singular_vectors(
-                design, rank, max_iter=max_iter, tol=_MARGIN * settings.tol, seed=seed
-            )
-            job.budget.hold(found.short.nbytes, "Keeping the singular vectors")
+        with job.fitting("LowRank") as checkpoint:
+            regression = Regression.without_targets(len(job.data), centre=False)
+            problem = make_problem(job.engine, regression, checkpoint)
+            stricter = replace(settings, tol=_MARGIN * settings.tol, rank=rank)
+            found = leading_singular_vectors(problem, OVERSAMPLES, stricter, checkpoint)
             values = found.values[found.values > alpha] - alpha
-            self.components_ = remembered("components", lambda: found.right(slice(values.size)))
+            self.components_ = checkpoint.keep("components", found.right, slice(values.size))
 
-        self.singular_values_, self.n_iter_ = values, found.iterations
+        self.singular_values_, self.n_iter_ = values, found.outcome.iterations
         self.rank_ = int(np.count_nonzero(values > _COUNTS_TO_RANK * values.max(initial=0)))
         self._columns = job.data._columns.in_memory()
-        advice = f"after {found.iterations} iterations. Raise max_iter or tol"
-        self.convergence_ = job.record(
-            found.error, settings.tol, found.iterations, subject="The fit", advice=advice
-        )
+        self.convergence_ = job.convergence(found.outcome, settings, penalty="rank")
         return self
 
     def transform(self, X: Any) -> np.ndarray:

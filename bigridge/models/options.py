@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.solvers.ridge import Settings
-from bigridge.solvers.rsvd import Subspace
+from bigridge.fitting.iteration import DEFAULT_MAX_ITER, Settings
 
 SOLVERS = ("auto", "cg", "direct", "rsvd")
 
@@ -63,10 +62,30 @@ def seed(random_state: Any) -> int | None:
     return None if random_state is None else whole_number(random_state, "random_state", 0) % 2**32
 
 
-def solver_settings(solver: Any, tol: Any, max_iter: Any, random_state: Any) -> Settings:
+def fraction(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be a single number from 0 to 1, not {value!r}.")
+    return float(value)
+
+
+def for_each_target(alpha: np.ndarray, n_targets: int) -> np.ndarray:
+    if alpha.size not in (1, n_targets):
+        raise ValueError(f"alpha has {alpha.size} values, but y has {n_targets} targets.")
+    return np.broadcast_to(alpha, n_targets)
+
+
+def solver_settings(
+    parameters: dict[str, Any], default_max_iter: int = DEFAULT_MAX_ITER
+) -> Settings:
+    """From a model's `tol`, `max_iter` and `random_state`, and its `solver` if it has one."""
+    solver, tol, max_iter = (
+        parameters.get("solver", "auto"),
+        parameters["tol"],
+        parameters["max_iter"],
+    )
     if not isinstance(solver, str) or solver not in SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}.")
     if not isinstance(tol, Real) or not 0 <= float(tol) < 1:
         raise ValueError(f"tol must be at least 0 and less than 1, not {tol!r}.")
-    limit = None if max_iter is None else whole_number(max_iter, "max_iter", 1)
-    return Settings(solver, float(tol), limit, subspace=Subspace(seed=seed(random_state)))
+    limit = default_max_iter if max_iter is None else whole_number(max_iter, "max_iter", 1)
+    return Settings(solver, float(tol), limit, seed(parameters["random_state"]))

@@ -7,49 +7,53 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigridge.core.checkpoint import Checkpoint
+from bigridge.fitting.constraint import alpha_at_norm
+from bigridge.fitting.curve import grid_around
+from bigridge.fitting.diagnostics import degrees_of_freedom
+from bigridge.fitting.fits import RidgeFits, fit_ridge
+from bigridge.fitting.problem import MOST_PROJECTED, make_problem
+from bigridge.fitting.spectrum import find_spectrum
 from bigridge.models import options
+from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.linear import linear_predictions
-from bigridge.models.regression_job import RegressionJob
 from bigridge.models.regularization_path import RegularizationPath
 from bigridge.models.ridge import Ridge
 from bigridge.models.svd import warn_if_reduced
-from bigridge.operators.design import MOST_PROJECTED
-from bigridge.solvers import diagnostics, tuning
-from bigridge.solvers.constraint import alpha_at_norm
-from bigridge.solvers.fits import RidgeFits
 from bigridge.store.location import PathLike
 
 
 class RidgePath(RegularizationPath):
     """The path that `ridge_path` returns."""
 
-    _function = "ridge_path"
+    _function, _hint = "ridge_path", SCALING_HINT
 
-    def _follow(self, alphas: np.ndarray | None) -> tuple[np.ndarray, RidgeFits]:
-        job, design = self._job, self._job.design
-        if job.settings.subspace.truncate and design.penalised is not None:
+    def _follow(
+        self, alphas: np.ndarray | None, checkpoint: Checkpoint
+    ) -> tuple[np.ndarray, RidgeFits]:
+        self._problem = make_problem(self._job.engine, self._regression, checkpoint)
+        columns = self._problem.design.columns
+        if self._settings.truncate and columns.penalised is not None:
             raise ValueError(
                 f"refine=False needs the unpenalised columns to be at most {MOST_PROJECTED}, "
                 "and to fit in memory."
             )
-        grid = tuning.grid_around(design.typical_eigenvalue) if alphas is None else alphas
-        per_target = np.broadcast_to(grid[:, None], (grid.size, job.n_targets))
-        return grid, RidgeFits(self._problem, per_target, replace(job.settings, precondition=False))
+        grid = grid_around(columns.typical_eigenvalue) if alphas is None else alphas
+        per_target = np.broadcast_to(grid[:, None], (grid.size, len(self._problem.y)))
+        return grid, fit_ridge(self._problem, per_target, self._settings, checkpoint)
 
     def _solve(self, alphas: np.ndarray) -> RidgeFits:
-        per_target = np.broadcast_to(alphas, (1, self._job.n_targets))
-        return RidgeFits(self._problem, per_target, self._job.settings)
+        per_target = np.broadcast_to(alphas, (1, len(self._problem.y)))
+        return fit_ridge(self._problem, per_target, self._settings, Checkpoint())
 
     def _alpha_at_norm(self, radius: float, target: int) -> float:
-        budget, settings = self._job.budget, self._job.settings
-
         def norm_at(alpha: float) -> float:
-            with budget.temporarily():
-                alone = self._problem_of(target)
-                return RidgeFits(alone, np.full((1, 1), alpha), settings).norms.item()
+            with self._job.budget.temporarily():
+                alone, alphas = self._problem_of(target), np.full((1, 1), alpha)
+                return fit_ridge(alone, alphas, self._settings, Checkpoint()).norms.item()
 
         norms = self._fits.norms[:, target]
-        return alpha_at_norm(radius, norm_at, self.alphas, norms, settings.tol)
+        return alpha_at_norm(radius, norm_at, self.alphas, norms, self._settings.tol)
 
     def _predictions(self, X: Any) -> np.ndarray:
         columns = self._job.data._columns
@@ -63,11 +67,11 @@ class RidgePath(RegularizationPath):
 
         They are exact where the short side is small, and else estimated from random probes.
         """
-        settings = self._job.settings
-        settings = replace(settings, subspace=replace(settings.subspace, truncate=False))
         with self._running():
-            spectrum = diagnostics.cheap_spectrum(self._problem)
-            return diagnostics.degrees_of_freedom(self._problem, spectrum, self.alphas, settings)
+            spectrum = find_spectrum(self._problem, Checkpoint(), is_required=False)
+            return degrees_of_freedom(
+                self._problem, spectrum, self.alphas, self._settings, Checkpoint()
+            )
 
 
 def ridge_path(
@@ -89,7 +93,7 @@ def ridge_path(
     verbose: bool = False,
     random_state: int | None = 0,
 ) -> RidgePath:
-    """Fit ridge at every α from one Krylov run.
+    """Fit ridge at every α, in passes that they share.
 
     Args:
         alphas: The penalties. By default, four a decade for two decades on each side of the
@@ -119,13 +123,13 @@ def ridge_path(
         verbose=verbose,
         random_state=random_state,
     )
-    job = RegressionJob(X, y, sample_weight, model.get_params())
-    subspace = replace(job.settings.subspace, truncate=truncate)
+    settings = replace(options.solver_settings(model.get_params()), truncate=truncate)
+    job = Job(X, model.get_params())
+    regression = job.regression(y, sample_weight)
     if rank is not None:
-        subspace = replace(
-            subspace, rank=min(options.whole_number(rank, "rank", 1), *job.data.shape)
+        settings = replace(
+            settings, rank=min(options.whole_number(rank, "rank", 1), *job.data.shape)
         )
-        warn_if_reduced(rank, subspace.rank)
-    job.settings = replace(job.settings, subspace=subspace)
-    job.inputs.update(alphas=grid, rank=subspace.rank, truncate=truncate)
-    return RidgePath(job, grid, model)
+        warn_if_reduced(rank, settings.rank)
+    job.inputs.update(alphas=grid, rank=settings.rank, truncate=truncate)
+    return RidgePath(job, regression, grid, settings, model)

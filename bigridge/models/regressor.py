@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.in_memory.arrays import as_dataset
-from bigridge.models.regression_job import targets_and_weights
+from bigridge.models.job import targets_and_weights
 from bigridge.models.saving import SavedModel
 
 

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import clone
 
+from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
+from bigridge.fitting.diagnostics import largest_columns
+from bigridge.fitting.iteration import Settings
+from bigridge.fitting.problem import Problem, Regression
 from bigridge.models import options
+from bigridge.models.job import Job
 from bigridge.models.linear import Fits, LinearModel
-from bigridge.models.regression_job import RegressionJob
-from bigridge.operators.problem import Problem
 from bigridge.report.plots import plot_path
-from bigridge.solvers.diagnostics import largest_columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,18 +39,29 @@ class RegularizationPath(ABC):
     """
 
     _function: str  # that makes this kind of path
+    _problem: Problem
+    _hint = ""  # for a fit that stops short
 
-    def __init__(self, job: RegressionJob, alphas: np.ndarray | None, model: LinearModel) -> None:
+    def __init__(
+        self,
+        job: Job,
+        regression: Regression,
+        alphas: np.ndarray | None,
+        settings: Settings,
+        model: LinearModel,
+    ) -> None:
         self._job, self._model, self._signature = job, model, job.engine.source.signature()
-        with job.fitting(self._function):
-            self._problem = Problem(job.design, job.y)
-            self.alphas, self._fits = self._follow(alphas)
+        self._regression, self._settings = regression, settings
+        with job.fitting(self._function) as checkpoint:
+            self.alphas, self._fits = self._follow(alphas, checkpoint)
         self.norms, self.errors = self._shaped(self._fits.norms), self._fits.errors.max(axis=1)
-        self.convergence = job.verdict(self.errors.max(), self._fits.iterations, "The path")
+        self.convergence = job.convergence(
+            self._fits.outcome, settings, "The path", hint=self._hint
+        )
 
     @abstractmethod
-    def _follow(self, alphas: np.ndarray | None) -> tuple[np.ndarray, Fits]:
-        """The grid, and the fits along it."""
+    def _follow(self, alphas: np.ndarray | None, checkpoint: Checkpoint) -> tuple[np.ndarray, Fits]:
+        """Set `_problem`, and return the grid and the fits along it."""
 
     @abstractmethod
     def _solve(self, alphas: np.ndarray) -> Fits:
@@ -72,10 +85,11 @@ class RegularizationPath(ABC):
             yield
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
-        return values[:, 0] if self._job.n_targets == 1 else values
+        return values[:, 0] if self._regression.n_targets == 1 else values
 
     def _problem_of(self, target: int) -> Problem:
-        return Problem(self._job.design, self._job.y.reshape(len(self._job.y), -1)[:, target])
+        y, weights, _ = self._regression
+        return Problem.of(self._problem.design, y.reshape(len(y), -1)[:, target], weights)
 
     def coef(self, alpha: float) -> np.ndarray:
         """The coefficients at one α. If it is not on the grid, that takes a new solve."""
@@ -87,7 +101,7 @@ class RegularizationPath(ABC):
             if on_grid.size:
                 return self._shaped(self._fits.coefficients([on_grid[0]]))[0]
             fits = self._solve(np.array([wanted]))
-            self._job.verdict(fits.errors.max(), fits.iterations)
+            self._job.convergence(fits.outcome, self._settings, hint=self._hint)
             return self._shaped(fits.coefficients([0]))[0]
 
     @cached_property
@@ -114,13 +128,15 @@ class RegularizationPath(ABC):
             raise ValueError(f"r must be a single number above 0, not {r!r}.")
         job = self._job
         with self._running():
-            alphas = np.array([self._alpha_at_norm(float(radius), t) for t in range(job.n_targets)])
+            alphas = np.array(
+                [self._alpha_at_norm(float(radius), t) for t in range(len(self._problem.y))]
+            )
             model = clone(self._model).set_params(
                 alpha=alphas if alphas.size > 1 else alphas.item()
             )
             fits = self._solve(alphas)
-            model._adopt(job, fits)
-        model.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
+            model._adopt(job, self._regression, fits)
+        model.convergence_ = job.convergence(fits.outcome, self._settings, hint=self._hint)
         return model
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":

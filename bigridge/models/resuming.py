@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from numbers import Integral
 from time import monotonic
 from typing import Any
@@ -13,11 +14,13 @@ import dask.config
 import numpy as np
 from dask.utils import parse_timedelta
 
-from bigridge.core import checkpoint
+from bigridge.core.checkpoint import Checkpoint, State
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.passes import Engine
-from bigridge.store.checkpoints import CheckpointFolder
+from bigridge.fitting import migration
+from bigridge.fitting.records import RECORDS
+from bigridge.store.checkpoints import STATE_VERSION, CheckpointFolder, SavedState
 from bigridge.store.container import fingerprint_of
 
 log = logging.getLogger("bigridge")
@@ -51,20 +54,19 @@ def _as_json(value: Any) -> Any:
 
 
 @contextmanager
-def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[None]:
+def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[Checkpoint]:
     """Start from the job's last checkpoint, save more as it goes, and save one at its end."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ValueError(f"checkpoint must be a folder's path or URL, not {path!r}.")
-    folder, watcher = CheckpointFolder(path, job), supervisor.get() or Supervisor()
-    restored, earlier_passes = _restore(folder, engine)
+    folder, watcher = CheckpointFolder(path, job, RECORDS), supervisor.get() or Supervisor()
+    state, earlier_passes = _restore(folder, engine)
     saver = _Saver(folder, engine, earlier_passes, watcher)
-    if not (is_resumed := bool(restored)):
+    if not (is_resumed := bool(state)):
         saver.save({})  # a folder that cannot be written is found out before the work
     watcher.can_save = True
     try:
-        with checkpoint.remembering(restored, saver.offer) as entries:
-            yield
-            saver.offer(entries, now=True)
+        yield Checkpoint(state, partial(saver.offer, state))
+        saver.offer(state, now=True)
     except MemoryLimitError as error:
         if not is_resumed:
             raise
@@ -80,20 +82,20 @@ def _with_way_out(error: MemoryLimitError, folder: CheckpointFolder) -> MemoryLi
     )
 
 
-def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[checkpoint.Entries, int]:
+def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
     urls = folder.newest_first()
     for url in urls:
         try:
             found = folder.open(url)
             engine.budget.require(found.nbytes, f"Resuming from {url}")
-            entries = found.read()
+            state = _read(found)
         except MemoryLimitError as error:
             raise _with_way_out(error, folder) from None
         except (DataError, FileNotFoundError) as error:
             log.warning("A checkpoint is not used: %s", str(error).splitlines()[0])
             continue
         log.info("Resuming from %s, after %d passes.", url, found.passes)
-        return entries, found.passes
+        return state, found.passes
     if not urls and (others := folder.other_jobs()):
         is_one = len(others) == 1
         log.log(
@@ -107,6 +109,19 @@ def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[checkpoint.Entri
     return {}, 0
 
 
+def _read(found: SavedState) -> State:
+    if found.version == STATE_VERSION:
+        return found.read(RECORDS)
+    if found.version > STATE_VERSION:
+        raise ValueError(
+            f"{found.container.url} is from a later bigridge.\nUpgrade bigridge, or delete it."
+        )
+    state = migration.migrate(found.read(migration.OLD_RECORDS))
+    kept = ", ".join(migration.kept(state)) or "nothing"
+    log.info("The checkpoint is from bigridge 0.1.0. Kept from it: %s.", kept)
+    return state
+
+
 class _Saver:
     def __init__(
         self, folder: CheckpointFolder, engine: Engine, earlier_passes: int, watcher: Supervisor
@@ -117,16 +132,16 @@ class _Saver:
         self._started = monotonic()
         self._due = self._started + self._gap_after(0.0)
 
-    def offer(self, entries: checkpoint.Entries, *, now: bool = False) -> None:
+    def offer(self, state: State, *, now: bool = False) -> None:
         if now or self._watcher.wants_stop or monotonic() >= self._due:
-            self.save(entries)
+            self.save(state)
         if self._watcher.wants_stop:
             passes = self._earlier_passes + self._saved_passes
             raise Stopped(f"Stopped after {passes} passes, saved in {self._folder.url}.")
 
-    def save(self, entries: checkpoint.Entries) -> None:
+    def save(self, state: State) -> None:
         before, self._saved_passes = monotonic(), self._engine.passes
-        self._folder.save(entries, self._earlier_passes + self._saved_passes)
+        self._folder.save(state, self._earlier_passes + self._saved_passes)
         self._due = (after := monotonic()) + self._gap_after(after - before)
 
     def _gap_after(self, seconds_to_save: float) -> float:

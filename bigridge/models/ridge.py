@@ -4,11 +4,11 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from bigridge.fitting.fits import fit_ridge
+from bigridge.fitting.problem import make_problem
 from bigridge.models import options
+from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.linear import LinearModel
-from bigridge.models.regression_job import RegressionJob
-from bigridge.operators.problem import Problem
-from bigridge.solvers.fits import RidgeFits
 from bigridge.store.location import PathLike
 
 
@@ -78,11 +78,13 @@ class Ridge(LinearModel):
             y: Targets, of shape (rows,) or (rows, targets).
             sample_weight: A non-negative weight for each row.
         """
-        alpha = options.non_negative(self.alpha, "alpha")
-        job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
-        alphas = job.for_each_target(alpha)
-        with job.fitting("Ridge"):
-            fits = RidgeFits(Problem(job.design, job.y), alphas[None], job.settings)
-            self._adopt(job, fits)
-        self.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
+        alpha, parameters = options.non_negative(self.alpha, "alpha"), self.get_params(deep=False)
+        settings, job = options.solver_settings(parameters), Job(X, parameters)
+        regression = job.regression(y, sample_weight)
+        alphas = options.for_each_target(alpha, regression.n_targets)
+        with job.fitting("Ridge") as checkpoint:
+            problem = make_problem(job.engine, regression, checkpoint)
+            fits = fit_ridge(problem, alphas[None], settings, checkpoint)
+            self._adopt(job, regression, fits, checkpoint)
+        self.convergence_ = job.convergence(fits.outcome, settings, hint=SCALING_HINT)
         return self

@@ -6,15 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigridge.fitting import diagnostics
+from bigridge.fitting.fits import fit_ridge
+from bigridge.fitting.problem import make_problem
+from bigridge.fitting.spectrum import find_spectrum
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
+from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.linear import LinearModel
-from bigridge.models.regression_job import RegressionJob
 from bigridge.models.tuned import Tuned
 from bigridge.models.validation import Validation
-from bigridge.operators.problem import Problem
-from bigridge.solvers import diagnostics
-from bigridge.solvers.fits import RidgeFits
 from bigridge.store.location import PathLike
 
 
@@ -94,38 +95,44 @@ class RidgeCV(Tuned, LinearModel):
             None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
         )
         per_target = options.flag(self.alpha_per_target, "alpha_per_target")
-        job = RegressionJob(X, y, sample_weight, self.get_params(deep=False))
-        per_target &= job.y.ndim == 2
+        parameters = self.get_params(deep=False)
+        settings, job = options.solver_settings(parameters), Job(X, parameters)
+        regression = job.regression(y, sample_weight)
+        per_target &= regression.y.ndim == 2
         groups = job.data.groups if groups is None else groups
         labels = None if groups is None else as_labels(groups, len(job.data), "groups")
-        validation, settings = Validation(self.cv, job, labels), job.settings
+        validation = Validation(self.cv, job, regression, labels, settings)
 
-        job.budget.hold(8 * job.data.shape[1] * job.n_targets, "Keeping the coefficients")
-        with job.fitting("RidgeCV"):
-            problem = Problem(job.design, job.y)
-            curve, is_settled = validation.choose(problem, alphas, per_target)
-            chosen, spectrum = curve.alphas[curve.best(per_target)], validation.spectrum
-            ready = spectrum.system if spectrum and validation.method == "loo" else None
-            fits = RidgeFits(problem, np.broadcast_to(chosen, (1, job.n_targets)), settings, ready)
-            self._adopt(job, fits)
+        job.budget.hold(8 * job.data.shape[1] * regression.n_targets, "Keeping the coefficients")
+        with job.fitting("RidgeCV") as checkpoint:
+            problem = make_problem(job.engine, regression, checkpoint)
+            spectrum = find_spectrum(problem, checkpoint, is_required=validation.method == "loo")
+            tuning = validation.choose(problem, spectrum, alphas, per_target, checkpoint)
+            curve = tuning.curve
+            chosen = curve.alphas[curve.best(per_target)]
+            final = np.broadcast_to(chosen, (1, regression.n_targets))
+            is_direct = settings.solver in ("auto", "direct")
+            starts = spectrum.starts(final) if spectrum and is_direct else None
+            fits = fit_ridge(problem, final, settings, checkpoint, starts)
+            if starts and fits.outcome.iterations == 0:  # the decomposition was the one solve
+                fits.outcome.iterations, fits.outcome.solver = 1, "direct"
+            self._adopt(job, regression, fits, checkpoint)
 
-            df = diagnostics.degrees_of_freedom(problem, spectrum, chosen, settings)
+            df = diagnostics.degrees_of_freedom(problem, spectrum, chosen, settings, checkpoint)
             # For the report, which has only the saved model to go on.
-            self._spectrum_ = validation.singular_values
+            self._spectrum_ = tuning.singular_values
             self._traced_columns_ = diagnostics.largest_columns(np.atleast_2d(self.coef_)[0])
-            self._traced_coefs_ = diagnostics.trace_coefficients(
-                problem, spectrum, curve.alphas, self._traced_columns_, settings
-            )
+            tracing = problem, spectrum, curve.alphas, self._traced_columns_, settings
+            self._traced_coefs_ = checkpoint.run("traced", diagnostics.trace_coefficients, *tracing)
 
         self.alpha_, self.df_ = (chosen, df) if per_target else (float(chosen[0]), float(df[0]))
         self.alphas_, self.cv_method_ = curve.alphas, validation.method
         self.cv_errors_ = curve.errors if per_target else curve.errors.mean(axis=1)
-        self._is_settled_ = is_settled
+        self._is_settled_ = tuning.is_settled
         for notice in self._edge_notices():
             warnings.warn(notice, stacklevel=2)
-        if curve.solver_error > max(validation.tol, fits.errors.max()):
-            subject = "A fit within cross-validation"
-            self.convergence_ = job.verdict(curve.solver_error, curve.iterations, subject)
-        else:
-            self.convergence_ = job.verdict(fits.errors.max(), fits.iterations)
+        outcome, subject = fits.outcome, "The fit"
+        if curve.outcome.error > max(tuning.tol, outcome.error):
+            outcome, subject = curve.outcome, "A fit within cross-validation"
+        self.convergence_ = job.convergence(outcome, settings, subject, hint=SCALING_HINT)
         return self

@@ -9,8 +9,9 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold
 
 from bigridge.core.errors import DataError
-from bigridge.models.regression_job import RegressionJob
-from bigridge.operators.problem import Folds
+from bigridge.fitting.problem import Regression
+from bigridge.models.job import Job
+from bigridge.operators.weights import Folds
 
 AUTOMATIC_FOLDS = 5
 Splits = Iterable[tuple[Any, Any]]
@@ -28,25 +29,27 @@ class ShuffledFolds:
         return kind(self.n_splits, shuffle=True, random_state=self.seed).split(X, y, groups)
 
 
-def make_folds(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int | None) -> Folds:
+def make_folds(
+    cv: Any, job: Job, regression: Regression, groups: np.ndarray | None, seed: int | None
+) -> Folds:
     n_rows = len(job.data)
     job.budget.require(6 * 8 * n_rows, "Splitting the rows into folds")
     train, test = [], []
-    for train_rows, test_rows in _splits(cv, job, groups, seed):
+    for train_rows, test_rows in _splits(cv, regression.y, groups, seed):
         train.append(_counts(train_rows, n_rows))
         test.append(_counts(test_rows, n_rows))
         job.budget.hold(train[-1].nbytes + test[-1].nbytes, f"Keeping {len(train):,} folds")
-        if not _has_weight(train[-1], job.weights):
+        if not _has_weight(train[-1], regression.weights):
             raise DataError(f"Fold {len(train) - 1} has no training row with any weight.")
-    if not any(_has_weight(counts, job.weights) for counts in test):
+    if not any(_has_weight(counts, regression.weights) for counts in test):
         raise DataError("cv holds out no row that has any weight.")
     folds = Folds(np.stack(train), np.stack(test))
     job.inputs["folds"] = folds.train, folds.test
     return folds
 
 
-def _splits(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int | None) -> Splits:
-    n_rows = len(job.data)
+def _splits(cv: Any, y: np.ndarray, groups: np.ndarray | None, seed: int | None) -> Splits:
+    n_rows = len(y)
     if groups is not None:
         groups = np.unique(groups, return_inverse=True)[1]
     n_units, unit = (n_rows, "sample") if groups is None else (int(groups.max()) + 1, "group")
@@ -72,7 +75,7 @@ def _splits(cv: Any, job: RegressionJob, groups: np.ndarray | None, seed: int | 
             f"cv must be a name, a number of folds, a splitter or a list of splits, not {cv!r}."
         )
     # Splitters look only at the number of rows.
-    return cv.split(np.empty((n_rows, 0)), job.y, groups) if hasattr(cv, "split") else cv
+    return cv.split(np.empty((n_rows, 0)), y, groups) if hasattr(cv, "split") else cv
 
 
 def _counts(rows: Any, n_rows: int) -> np.ndarray:

@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from bigridge.fitting.iteration import Settings
+from bigridge.fitting.plan import LANCZOS_STEPS, OVERSAMPLES
+from bigridge.fitting.problem import Regression, make_problem
+from bigridge.fitting.svd import leading_singular_vectors
 from bigridge.models import options
 from bigridge.models.job import Job
-from bigridge.operators.design import Design
-from bigridge.solvers import svd
 from bigridge.store import location
 from bigridge.store.factors import check_free, write_factors
 from bigridge.store.location import PathLike
+
+_TOL = 1e-9
 
 
 def randomized_svd(
@@ -19,7 +23,7 @@ def randomized_svd(
     rank: int,
     *,
     center: bool = False,
-    n_oversamples: int = svd.OVERSAMPLES,
+    n_oversamples: int = OVERSAMPLES,
     n_iter: int | str = "auto",
     out: PathLike | None = None,
     memory_limit: int | str | None = None,
@@ -49,7 +53,7 @@ def randomized_svd(
     """
     rank, center = options.whole_number(rank, "rank", 1), options.flag(center, "center")
     n_oversamples = options.whole_number(n_oversamples, "n_oversamples", 0)
-    max_iter = svd.ITERATIONS if n_iter == "auto" else options.whole_number(n_iter, "n_iter", 0) + 1
+    max_iter = LANCZOS_STEPS if n_iter == "auto" else options.whole_number(n_iter, "n_iter", 0) + 1
     seed, url = options.seed(random_state), None if out is None else location.resolve(out)
     if url is not None:
         check_free(url)
@@ -62,15 +66,11 @@ def randomized_svd(
         purpose = f"Returning factors of rank {possible:,} (which out= would write to a store)"
         budget.require(8 * (possible * (sum(shape) + 3 * min(shape)) + shape[1]), purpose)
 
-    with job.fitting("randomized_svd"):
-        design = Design(
-            job.engine, None, fit_intercept=center, standardize=False, penalty_factor=None
-        )
-        found = svd.leading_singular_vectors(
-            design, possible, n_oversamples=n_oversamples, max_iter=max_iter, seed=seed
-        )
+    settings = Settings(tol=_TOL, max_iter=max_iter, seed=seed, rank=possible)
+    with job.fitting("randomized_svd") as saved:
+        problem = make_problem(job.engine, Regression.without_targets(shape[0], center), saved)
+        found = leading_singular_vectors(problem, n_oversamples, settings, saved)
         warn_if_reduced(rank, found.values.size)
-        budget.hold(found.short.nbytes, "Keeping the singular vectors")
         if url is None:
             return found.left().T, found.values, found.right()
         at_once = max(1, budget.free // (2 * 8 * (sum(shape) + 4 * min(shape))))

@@ -1,1 +1,1 @@
-"""The passes that solvers ask for. Centring and scaling stay implicit."""
+"""Views of a stored matrix, and the passes that multiply by them. None of them reserves memory."""

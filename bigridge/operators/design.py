@@ -1,171 +1,210 @@
-"""The design matrix as ridge sees it, without changing a stored value.
+"""The matrix as ridge sees it, without changing a stored value.
 
-Every option reduces to plain ridge on A = P S X D. S holds the roots of the weights, D scales each
-column so that its penalty is 1, and P projects out what is not penalised: the intercept, and the
-columns with a penalty factor of zero.
+Every option reduces to plain ridge on A = P S X D. D scales each column so that its penalty is 1.
+S holds the roots of the rows' weights. P projects out what is not penalised: the intercept, and the
+columns with a penalty factor of zero. A `Design` is X D and a basis F for that unpenalised space,
+and it serves for any `Weights`, which give S and P.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
-from bigridge.core import progress
-from bigridge.core.block import Axis
-from bigridge.core.checkpoint import record, remembered, safe_point
-from bigridge.engine.foreign import only_axis
-from bigridge.engine.passes import Engine
+from bigridge.core.block import Axis, Block
+from bigridge.engine.passes import Blocks, Engine, Sliced, sliced
+from bigridge.engine.plan import Span
+from bigridge.engine.sources import Cut, as_stored, rewritten
 from bigridge.kernels.moments import robust_trace
-from bigridge.operators.columns import Offsets, column_moments, dense_columns
+from bigridge.operators.columns import Moments
 
-# Projected columns are held dense. Past this many, they stay in the system with a zero penalty.
-MOST_PROJECTED = 64
+MOST_HEAVY = 8192
 # A column is centred as it is read when its squared mean is this many times its variance.
-_OFFSET_RATIO = 16
+_CENTRING_RATIO = 16
 
 
-@record
+def _no_columns() -> np.ndarray:
+    return np.empty(0, np.intp)
+
+
+def _no_values() -> np.ndarray:
+    return np.empty(0)
+
+
+class Options(NamedTuple):
+    fit_intercept: bool = False
+    standardize: bool = False
+    penalty_factor: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class ColumnSummary:
+    """What the options make of each column."""
+
+    # The diagonal of D, or None for I. It is 0 for a column that is projected out or has no effect.
+    scale: np.ndarray | None = None
+    # Of the columns of S X D. Rounding errors are relative to these.
+    squared_norms: np.ndarray = field(default_factory=_no_values)
+    # Which columns have a penalty, if those without one were too many to project out.
+    penalised: np.ndarray | None = None
+    # A mean eigenvalue of AᵀA, which outlying columns do not sway.
+    typical_eigenvalue: float = 1.0
+    # The columns that are centred as they are read.
+    centred: np.ndarray = field(default_factory=_no_columns)
+    centred_means: np.ndarray = field(default_factory=_no_values)
+    # The columns that are projected out.
+    free: np.ndarray = field(default_factory=_no_columns)
+    free_means: np.ndarray = field(default_factory=_no_values)
+    # The columns that a preconditioner should treat exactly, the most deserving first.
+    heavy: np.ndarray = field(default_factory=_no_columns)
+    heavy_counts: np.ndarray = field(default_factory=_no_values)
+
+
+def summarise(
+    moments: Moments, weights: np.ndarray, options: Options, *, projects: bool, is_wide: bool
+) -> ColumnSummary:
+    """`projects` says whether unpenalised columns are projected out. It overwrites `moments`."""
+    (means, squares, counts), (fit_intercept, standardize, factors) = moments, options
+    total, n_weighted = weights.sum(), np.count_nonzero(weights)
+    full = np.flatnonzero((2 * counts > n_weighted) & fit_intercept)
+    centred = full[total * means[full] ** 2 > _CENTRING_RATIO * squares[full]]
+    centred_means, means[centred] = means[centred], 0
+    squared_norms = squares + total * means**2
+
+    scale, penalised, free = None, None, _no_columns()
+    if standardize or factors is not None:
+        matters = (squares if standardize or fit_intercept else squared_norms) > 0
+        penalties = np.ones(means.size) if factors is None else factors.copy()
+        if standardize:
+            penalties *= squares / total
+        is_free = matters & (penalties == 0)
+        if projects:
+            free, matters = np.flatnonzero(is_free), matters & ~is_free
+        else:
+            penalised, penalties[is_free] = ~is_free, 1.0
+        np.sqrt(penalties, out=penalties)
+        scale = np.divide(1, penalties, np.zeros(means.size), where=matters)
+        del penalties
+        squared_norms *= scale**2
+        squares *= scale**2
+
+    trace = robust_trace(squares if fit_intercept else squared_norms, counts)
+    rank = int(min(n_weighted, np.count_nonzero(squared_norms)))
+    # In the dual, long columns make large eigenvalues. The primal's diagonal takes care of length,
+    # and what is left is correlation, which is mostly between full columns.
+    counts *= squared_norms > 0
+    heavy = _largest(squared_norms if is_wide else counts, min(rank, MOST_HEAVY))
+    return ColumnSummary(
+        scale,
+        squared_norms,
+        penalised,
+        trace / rank if trace > 0 else 1.0,
+        centred,
+        centred_means,
+        free,
+        means[free] * fit_intercept,
+        heavy,
+        counts[heavy],
+    )
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    positions = np.argpartition(values, -count)[values.size - count :]
+    return positions[np.argsort(-values[positions])]
+
+
 @dataclass(frozen=True)
 class Unpenalised:
     """The space that P removes."""
 
-    basis: np.ndarray  # (dimension, rows), orthonormal under the weights
-    columns: np.ndarray  # the columns of X in it
-    to_coefficients: np.ndarray  # (dimension, 1 + columns): a basis vector's intercept and β
+    basis: np.ndarray  # F, of shape (dimension, rows)
+    to_coefficients: np.ndarray  # (dimension, 1 + free columns): a basis vector's intercept and β
+    norms: np.ndarray  # of the free columns
+
+    @classmethod
+    def spanned_by(
+        cls, fit_intercept: bool, columns: np.ndarray, means: np.ndarray, weights: np.ndarray
+    ) -> "Unpenalised":
+        """For the free columns, given as dense rows. F is orthonormal under these weights."""
+        constant = np.full((int(fit_intercept), weights.size), weights.sum() ** -0.5)
+        to_coefficients = np.eye(len(constant), 1 + len(columns)) * weights.sum() ** -0.5
+        if len(columns) == 0:
+            return cls(constant, to_coefficients, _no_values())
+        columns -= means[:, None]
+        weighted = columns * np.sqrt(weights)
+        norms = np.linalg.norm(weighted, axis=1)
+        weighted /= norms[:, None]
+        U, singular_values, _ = scipy.linalg.svd(weighted, full_matrices=False)
+        independent = singular_values > 1e-11 * singular_values[0]
+        whitening = (U[:, independent] / singular_values[independent]).T / norms
+        return cls(
+            np.vstack([constant, whitening @ columns]),
+            np.vstack([to_coefficients, np.column_stack([-whitening @ means, whitening])]),
+            norms,
+        )
 
 
-@record
-class ColumnSummary(NamedTuple):
-    """See `Design`."""
+def centring(columns: ColumnSummary, weights: np.ndarray) -> Cut:
+    """Subtract their means from a few nearly full columns as blocks are read.
 
-    scale: np.ndarray | None
-    magnitudes: np.ndarray
-    penalised: np.ndarray | None
-    typical_eigenvalue: float
-    offset_columns: np.ndarray  # centred as they are read
-    offset_means: np.ndarray
-    free_columns: np.ndarray  # to be projected out
-    free_means: np.ndarray
-
-
-class Design:
-    """What the options make of each column. Building it takes up to three passes.
-
-    Attributes:
-        scale: The diagonal of D, or None for the identity. It is 0 for a column that is projected
-            out or has no effect.
-        magnitudes: The squared length of each column of S X D, to which rounding is relative.
-        penalised: None, or which columns are penalised if there were too many to project out.
-        typical_eigenvalue: A mean eigenvalue of A Aᵀ or AᵀA, which outlying columns do not sway.
+    Centring after a product is exact on paper, but loses the digits by which a column's mean
+    exceeds its spread. Such a column has few absent entries, so filling them in costs little.
+    Rows without weight are left as they are, so they must have none in other `Weights` either.
     """
+    if columns.centred.size == 0:
+        return as_stored
+    entries = columns.centred_means, columns.centred, [0, columns.centred.size]
+    means = sp.csr_array(entries, (1, columns.squared_norms.size))
+    return rewritten(partial(_centred, means, weights > 0))
 
-    def __init__(
-        self,
-        engine: Engine,
-        weights: np.ndarray | None,
-        *,
-        fit_intercept: bool,
-        standardize: bool,
-        penalty_factor: np.ndarray | None,
-    ) -> None:
-        self.engine, self.budget = engine, engine.budget
-        self.n_rows, self.n_columns = engine.shape
-        self.weights, self.fit_intercept = weights, fit_intercept
-        self.total_weight = float(self.n_rows if weights is None else weights.sum())
-        self.n_weighted = self.n_rows if weights is None else int(np.count_nonzero(weights))
 
-        n_free = 0 if penalty_factor is None else int(np.count_nonzero(penalty_factor == 0))
-        has_room = self._projection_bytes(n_free) < self.budget.free / 2
-        projects = remembered(
-            "projects", lambda: n_free == 0 or (n_free <= MOST_PROJECTED and has_room)
-        )
-        # A store that has only its rows, or only its columns, is solved on that side.
-        axis = only_axis(engine.source)
-        prefers_columns = self.n_columns > self.n_rows if axis is None else axis is Axis.COLUMNS
-        self.is_wide = prefers_columns and projects
-        n_kept = 1 + 2 * (standardize or penalty_factor is not None)
-        self.budget.hold(
-            8 * (n_kept * self.n_columns + (1 + n_free * projects) * self.n_rows),
-            "Describing the columns",
-        )
+def _centred(means: sp.csr_array, mask: np.ndarray, block: Block, axis: Axis, span: Span) -> Block:
+    if axis is Axis.ROWS:
+        along, across = sp.csr_array(mask[span, None]), means
+    else:
+        along, across = means[:, span].T.tocsr(), sp.csr_array(mask[None])
+    if along.nnz == 0:
+        return block
+    # The difference is a view of a larger buffer, which a copy lets go.
+    return Block.from_scipy((block.to_scipy() - along @ across).copy())
 
-        progress.report("Measuring columns", None)
-        self._axis = Axis.COLUMNS if self.is_wide else Axis.ROWS
-        summary = remembered(
-            "columns", lambda: self._summarise(standardize, penalty_factor, projects)
-        )
-        self.scale, self.magnitudes, self.penalised, self.typical_eigenvalue = summary[:4]
-        self.offsets = self._centre_as_read(summary.offset_columns, summary.offset_means)
-        self.unpenalised = remembered(
-            "unpenalised", lambda: self._span_of(summary.free_columns, summary.free_means)
-        )
-        safe_point()
 
-    def _summarise(
-        self, standardize: bool, penalty_factor: np.ndarray | None, projects: bool
-    ) -> ColumnSummary:
-        means, squares, counts = column_moments(self.engine.along(self._axis), self.weights)
-        full = np.flatnonzero((2 * counts > self.n_weighted) & self.fit_intercept)
-        offset = full[self.total_weight * means[full] ** 2 > _OFFSET_RATIO * squares[full]]
-        offset_means, means[offset] = means[offset], 0
-        magnitudes = squares + self.total_weight * means**2
+@dataclass(frozen=True)
+class Design:
+    engine: Engine
+    fit_intercept: bool
+    unpenalised: Unpenalised
+    columns: ColumnSummary = field(default_factory=ColumnSummary)
+    cut: Cut = as_stored
+    is_wide: bool = True  # so that it is solved in the dual
 
-        scale, penalised, free = None, None, np.empty(0, np.intp)
-        if standardize or penalty_factor is not None:
-            matters = (squares if standardize or self.fit_intercept else magnitudes) > 0
-            penalties = np.ones(self.n_columns) if penalty_factor is None else penalty_factor.copy()
-            if standardize:
-                penalties *= squares / self.total_weight
-            is_free = matters & (penalties == 0)
-            if projects:
-                free, matters = np.flatnonzero(is_free), matters & ~is_free
-            else:
-                penalised, penalties[is_free] = ~is_free, 1.0
-            np.sqrt(penalties, out=penalties)
-            scale = np.divide(1, penalties, np.zeros(self.n_columns), where=matters)
-            del penalties
-            magnitudes *= scale**2
-            squares *= scale**2
+    @property
+    def n_rows(self) -> int:
+        return self.engine.shape[0]
 
-        trace = robust_trace(squares if self.fit_intercept else magnitudes, counts)
-        rank = min(self.n_weighted, int(np.count_nonzero(magnitudes)))
-        typical, free_means = trace / rank if trace > 0 else 1.0, means[free] * self.fit_intercept
-        return ColumnSummary(
-            scale, magnitudes, penalised, typical, offset, offset_means, free, free_means
-        )
+    @property
+    def n_columns(self) -> int:
+        return self.engine.shape[1]
 
-    def _projection_bytes(self, n_free: int) -> int:
-        return 8 * self.n_rows * (1 + n_free) * (self.budget.threads + 5)
+    @cached_property
+    def entries_a_row(self) -> float:
+        return self.engine.source.nnz / self.n_rows
 
-    def _centre_as_read(self, columns: np.ndarray, means: np.ndarray) -> Offsets | None:
-        if columns.size == 0:
-            return None
-        offsets = Offsets(
-            sp.csr_array((means, columns, [0, columns.size]), (1, self.n_columns)),
-            np.ones(self.n_rows, bool) if self.weights is None else self.weights > 0,
-        )
-        self.engine.rewrite_blocks(offsets)
-        return offsets
+    def blocks(self, axis: Axis) -> Blocks:
+        return self.engine.along(axis, self.cut)
 
-    def _span_of(self, columns: np.ndarray, means: np.ndarray) -> Unpenalised:
-        n_constant = int(self.fit_intercept)
-        constant = np.full((n_constant, self.n_rows), self.total_weight**-0.5)
-        to_coefficients = np.eye(n_constant, 1 + columns.size) * self.total_weight**-0.5
-        if columns.size == 0:
-            return Unpenalised(constant, columns, to_coefficients)
+    def scaled(self, vectors: np.ndarray) -> np.ndarray:
+        """D v for each v."""
+        return vectors if self.columns.scale is None else vectors * self.columns.scale
 
-        blocks = self.engine.along(self._axis)
-        blocks.reserve(self._projection_bytes(columns.size), "Projecting out unpenalised columns")
-        centred = dense_columns(blocks, columns) - means[:, None]
-        weighted = centred * (1.0 if self.weights is None else np.sqrt(self.weights))
-        lengths = np.linalg.norm(weighted, axis=1, keepdims=True)
-        left, values, _ = scipy.linalg.svd(weighted / lengths, full_matrices=False)
-        independent = values > 1e-11 * values[0]
-        mixtures = (left[:, independent] / values[independent] / lengths).T
-        return Unpenalised(
-            np.vstack([constant, mixtures @ centred]),
-            columns,
-            np.vstack([to_coefficients, np.column_stack([-mixtures @ means, mixtures])]),
-        )
+    def scale_at(self, columns: np.ndarray) -> np.ndarray:
+        scale = self.columns.scale
+        return np.ones(columns.size) if scale is None else scale[columns]
+
+    @cached_property
+    def squared_scale(self) -> Sliced | None:
+        """D², for a pass over blocks of columns."""
+        return sliced(None if self.columns.scale is None else self.columns.scale**2)

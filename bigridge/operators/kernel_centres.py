@@ -5,6 +5,7 @@ from itertools import islice
 import numpy as np
 
 from bigridge.core.block import Block
+from bigridge.engine.passes import sliced
 from bigridge.kernels.pairs import Entries
 from bigridge.operators.kernel_matrix import KernelMatrix
 from bigridge.operators.kernel_tiles import KernelFunction, Panel, tile_rows
@@ -18,7 +19,7 @@ class CentreColumns:
         self._blocks, self._function = matrix.blocks, matrix.function
         block = Block(*centres, self._blocks.width)
         self._centres, self.count = self._function.panel(block), block.height
-        self._weights, self._total_weight = self._blocks.sliced(weights), weights.sum()
+        self._weights, self._total_weight = sliced(weights), weights.sum()
 
     def means(self) -> np.ndarray:
         """Of each column, weighted."""
@@ -34,7 +35,7 @@ class CentreColumns:
             _add_misfit_product,
             (len(coefficients), self.count + 1),
             *(self._function, self._centres, coefficients, coefficients @ means),
-            *(self._weights, self._blocks.sliced(targets)),
+            *(self._weights, sliced(targets)),
         )
         return total[:, :-1] - total[:, -1:] * means
 
@@ -47,7 +48,7 @@ class CentreColumns:
             _add_sketched_gram,
             (len(transform), len(transform)),
             *(self._function, self._centres, transform, means),
-            *(self._blocks.sliced(multipliers), merged),
+            *(sliced(multipliers), merged),
         )
 
 
@@ -61,11 +62,11 @@ def _add_misfit_product(
     weights: np.ndarray,
     targets: np.ndarray | None,
 ) -> None:
-    for lines, tile in function.tiles(block, centres):
+    for rows, tile in function.tiles(block, centres):
         misfits = mean_fits[:, None] - coefficients @ tile.T
         if targets is not None:
-            misfits += targets[:, lines]
-        misfits *= weights[lines]
+            misfits += targets[:, rows]
+        misfits *= weights[rows]
         total[:, :-1] += misfits @ tile
         total[:, -1] += misfits.sum(axis=1)
 
@@ -83,9 +84,9 @@ def _add_sketched_gram(
     height, tiles = tile_rows(means.size), function.tiles(block, centres)
     for start in range(0, block.height, SKETCH_TILES * height * merged):
         sketch = np.zeros((min(SKETCH_TILES * height, block.height - start), means.size))
-        for index, (lines, tile) in enumerate(islice(tiles, SKETCH_TILES * merged)):
+        for index, (rows, tile) in enumerate(islice(tiles, SKETCH_TILES * merged)):
             tile -= means
-            tile *= multipliers[lines, None]
+            tile *= multipliers[rows, None]
             sketch[index % SKETCH_TILES * height :][: len(tile)] += tile
         features = sketch @ transform.T
         # By strips, which skips the upper triangle and needs no second square.

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigridge.core import checkpoint
 from bigridge.core.block import Block
 from bigridge.kernels import pairs
 from bigridge.kernels.transpose import lines_are_sorted
@@ -23,14 +22,13 @@ _WORTH_BLAS = 0.25  # the share of a column that is filled
 class Panel(NamedTuple):
     """Some consecutive rows of a block, laid out for products."""
 
-    lines: slice  # of the block
+    span: slice  # of the block
     stored: pairs.Entries  # as the block has them
     dense: np.ndarray  # (rows, full columns), shifted
     sparse: pairs.Entries  # (column, row, value), in order of column
     squares: np.ndarray  # of the rows' lengths, after the shift
 
 
-@checkpoint.record
 @dataclass(frozen=True, eq=False)
 class KernelFunction:
     """k(x, z), and the layout of its panels, which affects speed only."""
@@ -56,13 +54,13 @@ class KernelFunction:
         if not lines_are_sorted(block.indptr, block.indices):
             block = Block.from_scipy(block.to_scipy().sorted_indices())
         for start in range(0, block.height, height):
-            lines = slice(start, min(start + height, block.height))
-            stored = block.indptr[start : lines.stop + 1], block.indices, block.values
+            span = slice(start, min(start + height, block.height))
+            stored = block.indptr[start : span.stop + 1], block.indices, block.values
             dense, (columns, rows, values), squares = pairs.split_rows(
                 stored, self.full, self.shifts
             )
             order = np.argsort(columns)
-            yield Panel(lines, stored, dense, (columns[order], rows[order], values[order]), squares)
+            yield Panel(span, stored, dense, (columns[order], rows[order], values[order]), squares)
 
     def panel(self, block: Block) -> Panel:
         """A whole block as one panel."""
@@ -89,7 +87,7 @@ class KernelFunction:
         width = len(right.dense)
         buffer = np.empty((min(tile_rows(width), block.height), width))
         for panel in self.panels(block, len(buffer)):
-            yield panel.lines, self.tile(panel, right, buffer[: len(panel.dense)])
+            yield panel.span, self.tile(panel, right, buffer[: len(panel.dense)])
 
     def diagonal(self, squares: np.ndarray) -> np.ndarray:
         """k(x, x), given ‖x‖²."""

@@ -4,20 +4,21 @@ Row i of A is √wᵢ(D xᵢ − Cᵀfᵢ), with fᵢ its entries in the unpenal
 its leverage is wᵢ(fᵢ·fᵢ + xᵢᵀD M D xᵢ − 2fᵢᵀC M D xᵢ + fᵢᵀC M Cᵀfᵢ). Only sums leave a block.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from bigridge.core.aligned import aligned_zeros
-from bigridge.core.block import Block
+from bigridge.core.block import Axis, Block
+from bigridge.engine.passes import sliced
 from bigridge.kernels.quadratic import pack_triangle, quadratic_forms
 from bigridge.operators import tiles
-from bigridge.operators.primal import PrimalSystem
+from bigridge.operators.primal import PrimalGram
 
 # 1 − Hᵢᵢ below this is rounding: the row is fitted exactly, and leaving it out predicts nothing.
-NO_SLACK = 1e-9
-LITTLE_SLACK = 1e-3
+LEAST_COMPLEMENT = 1e-9
+_HIGH_LEVERAGE = 1 - 1e-3
 _VALUES_AT_ONCE = 2**17  # in each dense temporary of a block
 
 
@@ -26,8 +27,8 @@ class LeftOut(NamedTuple):
 
     errors: np.ndarray  # (alphas, targets): Σ w r²/(1 − Hᵢᵢ)²
     squares: np.ndarray  # (alphas, targets): Σ w r²
-    slack: np.ndarray  # (alphas,): Σ (1 − Hᵢᵢ), over rows that have weight
-    n_tight: np.ndarray  # (alphas,): rows whose 1 − Hᵢᵢ is below LITTLE_SLACK
+    complements: np.ndarray  # (alphas,): Σ (1 − Hᵢᵢ), over rows that have weight
+    n_high: np.ndarray  # (alphas,): rows whose leverage is nearly 1
 
 
 def triangle_bytes(size: int, count: int) -> int:
@@ -40,42 +41,46 @@ def _widths(count: int) -> list[int]:
 
 
 def left_out_sums(
-    system: PrimalSystem,
-    inverse_at: Callable[[int], np.ndarray],
-    mixtures: np.ndarray,
+    gram: PrimalGram,
+    inverses: Iterable[np.ndarray],
+    interpolation: np.ndarray,
     solutions: np.ndarray,
+    y: np.ndarray,
+    y_coordinates: np.ndarray,
 ) -> LeftOut:
-    """Each α's M is the mixture of a few inverses in its column of `mixtures`.
+    """Each α's M is the combination of a few `inverses` in its column of `interpolation`.
 
-    `solutions` has the shape (alphas, targets, columns).
+    `solutions` has the shape (alphas, targets, columns). `y_coordinates` are y's fits by F.
     """
-    problem, design, blocks = system.problem, system.problem.design, system.blocks
-    (n_alphas, n_targets, size), crossed = solutions.shape, system.crossed[0]
-    scale = np.ones(size) if design.scale is None else design.scale
-    triangles = [aligned_zeros((size * (size + 1) // 2, width)) for width in _widths(len(mixtures))]
-    linear = np.empty((len(mixtures), *crossed.shape))
-    for index in range(len(mixtures)):
-        inverse = inverse_at(index)
-        linear[index] = crossed @ inverse
+    (n_alphas, n_targets, size), C = solutions.shape, gram.C(0)
+    scale, count = gram.design.scale_at(np.arange(size)), len(interpolation)
+    triangles = [aligned_zeros((size * (size + 1) // 2, width)) for width in _widths(count)]
+    CM, remaining = np.empty((count, *C.shape)), iter(inverses)
+    for index in range(count):
+        inverse = next(remaining)
+        CM[index] = C @ inverse
         pack_triangle(inverse, scale, triangles[index // tiles.WIDEST], index % tiles.WIDEST)
         del inverse  # before the next is formed
-    linear = np.tensordot(mixtures.T, linear, 1)  # C M, of shape (alphas, basis, columns)
+    CM = np.tensordot(interpolation.T, CM, 1)  # (alphas, basis, columns)
 
     forms = _Forms(
         triangles,
-        mixtures,
-        tiles.pack(np.concatenate([solutions, linear], axis=1).reshape(-1, size) * scale),
-        system.target_coordinates[0] - solutions @ crossed.T,
-        linear @ crossed.T + np.eye(len(crossed)),
+        interpolation,
+        tiles.pack(np.concatenate([solutions, CM], axis=1).reshape(-1, size) * scale),
+        y_coordinates - solutions @ C.T,
+        CM @ C.T + np.eye(len(C)),
     )
-    rows = map(blocks.sliced, (problem.basis, problem.targets, design.weights))
+    blocks, rows = (
+        gram.design.blocks(Axis.ROWS),
+        map(sliced, (gram.weights.F, y, gram.weights.rows)),
+    )
     sums = blocks.sum("leave-one-out", _add_left_out, (n_alphas, 2 * n_targets + 2), forms, *rows)
     return LeftOut(sums[:, :n_targets], sums[:, n_targets:-2], sums[:, -2], sums[:, -1])
 
 
 class _Forms(NamedTuple):
     triangles: list[np.ndarray]  # of D M D
-    mixtures: np.ndarray
+    interpolation: np.ndarray
     vectors: np.ndarray  # for each α: each target's β, then the rows of C M D
     coordinates: np.ndarray  # (alphas, targets, basis): the fits' unpenalised parts
     constants: np.ndarray  # (alphas, basis, basis): I + C M Cᵀ
@@ -99,17 +104,18 @@ def _add_left_out(
         products = tiles.gather_all(part, forms.vectors, count).reshape(n_alphas, -1, part.height)
 
         quadratic = np.hstack([_quadratic_forms(part, tile) for tile in forms.triangles])
-        leverages = np.einsum("ra,nr->an", forms.mixtures, quadratic[:, : len(forms.mixtures)])
+        quadratic = quadratic[:, : len(forms.interpolation)]
+        leverages = np.einsum("ra,nr->an", forms.interpolation, quadratic)
         linear = np.einsum("afg,gn->afn", forms.constants, f) - 2 * products[:, n_targets:]
         leverages += np.einsum("afn,fn->an", linear, f)
 
         residuals = y[:, rows] - products[:, :n_targets]
         residuals -= np.einsum("atf,fn->atn", forms.coordinates, f)
-        squares, slack = w * residuals**2, 1 - w * leverages
-        total[:, :n_targets] += left_out_errors(squares, slack)
+        squares, complements = w * residuals**2, 1 - w * leverages
+        total[:, :n_targets] += left_out_errors(squares, complements)
         total[:, n_targets:-2] += squares.sum(axis=2)
-        total[:, -2] += np.einsum("an,n->a", slack, w > 0)
-        total[:, -1] += np.sum(slack < LITTLE_SLACK, axis=1)
+        total[:, -2] += np.einsum("an,n->a", complements, w > 0)
+        total[:, -1] += np.sum(w * leverages > _HIGH_LEVERAGE, axis=1)
 
 
 def _quadratic_forms(block: Block, tile: np.ndarray) -> np.ndarray:
@@ -118,13 +124,15 @@ def _quadratic_forms(block: Block, tile: np.ndarray) -> np.ndarray:
     return out
 
 
-def left_out_errors(squares: np.ndarray, slack: np.ndarray, least: float = NO_SLACK) -> np.ndarray:
-    """Σ squares/slack², for squares (alphas, targets, rows) and slack (alphas, rows).
+def left_out_errors(
+    squares: np.ndarray, complements: np.ndarray, least: float = LEAST_COMPLEMENT
+) -> np.ndarray:
+    """Σ squares/(1 − Hᵢᵢ)², for squares (alphas, targets, rows) and 1 − Hᵢᵢ (alphas, rows).
 
     A row that is fitted exactly makes its α's error infinite.
     """
-    has_slack = slack > least
-    factors = np.divide(1, slack**2, np.zeros_like(slack), where=has_slack)
+    is_resolved = complements > least
+    factors = np.divide(1, complements**2, np.zeros_like(complements), where=is_resolved)
     errors = np.einsum("atn,an->at", squares, factors)
-    errors[~has_slack.all(axis=1)] = np.inf
+    errors[~is_resolved.all(axis=1)] = np.inf
     return errors

@@ -1,210 +1,160 @@
-"""Ridge in the primal: (AᵀA + αI)γ = Aᵀy, and β = Dγ.
+"""G = AᵀA = D XᵀW X D − Cᵀ(F W Fᵀ)⁺C, where W = S² and C = F W X D.
 
-Vectors have one entry a column, and passes read blocks of rows. With F the unpenalised basis and
-W a fold's weights, AᵀA = D(XᵀWX − Cᵀ(F W Fᵀ)⁺C)D, where C = F W X takes one pass to find.
+Vectors have one entry a column, and passes read blocks of rows. For an intercept, C is a multiple
+of the column means. The pass that finds the right-hand sides finds C too, so new weights cost no
+pass of their own.
 """
 
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from bigridge.core.block import Axis, Block
+from bigridge.engine.passes import Sliced, sliced
 from bigridge.operators import products, tiles
-from bigridge.operators.problem import Check, Lanes, Problem, dots
+from bigridge.operators.design import Design
+from bigridge.operators.weights import Weights
 
-_NEGLIGIBLE_ALPHA = 1e-3  # over the typical eigenvalue of a wide matrix
+_NO_TARGET = -1
 
 
-class PrimalSystem:
-    """See `System` for what each method promises."""
+class Misfits(NamedTuple):
+    """Sums over the rows of r = y − X D v − Fᵀθ, for the θ that is best."""
 
-    is_primal = True
+    gradients: np.ndarray  # D XᵀW r
+    coordinates: np.ndarray  # θ
+    squares: np.ndarray  # Σ w r², over the rows that the fold is scored on
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self._design = problem, problem.design
-        self.size = self._design.n_columns
-        self.blocks = blocks = self._design.engine.along(Axis.ROWS)
-        folds = problem.folds
-        self._weights = blocks.sliced(self._design.weights)
-        self._train = blocks.sliced(None if folds is None else folds.train)
-        self._test = blocks.sliced(None if folds is None else folds.test)
-        self._basis, self._targets = blocks.sliced(problem.basis), blocks.sliced(problem.targets)
-        self._dense: tuple[list[int], np.ndarray] | None = None
-        self.nbytes = 8 * self.size * (1 + problem.n_folds * len(problem.basis))
 
-    def _scaled(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors if self._design.scale is None else vectors * self._design.scale
+def rows_of_C_at_once(size: int) -> int:
+    """How many of them a pass finds: all that are likely, unless vectors are long."""
+    return max(1, 2**18 // size)
 
-    def _misfit_sums(
-        self,
-        vectors: np.ndarray,
-        coordinates: np.ndarray,
-        folds: np.ndarray,
-        targets: np.ndarray | None,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For r = y − X D v − Fᵀθ, in one pass: D XᵀW r, F W r, and `Check.squares`."""
-        p, count = self.size, len(vectors)
-        packed = tiles.pack(self._scaled(vectors)) if vectors.any() else None
-        shape = tiles.tiled_shape(count, p + coordinates.shape[1] + 1)
-        lanes = (packed, coordinates, folds, targets)
-        rows = (self._basis, self._targets, self._weights, self._train, self._test)
-        sums = tiles.unpack(
-            self.blocks.sum("residual", _add_misfit_sums, shape, *lanes, *rows), count
-        )
-        return self._scaled(sums[:, :p]), sums[:, p:-1], sums[:, -1]
 
-    @property
-    def crossed(self) -> np.ndarray:
-        """C D for each fold, of shape (folds, dimension of the basis, columns)."""
-        return self.problem.once("crossed", self._find_crossed)
+@dataclass(frozen=True)
+class PrimalGram:
+    design: Design
+    weights: Weights
+    known_C: dict[int, np.ndarray] = field(default_factory=dict)  # by fold, as it is found
 
-    def _find_crossed(self) -> np.ndarray:
-        n_folds, dimension = self.problem.n_folds, len(self.problem.basis)
-        crossed = np.empty((n_folds * dimension, self.size))
-        folds, members = np.indices((n_folds, dimension)).reshape(2, -1)
-        # A wide problem's solver may have reserved room for one vector only.
-        batch = 1 if products.pass_bytes(self.blocks, len(folds)) > 2**24 else max(1, len(folds))
-        for start in range(0, len(folds), batch):
-            own = slice(start, start + batch)
-            zeros, minus_one = np.zeros_like(crossed[own]), -np.eye(dimension)[members[own]]
-            crossed[own] = self._misfit_sums(zeros, minus_one, folds[own], None)[0]
-        return crossed.reshape(n_folds, dimension, self.size)
+    @cached_property
+    def _sliced(self) -> tuple[Sliced | None, ...]:
+        """The rows' weights, their counts in training and held-out sets, and F."""
+        weights, folds = self.weights, self.weights.folds
+        counts = (None, None) if folds is None else (folds.train, folds.test)
+        return tuple(map(sliced, (weights.rows, *counts, weights.F)))
+
+    def C(self, fold: int) -> np.ndarray:
+        if len(self.weights.F) == 0:
+            return np.empty((0, self.design.n_columns))
+        if fold not in self.known_C:
+            nothing = np.zeros((1, len(self.weights.F)))
+            self._sums_at_zero(nothing, np.array([fold]), None, np.array([_NO_TARGET]))
+        return self.known_C[fold]
 
     def _coordinates(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        """Each fold's fit of X D v by the unpenalised basis."""
-        pairs = zip(vectors, folds, strict=True)
-        inverses, crossed = self.problem.inverses, self.crossed
-        return np.array([inverses[k] @ np.einsum("fp,p->f", crossed[k], v) for v, k in pairs])
+        """Of each fold's fit of X D v by F."""
+        inverses, pairs = self.weights.inverses, zip(vectors, folds, strict=True)
+        return np.array([inverses[k] @ np.einsum("fp,p->f", self.C(k), v) for v, k in pairs])
 
-    def _subtract_crossed(
-        self, out: np.ndarray, coordinates: np.ndarray, folds: np.ndarray
-    ) -> None:
-        for lane, fold in enumerate(folds):
-            out[lane] -= np.einsum("f,fp->p", coordinates[lane], self.crossed[fold])
+    def _subtract_C(self, out: np.ndarray, coordinates: np.ndarray, folds: np.ndarray) -> None:
+        for vector, fit, fold in zip(out, coordinates, folds, strict=True):
+            vector -= np.einsum("f,fp->p", fit, self.C(fold))
 
-    def multiply(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    def times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        blocks, (weights, train, _, _) = self.design.blocks(Axis.ROWS), self._sliced
         coordinates = self._coordinates(vectors, folds)
-        if self._train is None:
-            product = products.gram_times(self.blocks, self._scaled(vectors), self._weights)
+        if train is None:
+            product = products.gram_times(blocks, self.design.scaled(vectors), weights)
         else:
-            packed = tiles.pack(self._scaled(vectors))
-            arguments = (packed, folds, self._weights, self._train)
-            total = self.blocks.sum("fold-product", _add_fold_product, packed.shape, *arguments)
+            packed = tiles.pack(self.design.scaled(vectors))
+            arguments = (packed, folds, weights, train)
+            total = blocks.sum("fold-product", _add_fold_product, packed.shape, *arguments)
             product = tiles.unpack(total, len(vectors))
-        product = self._scaled(product)
-        self._subtract_crossed(product, coordinates, folds)
+        product = self.design.scaled(product)
+        self._subtract_C(product, coordinates, folds)
         return product
 
-    @cached_property
-    def target_coordinates(self) -> np.ndarray:
-        """Each fold's fit of each target by the unpenalised basis."""
-        problem = self.problem
-        out = np.empty((problem.n_folds, len(problem.targets), len(problem.basis)))
-        for fold in range(problem.n_folds):
-            weights = problem.weights(fold)
-            for target, y in enumerate(problem.targets):
-                out[fold, target] = problem.coordinates(y if weights is None else weights * y, fold)
-        return out
+    def dense(self, folds: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+        """G for each of some folds, or its block `among` some columns, in one pass."""
+        counts = sliced(None if self.weights.folds is None else self.weights.folds.train[folds])
+        blocks = self.design.blocks(Axis.ROWS)
+        grams = products.gram_matrices(blocks, self._sliced[0], counts, among)
+        columns = np.arange(blocks.width) if among is None else among
+        scale = self.design.scale_at(columns)
+        for gram, fold in zip(grams, folds, strict=True):
+            gram *= scale
+            gram *= scale[:, None]
+            C = self.C(fold)[:, columns]
+            gram -= C.T @ self.weights.inverses[fold] @ C
+        return grams
 
-    def check(self, solutions: np.ndarray, lanes: Lanes) -> Check:
-        # The gradient comes from the rows' own residuals, not from b − Gx: that is what lets
-        # refinement recover the digits that squaring the matrix loses.
-        coordinates = self.target_coordinates[lanes.fold, lanes.target]
-        coordinates -= self._coordinates(solutions, lanes.fold)
-        gradients, leftover, squares = self._misfit_sums(
-            solutions, coordinates, lanes.fold, lanes.target
-        )
-        rounding = np.einsum("lfg,lg->lf", self.problem.inverses[lanes.fold], leftover)
-        self._subtract_crossed(gradients, rounding, lanes.fold)
-        penalised = (
-            solutions if self._design.penalised is None else solutions * self._design.penalised
-        )
-        residuals = gradients - lanes.alpha[:, None] * penalised
-        return Check(
-            residuals, coordinates + rounding, np.sqrt(dots(penalised, penalised)), squares.copy()
-        )
+    def misfits(
+        self,
+        vectors: np.ndarray | None,
+        folds: np.ndarray,
+        y: Sliced,
+        targets: np.ndarray,
+        y_coordinates: np.ndarray,
+    ) -> Misfits:
+        """For each v, or for zero, and its row of y, whose fit by F is given. It takes one pass.
 
-    def penalty(self, lanes: Lanes) -> np.ndarray:
-        penalised = self._design.penalised
-        return lanes.alpha[:, None] * (1.0 if penalised is None else penalised)
+        The gradient comes from the rows' residuals, not from b − G v. That is what lets refinement
+        recover the digits that squaring the matrix loses.
+        """
+        if vectors is None:
+            coordinates = y_coordinates
+            sums = self._sums_at_zero(coordinates, folds, y, targets)
+        else:
+            coordinates = y_coordinates - self._coordinates(vectors, folds)
+            packed = tiles.pack(self.design.scaled(vectors))
+            sums = self._sums(packed, coordinates, folds, y, targets)
+        p = self.design.n_columns
+        gradients = np.ascontiguousarray(self.design.scaled(sums[:, :p]))
+        # θ was found before the pass, so F W r shows its rounding error, which is now removed.
+        rounding = np.einsum("sfg,sg->sf", self.weights.inverses[folds], sums[:, p:-1])
+        self._subtract_C(gradients, rounding, folds)
+        return Misfits(gradients, coordinates + rounding, sums[:, -1].copy())
 
-    def bound_factors(self, lanes: Lanes) -> np.ndarray:
-        has_bound = (lanes.alpha > 0) & (self._design.penalised is None)
-        return np.divide(1, np.sqrt(lanes.alpha), np.full(len(lanes), np.inf), where=has_bound)
+    def _sums_at_zero(
+        self, coordinates: np.ndarray, folds: np.ndarray, y: Sliced | None, targets: np.ndarray
+    ) -> np.ndarray:
+        """With no target and θ = −eᵢ, r is a row of F. So C rides along as further residuals."""
+        count, dimension, p = len(folds), len(self.weights.F), self.design.n_columns
+        missing = np.setdiff1d(folds, list(self.known_C))
+        coordinates = np.vstack([coordinates, *[-np.eye(dimension)] * missing.size])
+        folds = np.concatenate([folds, np.repeat(missing, dimension)])
+        targets = np.concatenate([targets, np.full(missing.size * dimension, _NO_TARGET)])
+        step = count + rows_of_C_at_once(p)
+        spans = (slice(start, start + step) for start in range(0, len(folds), step))
+        sums = np.vstack([self._sums(None, coordinates[k], folds[k], y, targets[k]) for k in spans])
+        found = self.design.scaled(sums[count:, :p].copy()).reshape(missing.size, dimension, p)
+        self.known_C.update(zip(missing.tolist(), found, strict=True))
+        return sums[:count]
 
-    def diagonal(self, lanes: Lanes) -> np.ndarray:
-        diagonal = self._design.magnitudes + self.penalty(lanes)
-        diagonal[diagonal == 0] = 1
-        return diagonal
-
-    @cached_property
-    def _least_divisor(self) -> float:
-        # A wide matrix has the eigenvalue α at least p − n times over. Scaling all columns would
-        # scatter that cluster, so only the largest are brought down.
-        n, p = self._design.n_weighted, self.size
-        rank = p - 1 - n // 10
-        return float(np.partition(self._design.magnitudes, rank)[rank]) if p > n else 0.0
-
-    def precondition(self, residuals: np.ndarray, diagonal: np.ndarray, lanes: Lanes) -> np.ndarray:
-        scaled = residuals / np.maximum(diagonal, self._least_divisor)
-        # Only the plain iteration stays in the row space. Without a penalty to speak of, nothing
-        # would bring the solution back to it, where the least norm is.
-        plain = (
-            lanes.alpha
-            <= _NEGLIGIBLE_ALPHA * self._design.typical_eigenvalue * self._design.is_wide
-        )
-        scaled[plain] = residuals[plain]
-        return scaled
-
-    @property
-    def is_formed(self) -> bool:
-        return self._dense is not None
-
-    def dense(self, folds: np.ndarray) -> Iterator[np.ndarray]:
-        if self._dense is None or not set(folds) <= set(self._dense[0]):
-            self._dense, crossed = None, self.crossed
-            train = None if self.problem.folds is None else self.problem.folds.train[folds]
-            counts = self.blocks.sliced(train)
-            grams = products.gram_matrices(self.blocks, self._weights, counts, len(folds))
-            for gram, fold in zip(grams, folds, strict=True):
-                if self._design.scale is not None:
-                    gram *= np.outer(self._design.scale, self._design.scale)
-                gram -= crossed[fold].T @ self.problem.inverses[fold] @ crossed[fold]
-            self._dense = list(folds), grams
-        known, grams = self._dense
-        return (grams[known.index(fold)] for fold in folds)
-
-    def dense_bytes(self, n_folds: int) -> int:
-        return 8 * self.size**2 * n_folds * self.blocks.sums_held
-
-    def fitted(self, vectors: np.ndarray, purpose: str) -> np.ndarray:
-        """A v for each v, over all rows."""
-        values = products.multiply(self._design.engine, self._scaled(vectors), Axis.ROWS, purpose)
-        return self.problem.project_rows(values)
-
-    def row_residuals(self, solutions: np.ndarray, lanes: Lanes) -> np.ndarray:
-        residuals = self.problem.project_rows(self.problem.targets[lanes.target])
-        residuals -= self.fitted(solutions, "Computing residuals")
-        return residuals
-
-    def some_coefficients(self, solutions: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        scale = self._design.scale
-        return solutions[:, columns] * (1.0 if scale is None else scale[columns])
-
-    def coefficients(self, solutions: np.ndarray, purpose: str) -> np.ndarray:
-        self._dense = None
-        if self._design.scale is not None:
-            solutions *= self._design.scale
-        return solutions
+    def _sums(
+        self,
+        packed: np.ndarray | None,
+        coordinates: np.ndarray,
+        folds: np.ndarray,
+        y: Sliced | None,
+        targets: np.ndarray,
+    ) -> np.ndarray:
+        """XᵀW r, F W r and the squares, side by side in one row for each r."""
+        blocks = self.design.blocks(Axis.ROWS)
+        shape = tiles.tiled_shape(len(folds), blocks.width + len(self.weights.F) + 1)
+        arguments = (packed, coordinates, folds, y, targets, *self._sliced)
+        return tiles.unpack(blocks.sum("residual", _add_sums, shape, *arguments), len(folds))
 
 
 def _tile_weights(
     weights: np.ndarray | None, counts: np.ndarray | None, folds: np.ndarray
 ) -> np.ndarray | float:
-    """Each row's weight in each lane, to be broadcast against (rows, lanes)."""
-    own = 1.0 if weights is None else weights[:, None]
-    return own if counts is None else own * counts[folds].T
+    """Each row's weight in each of some folds, to be broadcast against (rows, folds)."""
+    column = 1.0 if weights is None else weights[:, None]
+    return column if counts is None else column * counts[folds].T
 
 
 def _add_fold_product(
@@ -221,18 +171,18 @@ def _add_fold_product(
         tiles.scatter(block, fitted, out)
 
 
-def _add_misfit_sums(
+def _add_sums(
     block: Block,
     total: np.ndarray,
     packed: np.ndarray | None,
     coordinates: np.ndarray,
     folds: np.ndarray,
-    targets: np.ndarray | None,
-    basis: np.ndarray,
-    y: np.ndarray,
+    y: np.ndarray | None,
+    targets: np.ndarray,
     weights: np.ndarray | None,
     train: np.ndarray | None,
     test: np.ndarray | None,
+    F: np.ndarray,
 ) -> None:
     for index, (out, span) in enumerate(zip(total, tiles.spans(len(folds)), strict=True)):
         if packed is None:
@@ -240,11 +190,10 @@ def _add_misfit_sums(
         else:
             tile = tiles.gather(block, packed[index])
         count = len(folds[span])
-        misfits = tile[:, :count]
-        misfits += np.einsum("fn,lf->nl", basis, coordinates[span])
-        np.subtract(0.0 if targets is None else y[targets[span]].T, misfits, out=misfits)
-        scored = misfits * _tile_weights(weights, test, folds[span])
-        out[-1, :count] += np.einsum("nl,nl->l", scored, misfits)
-        misfits *= _tile_weights(weights, train, folds[span])
-        out[block.width : -1, :count] += np.einsum("fn,nl->fl", basis, misfits)
+        r = tile[:, :count]
+        r += np.einsum("fn,sf->ns", F, coordinates[span])
+        np.subtract(0.0 if y is None else y[targets[span]].T * (targets[span] >= 0), r, out=r)
+        out[-1, :count] += np.einsum("ns,ns->s", r * _tile_weights(weights, test, folds[span]), r)
+        r *= _tile_weights(weights, train, folds[span])
+        out[block.width : -1, :count] += np.einsum("fn,ns->fs", F, r)
         tiles.scatter(block, tile, out)

@@ -1,16 +1,33 @@
-"""Passes that multiply by B, the matrix whose rows are the lines of some blocks.
+"""Passes that multiply by B, the matrix that some blocks hold: X along rows, or Xᵀ along columns.
 
 Several vectors are the rows of one array, and share the pass.
 """
 
-from bisect import bisect_right
-
 import numpy as np
 
-from bigridge.core.block import Axis, Block
-from bigridge.engine.passes import Blocks, Engine, Sliced
+from bigridge.core.block import Block
+from bigridge.engine.column_copy import selected, slots_of
+from bigridge.engine.passes import Blocks, Sliced
 from bigridge.kernels import products as kernels
 from bigridge.operators import tiles
+
+
+def times(blocks: Blocks, vectors: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """B v for each v."""
+    out = np.empty((len(vectors), blocks.height)) if out is None else out
+    return blocks.collect("product", tiles.gather_all, out, tiles.pack(vectors), len(vectors))
+
+
+def transpose_times(blocks: Blocks, vectors: np.ndarray) -> np.ndarray:
+    """Bᵀv for each v."""
+    shape = tiles.tiled_shape(len(vectors), blocks.width)
+    total = blocks.sum("product", _add_transposed_product, shape, Sliced(vectors))
+    return tiles.unpack(total, len(vectors))
+
+
+def _add_transposed_product(block: Block, total: np.ndarray, vectors: np.ndarray) -> None:
+    for tile, out in zip(tiles.pack(vectors), total, strict=True):
+        tiles.scatter(block, tile, out)
 
 
 def gram_times(blocks: Blocks, vectors: np.ndarray, weights: Sliced | None) -> np.ndarray:
@@ -27,31 +44,36 @@ def _add_gram_product(
         tiles.gather_scatter(block, weights, tile, out)
 
 
-def pass_bytes(blocks: Blocks, count: int) -> int:
-    """The memory of a pass that takes and gives `count` vectors as long as the blocks are wide."""
-    return 8 * blocks.width * (tiles.padded(count) * (1 + blocks.sums_held) + count)
-
-
 def gram_matrices(
-    blocks: Blocks, weights: Sliced | None, counts: Sliced | None, n: int
+    blocks: Blocks, weights: Sliced | None, counts: Sliced | None, among: np.ndarray | None = None
 ) -> np.ndarray:
-    """Bᵀ diag(weights·c) B, dense, for each of the n rows c of `counts`."""
-    shape = (n, blocks.width, blocks.width)
-    grams = blocks.sum("gram-matrix", _add_half_grams, shape, weights, counts)
+    """Bᵀ diag(weights·c) B, dense, for each row c of `counts`, and `among` some of B's columns."""
+    size = blocks.width if among is None else among.size
+    shape = (1 if counts is None else len(counts.array), size, size)
+    slots = None if among is None else slots_of(among, blocks.width)
+    grams = blocks.sum("gram-matrix", _add_half_grams, shape, weights, counts, slots)
     for gram in grams:
-        gram += gram.T
+        kernels.add_transpose(gram)
     return grams
 
 
 def _add_half_grams(
-    block: Block, total: np.ndarray, weights: np.ndarray | None, counts: np.ndarray | None
+    block: Block,
+    total: np.ndarray,
+    weights: np.ndarray | None,
+    counts: np.ndarray | None,
+    slots: np.ndarray | None,
 ) -> None:
+    block = block if slots is None else selected(block, slots, total.shape[1])
     for index, out in enumerate(total):
-        own = weights if counts is None else counts[index] * (1.0 if weights is None else weights)
-        kernels.half_gram(*block.arrays, own, out)
+        product = (
+            weights if counts is None else counts[index] * (1.0 if weights is None else weights)
+        )
+        kernels.half_gram(*block.arrays, product, out)
 
 
 def gram_diagonal(blocks: Blocks, weights: Sliced | None) -> np.ndarray:
+    """Of Bᵀ diag(weights) B."""
     return blocks.sum("gram-diagonal", _add_gram_diagonal, (blocks.width,), weights)
 
 
@@ -59,36 +81,11 @@ def _add_gram_diagonal(block: Block, total: np.ndarray, weights: np.ndarray | No
     kernels.gram_diagonal(*block.arrays, weights, total)
 
 
-def multiply(engine: Engine, vectors: np.ndarray, out_axis: Axis, purpose: str) -> np.ndarray:
-    """X v for each v if `out_axis` is the rows, else Xᵀv, in as few passes as memory allows.
-
-    The memory reserved includes `vectors` and the result.
-    """
-    blocks = engine.along(out_axis if engine.can_read(out_axis) else out_axis.other)
-    gathers = blocks.axis is out_axis
-    count, length = len(vectors), engine.shape[out_axis]
-
-    def needed(batch: int) -> int:
-        if gathers:
-            passing = 8 * blocks.width * tiles.padded(batch) + blocks.collect_bytes(batch)
-        else:
-            passing = pass_bytes(blocks, batch)
-        return vectors.nbytes + 8 * count * length + passing
-
-    batch = max(1, bisect_right(range(1, count + 1), blocks.free_bytes, key=needed))
-    blocks.reserve(needed(batch), purpose, resident=batch < count)
-    out = np.empty((count, length))
-    for start in range(0, count, batch):
-        some, part = vectors[start : start + batch], out[start : start + batch]
-        if gathers:
-            blocks.collect("product", tiles.gather_all, part, tiles.pack(some), len(some))
-        else:
-            shape = tiles.tiled_shape(len(some), length)
-            total = blocks.sum("product", _add_transposed_product, shape, blocks.sliced(some))
-            part[:] = tiles.unpack(total, len(some))
-    return out
+def row_squares(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
+    """The diagonal of B diag(weights) Bᵀ."""
+    return blocks.collect("row-squares", _row_squares, np.empty(blocks.height), weights)
 
 
-def _add_transposed_product(block: Block, total: np.ndarray, vectors: np.ndarray) -> None:
-    for tile, out in zip(tiles.pack(vectors), total, strict=True):
-        tiles.scatter(block, tile, out)
+def _row_squares(block: Block, weights: np.ndarray) -> np.ndarray:
+    squared = block._replace(values=np.square(block.values, dtype=np.float64))
+    return tiles.gather(squared, weights[:, None])[:, 0]

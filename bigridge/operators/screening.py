@@ -9,16 +9,14 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
-from bigridge.core.checkpoint import record
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.engine.plan import Span
 from bigridge.kernels.descent import add_lines
 from bigridge.kernels.screening import cross_products, score_columns
 from bigridge.operators import tiles
-from bigridge.operators.columns import slots_of
+from bigridge.operators.columns import sliced_slots
 
 
-@record
 class Candidates(NamedTuple):
     """Columns that may join a working set."""
 
@@ -38,7 +36,7 @@ class Candidates(NamedTuple):
 
 @dataclass(frozen=True)
 class Query:
-    """What a screening pass looks for. Lane l has the ℓ1 penalty `l1`·`ratios[l]`."""
+    """What a screening pass looks for. System l has the ℓ1 penalty `l1`·`ratios[l]`."""
 
     l1: float
     ratios: np.ndarray
@@ -71,10 +69,10 @@ class Fetched:
 
 
 class Findings:
-    """What the columns outside a working set make of each lane's residuals.
+    """What the columns outside a working set make of each system's residuals.
 
     Attributes:
-        largest, excesses: For each lane, as `score_columns` defines them.
+        largest, excesses: For each system, as `score_columns` defines them.
         fetched: The entries of the candidates, unless they were over the quota.
     """
 
@@ -83,10 +81,10 @@ class Findings:
         self.largest, self.excesses = np.zeros((2, query.ratios.size))
         self.candidates = Candidates(np.empty(0, np.intp), np.empty(0), np.empty(0, np.int32))
 
-    def add(self, lines: Span, result: tuple) -> None:
+    def add(self, span: Span, result: tuple) -> None:
         largest, excesses, found, entries = result
         self.largest, self.excesses = np.maximum(self.largest, largest), self.excesses + excesses
-        found = found._replace(columns=_among(lines, found.columns))
+        found = found._replace(columns=_among(span, found.columns))
         self.candidates = self.candidates.joined(found).best(self._query.most_columns)
         if entries is not None and self.fetched.nbytes + entries.nbytes <= self._quota:
             self.fetched.add(found.columns, entries)
@@ -104,10 +102,10 @@ def screen(
     """Score every column that is not `inside`, and bring back up to `quota` bytes of the best."""
     findings = Findings(query, quota)
     # A cluster's results all arrive at once, so there each block keeps to its part of the quota.
-    share = quota / max(12 * blocks.nnz, 1) if blocks.is_remote else 1.0
-    arguments = slots_of(blocks, inside), tiles.pack(weighted_residuals), scales, factors
+    fraction = quota / max(12 * blocks.nnz, 1) if blocks.is_remote else 1.0
+    arguments = sliced_slots(blocks, inside), tiles.pack(weighted_residuals), scales, factors
     receive, nbytes = _in_turn(findings.add), min(quota, 12 * blocks.nnz)
-    blocks.each("screen-columns", _screen_block, receive, nbytes, *arguments, query, share)
+    blocks.each("screen-columns", _screen_block, receive, nbytes, *arguments, query, fraction)
     return findings
 
 
@@ -118,7 +116,7 @@ def _screen_block(
     scales: np.ndarray | None,
     factors: np.ndarray | None,
     query: Query,
-    share: float,
+    fraction: float,
 ) -> tuple:
     gradients = tiles.gather_all(block, residuals, query.ratios.size)
     gradients[:, slots >= 0] = 0
@@ -126,27 +124,11 @@ def _screen_block(
         gradients *= scales
     factors = np.ones(block.height) if factors is None else factors
     scores, largest, excesses = score_columns(gradients, factors, query.ratios, query.l1)
-    lines = np.flatnonzero(scores > query.least_score)
-    counts = block.indptr[lines + 1] - block.indptr[lines]
-    found = Candidates(lines, scores[lines], counts).best(query.most_columns)
-    is_sent = lines.size and found.counts.sum() <= share * block.indices.size
-    return largest, excesses, found, _some_lines(block, found.columns) if is_sent else None
-
-
-def fetch(blocks: Blocks, columns: np.ndarray, nbytes: float) -> Block:
-    """The given columns, in their order, which take at most `nbytes`."""
-    fetched = Fetched()
-
-    def receive(_: Span, result: tuple[np.ndarray, Block]) -> None:
-        fetched.add(columns[result[0]], result[1])
-
-    blocks.each("pick-columns", _pick, _in_turn(receive), nbytes, slots_of(blocks, columns))
-    return fetched.take(columns)
-
-
-def _pick(block: Block, slots: np.ndarray) -> tuple[np.ndarray, Block]:
-    lines = np.flatnonzero(slots >= 0)
-    return slots[lines], _some_lines(block, lines)
+    places = np.flatnonzero(scores > query.least_score)
+    counts = block.indptr[places + 1] - block.indptr[places]
+    found = Candidates(places, scores[places], counts).best(query.most_columns)
+    is_sent = places.size and found.counts.sum() <= fraction * block.indices.size
+    return largest, excesses, found, _some_columns(block, found.columns) if is_sent else None
 
 
 def combine(blocks: Blocks, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -155,7 +137,9 @@ def combine(blocks: Blocks, columns: np.ndarray, coefficients: np.ndarray) -> np
         out = np.empty((len(coefficients), blocks.height))
         return blocks.collect("product", _combination_of_rows, out, columns, coefficients)
     shape = (len(coefficients), blocks.width)
-    return blocks.sum("product", _add_combination, shape, slots_of(blocks, columns), coefficients)
+    return blocks.sum(
+        "product", _add_combination, shape, sliced_slots(blocks, columns), coefficients
+    )
 
 
 def _combination_of_rows(block: Block, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -165,9 +149,9 @@ def _combination_of_rows(block: Block, columns: np.ndarray, coefficients: np.nda
 def _add_combination(
     block: Block, total: np.ndarray, slots: np.ndarray, coefficients: np.ndarray
 ) -> None:
-    lines = np.flatnonzero(slots >= 0)
+    places = np.flatnonzero(slots >= 0)
     for beta, out in zip(coefficients, total, strict=True):
-        add_lines(*block.arrays, lines, beta[slots[lines]], out)
+        add_lines(*block.arrays, places, beta[slots[places]], out)
 
 
 def inner_products(
@@ -182,34 +166,34 @@ def inner_products(
     `receive` gets places among `columns`, with products of shape (weights, places, others).
     """
     rows = Block.from_scipy(others.to_scipy().T.tocsr())
-    arguments = slots_of(blocks, columns), weights, *rows.arrays, rows.width
+    arguments = sliced_slots(blocks, columns), weights, *rows.arrays, rows.width
     nbytes = 8 * len(weights) * columns.size * rows.width
     take = _in_turn(lambda _, result: receive(*result))
     blocks.each("gram-matrix", _products, take, nbytes, *arguments)
 
 
 def _products(block: Block, slots: np.ndarray, weights: np.ndarray, *others: Any) -> tuple:
-    lines, rows = np.flatnonzero(slots >= 0), Block(*others)
-    products = np.zeros((len(weights), lines.size, rows.width))
-    for own, out in zip(weights, products, strict=True):
-        cross_products(*block.arrays, lines, own, *rows.arrays, out)
-    return slots[lines].astype(np.intp), products
+    places, rows = np.flatnonzero(slots >= 0), Block(*others)
+    products = np.zeros((len(weights), places.size, rows.width))
+    for w, out in zip(weights, products, strict=True):
+        cross_products(*block.arrays, places, w, *rows.arrays, out)
+    return slots[places].astype(np.intp), products
 
 
-def _some_lines(block: Block, lines: np.ndarray) -> Block:
-    return Block.from_scipy(block.to_scipy()[lines])
+def _some_columns(block: Block, places: np.ndarray) -> Block:
+    return Block.from_scipy(block.to_scipy()[places])
 
 
-def _among(lines: Span, places: np.ndarray) -> np.ndarray:
-    return lines.start + places if isinstance(lines, slice) else lines[places]
+def _among(span: Span, places: np.ndarray) -> np.ndarray:
+    return span.start + places if isinstance(span, slice) else span[places]
 
 
 def _in_turn(receive: Callable[[Span, Any], None]) -> Callable[[Span, Any], None]:
     """For one thread at a time."""
     lock = Lock()
 
-    def locked(lines: Span, result: Any) -> None:
+    def locked(span: Span, result: Any) -> None:
         with lock:
-            receive(lines, result)
+            receive(span, result)
 
     return locked

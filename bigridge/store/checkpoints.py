@@ -1,26 +1,36 @@
 """Checkpoints in stores: numbered, so that saving needs no rename and never harms the last one.
 
-Nothing is pickled. Arrays become Zarr arrays, and the tree that holds them becomes JSON.
+Nothing is pickled. Arrays become Zarr arrays, and the tree that holds them becomes JSON. Beside
+arrays it can hold numbers, text, None, lists, tuples, dictionaries, and the caller's `Records`.
 """
 
 import dataclasses
+from collections.abc import Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigridge.core.aligned import aligned_zeros
-from bigridge.core.checkpoint import RECORDS, Entries
+from bigridge.core.checkpoint import State
 from bigridge.core.errors import DataError
 from bigridge.store import location
 from bigridge.store.arrays import slabs
 from bigridge.store.container import Container, ContainerWriter, creating
 
 _NAME_LENGTH = 16  # of a job's folder, in digits of its fingerprint
+STATE_VERSION = 2  # of the names and records that drivers keep
+
+# Dataclasses, named tuples and enums, by the names under which they are stored.
+Records = Mapping[str, Any]
 
 
-class Checkpoint(NamedTuple):
+class SavedState(NamedTuple):
     container: Container
+
+    @property
+    def version(self) -> int:
+        return self.container.description.get("state_version", 1)
 
     @property
     def passes(self) -> int:
@@ -31,9 +41,9 @@ class Checkpoint(NamedTuple):
     def nbytes(self) -> int:
         return self.container.description["nbytes"]
 
-    def read(self) -> Entries:
+    def read(self, records: Records) -> State:
         try:
-            return _decode(self.container.description["entries"], self.container)
+            return _decode(self.container.description["entries"], self.container, records)
         except (AttributeError, KeyError, TypeError) as error:
             raise DataError(f"{self.container.url} holds an unknown state ({error}).") from error
 
@@ -41,9 +51,10 @@ class Checkpoint(NamedTuple):
 class CheckpointFolder:
     """One job's own folder, within a folder that many may share."""
 
-    def __init__(self, shared: location.PathLike, job: str) -> None:
+    def __init__(self, shared: location.PathLike, job: str, records: Records) -> None:
         self.shared_url, self._job = location.resolve(shared), job
         self.url = f"{self.shared_url}/{job[:_NAME_LENGTH]}"
+        self._names = {kind: name for name, kind in records.items()}
 
     def other_jobs(self) -> set[str]:
         names = filter(_is_job_name, location.names_in(self.shared_url))
@@ -52,18 +63,18 @@ class CheckpointFolder:
     def newest_first(self) -> list[str]:
         return [f"{self.url}/{number}" for number in sorted(self._numbers(), reverse=True)]
 
-    def open(self, url: str) -> Checkpoint:
+    def open(self, url: str) -> SavedState:
         container = Container(url, "checkpoint")
         if container.job != self._job:
             raise DataError(f"{url} is from other data or settings.")
-        return Checkpoint(container)
+        return SavedState(container)
 
-    def save(self, entries: Entries, passes: int) -> None:
+    def save(self, state: State, passes: int) -> None:
         """Add a checkpoint and, once it is whole, remove all else that is in the folder."""
         name = str(max(self._numbers(), default=0) + 1)
         with creating(f"{self.url}/{name}", "checkpoint", overwrite=False, job=self._job) as writer:
-            writer.description.update(passes=passes, nbytes=0)
-            writer.description["entries"] = _encode(entries, writer)
+            writer.description.update(passes=passes, nbytes=0, state_version=STATE_VERSION)
+            writer.description["entries"] = _encode(state, writer, self._names)
         for older in location.names_in(self.url):
             if older != name:
                 location.remove(f"{self.url}/{older}")
@@ -79,12 +90,12 @@ def _is_job_name(name: str) -> bool:
     return len(name) == _NAME_LENGTH and set(name) <= set("0123456789abcdef")
 
 
-def _encode(value: Any, writer: ContainerWriter) -> Any:
+def _encode(value: Any, writer: ContainerWriter, names: dict[type, str]) -> Any:
     kind = type(value)
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, Enum) and RECORDS.get(kind.__name__) is kind:
-        return {"enum": kind.__name__, "member": value.name}
+    if isinstance(value, Enum) and kind in names:
+        return {"enum": names[kind], "member": value.name}
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.ndarray):
@@ -93,30 +104,33 @@ def _encode(value: Any, writer: ContainerWriter) -> Any:
         writer.add_array(name, value.reshape(-1))  # flat, so that chunks stay small
         return {"array": name, "shape": list(value.shape)}
     if kind in (list, tuple):
-        return {kind.__name__: [_encode(item, writer) for item in value]}
+        return {kind.__name__: [_encode(item, writer, names) for item in value]}
     if kind is dict:
-        return {"dict": [[_encode(item, writer) for item in pair] for pair in value.items()]}
-    if RECORDS.get(kind.__name__) is not kind:
+        return {"dict": [[_encode(item, writer, names) for item in pair] for pair in value.items()]}
+    if kind not in names:
         raise TypeError(f"A checkpoint cannot hold a {kind.__name__}.")
-    names = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
-    fields = {name: _encode(getattr(value, name), writer) for name in names}
-    return {"record": kind.__name__, "fields": fields}
+    keys = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
+    fields = {key: _encode(getattr(value, key), writer, names) for key in keys}
+    return {"record": names[kind], "fields": fields}
 
 
-def _decode(tree: Any, container: Container) -> Any:
+def _decode(tree: Any, container: Container, records: Records) -> Any:
+    def decode(branch: Any) -> Any:
+        return _decode(branch, container, records)
+
     match tree:
         case {"array": name, "shape": shape}:
             return _read_aligned(container, name).reshape(shape)
         case {"enum": name, "member": member}:
-            return getattr(RECORDS[name], member)
+            return getattr(records[name], member)
         case {"list": items}:
-            return [_decode(item, container) for item in items]
+            return list(map(decode, items))
         case {"tuple": items}:
-            return tuple(_decode(item, container) for item in items)
+            return tuple(map(decode, items))
         case {"dict": pairs}:
-            return {_decode(key, container): _decode(item, container) for key, item in pairs}
+            return {decode(key): decode(item) for key, item in pairs}
         case {"record": name, "fields": fields}:
-            return RECORDS[name](**{key: _decode(x, container) for key, x in fields.items()})
+            return records[name](**{key: decode(item) for key, item in fields.items()})
     return tree
 
 

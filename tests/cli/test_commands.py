@@ -85,7 +85,7 @@ def test_progress_goes_to_standard_error_unless_quiet():
 
 def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    with running(Where(threads=1), quiet=False, resumes=False, memory_limit=None):
+    with running(Where(threads=1), quiet=False, verbose=False, resumes=False, memory_limit=None):
         assert MemoryBudget().threads == 1
         progress.report("Reading", 0.5)
         progress.report("Fitting", None)

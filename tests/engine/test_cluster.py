@@ -23,7 +23,7 @@ from bigridge.engine import cluster as cluster_module
 from bigridge.engine import workers
 from bigridge.engine.graphs import Traffic
 from bigridge.engine.partitions import Partition
-from bigridge.engine.passes import Engine
+from bigridge.engine.passes import Engine, Sliced
 from bigridge.operators.products import gram_times
 from tests.reference import text_like
 
@@ -152,7 +152,7 @@ def test_partitions_that_are_added_together_have_one_home(client, monkeypatch):
 def test_blocks_follow_workers_that_leave_and_join(data, client):
     blocks = Engine(data._source, MemoryBudget("1GB")).along(Axis.ROWS)
     blocks.reserve(0, "The test")
-    weights = blocks.sliced(np.arange(300.0))
+    weights = Sliced(np.arange(300.0))
     expected = X.T @ (np.arange(300.0) * (X @ VECTOR[0]))
     for count in (2, 1, 2):
         client.cluster.scale(count)

@@ -10,10 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
 from bigridge.core.block import Axis
+from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import sources
 from bigridge.engine.passes import Engine
-from bigridge.operators.ratings import Holdout, Ratings
+from bigridge.fitting.completion import read_ratings
+from bigridge.operators.ratings import Holdout
 from tests.reference import PUBLIC_DATA, needs_public_data
 
 
@@ -180,7 +182,7 @@ def test_both_orientations_stay_resident_as_far_as_memory_allows(tmp_path, monke
         entries_read.clear()
         budget = MemoryBudget("1GB")
         budget.hold(budget.free - spare_bytes, "Something else")
-        ratings = Ratings.of(Engine(data._source, budget), 1, Holdout(), centre=True)
+        ratings = read_ratings(Engine(data._source, budget), 1, Holdout(), True, Checkpoint())
         ratings.biases_alone(np.ones(16), sweeps=9)
         return sum(entries_read) / data.nnz
 
@@ -195,11 +197,11 @@ def test_rows_and_columns_hold_out_the_same_entries():
     X = sp.csr_array(2.0 ** np.arange(20).reshape(4, 5))
     engine, seen = Engine(sources.SparseSource(X), MemoryBudget()), set()
     for seed in range(20):
-        ratings = Ratings.of(engine, 1, Holdout(0.3, seed), centre=False)
+        ratings = read_ratings(engine, 1, Holdout(0.3, seed), False, Checkpoint())
         squares = []
         for axis in Axis:
             zeros = np.zeros((X.shape[axis.other], 16), np.float32)
-            solve = ratings.solvers[axis].solve_biases
+            solve = ratings.passes[axis].solve_biases
             squares.append(solve(zeros, np.full(16, 1e30), 0.0, ratings.holdout)[1][0])
         assert squares[0] == pytest.approx(squares[1], rel=1e-6)
         assert ratings.counts[Axis.ROWS].sum() == ratings.n_trained

@@ -112,7 +112,9 @@ def test_without_the_l1_term_it_is_ridge(shape):
 def test_a_timestamp_loses_no_digits(shape):
     X, y = text_like(*shape, per_row=20)
     seconds = np.round(y + np.arange(len(y)) % 7)[:, None]
-    ours = br.Lasso(0.1, **TIGHT).fit(sp.hstack([seconds + 1.7e12, X]), y)
+    # The coefficients keep their digits, though predictions from them cannot.
+    with pytest.warns(ConvergenceWarning, match="timestamps"):
+        ours = br.Lasso(0.1, **TIGHT).fit(sp.hstack([seconds + 1.7e12, X]), y)
     theirs = sklearn.linear_model.Lasso(0.1, **PEER).fit(np.hstack([seconds, X.toarray()]), y)
     np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-8)
     assert ours.intercept_ == pytest.approx(theirs.intercept_ - 1.7e12 * theirs.coef_[0])

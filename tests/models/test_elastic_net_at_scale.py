@@ -14,9 +14,9 @@ import bigridge as br
 from bigridge.cli.main import main
 from bigridge.core.errors import MemoryLimitError
 from bigridge.core.progress import listening
-from bigridge.operators import working_set
+from bigridge.fitting import working_set
+from bigridge.fitting.outer_iterations import OuterIterations
 from bigridge.operators.restricted import ByGram
-from bigridge.solvers.rounds import Rounds
 from tests.reference import text_like
 from workflows.benchmarks import elastic_net as benchmark
 from workflows.benchmarks import workloads
@@ -51,7 +51,7 @@ def assert_same(model, expected):
 @pytest.fixture
 def free_bytes(monkeypatch):
     """Sets the bytes that a working set may take, as a matrix past a real limit is slow."""
-    return lambda nbytes: monkeypatch.setattr(working_set.WorkingSet, "_room", nbytes)
+    return lambda nbytes: monkeypatch.setattr(working_set.WorkingSet, "_free_bytes", nbytes)
 
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
@@ -109,7 +109,7 @@ class Interrupted(Exception):
 
 def test_a_path_that_was_cut_short_goes_on_with_more_memory(tmp_path, monkeypatch):
     X, y = np.random.default_rng(0).normal(size=(30, 5)), np.arange(30.0)
-    step, seen = Rounds.step, []
+    step, seen = OuterIterations.step, []
 
     def refusing_the_second_alpha(rounds, search):
         seen.append(rounds)
@@ -121,7 +121,7 @@ def test_a_path_that_was_cut_short_goes_on_with_more_memory(tmp_path, monkeypatc
         return br.enet_path(X, y, [1.0, 0.01], memory_limit=limit, checkpoint=tmp_path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Rounds, "step", refusing_the_second_alpha)
+        patch.setattr(OuterIterations, "step", refusing_the_second_alpha)
         with pytest.warns(UserWarning, match="Only the 1 largest"):
             path("1GB")
     np.testing.assert_array_equal(path("2GB").coefs, br.enet_path(X, y, [1.0, 0.01]).coefs)

@@ -15,10 +15,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import bigridge as br
 from bigridge import KernelRidge
 from bigridge.core import progress
+from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import DenseSource
-from bigridge.operators.kernel_matrix import KernelMatrix
+from bigridge.operators.kernel_matrix import KernelMatrix, fine_blocks, measure_rows
 from tests.reference import cases, text_like
 
 KERNELS = ["rbf", "polynomial", "linear"]
@@ -225,8 +226,11 @@ def test_on_a_cluster(tmp_path, cluster, n_centers):
 def test_the_product_survives_a_new_cut_as_when_workers_join():
     (X, y), budget = waves(1500), MemoryBudget()
     model = KernelRidge(gamma=1)
-    engine = Engine(DenseSource(X), budget)
-    matrix = KernelMatrix(engine, model._checked_kernel())
+    blocks, function = (
+        Engine(DenseSource(X), budget).along(Axis.ROWS, fine_blocks),
+        model._checked_kernel(),
+    )
+    matrix = KernelMatrix(blocks, function, *measure_rows(blocks, function))
     budget.block_bytes = 200_000
     matrix.blocks._assign()
     np.testing.assert_allclose(matrix.times(y[None])[0], gram(model, X, X) @ y)

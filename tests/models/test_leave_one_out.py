@@ -14,7 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import LeaveOneOut
 
 import bigridge as br
-from bigridge.solvers import diagnostics, leave_one_out
+from bigridge.fitting import workspace
+from bigridge.fitting.costs import Costs
 from tests.reference import (
     PUBLIC_DATA,
     Case,
@@ -38,7 +39,7 @@ def words_and_weights(shape, weighted):
 
 @pytest.fixture
 def too_large_to_decompose(monkeypatch):
-    monkeypatch.setattr(diagnostics, "decomposing_is_cheap", lambda system: False)
+    monkeypatch.setattr(Costs, "decomposing_is_cheap", lambda costs: False)
 
 
 def hat_matrix(X, weights, alpha):
@@ -125,7 +126,7 @@ def test_leave_one_out_with_a_timestamp_column(shape):
 def test_penalties_whose_inverses_do_not_fit_together_take_more_passes():
     X, y, _ = words_and_weights((500, 150), False)
     together = br.RidgeCV(ALPHAS, cv="loo").fit(X, y)
-    with mock.patch.object(leave_one_out, "triangle_bytes", lambda size, count: (count > 2) * 1e15):
+    with mock.patch.object(workspace, "triangle_bytes", lambda size, count: (count > 2) * 10**15):
         apart = br.RidgeCV(ALPHAS, cv="loo").fit(X, y)
     assert apart.convergence_.passes > together.convergence_.passes
     np.testing.assert_allclose(apart.cv_errors_, together.cv_errors_, rtol=1e-8)

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from dataclasses import replace
 from unittest import mock
 
 import dask
@@ -13,6 +14,7 @@ from sklearn.model_selection import KFold
 import bigridge as br
 from bigridge.core.progress import listening
 from bigridge.engine.passes import Blocks
+from bigridge.fitting.plan import _Planner
 from bigridge.store.checkpoints import CheckpointFolder
 
 
@@ -57,7 +59,7 @@ def completion(**running):
 
 
 def after_a_trial(**running):
-    with mock.patch("bigridge.solvers.ridge.trial_iterations", return_value=4):
+    with mock.patch.object(_Planner, "with_trial", lambda _, plan, seconds: replace(plan, trial=4)):
         return linear(br.Ridge, TALL)(**running)
 
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 
 import bigridge as br
-from bigridge.solvers import diagnostics
+from bigridge.fitting.costs import Costs
 from tests.reference import Case, refitted_errors, text_like
 
 X, Y = text_like(120, 300, per_row=10)
@@ -118,7 +118,7 @@ def test_bad_folds(cv, groups, message):
 @pytest.mark.parametrize("is_cheap", [True, False])
 @pytest.mark.parametrize("n_free", [0, 2])
 def test_the_model_keeps_the_path_of_its_largest_coefficients(shape, is_cheap, n_free, monkeypatch):
-    monkeypatch.setattr(diagnostics, "decomposing_is_cheap", lambda system: is_cheap)
+    monkeypatch.setattr(Costs, "decomposing_is_cheap", lambda costs: is_cheap)
     words, y = text_like(*shape, per_row=8)
     options = {"standardize": True, "penalty_factor": np.arange(shape[1]) >= n_free}
     model = br.RidgeCV(**options).fit(words, y + 9 * words[:, [1]].toarray()[:, 0])

@@ -1,7 +1,5 @@
-import tracemalloc
 from fractions import Fraction
 
-import dask.config
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -32,23 +30,3 @@ def test_moments_keep_their_digits(axis, weighted):
         exact = float(sum(w * (x - mean) ** 2 for w, x in pairs))
         assert squares[j] == pytest.approx(exact, rel=1e-12, abs=0)
         assert counts[j] == sum(w > 0 and x != 0 for w, x in pairs)
-
-
-def test_measuring_many_columns_reserves_the_five_vectors_that_it_takes(monkeypatch):
-    p = 1_000_000
-    X = sp.random_array((20, p), density=0.02, format="csc", rng=0)
-    with dask.config.set({"bigridge.block-size": "500kB"}):
-        blocks = Engine(SparseSource(X), MemoryBudget()).along(Axis.COLUMNS)
-    column_moments(blocks, None)  # leaves the kernels compiled and the blocks resident
-    reserved = []
-    monkeypatch.setattr(blocks, "reserve", lambda nbytes, purpose: reserved.append(nbytes))
-
-    tracemalloc.start()
-    try:
-        column_moments(blocks, None)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-    assert reserved == [5 * 8 * p]
-    assert peak == pytest.approx(reserved[0], rel=0.02)

@@ -1,6 +1,7 @@
 """What any released version stored opens, whole, in this one."""
 
 import json
+import logging
 import shutil
 import tarfile
 from functools import cache
@@ -12,7 +13,6 @@ import zarr
 from sklearn.base import clone
 
 import bigridge as br
-from bigridge.core import checkpoint
 from bigridge.models.reports import page_of
 from bigridge.store.checkpoints import CheckpointFolder
 from tests.cli.invoking import run
@@ -22,6 +22,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best alpha")
 
 # These are computed, some in float32. All else is read, and must be exact.
 COMPUTED = {"predictions", "score", "transformed", "completed", "recommended"}
+
+FINISHED = {("0.1.0", stop) for stop in ("dual cg 2", "direct 2", "probes 2", "kernel 3")}
+# These stopped in a path's shared Krylov space, which a migration cannot carry over.
+STARTED_AGAIN = {("0.1.0", stop) for stop in ("shifted cg 1", "shifted cg 2", "rsvd 1")}
 
 
 def read_index(archive):
@@ -116,47 +120,33 @@ def test_singular_vectors_open(version, unpacked):
         assert_gives(stored[:], expected, name, 1e-10)
 
 
-class Restored(dict):
-    """A checkpoint's entries, which notes those that the job throws away."""
-
-    def __init__(self, entries):
-        super().__init__(entries)
-        self.dropped = []
-
-    def clear(self):
-        self.dropped += self
-        super().clear()
-
-
 def watch_job(job, root, folder):
-    """Its answer, the passes behind it over all runs, and the saved entries that went unused."""
-    remembering, restored = checkpoint.remembering, []
-
-    def watched(entries, offer):
-        restored.append(Restored(entries))
-        return remembering(restored[-1], offer)
-
-    with (
-        mock.patch.object(checkpoint, "remembering", watched),
-        mock.patch.object(CheckpointFolder, "save") as save,
-    ):
+    """Its answer, and the passes behind it over all runs."""
+    with mock.patch.object(CheckpointFolder, "save") as save:
         answer = run_job(job, root, folder)
-    [entries] = restored
-    return answer, save.call_args.args[1], [*entries.dropped, *entries]
+    return answer, save.call_args.args[1]
 
 
 @each("jobs")
 def test_a_checkpoint_resumes(version, name, unpacked, tmp_path, caplog):
     root, job = unpacked(version), INDEXES[version]["jobs"][name]
-    _, fresh_passes, _ = watch_job(job, root, tmp_path / "fresh")
+    _, fresh_passes = watch_job(job, root, tmp_path / "fresh")
     assert job["stops"]
     for stop, passes_behind in job["stops"].items():
         folder = shutil.copytree(root / "checkpoints" / stop, tmp_path / stop)
         [path] = folder.glob("*/*")
         assert result_of("verify", path)["intact"]
-        answer, all_passes, unused = watch_job(job, root, folder)
+        caplog.clear()
+        with caplog.at_level(logging.INFO, "bigridge"):
+            answer, all_passes = watch_job(job, root, folder)
         assert "not used" not in caplog.text
-        assert not unused
-        assert 0 <= all_passes - passes_behind < fresh_passes
+        assert ("Kept from it" in caplog.text) == (version == "0.1.0")
+        passes = all_passes - passes_behind
+        if (version, stop) in FINISHED:
+            assert passes == 0
+        elif (version, stop) in STARTED_AGAIN:
+            assert passes == fresh_passes
+        else:
+            assert 0 <= passes < fresh_passes
         is_float32 = job.get("call") == "MatrixCompletion"
         assert_gives(answer, job["answer"], stop, 1e-2 if is_float32 else 1e-4)

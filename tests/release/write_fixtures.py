@@ -24,7 +24,8 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.model_selection import KFold
 
 import bigridge as br
-from bigridge.core.checkpoint import RECORDS
+from bigridge.fitting.migration import kept
+from bigridge.fitting.records import RECORDS
 from bigridge.store.checkpoints import CheckpointFolder
 from tests.cli.invoking import facts
 from tests.release.fixtures import ARCHIVES, as_json, run_job, view
@@ -32,7 +33,6 @@ from tests.release.fixtures import ARCHIVES, as_json, run_job, view
 FIELDS = ("y", "sample_weight", "groups", "row_ids", "column_ids")
 DATASET_VIEWS = ("shape", "nnz", "dtype", "dense", *FIELDS)
 GRID = [0.3, 3.0, 30.0]
-NEVER_STORED = {"Penalty"}  # a record that nothing remembers
 
 MODELS = {
     "ridge": ("wide", br.Ridge(2.0, standardize=True, penalty_factor=np.arange(60) % 3 + 1.0)),
@@ -189,13 +189,13 @@ def records_in(value):
         parts = list(value.values())
     else:
         parts = value if isinstance(value, list | tuple) else []
-    is_record = type(value) in RECORDS.values()
-    return ({type(value).__name__} if is_record else set()).union(*map(records_in, parts))
+    names = {name for name, kind in RECORDS.items() if type(value) is kind}
+    return names.union(*map(records_in, parts))
 
 
-def kinds_of_state(entries):
-    """The records in a checkpoint, and the names under which things are remembered."""
-    return records_in(entries) | {re.sub(r".*/| \d+", "", key) for key in entries}
+def kinds_of_state(state):
+    """The records in a checkpoint, and the names under which values are kept."""
+    return records_in(state) | {re.sub(r" \d+", "", name) + "=" for name in kept(state)}
 
 
 def choose_stops(offers, covered):
@@ -239,7 +239,7 @@ def write_checkpoints():
     Path("checkpoints").mkdir()
     with dask.config.set({"bigridge.checkpoint-interval": "0s"}):
         jobs = {name: write_job(name, job, covered) for name, job in JOBS.items()}
-    if missing := RECORDS.keys() - covered - NEVER_STORED:
+    if missing := RECORDS.keys() - covered:
         sys.exit(f"No checkpoint holds {', '.join(sorted(missing))}. Add to JOBS a fit that does.")
     return jobs
 

@@ -16,7 +16,8 @@ import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Blocks, Engine
-from bigridge.operators.products import gram_times, pass_bytes
+from bigridge.fitting import workspace
+from bigridge.operators.products import gram_times
 from workflows.benchmarks.cluster import local_workers
 from workflows.benchmarks.measuring import MEMORY_LIMIT, Figure, agreement, timed
 from workflows.benchmarks.speed import Workload
@@ -27,7 +28,7 @@ _PASSES = 10  # for each repeat
 
 def _columns(store: Path, *, resident: bool) -> Blocks:
     blocks = Engine(br.open_zarr(store)._source, MemoryBudget(2 * MEMORY_LIMIT)).along(Axis.COLUMNS)
-    blocks.reserve(pass_bytes(blocks, 8), "A pass", resident=resident)
+    blocks.reserve(workspace.tiles(blocks, 8), "A pass", resident=resident)
     return blocks
 
 

@@ -1,0 +1,141 @@
+"""Alternating ridge regressions for matrix completion. Over the observed entries, minimise
+
+    Σ (xᵢⱼ − μ − gᵢ − hⱼ − aᵢ·bⱼ)² + α(Σ nᵢ^ν‖aᵢ‖² + Σ nⱼ^ν‖bⱼ‖²) + α_bias(‖g‖² + ‖h‖²).
+
+With the columns fixed each row is a ridge regression, and the reverse. Each gets a few steps of
+conjugate gradients from where it stood (Takács, Pilászy and Tikk 2011). A sweep ends by putting
+the factors in balanced SVD form (Hastie, Mazumder, Lee and Zadeh 2015), which lowers the penalty
+without changing a prediction. Cost: two passes and O(rank) an entry a sweep; two tables.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bigridge.core.block import Axis
+from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.progress import Measure
+from bigridge.fitting.iteration import Iterations, iterate
+from bigridge.operators.ratings import FactorMatrix, Penalty, Ratings
+
+CG_STEPS = 3
+# Singular values, as fractions of the largest.
+_SURVIVES = 1e-4
+_DORMANT = 1e-8  # a fading one is kept at this, since from zero it could never grow back
+_LOST = 1e-14  # in the rounding of the Gram matrices
+_EXACT_FIT = 1e-6  # of the ratings' sum of squares; float32 cannot follow an objective below it
+_VALUES_AT_ONCE = 2**18
+
+
+class Sweep(NamedTuple):
+    objective: float
+    validation_rmse: float
+    stage: str
+
+
+@dataclass
+class Factors:
+    """The state: both factor matrices, and the singular values of diag(nᵢ^ν)^½ ABᵀ diag(nⱼ^ν)^½."""
+
+    rows: FactorMatrix
+    columns: FactorMatrix
+    singular_values: np.ndarray
+    history: list[Sweep] = field(default_factory=list)
+
+    @classmethod
+    def random(cls, ratings: Ratings, rank: int, rng: np.random.Generator) -> "Factors":
+        rows, columns = (FactorMatrix.zeros(axis, ratings.counts[axis].size, rank) for axis in Axis)
+        for some in _slices(columns):
+            part = columns.factors[some]
+            part[:] = math.sqrt(ratings.spread / rank) * rng.standard_normal(part.shape, np.float32)
+        return cls(rows, columns, np.zeros(rank))
+
+    def surviving_rank(self, spread: float) -> int:
+        return int(np.sum(self.singular_values > _SURVIVES * max(self.singular_values[0], spread)))
+
+
+class Alternation:
+    """Sweeps at one penalty, until one lowers the objective by less than `tol` of itself."""
+
+    def __init__(self, ratings: Ratings, penalty: Penalty, tol: float, stage: str) -> None:
+        self._ratings, self._penalty, self._tol, self._stage = ratings, penalty, tol, stage
+        self._weights = [counts**penalty.count_power for counts in ratings.counts]
+
+    def run(self, state: Factors, iterations: Iterations, checkpoint: Checkpoint) -> None:
+        iterate(self._sweeps(state), iterations, checkpoint, partial(self._measure, state))
+
+    def _sweeps(self, state: Factors) -> Iterator[float]:
+        while True:
+            yield self.error(state) / self._tol if self._tol else math.inf
+            self._sweep(state)
+
+    def _measure(self, state: Factors) -> Measure:
+        if self._ratings.n_held_out:
+            return Measure("validation RMSE", state.history[-1].validation_rmse)
+        return Measure("error", self.error(state))
+
+    def _sweep(self, state: Factors) -> None:
+        ratings, penalty = self._ratings, self._penalty
+        ratings.half_sweep(state.rows, state.columns, penalty, CG_STEPS)
+        loss, held_out_loss = ratings.half_sweep(state.columns, state.rows, penalty, CG_STEPS)
+        self.balance(state, _DORMANT)
+        objective = loss + 2 * penalty.alpha * state.singular_values.sum()
+        if penalty.bias_alpha:
+            objective += penalty.bias_alpha * self._balance_biases(state)
+        rmse = math.sqrt(held_out_loss / ratings.n_held_out) if ratings.n_held_out else math.nan
+        state.history.append(Sweep(float(objective), rmse, self._stage))
+
+    def error(self, state: Factors) -> float:
+        """The relative change of the objective in the last sweep."""
+        last = [sweep.objective for sweep in state.history[-2:] if sweep.stage == self._stage]
+        if len(last) < 2:
+            return math.inf
+        floor = _EXACT_FIT * self._ratings.n_trained * self._ratings.spread**2
+        return abs(last[0] - last[1]) / max(last[0], floor) if last[0] != last[1] else 0.0
+
+    def balance(self, state: Factors, weakest: float) -> None:
+        """Of all factors with the same product, take those of least penalty, strongest first.
+
+        With weighted Gram matrices LLᵀ and RRᵀ, and LᵀR = USVᵀ, they are ARVS^-½ and BLUS^-½.
+        A component weaker than `weakest` is raised to it.
+        """
+        matrices = state.rows, state.columns
+        L, R = (_gram_root(matrix, self._weights[matrix.axis]) for matrix in matrices)
+        U, S, Vt = np.linalg.svd(L.T @ R)
+        largest = max(S[0], self._ratings.spread)
+        kept = _LOST * largest < S
+        state.singular_values = np.maximum(S, weakest * largest) * kept
+        scales = np.sqrt(state.singular_values) / np.where(kept, S, 1)
+        for matrix, rotation in zip(matrices, (R @ Vt.T, L @ U), strict=True):
+            change = (rotation * scales).astype(np.float32)
+            for some in _slices(matrix):
+                matrix.factors[some] = matrix.factors[some] @ change
+
+    def _balance_biases(self, state: Factors) -> float:
+        """Move a constant from h to g so that ‖g‖² + ‖h‖² is least, and return that."""
+        has_row, has_column = (counts > 0 for counts in self._ratings.counts)
+        g, h = state.rows.biases[has_row], state.columns.biases[has_column]
+        g, h = g.astype(np.float64), h.astype(np.float64)
+        shift = (h.sum() - g.sum()) / (g.size + h.size)
+        state.rows.biases[has_row], state.columns.biases[has_column] = g + shift, h - shift
+        return np.square(g + shift).sum() + np.square(h - shift).sum()
+
+
+def _gram_root(matrix: FactorMatrix, weights: np.ndarray) -> np.ndarray:
+    """L with LLᵀ = Aᵀ diag(weights) A, which may be singular."""
+    gram = np.zeros((matrix.rank, matrix.rank))
+    for some in _slices(matrix):
+        weighted = matrix.factors[some] * np.sqrt(weights[some, None])
+        gram += weighted.T @ weighted
+    values, vectors = np.linalg.eigh(gram)
+    return vectors * np.sqrt(values.clip(0))
+
+
+def _slices(matrix: FactorMatrix) -> Iterator[slice]:
+    """A factor matrix's rows a few at a time, so that no table is copied whole."""
+    step = _VALUES_AT_ONCE // matrix.rank
+    return (slice(start, start + step) for start in range(0, len(matrix.table), step))

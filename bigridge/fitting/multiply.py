@@ -1,0 +1,29 @@
+"""X v or Xᵀv for many vectors, in as few passes as memory allows."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from bigridge.core.block import Axis
+from bigridge.engine.passes import Blocks
+from bigridge.fitting import workspace
+from bigridge.operators import products
+
+
+def multiply(blocks: Blocks, vectors: np.ndarray, out_axis: Axis, purpose: str) -> np.ndarray:
+    """X v for each v if `out_axis` is the rows, and else Xᵀv, from blocks along either axis."""
+    count, gathers = len(vectors), blocks.axis is out_axis
+
+    def needed(at_once: int) -> int:
+        return workspace.product(blocks, count, at_once, gathers=gathers).total
+
+    at_once = max(1, bisect_right(range(1, count + 1), blocks.free_bytes, key=needed))
+    blocks.reserve(needed(at_once), purpose, resident=at_once < count)
+    out = np.empty((count, blocks.height if gathers else blocks.width))
+    for start in range(0, count, at_once):
+        span = slice(start, start + at_once)
+        if gathers:
+            products.times(blocks, vectors[span], out[span])
+        else:
+            out[span] = products.transpose_times(blocks, vectors[span])
+    return out

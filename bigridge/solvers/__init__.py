@@ -1,1 +1,0 @@
-"""Numerical methods, one a file, written in NumPy against the operators."""
