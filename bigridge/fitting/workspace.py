@@ -13,7 +13,7 @@ from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import LazyBlock, entry_bytes
 from bigridge.fitting.systems import Systems
 from bigridge.kernels.factor_rows import LANES
-from bigridge.linalg.pivoted_cholesky import STRIP, round_size
+from bigridge.linalg.pivoted_cholesky import STRIP, draw_size
 from bigridge.operators.design import ColumnSummary
 from bigridge.operators.kernel_centres import SKETCH_TILES
 from bigridge.operators.kernel_matrix import KernelMatrix
@@ -241,7 +241,7 @@ def kernel_prediction(
 
 
 def exact_kernel(matrix: KernelMatrix, n_targets: int, rank: int) -> Workspace:
-    blocks, drawn = matrix.blocks, round_size(rank)
+    blocks, drawn = matrix.blocks, draw_size(rank)
     longest = np.argpartition(matrix.lengths, -drawn)[-drawn:]
     factorising = {
         "rows": blocks.collect_bytes(drawn) + picked_rows(matrix, longest),

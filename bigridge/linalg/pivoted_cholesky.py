@@ -1,6 +1,6 @@
 """Randomly pivoted Cholesky: A ≈ FᵀF, from a few of A's rows.
 
-Each round draws rows in proportion to the diagonal that F has not yet explained (Chen, Epperly,
+Each step draws rows in proportion to the diagonal that F has not yet explained (Chen, Epperly,
 Tropp and Webber 2022), and keeps those that are well independent of each other.
 Cost: one vector for each row of F.
 """
@@ -12,8 +12,8 @@ import numpy as np
 import scipy.linalg
 
 STRIP = 1024  # columns of F that are worked on at once, so that F is never copied
-_MOST_ROUNDS = 40
-_LEAST_PIVOT = 1e-3  # over the largest of its round. A smaller one can be drawn again later.
+_MOST_DRAWS = 40
+_LEAST_PIVOT = 1e-3  # over the largest of its draw. A smaller one can be drawn again later.
 _ROUNDING = 1e-13  # of a diagonal entry
 
 
@@ -22,10 +22,10 @@ class CholeskyState:
     F: np.ndarray  # of which the first `rank` rows are set
     unexplained: np.ndarray  # the diagonal of A − FᵀF
     rank: int = 0
-    rounds: int = 0
+    draws: int = 0
 
 
-def round_size(rank: int) -> int:
+def draw_size(rank: int) -> int:
     return min(rank, max(32, rank // 8), 256)
 
 
@@ -43,12 +43,12 @@ def pivoted_cholesky(
     capacity, size = state.F.shape
     while True:
         trace, can_grow = state.unexplained.sum(), state.rank < capacity
-        distance = trace / goal if can_grow and state.rounds < _MOST_ROUNDS else 0.0
+        distance = trace / goal if can_grow and state.draws < _MOST_DRAWS else 0.0
         yield distance
         if distance <= 1:
             return
-        count = min(round_size(capacity), capacity - state.rank)
-        rng = np.random.default_rng(None if seed is None else [seed, state.rounds])
+        count = min(draw_size(capacity), capacity - state.rank)
+        rng = np.random.default_rng(None if seed is None else [seed, state.draws])
         rows = np.unique(rng.choice(size, count, p=state.unexplained / trace))
         read_rows(rows, state.F[state.rank :][: rows.size])
         _eliminate(state, rows, _ROUNDING * diagonal)
@@ -66,7 +66,7 @@ def _eliminate(state: CholeskyState, rows: np.ndarray, noise: np.ndarray) -> Non
         new[: kept.size, strip] = added
         state.unexplained[strip] -= np.einsum("kn,kn->n", added, added)
     state.unexplained[state.unexplained < noise] = 0
-    state.rank, state.rounds = state.rank + kept.size, state.rounds + 1
+    state.rank, state.draws = state.rank + kept.size, state.draws + 1
 
 
 def whiten(gram: np.ndarray, least_pivot: float) -> tuple[np.ndarray, np.ndarray]:
