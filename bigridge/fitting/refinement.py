@@ -147,7 +147,7 @@ def _correct_by_cg(
     weights = np.ones(equations.size)
     if equations.is_primal:
         weights = 1 / equations.diagonal(systems.alpha.min())
-        floors = _noise(equations, systems) * (1 + equations.problem.design.entries_a_row) ** 0.5
+        floors = _floors(equations, systems)
 
     def sizes(r: np.ndarray) -> np.ndarray:
         """Norms in which each entry has the same rounding."""
@@ -219,12 +219,13 @@ def _apply(
     systems, x = state.systems[active], take(state.x, active)
     state.evaluation[active] = evaluation = equations.evaluate(x, systems)
     bounds = error_bounds(equations, systems, norms(evaluation.residuals))
-    sizes = (np.sqrt(correction.xb) + _noise(equations, systems)) / y_norms(equations, systems)
+    sizes = np.sqrt(correction.xb) / y_norms(equations, systems)
 
     bound_fell = bounds < state.bounds[active] / 2
     errors = bounds
     # A small dual residual can hide a large error, so the dual is only ever judged by its bound.
     if equations.is_primal:
+        sizes += _unseen(equations, x, systems)
         # While the bound falls it is worth waiting for. Short of evidence, the last error stands.
         is_evidence = correction.is_whole & ~bound_fell
         errors = np.minimum(bounds, np.where(is_evidence, sizes, state.errors[active]))
@@ -242,6 +243,22 @@ def _rounding(
     scales = equations.problem.y_norms[systems.fold, systems.target]
     rounding = equations.rounding(x, evaluation.coordinates, systems)
     return np.divide(rounding, scales, np.zeros(len(systems)), where=scales > 0)
+
+
+def _unseen(equations: Equations, x: np.ndarray, systems: Systems) -> np.ndarray:
+    """The error, over ‖y‖, that can hide under a residual's rounding.
+
+    It is that rounding over the least singular value. Coefficients that are large beside y show
+    how small that value is.
+    """
+    scales = y_norms(equations, systems)
+    growth = np.sqrt(np.einsum("sm,sm,m->s", x, x, equations.diagonal(0))) / scales
+    return _floors(equations, systems) / scales * np.maximum(growth, 1)
+
+
+def _floors(equations: Equations, systems: Systems) -> np.ndarray:
+    """The rounding error in the norm of a residual, once columns have unit length."""
+    return _noise(equations, systems) * (1 + equations.problem.design.entries_a_row) ** 0.5
 
 
 def _noise(equations: Equations, systems: Systems) -> np.ndarray:
