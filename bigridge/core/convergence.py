@@ -14,7 +14,8 @@ class Convergence:
             floating point can give one, and an estimate elsewhere (see docs/accuracy.md). For
             the lasso and the elastic net it is the duality gap over ‖y‖²/n.
         iterations: The most steps that any one solve took.
-        passes: How many times this run read the matrix.
+        passes: How many times this run read the matrix. Sweeps over the preconditioner's copy of
+            the heavy columns are not counted.
     """
 
     converged: bool

@@ -184,7 +184,7 @@ class Blocks:
         return self._budget.free - self._excess_bytes
 
     def reserve(self, nbytes: float, purpose: str, *, resident: bool = True) -> None:
-        """Make room for `nbytes` of workspace, in place of the last reservation.
+        """Set aside `nbytes` of workspace, in place of the last reservation.
 
         What is left keeps blocks resident. With `resident=False`, as before a last pass, blocks
         that are not in memory yet are not brought in.

@@ -119,10 +119,8 @@ class Search:
 
     def _penalty(self, point: _Point, ratings: Ratings) -> Penalty:
         r, k = map(_typical, ratings.counts)
-        noise_level = (
-            self._noise * (math.sqrt(r) + math.sqrt(k)) / (r * k) ** (point.count_power / 2)
-        )
-        alpha = _FIRST_C * _C_RATIO**point.level * noise_level
+        c = _FIRST_C * _C_RATIO**point.level
+        alpha = c * self._noise * (r**0.5 + k**0.5) / (r * k) ** (point.count_power / 2)
         return Penalty(alpha, point.count_power, self._bias_alpha)
 
 

@@ -47,9 +47,8 @@ def complete(
     """The caller holds `workspace.alternation`."""
     rank, rng = request.rank, np.random.default_rng(settings.seed)
     method = f"alternating ridge, by {CG_STEPS} steps of conjugate gradients a row"
-    progress.explain(
-        Plan(f"factors of rank {rank:,}", method, workspace.alternation(sum(engine.shape), rank))
-    )
+    needed = workspace.alternation(sum(engine.shape), rank)
+    progress.explain(Plan(f"factors of rank {rank:,}", method, needed))
     tunes = request.alpha is None
     holdout = als_tuning.holdout_for(engine.source.nnz, rng) if tunes else Holdout()
     ratings = read_ratings(engine, rank, holdout, request.fit_biases, checkpoint)
@@ -67,9 +66,8 @@ def complete(
     final = Alternation(ratings.whole(), penalty, settings.tol, "final")
     sweeps = checkpoint.keep("sweeps", Iterations, settings.phase, settings.max_iter, settings.tol)
     final.run(factors, sweeps, checkpoint)
-    return Completion(
-        factors, penalty, ratings, Outcome(final.error(factors), sweeps.used, cause="limit")
-    )
+    outcome = Outcome(final.error(factors), sweeps.used, cause="limit")
+    return Completion(factors, penalty, ratings, outcome)
 
 
 def read_ratings(

@@ -99,6 +99,10 @@ class Costs:
         pairs, each = 0.75 * nnz**2 / n_rows, float(np.interp(size, _GRAM_SIZES, _PAIR))
         return float(self._run(pairs * each))
 
+    @property
+    def _whole_gram(self) -> float:
+        return self._gram(self._blocks.nnz, self._blocks.height, self._blocks.width)
+
     def _factorisations(self, size: int, count: int) -> float:
         return count * (size**3 / 3 * _FLOP + size**2 * _MATRIX_COPIES)
 
@@ -138,15 +142,12 @@ class Costs:
         return Cost(float(total), iterations.max() + 1)
 
     def direct(self, systems: Systems) -> float:
-        n_folds, blocks = np.unique(systems.fold).size, self._blocks
-        gram = (n_folds if self._form.is_primal else 1) * self._gram(
-            blocks.nnz, blocks.height, blocks.width
-        )
-        return gram + self._factorisations(self._form.size, n_folds * np.unique(systems.alpha).size)
+        n_folds, n_alphas = np.unique(systems.fold).size, np.unique(systems.alpha).size
+        grams = (n_folds if self._form.is_primal else 1) * self._whole_gram
+        return grams + self._factorisations(self._form.size, n_folds * n_alphas)
 
     def decomposing_is_cheap(self) -> bool:
         """Whether all eigenvectors, and leverages from them, cost less than five folds would."""
-        blocks = self._blocks
-        size, gram = self._form.size, self._gram(blocks.nnz, blocks.height, blocks.width)
-        decomposing = self._factorisations(size, 1) + 20 * size**3 * _FLOP + 4 * gram
+        size = self._form.size
+        decomposing = self._factorisations(size, 1) + 20 * size**3 * _FLOP + 4 * self._whole_gram
         return bool(decomposing < 300 * self.one_pass(5))

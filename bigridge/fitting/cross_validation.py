@@ -23,7 +23,7 @@ _EXACT_ENOUGH = 1e-6  # no iteration could improve on a decomposition's rounding
 
 class Search(NamedTuple):
     method: str  # "loo", "approximate_loo", "gcv" or "kfold"
-    alphas: np.ndarray | None  # None for a grid that finds its own range
+    alphas: np.ndarray | None  # None for the default grid
     per_target: bool
     folds: Folds | None = None
 
@@ -59,9 +59,8 @@ def tune(
         if search.alphas is not None:
             curve = curve_at(search.alphas, checkpoint)
             return Tuning(curve, len(set(search.alphas)) == 1, tol, singular_values)
-        curve = checkpoint.run(
-            "grid", curve_at, grid_around(problem.design.columns.typical_eigenvalue)
-        )
+        grid = grid_around(problem.design.columns.typical_eigenvalue)
+        curve = checkpoint.run("grid", curve_at, grid)
         for count in range(_MOST_EXTENSIONS + 1):
             checkpoint.offer()
             more = curve.extension(search.per_target, tol)
@@ -76,10 +75,8 @@ def _fold_curve(
 ) -> Curve:
     """The error on held-out rows, pooled over the folds."""
     every = np.repeat(alphas[:, None], len(problem.y), axis=1)
-    sums, outcome = (
-        checkpoint.keep("sums", np.zeros, every.shape),
-        checkpoint.keep("outcome", Outcome),
-    )
+    sums = checkpoint.keep("sums", np.zeros, every.shape)
+    outcome = checkpoint.keep("outcome", Outcome)
     for _, solutions, batch_outcome in solve(problem, every, settings, checkpoint):
         np.add.at(sums, (solutions.systems.position, solutions.systems.target), solutions.squares)
         outcome.include(batch_outcome)

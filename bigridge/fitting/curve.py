@@ -1,4 +1,4 @@
-"""The held-out error along a grid of penalties, and a grid that finds its own range."""
+"""The held-out error along a grid of penalties, and a grid that widens until the best is inside."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,7 @@ import numpy as np
 from bigridge.fitting.iteration import Outcome
 
 _PER_DECADE = 4
-_REACH = 2 * _PER_DECADE  # on each side of the data's own scale
+_REACH = 2 * _PER_DECADE  # above and below the data's scale
 _FLAT = 1e-4  # a relative gain over the last decade that is not worth another
 
 
@@ -40,16 +40,14 @@ class Curve:
 
         One at a time, as each decade of weaker penalties costs about as much as all before it.
         """
-        criteria, best, steps = self.criteria(per_target), self.best(per_target), []
+        criteria, best = self.criteria(per_target), self.best(per_target)
+        steps: list[int] = []
         noise = tol * criteria.max(axis=0, initial=0, where=np.isfinite(criteria))
         for edge, outward in ((0, -1), (self.alphas.size - 1, 1)):
-            is_gaining = (
-                criteria[edge - outward * _PER_DECADE] > (1 + _FLAT) * criteria[edge] + noise
-            )
+            decade_before = criteria[edge - outward * _PER_DECADE]
+            is_gaining = decade_before > (1 + _FLAT) * criteria[edge] + noise
             if np.any((best == edge) & is_gaining):
-                steps += [
-                    outward * (1 + k) + _step_of(self.alphas[edge]) for k in range(_PER_DECADE)
-                ]
+                steps.extend(_step_of(self.alphas[edge]) + outward * (1 + np.arange(_PER_DECADE)))
         return 10.0 ** (np.array(steps) / _PER_DECADE)
 
 

@@ -56,10 +56,8 @@ def elastic_net_problem(
     engine: Engine, regression: Regression, l1_ratio: float, checkpoint: Checkpoint
 ) -> tuple[Problem, Penalty]:
     """The penalty factors stay out of the design, as no scaling of columns can stand for them."""
-    factors, unfactored = (
-        regression.options.penalty_factor,
-        regression.options._replace(penalty_factor=None),
-    )
+    factors = regression.options.penalty_factor
+    unfactored = regression.options._replace(penalty_factor=None)
     engine.budget.hold(0 if factors is None else factors.nbytes, "Describing the columns")
     problem = make_problem(engine, regression._replace(options=unfactored), checkpoint)
     return problem, Penalty(l1_ratio, factors, problem.design.columns.scale)
@@ -76,9 +74,7 @@ def fit_at(
     """One fit, at one α for all targets or at one for each."""
     largest = alphas.max(keepdims=True)
     ratios = alphas / largest if largest else 1.0
-    return fit_elastic_net(
-        problem, largest, penalty, settings, checkpoint, ratios=ratios, start=start
-    )
+    return fit_elastic_net(problem, largest, penalty, settings, checkpoint, ratios, start)
 
 
 def fit_elastic_net(
@@ -87,7 +83,6 @@ def fit_elastic_net(
     penalty: Penalty,
     settings: Settings,
     checkpoint: Checkpoint,
-    *,
     ratios: np.ndarray | float = 1.0,
     start: Support | None = None,
 ) -> "ElasticNetFits":
@@ -97,16 +92,14 @@ def fit_elastic_net(
     order = np.argsort(-alphas, kind="stable")
     systems = Systems.every(np.full((1, n_targets), ratios), problem.weights.n_folds)
     # A third of the memory may go to each system's weights, and its residuals plain and in a tile.
-    affordable = min(
-        max(1, budget.free // (3 * 3 * 8 * design.n_rows)), _MOST_SYSTEMS, len(systems)
-    )
+    system_bytes = 3 * 8 * design.n_rows
+    affordable = max(1, min(budget.free // (3 * system_bytes), _MOST_SYSTEMS, len(systems)))
 
     fresh = PathSoFar.empty(alphas.size, problem, affordable)
     path = checkpoint.keep("elastic net", lambda: fresh)
+    # A job that resumes with other memory may have to start again, or may now get further.
     is_cramped = path.first_system < len(systems) and path.systems_at_once > affordable
-    if is_cramped or (
-        path.shortfall and budget.free > path.free_bytes
-    ):  # resumed with other memory
+    if is_cramped or (path.shortfall and budget.free > path.free_bytes):
         path = checkpoint.state["elastic net"] = fresh
     path.free_bytes = min(path.free_bytes, budget.free)
 
@@ -273,10 +266,8 @@ def default_alphas(problem: Problem, penalty: Penalty, checkpoint: Checkpoint) -
 
 
 def _largest_gradient(problem: Problem, penalty: Penalty, checkpoint: Checkpoint) -> float:
-    lasso, settings = (
-        replace(penalty, l1_ratio=1.0),
-        Settings(tol=0.0, phase="Finding the largest alpha"),
-    )
+    lasso = replace(penalty, l1_ratio=1.0)
+    settings = Settings(tol=0.0, phase="Finding the largest alpha")
     with problem.design.engine.budget.temporarily():
         fits = fit_elastic_net(problem, np.array([_ENDLESS]), lasso, settings, checkpoint)
     return float(fits.largest_outside.max())

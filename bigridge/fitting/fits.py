@@ -99,9 +99,8 @@ class RidgeFits:
         for form, places in self._by_form(self._is_primal.ravel()):
             at_once = max(1, self._problem.design.engine.budget.free // (4 * 8 * form.size))
             for some in np.split(places, range(at_once, places.size, at_once)):
-                out[some] = form.coefficients_at(
-                    np.stack(list(x[some])), coordinates[some], columns
-                )
+                stacked = np.stack(list(x[some]))
+                out[some] = form.coefficients_at(stacked, coordinates[some], columns)
         return out.reshape(*self._x.shape, columns.size)
 
     def intercepts(self) -> np.ndarray:

@@ -69,8 +69,7 @@ class Equations(ABC):
 
     def rounding(self, x: np.ndarray, coordinates: np.ndarray, systems: Systems) -> np.ndarray:
         """The error that predicting from these solutions adds to their fitted values."""
-        to_intercept = self.problem.design.unpenalised.to_coefficients[:, 0]
-        intercepts = self.problem.y_means[systems.target] + coordinates @ to_intercept
+        intercepts = self.problem.intercepts(coordinates, systems.target)
         return EPSILON * np.sqrt(self.problem.weights.of().sum()) * np.abs(intercepts)
 
 
@@ -120,10 +119,10 @@ class Form(Equations):
         design = self.problem.design
         if self.problem.weights.folds is not None:  # nothing is predicted from a fold's fit
             return np.zeros(len(systems))
-        unpenalised = coordinates @ design.unpenalised.to_coefficients
+        free = coordinates @ design.unpenalised.to_coefficients[:, 1:]
         centred = self.coefficients_at(x, coordinates, design.columns.centred)
-        intercepts = self.problem.y_means[systems.target] + unpenalised[:, 0]
-        terms = np.sum((unpenalised[:, 1:] * design.unpenalised.norms) ** 2, axis=1)
+        intercepts = self.problem.intercepts(coordinates, systems.target)
+        terms = np.sum((free * design.unpenalised.norms) ** 2, axis=1)
         # The dual's residual goes through β and then X β, so it shows the other columns' part.
         if self.is_primal:
             terms += np.einsum("sm,sm,m->s", x, x, design.columns.squared_norms)
@@ -142,10 +141,9 @@ class Primal(Form):
         return self.gram.times(vectors, folds)
 
     def evaluate(self, x: np.ndarray | None, systems: Systems) -> Evaluation:
-        y, y_fits = self.problem.sliced_y, self.problem.y_coordinates[systems.fold, systems.target]
-        gradients, coordinates, squares = self.gram.misfits(
-            x, systems.fold, y, systems.target, y_fits
-        )
+        folds, targets = systems.fold, systems.target
+        y, y_fits = self.problem.sliced_y, self.problem.y_coordinates[folds, targets]
+        gradients, coordinates, squares = self.gram.misfits(x, folds, y, targets, y_fits)
         if x is None:
             return Evaluation(gradients, coordinates, np.zeros(len(systems)), squares)
         penalised = self.penalised(x)

@@ -5,6 +5,7 @@ a randomly pivoted Cholesky factor as pays and fits.
 """
 
 from bisect import bisect_right
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -59,22 +60,16 @@ def kernel_problem(
 ) -> tuple[KernelMatrix, Problem]:
     """It takes two passes. The design holds only the intercept, so that P centres the kernel."""
     progress.report("Measuring rows", None)
-    blocks, n, fit_intercept = (
-        engine.along(Axis.ROWS, fine_blocks),
-        engine.shape[0],
-        regression.options.fit_intercept,
-    )
+    blocks = engine.along(Axis.ROWS, fine_blocks)
+    n = engine.shape[0]
+    fit_intercept = regression.options.fit_intercept
     engine.budget.hold(6 * 8 * n, "Measuring and weighting the rows")
     blocks.reserve(8 * n + blocks.collect_bytes(2), "Measuring the rows")
     sizes = checkpoint.keep("row sizes", measure_rows, blocks, function)
     function = checkpoint.keep("layout", _lay_out, KernelMatrix(blocks, function, *sizes))
-    unpenalised = Unpenalised.spanned_by(
-        fit_intercept, np.empty((0, n)), np.empty(0), regression.row_weights
-    )
-    design = Design(engine, fit_intercept, unpenalised)
-    return KernelMatrix(blocks, function, *sizes), Problem.of(
-        design, regression.y, regression.weights
-    )
+    design = Design(engine, fit_intercept, Unpenalised.ones(fit_intercept, regression.row_weights))
+    problem = Problem.of(design, regression.y, regression.weights)
+    return KernelMatrix(blocks, function, *sizes), problem
 
 
 def _lay_out(matrix: KernelMatrix) -> KernelFunction:
@@ -104,10 +99,8 @@ class _Exact(Equations):
 
     def rounding(self, x: np.ndarray, coordinates: np.ndarray, systems: Systems) -> np.ndarray:
         """A residual cannot show what rounding has taken from the kernel's values themselves."""
-        trace, coefficients = (
-            self.problem.weights.of() @ self._diagonal,
-            self.gram.multipliers(x, systems.fold),
-        )
+        trace = self.problem.weights.of() @ self._diagonal
+        coefficients = self.gram.multipliers(x, systems.fold)
         lost = EPSILON * np.sqrt(trace * (coefficients**2 @ self._diagonal))
         return lost + super().rounding(x, coordinates, systems)
 
@@ -119,20 +112,12 @@ def fit_exactly(
     settings: Settings,
     checkpoint: Checkpoint,
 ) -> KernelFit:
-    def needed(rank: int) -> int:
-        return workspace.exact_kernel(matrix, alphas.size, rank).total
-
+    needed = partial(workspace.exact_kernel, matrix, alphas.size)
     ranks = range(1, min(matrix.size, int(_RANK_PER_ROOT_OF_ROWS * matrix.size**0.5)) + 1)
-    rank = checkpoint.keep(
-        "rank", lambda: max(1, bisect_right(ranks, matrix.blocks.free_bytes, key=needed))
-    )
+    fitting = bisect_right(ranks, matrix.blocks.free_bytes, key=lambda rank: needed(rank).total)
+    rank = checkpoint.keep("rank", max, 1, fitting)
     preconditioner = f"randomly pivoted Cholesky, of rank up to {rank:,}"
-    plan = Plan(
-        f"dual, with {matrix.size:,} unknowns",
-        CG,
-        workspace.exact_kernel(matrix, alphas.size, rank),
-        preconditioner,
-    )
+    plan = Plan(f"dual, with {matrix.size:,} unknowns", CG, needed(rank), preconditioner)
     plan.begin(matrix.blocks, "Exact kernel ridge")
     # Once the trace that it leaves out is α, the condition number is about 2.
     F, eigenvalues, remainder = checkpoint.run(
@@ -141,15 +126,12 @@ def fit_exactly(
 
     def precondition(residuals: np.ndarray, systems: Systems) -> np.ndarray:
         shifts = np.maximum(systems.alpha + remainder, _LEAST_SHIFT * eigenvalues.max(initial=0))
-        return problem.weights.project(
-            shifted_low_rank(residuals, F, eigenvalues, shifts), systems.fold
-        )
+        solved = shifted_low_rank(residuals, F, eigenvalues, shifts)
+        return problem.weights.project(solved, systems.fold)
 
     equations = _Exact(matrix, problem)
     found, outcome = solve(equations, precondition, alphas, settings, checkpoint)
-    intercepts = (
-        problem.y_means + found.coordinates @ problem.design.unpenalised.to_coefficients[:, 0]
-    )
+    intercepts = problem.intercepts(found.coordinates, found.systems.target)
     return KernelFit(equations.gram.multipliers(found.x, found.systems.fold), intercepts, outcome)
 
 
@@ -169,9 +151,7 @@ def _approximate(
         out *= roots
         out *= roots[rows, None]
 
-    state = checkpoint.keep(
-        "factor", lambda: CholeskyState(np.zeros((rank, matrix.size)), diagonal.copy())
-    )
+    state = checkpoint.keep("factor", CholeskyState.empty, rank, diagonal)
     for _ in islice(pivoted_cholesky(read_rows, diagonal, goal, seed, state), 1, None):
         progress.report("Preconditioning", state.rank / rank, f"rank {state.rank:,}")
         checkpoint.offer()

@@ -44,9 +44,8 @@ def _joined(parts: Iterator[LeftOut]) -> LeftOut:
 
 def _wide(spectrum: Spectrum, alphas: np.ndarray) -> Iterator[LeftOut]:
     form, weights = spectrum.form, spectrum.form.problem.weights
-    form.blocks.reserve(
-        workspace.leave_one_out(form, 1, 0).total, "Leaving one out", resident=False
-    )
+    needed = workspace.leave_one_out(form, 1, 0).total
+    form.blocks.reserve(needed, "Leaving one out", resident=False)
     roots = np.sqrt(weights.of())
     basis = weights.F * roots
     vectors = spectrum.vectors - (spectrum.vectors @ basis.T) @ basis

@@ -67,9 +67,8 @@ class _Nystrom(Equations):
         """Only residuals are of use here."""
         x = np.zeros((len(systems), self.size)) if x is None else x
         residuals = self._gradients(x, self.problem.y[systems.target]) - systems.alpha[:, None] * x
-        return Evaluation(
-            residuals, np.zeros((len(x), len(self.problem.weights.F))), *np.zeros((2, len(x)))
-        )
+        coordinates = np.zeros((len(x), len(self.problem.weights.F)))
+        return Evaluation(residuals, coordinates, np.zeros(len(x)), np.zeros(len(x)))
 
     def diagonal(self, alpha: float) -> np.ndarray:
         return self._features.squares + alpha
@@ -91,9 +90,8 @@ def fit_on_centres(
 ) -> tuple[Centres, KernelFit]:
     """The fit in the span of `count` rows, drawn evenly from those that have weight."""
     weights, rng = problem.weights.of(), np.random.default_rng(settings.seed)
-    rows = np.sort(
-        rng.choice(np.flatnonzero(weights), min(count, problem.weights.n_weighted), replace=False)
-    )
+    candidates = np.flatnonzero(weights)
+    rows = np.sort(rng.choice(candidates, min(count, candidates.size), replace=False))
     needed = workspace.nystrom(matrix, alphas.size, rows)
     plan = Plan(f"primal, on {rows.size:,} centres", CG, needed, "a sketch of all rows")
     plan.begin(matrix.blocks, f"A fit on {rows.size:,} centres")
@@ -106,9 +104,8 @@ def fit_on_centres(
     equations = _Nystrom(problem, CentreColumns(matrix, centres.entries, weights), features)
     found, outcome = solve(equations, precondition, alphas, settings, checkpoint)
     coefficients = found.x @ features.T
-    return centres, KernelFit(
-        coefficients, problem.y_means - coefficients @ features.means, outcome
-    )
+    intercepts = problem.y_means - coefficients @ features.means
+    return centres, KernelFit(coefficients, intercepts, outcome)
 
 
 def _features(

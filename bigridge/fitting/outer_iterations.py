@@ -51,9 +51,7 @@ class Search:
 
     pool: Candidates  # the columns in memory, then those that may join
     coefs: np.ndarray  # (systems, the columns in memory)
-    left_out: float = (
-        0.0  # upper bound on the scores of the candidates that the pool had no place for
-    )
+    left_out: float = 0.0  # upper bound on the scores of candidates that the pool could not hold
     is_settled: bool = False  # no further work could lower the gaps
     # What the last outer iteration found for each system.
     gaps: np.ndarray = field(default_factory=lambda: np.array([np.inf]))
@@ -106,12 +104,8 @@ class OuterIterations:
 
         query = self._query(int(state.coefs.any(axis=0).sum()))
         findings = self.working.screen(self._weighted_residuals(state), query)
-        state.gaps = np.array(
-            [
-                descent.gap(self._outside(findings, system))
-                for system, descent in enumerate(descents)
-            ]
-        )
+        gaps = [descent.gap(self._outside(findings, k)) for k, descent in enumerate(descents)]
+        state.gaps = np.array(gaps)
         state.largest_outside = findings.largest
         state.is_settled = bool(is_done and findings.largest.max() <= query.l1)
 
@@ -173,6 +167,5 @@ class OuterIterations:
         l2 = self.alpha - l1
         if l2 == 0 or largest == math.inf:
             return Outside(l1 / largest, math.inf)
-        return Outside(
-            l1 / largest, self.systems.alpha[system] * findings.excesses[system] / (2 * l2)
-        )
+        conjugates = self.systems.alpha[system] * findings.excesses[system] / (2 * l2)
+        return Outside(l1 / largest, conjugates)

@@ -52,10 +52,8 @@ def score_folds(
     y = weights.held_out_part(y, distinct.fold)
     misfits = (x - y[k] for x, k in zip(state.x, rhs_of, strict=True))
     squares = weights.held_out_squares(misfits, systems.fold)
-    errors, nothing = (
-        error_bounds(form, systems, np.abs(state.residuals)),
-        np.empty((len(systems), 0)),
-    )
+    errors = error_bounds(form, systems, np.abs(state.residuals))
+    nothing = np.empty((len(systems), 0))
     outcome = Outcome(errors.max(), iterations.used, "cg", iterations.cause)
     return Solutions(systems, nothing, nothing, nothing, squares, errors), outcome
 
@@ -75,9 +73,8 @@ def _run_shifted(
     state = checkpoint.keep("shifted cg", at_zero)
     iterations = checkpoint.keep("iterations", Iterations.of_cg, settings)
     goals = residual_goals(form, systems, settings.tol)
-    iterate(
-        shifted_conjugate_gradients(product, systems.alpha, goals, state), iterations, checkpoint
-    )
+    steps = shifted_conjugate_gradients(product, systems.alpha, goals, state)
+    iterate(steps, iterations, checkpoint)
     return state, iterations
 
 

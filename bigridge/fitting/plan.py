@@ -4,6 +4,7 @@ import shutil
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -79,6 +80,13 @@ class Plan:
             f"  preconditioner  {self.preconditioner}\n"
             f"  memory          {megabytes(self.nbytes)} ({terms})"
         )
+
+
+class Alternative(NamedTuple):
+    """One way to solve some systems."""
+
+    plans: list[Plan]
+    cost: Cost
 
 
 def plan_ridge(
@@ -168,10 +176,8 @@ class _Planner:
         if plan.rank and not form.is_primal:
             # The copy of the heavy columns streams from a scratch file if it does not fit. Without
             # blocks of rows to make it from, it is fetched, joined and transposed in memory.
-            copy, can_stream = (
-                self._copy_bytes(plan.rank),
-                self._design.engine.can_read(form.axis.other),
-            )
+            copy = self._copy_bytes(plan.rank)
+            can_stream = self._design.engine.can_read(form.axis.other)
             if not can_stream or needed.total + copy <= self._free:
                 needed["columns"] = copy if can_stream else 3 * copy
         return needed
@@ -219,23 +225,19 @@ class _Planner:
             plans.append(self.measured(replace(plan, batches=batches)))
         return plans
 
-    def iterative(self, systems: Systems) -> tuple[list[Plan], Cost]:
+    def iterative(self, systems: Systems) -> Alternative:
         """Weak penalties get a preconditioner, and strong ones may share a Krylov space."""
         if len(systems) == 0:
-            return [], Cost(0, 0)
+            return Alternative([], Cost(0, 0))
         alternatives = self._alternatives(systems)
         simplest = next(alternatives)
-        others = alternatives if simplest[1].seconds > _NEGLIGIBLE else ()
+        others = alternatives if simplest.cost.seconds > _NEGLIGIBLE else ()
         price = max(_LEAST_PRICE_OF_A_PASS, 2 * float(self.costs.one_pass(1)))
-        faster = [
-            found for found in others if found[1].seconds < _WORTH_A_CHANGE * simplest[1].seconds
-        ]
-        return min(
-            [simplest, *faster],
-            key=lambda found: found[1].seconds + price * found[1].passes,
-        )
+        to_beat = _WORTH_A_CHANGE * simplest.cost.seconds
+        faster = [other for other in others if other.cost.seconds < to_beat]
+        return min([simplest, *faster], key=lambda one: one.cost.seconds + price * one.cost.passes)
 
-    def _alternatives(self, systems: Systems) -> Iterator[tuple[list[Plan], Cost]]:
+    def _alternatives(self, systems: Systems) -> Iterator[Alternative]:
         """The simplest comes first."""
         is_path = len(systems.distinct_rhs()[0]) < len(systems)
         anchors, can_shift = systems.anchors(), self._can_shift(systems) & is_path
@@ -246,10 +248,10 @@ class _Planner:
                 plans = [self.plan(SHIFTED_CG, systems[is_shifted])]
                 cost = sum(map(self.costs.shifted_cg, plans[0].batches), cost)
             if is_shifted.all():
-                yield plans, cost
+                yield Alternative(plans, cost)
                 continue
             for plan, more in self._preconditioned(systems[~is_shifted]):
-                yield [plan, *plans], cost + more
+                yield Alternative([plan, *plans], cost + more)
 
     def _preconditioned(self, systems: Systems) -> Iterator[tuple[Plan, Cost]]:
         """At each size worth weighing, the smallest first."""

@@ -41,9 +41,7 @@ class DualPreconditioner:
                 progress.report("Preconditioning", len(built) / len(set(keys)))
             D = alpha + light * form.problem.weights.of(fold)
             built[fold, alpha] = D, self._capacitance(D, fold, _SAFETY * form.resolution)
-        self._of_system = {
-            index: built[key] for index, key in zip(systems.index, keys, strict=True)
-        }
+        self._of_system = dict(zip(systems.index, map(built.__getitem__, keys), strict=True))
 
     def _capacitance(self, D: np.ndarray, fold: int, rounding: float) -> Cholesky:
         gram, n_heavy = self._heavy.gram(1 / D, fold), self._heavy.scale.size
@@ -89,8 +87,6 @@ class PrimalPreconditioner:
         return 1.0 if is_plain else np.maximum(self._form.diagonal(alpha), self._floor)
 
     def __call__(self, residuals: np.ndarray, systems: Systems) -> np.ndarray:
-        diagonals, factors = (
-            map(self._diagonal, systems.alpha),
-            map(self._factors.get, systems.index),
-        )
+        diagonals = map(self._diagonal, systems.alpha)
+        factors = map(self._factors.get, systems.index)
         return block_jacobi(residuals, diagonals, self._block, factors)

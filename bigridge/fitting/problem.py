@@ -65,7 +65,7 @@ class Problem:
         y_means = np.zeros(len(centred))
         for target in centred:
             check_scale(max(-target.min(), target.max()), "y")
-        # The second round removes the first one's rounding, so a constant target becomes zero.
+        # Centring again removes the rounding of the first time, so a constant target becomes zero.
         for _ in range(2 * design.fit_intercept):
             means = np.array([np.average(target, weights=rows) for target in centred])
             centred -= means[:, None]
@@ -74,6 +74,10 @@ class Problem:
 
     def with_folds(self, folds: Folds | None) -> "Problem":
         return replace(self, weights=replace(self.weights, folds=folds))
+
+    def intercepts(self, coordinates: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """For the columns as the solver sees them, from the coordinates of fits in the basis F."""
+        return self.y_means[targets] + coordinates @ self.design.unpenalised.to_coefficients[:, 0]
 
     @cached_property
     def y_norms(self) -> np.ndarray:
@@ -137,13 +141,10 @@ def _summarise(engine: Engine, regression: Regression) -> ColumnSummary:
 def _span(
     engine: Engine, axis: Axis, cut: Cut, columns: ColumnSummary, regression: Regression
 ) -> Unpenalised:
-    free = np.empty((0, engine.shape[0]))
-    if columns.free.size:
-        blocks, needed = (
-            engine.along(axis, cut),
-            workspace.projection(free.shape[1], columns.free.size),
-        )
-        blocks.reserve(needed.total, "Projecting out unpenalised columns")
-        free = dense_columns(blocks, columns.free)
-    fit_intercept = regression.options.fit_intercept
-    return Unpenalised.spanned_by(fit_intercept, free, columns.free_means, regression.row_weights)
+    fit_intercept, weights = regression.options.fit_intercept, regression.row_weights
+    if columns.free.size == 0:
+        return Unpenalised.ones(fit_intercept, weights)
+    blocks, needed = engine.along(axis, cut), workspace.projection(weights.size, columns.free.size)
+    blocks.reserve(needed.total, "Projecting out unpenalised columns")
+    free = dense_columns(blocks, columns.free)
+    return Unpenalised.spanned_by(fit_intercept, free, columns.free_means, weights)

@@ -140,7 +140,7 @@ def _correct_by_cg(
     iterations: Iterations,
     checkpoint: Checkpoint,
 ) -> tuple[Solution, bool]:
-    """Iterate until the bound would meet `tol`, or the residual is down to its own rounding."""
+    """Iterate until the bound would meet `tol`, or the residual is down to its rounding."""
     active = state.unfinished
     systems, residuals = state.systems[active], state.evaluation.residuals
     goals, floors = residual_goals(equations, systems, state.goals[active]), np.zeros(active.size)
@@ -190,14 +190,13 @@ def _correct_directly(
 ) -> Solution:
     active, done = state.unfinished, 0
     systems = state.systems[active]
-    found = Solution(
-        zeros(active.size, form.size), np.zeros(active.size), np.zeros(active.size, bool)
-    )
+    x = zeros(active.size, form.size)
+    xb, is_whole = np.zeros(active.size), np.zeros(active.size, bool)
     for fold in np.unique(systems.fold):
         gram = gram_of(fold)
         for alpha in np.unique(systems.alpha[systems.fold == fold]):
             same = np.flatnonzero((systems.fold == fold) & (systems.alpha == alpha))
-            found.x[same], found.xb[same], found.is_whole[same] = solve_dense(
+            x[same], xb[same], is_whole[same] = solve_dense(
                 gram,
                 form.penalised(alpha),
                 state.evaluation.residuals[active[same]],
@@ -207,7 +206,7 @@ def _correct_directly(
             )
             done += same.size
             progress.report(phase, done / active.size, "factorising")
-    return found
+    return Solution(x, xb, is_whole)
 
 
 def _apply(

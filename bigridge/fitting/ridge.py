@@ -49,10 +49,8 @@ def solve(
     systems = Systems.every(alphas, problem.weights.n_folds)
     unsolved = checkpoint.keep("unsolved", np.ones, len(systems), bool)
     if problem.design.is_wide:
-        dual, untried = (
-            Dual(problem, checkpoint.keep("dual", dict)),
-            checkpoint.keep("untried", unsolved.copy),
-        )
+        dual = Dual(problem, checkpoint.keep("dual", dict))
+        untried = checkpoint.keep("untried", unsolved.copy)
         for solved in _solve_in(dual, systems, untried, settings, starts or {}, checkpoint):
             if len((solved := _accurate_part(solved, settings)).solutions):
                 unsolved[solved.solutions.systems.index] = False
@@ -131,20 +129,18 @@ class _Solver:
         """Each system has a preconditioner or a factorisation, and they share only the passes."""
         form, plan, settings = self._form, self._plan, self._settings
         state = checkpoint.keep("refinement", self._begin, batch)
-        trial = Iterations(settings.phase, min(plan.trial, settings.max_iter), settings.tol)
+        limit = min(plan.trial, settings.max_iter)
+        trial = Iterations(settings.phase, limit, settings.tol, window=_TRIAL_WINDOW)
         if plan.trial:
-            trial = checkpoint.run(
-                "trial", self._by_cg, state, 0, replace(trial, window=_TRIAL_WINDOW)
-            )
+            trial = checkpoint.run("trial", self._by_cg, state, 0, trial)
             if (state.errors <= state.goals).all():
                 return Solved(form, state.solutions(), state.outcome(trial, "cg"))
         if plan.method == DIRECT:
             solves = checkpoint.keep("solves", Iterations.of_cg, settings)
             refinement.refine_directly(form, state, solves, checkpoint)
             return Solved(form, state.solutions(), state.outcome(solves, "direct"))
-        iterations = self._by_cg(
-            state, plan.rank, Iterations.of_cg(settings, trial.used), checkpoint
-        )
+        iterations = Iterations.of_cg(settings, trial.used)
+        iterations = self._by_cg(state, plan.rank, iterations, checkpoint)
         return Solved(form, state.solutions(), state.outcome(iterations, "cg"))
 
     def _begin(self, batch: Systems) -> Refinement:

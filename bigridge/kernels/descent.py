@@ -25,27 +25,27 @@ def _line_dot(indptr: ndarray, indices: ndarray, values: ndarray, j: int, x: nda
 
 
 @kernel
-def line_dots(
-    indptr: ndarray, indices: ndarray, values: ndarray, lines: ndarray, vector: ndarray
+def column_dots(
+    indptr: ndarray, indices: ndarray, values: ndarray, columns: ndarray, vector: ndarray
 ) -> ndarray:
-    """B[lines] vector."""
-    out = np.empty(lines.size)
-    for slot, j in enumerate(lines):
+    """B[columns] vector."""
+    out = np.empty(columns.size)
+    for slot, j in enumerate(columns):
         out[slot] = _line_dot(indptr, indices, values, j, vector)
     return out
 
 
 @kernel
-def add_lines(
+def add_columns(
     indptr: ndarray,
     indices: ndarray,
     values: ndarray,
-    lines: ndarray,
+    columns: ndarray,
     amounts: ndarray,
     out: ndarray,
 ) -> None:
-    """out += B[lines]ᵀ amounts."""
-    for slot, j in enumerate(lines):
+    """out += B[columns]ᵀ amounts."""
+    for slot, j in enumerate(columns):
         amount = amounts[slot]
         if amount != 0:
             for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
@@ -128,13 +128,13 @@ def sweep_packed(
 
 
 @kernel
-def packed_times(packed: ndarray, diagonal: ndarray, lines: ndarray, vector: ndarray) -> ndarray:
-    """G[lines, lines] vector, with the given diagonal."""
+def packed_times(packed: ndarray, diagonal: ndarray, columns: ndarray, vector: ndarray) -> ndarray:
+    """G[columns, columns] vector, with the given diagonal."""
     whole, out = np.zeros(diagonal.size), np.zeros(diagonal.size)
-    for slot, j in enumerate(lines):
+    for slot, j in enumerate(columns):
         whole[j] = vector[slot]
-    for j in lines:
+    for j in columns:
         row = _left_of_diagonal(packed, j)
         out[j] += _dot(row, whole) + diagonal[j] * whole[j]
         _add_multiple(row, whole[j], out)
-    return out[lines]
+    return out[columns]

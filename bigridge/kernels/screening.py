@@ -32,15 +32,15 @@ def cross_products(
     indptr: ndarray,
     indices: ndarray,
     values: ndarray,
-    lines: ndarray,
+    columns: ndarray,
     weights: ndarray,
     other_indptr: ndarray,
     other_indices: ndarray,
     other_values: ndarray,
     out: ndarray,
 ) -> None:
-    """out += B[lines] diag(weights) C, where C has a line for each position of B."""
-    for slot, j in enumerate(lines):
+    """out += B[columns] diag(weights) C, where C has a row for each position of B."""
+    for slot, j in enumerate(columns):
         row = out[slot]
         for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
             i = uint32(indices[k])
@@ -52,8 +52,8 @@ def cross_products(
 
 
 @kernel
-def compact_lines(indptr: ndarray, indices: ndarray, values: ndarray, kept: ndarray) -> None:
-    """Move the entries of the lines `kept`, which rise, to the front."""
+def compact_columns(indptr: ndarray, indices: ndarray, values: ndarray, kept: ndarray) -> None:
+    """Move the entries of the columns `kept`, which rise, to the front."""
     end = 0
     for j in kept:
         for k in range(indptr[j], indptr[j + 1]):

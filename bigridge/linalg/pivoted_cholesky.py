@@ -24,6 +24,10 @@ class CholeskyState:
     rank: int = 0
     draws: int = 0
 
+    @classmethod
+    def empty(cls, capacity: int, diagonal: np.ndarray) -> "CholeskyState":
+        return cls(np.zeros((capacity, diagonal.size)), diagonal.copy())
+
 
 def draw_size(rank: int) -> int:
     return min(rank, max(32, rank // 8), 256)

@@ -54,12 +54,12 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         count_power: ν, from 0 (the nuclear norm) to 1. "auto" beside a numeric `alpha` means 0.
         bias_alpha: The penalty on the biases. "auto" beside a numeric `alpha` means 5.
         fit_biases: Whether the model has μ, g and h.
-        tol: The fit ends when a sweep lowers the objective by less than this share of it.
+        tol: The fit ends when a sweep lowers the objective by less than this fraction of it.
             With 0, it makes exactly `max_iter` sweeps.
         max_iter: The most sweeps of the final fit, by default 200.
         memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
         checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
-        verbose: Whether to write progress to standard error.
+        verbose: Whether to write the plan and progress to standard error.
         random_state: The seed of the first factors and of the held-out entries.
 
     Attributes:
@@ -150,7 +150,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         return request, Settings("auto", float(self.tol), max_iter, options.seed(self.random_state))
 
     def predict(self, rows: ArrayLike, columns: ArrayLike) -> np.ndarray:
-        """The prediction for each pair of ids. A single id on one side goes with all on the other.
+        """The prediction for each pair of ids. A single row or column goes with all the others.
 
         An id that the fit did not see has no bias and no factors, and a warning counts such pairs.
         """
@@ -246,11 +246,11 @@ class MatrixCompletion(SavedModel, BaseEstimator):
                 i = places[done + some.start : done + some.stop]
                 scores = _take(self.row_factors_, i) @ self.column_factors_.T
                 scores += self.column_bias_
-                line, column = rated_pairs(block, some)
-                is_own = i[line] != UNSEEN
-                scores[line[is_own], column[is_own]] = -np.inf
-                line, column = best_columns(scores, k)
-                yield self._table(ids[done + some.start + line], i[line], column)
+                row, column = rated_pairs(block, some)
+                is_seen = i[row] != UNSEEN
+                scores[row[is_seen], column[is_seen]] = -np.inf
+                row, column = best_columns(scores, k)
+                yield self._table(ids[done + some.start + row], i[row], column)
                 progress.report("Recommending", (done + some.stop) / ids.size)
             done += block.height
 
@@ -326,7 +326,7 @@ def _warn_of_unseen(places: np.ndarray, unit: str, outcome: str) -> None:
         )
 
 
-def _renumbered(places: np.ndarray, width: int, block: Block, axis: Axis, lines: Any) -> Block:
+def _renumbered(places: np.ndarray, width: int, block: Block, axis: Axis, span: Any) -> Block:
     """A block of rows with its columns moved to `places`, less those that have none."""
     indices = places[block.indices]
     kept = np.flatnonzero(indices != UNSEEN)

@@ -78,10 +78,8 @@ class ElasticNetCV(Tuned, LinearModel):
     ) -> Self:
         """Choose α, and fit on all rows. The arguments are those of `RidgeCV.fit`."""
         grid = None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
-        l1_ratio, parameters = (
-            options.fraction(self.l1_ratio, "l1_ratio"),
-            self.get_params(deep=False),
-        )
+        l1_ratio = options.fraction(self.l1_ratio, "l1_ratio")
+        parameters = self.get_params(deep=False)
         settings = replace(options.solver_settings(parameters), phase="Cross-validating")
         job = Job(X, parameters, blas_threads=False)
         regression = job.regression(y, sample_weight)

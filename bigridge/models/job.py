@@ -51,7 +51,7 @@ SCALING_HINT = ", or try standardize=True if columns differ much in size"
 
 
 class Job:
-    """One piece of work on a matrix, within one memory budget.
+    """The work of one call on a matrix, within one memory budget.
 
     `parameters` are the model's, by name, with `memory_limit`, `checkpoint` and `verbose`. Work
     with little dense algebra does better without `blas_threads`.

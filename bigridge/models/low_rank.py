@@ -39,7 +39,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         max_iter: The most products with G, by default 1,000.
         memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
         checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
-        verbose: Whether to write progress to standard error.
+        verbose: Whether to write the plan and progress to standard error.
         random_state: The seed of the starting vectors.
 
     Attributes:

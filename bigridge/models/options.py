@@ -78,11 +78,9 @@ def solver_settings(
     parameters: dict[str, Any], default_max_iter: int = DEFAULT_MAX_ITER
 ) -> Settings:
     """From a model's `tol`, `max_iter` and `random_state`, and its `solver` if it has one."""
-    solver, tol, max_iter = (
-        parameters.get("solver", "auto"),
-        parameters["tol"],
-        parameters["max_iter"],
-    )
+    solver = parameters.get("solver", "auto")
+    tol = parameters["tol"]
+    max_iter = parameters["max_iter"]
     if not isinstance(solver, str) or solver not in SOLVERS:
         raise ValueError(f"solver must be one of {', '.join(SOLVERS)}, not {solver!r}.")
     if not isinstance(tol, Real) or not 0 <= float(tol) < 1:

@@ -65,7 +65,7 @@ class RidgePath(RegularizationPath):
     def df(self) -> np.ndarray:
         """Exact ridge's degrees of freedom, without the intercept, found on first use.
 
-        They are exact where the short side is small, and else estimated from random probes.
+        They are exact where the short dimension is small, and else estimated from random probes.
         """
         with self._running():
             spectrum = find_spectrum(self._problem, Checkpoint(), is_required=False)
@@ -96,8 +96,8 @@ def ridge_path(
     """Fit ridge at every α, in passes that they share.
 
     Args:
-        alphas: The penalties. By default, four a decade for two decades on each side of the
-            data's own scale.
+        alphas: The penalties. By default, four a decade for two decades above and below the
+            data's scale.
         rank: How many singular vectors the randomized SVD aims for, by default 50. Giving it, or
             `refine=False`, makes "auto" mean "rsvd".
         refine: Whether to carry on until `tol` is met. If not, the path is that of the rank-k

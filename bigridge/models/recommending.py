@@ -5,9 +5,9 @@ import numpy as np
 from bigridge.core.block import Block
 
 
-def rated_pairs(block: Block, lines: slice) -> tuple[np.ndarray, np.ndarray]:
-    """The entries of some of a block's lines: the line, counted from the first, and the column."""
-    indptr = block.indptr[lines.start : lines.stop + 1]
+def rated_pairs(block: Block, span: slice) -> tuple[np.ndarray, np.ndarray]:
+    """The entries of some of a block's rows: the row, counted from the first, and the column."""
+    indptr = block.indptr[span.start : span.stop + 1]
     rows = np.repeat(np.arange(indptr.size - 1), np.diff(indptr))
     return rows, block.indices[indptr[0] : indptr[-1]]
 

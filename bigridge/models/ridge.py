@@ -22,14 +22,14 @@ class Ridge(LinearModel):
         standardize: Whether to multiply each cⱼ by its column's weighted variance. Coefficients
             stay in the data's units, and a constant column gets 0.
         penalty_factor: The factors cⱼ, which default to 1. A zero leaves a column unpenalised.
-        solver: "cg" for conjugate gradients, "direct" for a factorisation on the shorter side of
-            the matrix, "rsvd" for a randomized SVD that carries on until it meets `tol`, or "auto"
-            for whichever is likely to be fastest.
+        solver: "cg" for conjugate gradients, "direct" for a factorisation on the matrix's short
+            dimension, "rsvd" for a randomized SVD that carries on until it meets `tol`, or "auto"
+            for whichever of the first two is likely to be faster.
         tol: The fitted values end within tol·‖y‖ of the exact fit's, with y centred and weighted.
         max_iter: The most iterations of one solve, by default 10,000.
         memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
         checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
-        verbose: Whether to write progress to standard error.
+        verbose: Whether to write the plan and progress to standard error.
         random_state: The seed of the randomized SVD.
 
     Attributes:

@@ -23,7 +23,7 @@ class RidgeCV(Tuned, LinearModel):
     """`Ridge` with α chosen by cross-validation. Folds, probes and penalties share each pass.
 
     Args:
-        alphas: The penalties to try. By default, four a decade around the data's own scale,
+        alphas: The penalties to try. By default, four a decade around the data's scale,
             extended for as long as the best is at an edge.
         cv: "loo" for exact leave-one-out, which is refused if it cannot fit in memory;
             "approximate_loo" or "gcv", which run at any size; a number of unshuffled folds; a
@@ -41,7 +41,7 @@ class RidgeCV(Tuned, LinearModel):
             with `alpha_per_target`, of shape (alphas, targets).
         cv_method_: How the errors were found: "loo", "approximate_loo", "gcv" or "kfold".
         df_: The degrees of freedom at `alpha_`, without the intercept. It is exact where the short
-            side is small, and else estimated from random probes.
+            dimension is small, and else estimated from random probes.
     """
 
     alpha_: float | np.ndarray

@@ -45,7 +45,7 @@ def randomized_svd(
             returned as Zarr arrays.
         memory_limit: Peak memory of the process, such as "2GB".
         checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
-        verbose: Whether to write progress to standard error.
+        verbose: Whether to write the plan and progress to standard error.
         random_state: The seed of the random vectors.
 
     Returns:

@@ -25,9 +25,9 @@ class Tuned:
         return plot_curve(self.alphas_, self.cv_errors_, self.cv_method_, self.alpha_, ax)
 
     def _edge_notices(self) -> Iterator[str]:
-        for edge, side in ((self.alphas_.min(), "smaller"), (self.alphas_.max(), "larger")):
+        for edge, beyond in ((self.alphas_.min(), "smaller"), (self.alphas_.max(), "larger")):
             if not self._is_settled_ and edge > 0 and edge in np.ravel(self.alpha_):
                 yield (
-                    f"The best alpha, {edge:g}, is at the edge of the grid, so a {side} one may be "
-                    f"better. Add {side} values to alphas."
+                    f"The best alpha, {edge:g}, is at the edge of the grid, so a {beyond} one may "
+                    f"be better. Add {beyond} values to alphas."
                 )

@@ -125,14 +125,18 @@ class Unpenalised:
     norms: np.ndarray  # of the free columns
 
     @classmethod
+    def ones(cls, fit_intercept: bool, weights: np.ndarray) -> "Unpenalised":
+        """The intercept's alone, which is empty if there is none."""
+        count, value = int(fit_intercept), weights.sum() ** -0.5
+        return cls(np.full((count, weights.size), value), np.full((count, 1), value), _no_values())
+
+    @classmethod
     def spanned_by(
         cls, fit_intercept: bool, columns: np.ndarray, means: np.ndarray, weights: np.ndarray
     ) -> "Unpenalised":
         """For the free columns, given as dense rows. F is orthonormal under these weights."""
-        constant = np.full((int(fit_intercept), weights.size), weights.sum() ** -0.5)
-        to_coefficients = np.eye(len(constant), 1 + len(columns)) * weights.sum() ** -0.5
-        if len(columns) == 0:
-            return cls(constant, to_coefficients, _no_values())
+        ones = cls.ones(fit_intercept, weights)
+        to_coefficients = np.pad(ones.to_coefficients, ((0, 0), (0, len(columns))))
         columns -= means[:, None]
         weighted = columns * np.sqrt(weights)
         norms = np.linalg.norm(weighted, axis=1)
@@ -141,7 +145,7 @@ class Unpenalised:
         independent = singular_values > 1e-11 * singular_values[0]
         whitening = (U[:, independent] / singular_values[independent]).T / norms
         return cls(
-            np.vstack([constant, whitening @ columns]),
+            np.vstack([ones.basis, whitening @ columns]),
             np.vstack([to_coefficients, np.column_stack([-whitening @ means, whitening])]),
             norms,
         )

@@ -16,7 +16,7 @@ from bigridge.kernels.transpose import lines_are_sorted
 
 PANEL_ROWS = 512  # a square tile then stays in the processor's cache
 _LEAST_PANEL_ROWS = 64
-_WORTH_BLAS = 0.25  # the share of a column that is filled
+_WORTH_BLAS = 0.25  # the fraction of a column that is filled
 
 
 class Panel(NamedTuple):

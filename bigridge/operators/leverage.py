@@ -70,10 +70,8 @@ def left_out_sums(
         y_coordinates - solutions @ C.T,
         CM @ C.T + np.eye(len(C)),
     )
-    blocks, rows = (
-        gram.design.blocks(Axis.ROWS),
-        map(sliced, (gram.weights.F, y, gram.weights.rows)),
-    )
+    blocks = gram.design.blocks(Axis.ROWS)
+    rows = map(sliced, (gram.weights.F, y, gram.weights.rows))
     sums = blocks.sum("leave-one-out", _add_left_out, (n_alphas, 2 * n_targets + 2), forms, *rows)
     return LeftOut(sums[:, :n_targets], sums[:, n_targets:-2], sums[:, -2], sums[:, -1])
 

@@ -2,7 +2,7 @@
 
 Vectors have one entry a column, and passes read blocks of rows. For an intercept, C is a multiple
 of the column means. The pass that finds the right-hand sides finds C too, so new weights cost no
-pass of their own.
+extra pass.
 """
 
 from dataclasses import dataclass, field

@@ -66,9 +66,9 @@ def _add_half_grams(
 ) -> None:
     block = block if slots is None else selected(block, slots, total.shape[1])
     for index, out in enumerate(total):
-        product = (
-            weights if counts is None else counts[index] * (1.0 if weights is None else weights)
-        )
+        product = weights
+        if counts is not None:
+            product = counts[index] * (1.0 if weights is None else weights)
         kernels.half_gram(*block.arrays, product, out)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from bigridge.core.block import Block
 from bigridge.engine.passes import Blocks
 from bigridge.kernels import descent
-from bigridge.kernels.screening import compact_lines, compact_packed, fill_packed
+from bigridge.kernels.screening import compact_columns, compact_packed, fill_packed
 from bigridge.operators.columns import block_moments
 from bigridge.operators.screening import combine, inner_products
 from bigridge.operators.weights import Weights
@@ -32,11 +32,9 @@ class Restricted(ABC):
     """The loss of each system as a function of the coefficients of `columns`."""
 
     def __init__(self, losses: Losses) -> None:
-        self._y, self._target_of, self._fit_intercept = (
-            losses.y,
-            losses.targets,
-            losses.fit_intercept,
-        )
+        self._y = losses.y
+        self._target_of = losses.targets
+        self._fit_intercept = losses.fit_intercept
         folds, self._fold_of = np.unique(losses.folds, return_inverse=True)
         self._weights = np.empty((folds.size, losses.y.shape[1]))
         for fold, out in zip(folds, self._weights, strict=True):
@@ -114,7 +112,7 @@ class ByColumns(Restricted):
 
     def keep(self, places: np.ndarray) -> None:
         super().keep(places)
-        compact_lines(*self._arrays, places)
+        compact_columns(*self._arrays, places)
         self._resize(np.diff(self._arrays[0])[places])
 
     def append(self, columns: np.ndarray, entries: Block) -> None:
@@ -131,7 +129,7 @@ class ByColumns(Restricted):
     def products(self, coefficients: np.ndarray) -> np.ndarray:
         out = np.zeros((len(coefficients), self.n_rows))
         for beta, fitted in zip(coefficients, out, strict=True):
-            descent.add_lines(*self._arrays, np.arange(beta.size), beta, fitted)
+            descent.add_columns(*self._arrays, np.arange(beta.size), beta, fitted)
         return out
 
     def _residuals(self, system: int, beta: np.ndarray) -> tuple[np.ndarray, float]:
@@ -139,20 +137,18 @@ class ByColumns(Restricted):
 
     def gradient(self, system: int, beta: np.ndarray) -> tuple[np.ndarray, float]:
         weighted, squares = self._residuals(system, beta)
-        return descent.line_dots(*self._arrays, np.arange(beta.size), weighted), squares
+        return descent.column_dots(*self._arrays, np.arange(beta.size), weighted), squares
 
     def times(self, system: int, places: np.ndarray, vector: np.ndarray) -> np.ndarray:
         fitted = np.zeros(self.n_rows)
-        descent.add_lines(*self._arrays, places, vector, fitted)
+        descent.add_columns(*self._arrays, places, vector, fitted)
         self.centre(system, fitted)
         fitted *= self.weights(system)
-        return descent.line_dots(*self._arrays, places, fitted)
+        return descent.column_dots(*self._arrays, places, fitted)
 
     def sweep(self, system: int, l1: np.ndarray, l2: np.ndarray, iterates: np.ndarray) -> None:
-        means, (weighted, _) = (
-            self._means[self._fold_of[system]],
-            self._residuals(system, iterates[0]),
-        )
+        means = self._means[self._fold_of[system]]
+        weighted, _ = self._residuals(system, iterates[0])
         weights, diagonal = self.weights(system), self.diagonal(system)
         descent.sweep_columns(*self._arrays, weights, means, weighted, diagonal, l1, l2, iterates)
 
@@ -179,7 +175,7 @@ class ByGram(Restricted):
         first, every = self.columns.size, np.arange(columns.size)
         super().append(columns, entries)
         correlations = [
-            descent.line_dots(*entries.arrays, every, self._weighted_target(system)[0])
+            descent.column_dots(*entries.arrays, every, self._weighted_target(system)[0])
             for system in range(len(self._target_of))
         ]
         self._correlations = np.hstack([self._correlations, correlations])

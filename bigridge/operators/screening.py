@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Axis, Block
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.engine.plan import Span
-from bigridge.kernels.descent import add_lines
+from bigridge.kernels.descent import add_columns
 from bigridge.kernels.screening import cross_products, score_columns
 from bigridge.operators import tiles
 from bigridge.operators.columns import sliced_slots
@@ -136,10 +136,8 @@ def combine(blocks: Blocks, columns: np.ndarray, coefficients: np.ndarray) -> np
     if blocks.axis is Axis.ROWS:
         out = np.empty((len(coefficients), blocks.height))
         return blocks.collect("product", _combination_of_rows, out, columns, coefficients)
-    shape = (len(coefficients), blocks.width)
-    return blocks.sum(
-        "product", _add_combination, shape, sliced_slots(blocks, columns), coefficients
-    )
+    shape, slots = (len(coefficients), blocks.width), sliced_slots(blocks, columns)
+    return blocks.sum("product", _add_combination, shape, slots, coefficients)
 
 
 def _combination_of_rows(block: Block, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -151,7 +149,7 @@ def _add_combination(
 ) -> None:
     places = np.flatnonzero(slots >= 0)
     for beta, out in zip(coefficients, total, strict=True):
-        add_lines(*block.arrays, places, beta[slots[places]], out)
+        add_columns(*block.arrays, places, beta[slots[places]], out)
 
 
 def inner_products(

@@ -83,6 +83,12 @@ def test_progress_goes_to_standard_error_unless_quiet():
     assert run("convert a.svm b.zarr --quiet").stderr == ""
 
 
+def test_verbose_prints_the_plan():
+    assert "preconditioner" not in run("fit a.svm --out a.zarr --alpha 2").stderr
+    plan = run("fit a.svm --out b.zarr --alpha 2 --solver cg --verbose").stderr
+    assert all(f"\n  {part} " in plan for part in ("form", "method", "preconditioner", "memory"))
+
+
 def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     with running(Where(threads=1), quiet=False, verbose=False, resumes=False, memory_limit=None):

@@ -35,7 +35,7 @@ def test_twenty_penalties_cost_little_more_than_the_smallest(shape):
 def test_targets_share_passes(shape):
     X, y = text_like(*shape, per_row=20)
     several = np.column_stack([y, y[::-1], np.roll(y, 7)])
-    assert passes(X, several, ALPHAS) <= max(passes(X, own, ALPHAS) for own in several.T) + 5
+    assert passes(X, several, ALPHAS) <= max(passes(X, one, ALPHAS) for one in several.T) + 5
 
 
 @shapes
@@ -55,7 +55,7 @@ def test_a_single_penalty_gains_from_its_preconditioner(shape):
     assert br.Ridge(1, solver="cg").fit(X, y, weights).convergence_.passes < 0.6 * plain
 
 
-def test_auto_is_direct_only_where_the_short_side_is_small():
+def test_auto_is_direct_only_where_the_short_dimension_is_small():
     assert br.Ridge().fit(*text_like(5000, 100, per_row=10)).solver_ == "direct"
     assert br.Ridge().fit(*text_like(100, 5000, per_row=10)).solver_ == "direct"
     assert br.Ridge().fit(*text_like(6000, 7000, per_row=10)).solver_ == "cg"

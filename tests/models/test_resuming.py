@@ -16,6 +16,7 @@ from bigridge.core.progress import listening
 from bigridge.engine.passes import Blocks
 from bigridge.fitting.plan import _Planner
 from bigridge.store.checkpoints import CheckpointFolder
+from tests.planning import preconditioned
 
 
 def problem(rows, columns, targets=None):
@@ -122,6 +123,17 @@ def test_a_resumed_fit_repeats_no_pass_and_gives_the_very_same_answer(fit, tmp_p
             np.testing.assert_allclose(ours, theirs, rtol=rounding, atol=rounding)
 
 
+@pytest.mark.parametrize("name", ["dual", "primal", "dual folds"])
+def test_a_resumed_fit_takes_one_more_pass_to_build_its_preconditioner(name, tmp_path, monkeypatch):
+    with preconditioned(8):
+        (expected, whole), kept = some_checkpoints(FITS[name], tmp_path, monkeypatch)
+        for folder, passes in kept:
+            with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
+                found, resumed = FITS[name](checkpoint=folder)
+            assert resumed.passes - (whole.passes - passes) in (0, 1)
+            np.testing.assert_allclose(found[0], expected[0], atol=1e-9)
+
+
 @pytest.mark.parametrize("name", ["dual", "rsvd", "primal folds", "completion"])
 def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypatch, two_processes):
     (expected, whole), kept = some_checkpoints(FITS[name], tmp_path, monkeypatch, count=3)
@@ -135,7 +147,7 @@ def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypat
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.parametrize(("before", "after"), [(12_000, 10**9), (10**9, 12_000), (20_000, 12_000)])
 @pytest.mark.slow
-def test_folds_resume_in_room_that_cuts_other_batches(before, after, tmp_path, monkeypatch):
+def test_folds_resume_in_memory_that_cuts_other_batches(before, after, tmp_path, monkeypatch):
     fit = linear(br.RidgeCV, TALL, [3, 10, 30, 100], cv=3, solver="cg", tol=1e-8)
     monkeypatch.setattr(Blocks, "free_bytes", before)
     (expected, _), kept = some_checkpoints(fit, tmp_path, monkeypatch, count=4)

@@ -35,6 +35,18 @@ def text(n: int, p: int, per_row: int, seed: int = 0) -> tuple[sp.csr_array, np.
     return X, 3 + signal + 0.7 * signal.std() * rng.standard_normal(n)
 
 
+def counts(n: int = 40_000, seed: int = 0) -> tuple[sp.csr_array, np.ndarray]:
+    """Raw word counts, n by 5n, with the commonest words kept and rows of very unequal length."""
+    p = 5 * n
+    rng = np.random.default_rng(seed)
+    lengths = np.maximum(3, rng.lognormal(np.log(30) - 0.5, 1, n)).astype(np.int64)
+    rows = np.repeat(np.arange(n, dtype=np.int32), lengths)
+    columns = rng.permutation(p).astype(np.int32)[_zipf(rng, rows.size, p, power=1.05, shift=1)]
+    X = sp.csr_array((np.ones(rows.size), (rows, columns)), shape=(n, p))
+    signal = X @ (rng.standard_normal(p) / np.sqrt(1 + 30 * X.mean(axis=0)))
+    return X, signal + 0.5 * signal.std() * rng.standard_normal(n)
+
+
 def ratings(
     m: int = 70_000, n: int = 10_000, count: int = 10_000_000, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
