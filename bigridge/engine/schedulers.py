@@ -27,7 +27,7 @@ class Threads:
         self._to_load: float | None = None
 
     def has_changed(self) -> bool:
-        """Whether threads have come or gone, so that the blocks should be dealt again."""
+        """Whether threads have come or gone, so that the blocks should be assigned again."""
         return False
 
     def assign(self, partitions: list[Partition]) -> None:
@@ -75,7 +75,7 @@ def active_client() -> Client | None:
 
 
 def active_scheduler(budget: MemoryBudget, portion: float = 1.0) -> Threads | Cluster:
-    """`portion` is how much of the room for resident blocks the caller may fill."""
+    """`portion` is how much of the memory for resident blocks the caller may fill."""
     if (client := active_client()) is not None:
         return Cluster(client, budget, portion)
     serial = dask.base.get_scheduler() is dask.local.get_sync

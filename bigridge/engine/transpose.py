@@ -16,10 +16,10 @@ import numpy as np
 from bigridge.core import progress
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.crew import Crew
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.plan import cut, entry_bytes
 from bigridge.engine.scratch import scratch_folder, write_scratch
+from bigridge.engine.worker_pool import WorkerPool
 from bigridge.kernels.transpose import count_by_panel, sort_by_column, sort_by_panel
 from bigridge.store.matrix import MatrixReader, MatrixWriter
 
@@ -46,15 +46,15 @@ def write_columns(
     """Append the matrix's columns in order, with each column's rows in order."""
     with scratch_folder() as folder:
         is_large = column_offsets[-1] * entry_bytes(writer.dtype) > budget.block_bytes
-        crew = Crew.sharing(folder, [f"{rows.url}/zarr.json"], budget) if is_large else None
-        if crew and not crew.has_room(_WORKER_BYTES_PER_COLUMN * column_offsets.size):
-            crew = None
-        block_bytes = (crew.budget if crew else budget).block_bytes
+        pool = WorkerPool.sharing(folder, [f"{rows.url}/zarr.json"], budget) if is_large else None
+        if pool and not pool.has_room(_WORKER_BYTES_PER_COLUMN * column_offsets.size):
+            pool = None
+        block_bytes = (pool.budget if pool else budget).block_bytes
         panels = _Panels(rows, n_rows, column_offsets, writer.dtype, block_bytes, folder)
-        if crew is None:
+        if pool is None:
             _on_threads(writer, panels, budget.threads)
         else:
-            _on_workers(writer, panels, crew)
+            _on_workers(writer, panels, pool)
 
 
 def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int) -> None:
@@ -68,14 +68,14 @@ def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int) -> None:
             progress.report(_PHASE, 0.5 + writer.nnz / max(panels.starts[-1], 1) / 2)
 
 
-def _on_workers(writer: MatrixWriter, panels: "_Panels", crew: Crew) -> None:
-    shares = crew.runs([1] * len(panels.runs))
-    crew.do("sort-rows", _PHASE, [partial(_sort, panels, panels.runs[own]) for own in shares])
+def _on_workers(writer: MatrixWriter, panels: "_Panels", pool: WorkerPool) -> None:
+    shares = pool.runs([1] * len(panels.runs))
+    pool.do("sort-rows", _PHASE, [partial(_sort, panels, panels.runs[own]) for own in shares])
     starts, jobs = panels.starts, []
-    for own in crew.runs(np.diff(starts)):
+    for own in pool.runs(np.diff(starts)):
         part = writer.part_from(int(panels.edges[own.start]), int(starts[own.start]))
         jobs.append(partial(_gather, panels, range(own.start, own.stop), part))
-    for part in crew.do("write-columns", "Writing columns", jobs):
+    for part in pool.do("write-columns", "Writing columns", jobs):
         writer.join(part)
 
 

@@ -14,12 +14,12 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.crew import Crew
 from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.plan import cut, entry_bytes
 from bigridge.engine.scratch import write_scratch
 from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
 from bigridge.engine.transpose import transpose_bytes, write_columns
+from bigridge.engine.worker_pool import WorkerPool
 from bigridge.kernels.transpose import count_positions, lines_are_sorted
 from bigridge.store.arrays import ArrayWriter
 from bigridge.store.container import ContainerWriter
@@ -69,7 +69,7 @@ class Waiting(Protocol):
 
 
 def write_matrix_by(
-    crew: Crew,
+    pool: WorkerPool,
     container: ContainerWriter,
     batches: Sequence[Waiting],
     scratch: Path,
@@ -81,13 +81,13 @@ def write_matrix_by(
     """
     writer = _RowWriter(container, batches[0].read(), None, budget)
     starts = np.cumsum([(0, 0), *((batch.n_lines, batch.nnz) for batch in batches)], axis=0)
-    runs = crew.runs(np.diff(starts[:, 1]))
+    runs = pool.runs(np.diff(starts[:, 1]))
     paths = [scratch / f"counts-{run.start}" for run in runs]
     jobs = [
         partial(_write_part, writer.part_from(*map(int, starts[run.start])), batches[run], path)
         for run, path in zip(runs, paths, strict=True)
     ]
-    for part, path in zip(crew.do("write-rows", "Writing", jobs), paths, strict=True):
+    for part, path in zip(pool.do("write-rows", "Writing", jobs), paths, strict=True):
         writer.join(part)
         for start in range(0, writer.column_counts.size, _COUNTS_AT_ONCE):
             counts = np.fromfile(path, np.int64, _COUNTS_AT_ONCE, offset=8 * start)

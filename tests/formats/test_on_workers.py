@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file
 from zarr.storage import MemoryStore
 
 import bigridge as br
-from bigridge.engine.crew import Crew
+from bigridge.engine.worker_pool import WorkerPool
 from bigridge.engine.writing import _RowWriter
 from bigridge.formats.svmlight import writing
 from bigridge.store import arrays
@@ -99,14 +99,14 @@ def test_an_array_written_in_parts_is_the_one_written_at_once(lengths_by_part):
 
 
 def test_nothing_as_long_as_the_columns_travels(tmp_path, cluster, monkeypatch):
-    sizes, do = [], Crew.do
+    sizes, do = [], WorkerPool.do
 
-    def measuring(crew, name, phase, jobs):
-        results = do(crew, name, phase, jobs)
+    def measuring(pool, name, phase, jobs):
+        results = do(pool, name, phase, jobs)
         sizes.extend((name, len(cloudpickle.dumps(item))) for item in (*jobs, *results))
         return results
 
-    monkeypatch.setattr(Crew, "do", measuring)
+    monkeypatch.setattr(WorkerPool, "do", measuring)
     rows = (f"1 {i + 1}:1 {4_000_000 - i}:2\n" for i in range(40_000))
     (tmp_path / "wide.svm").write_text("".join(rows))
     assert br.convert(tmp_path / "wide.svm", tmp_path / "wide").nnz == 80_000

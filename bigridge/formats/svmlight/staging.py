@@ -10,9 +10,9 @@ import numpy as np
 from bigridge.core import progress
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.crew import Crew
 from bigridge.engine.scratch import write_scratch
 from bigridge.engine.transpose import transpose_bytes
+from bigridge.engine.worker_pool import WorkerPool
 from bigridge.engine.writing import Rows, write_matrix, write_matrix_by
 from bigridge.formats.dropped import Dropped
 from bigridge.store.columns import Columns
@@ -75,14 +75,18 @@ class Reading:
     dropped: Dropped = field(default_factory=Dropped)  # counted by `write`
 
     def write(
-        self, container: ContainerWriter, dtype: np.dtype, budget: MemoryBudget, crew: Crew | None
+        self,
+        container: ContainerWriter,
+        dtype: np.dtype,
+        budget: MemoryBudget,
+        pool: WorkerPool | None,
     ) -> None:
         """Workers must know where each batch starts, so they help only if nothing is dropped."""
         base, width = self.index_base, self.columns.count
         drops = self.smallest_index < base or self.largest_index >= base + width
-        if crew and not drops and crew.has_room(transpose_bytes((0, width))):
+        if pool and not drops and pool.has_room(transpose_bytes((0, width))):
             batches = [replace(own, width=width, index_base=base) for own in self.staged]
-            write_matrix_by(crew, container, batches, batches[0].path.parent, budget)
+            write_matrix_by(pool, container, batches, batches[0].path.parent, budget)
         else:
             write_matrix(container, self._batches(budget), dtype, budget)
         self.columns.write(container)

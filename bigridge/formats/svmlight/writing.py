@@ -14,13 +14,13 @@ import numpy as np
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.crew import Crew
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.worker_pool import WorkerPool
 from bigridge.engine.writing import require_room_to_write
 from bigridge.formats.files import Chunk, File, name_of, text_chunks
 from bigridge.formats.svmlight.lines import TABLE_ADVICE, Index, Summary, parse
-from bigridge.formats.svmlight.spans import Span, crew_for, spans_of
+from bigridge.formats.svmlight.spans import Span, pool_for, spans_of
 from bigridge.formats.svmlight.staging import Reading, StagedRows
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
@@ -41,9 +41,9 @@ def write_svmlight(
 ) -> None:
     base = None if index_base is None else int(index_base)
     with scratch_folder() as folder:
-        crew = crew_for(files, container, folder, budget)
-        reading = _read(files, folder, like, dtype, base, budget, crew)
-        reading.write(container, dtype, budget, crew)
+        pool = pool_for(files, container, folder, budget)
+        reading = _read(files, folder, like, dtype, base, budget, pool)
+        reading.write(container, dtype, budget, pool)
     reading.dropped.record(container, reading.name, reading.advice)
 
 
@@ -54,12 +54,12 @@ def _read(
     dtype: np.dtype,
     index_base: int | None,
     budget: MemoryBudget,
-    crew: Crew | None,
+    pool: WorkerPool | None,
 ) -> Reading:
     name = name_of(files)
     staged, seen = [], None
     # Closed on an error, so that no thread is still writing when the folder is removed.
-    with closing(_staged(files, folder, dtype, budget, crew)) as results:
+    with closing(_staged(files, folder, dtype, budget, pool)) as results:
         for rows, summary in filter(None, results):
             staged.append(rows)
             seen = summary if seen is None else seen.followed_by(summary)
@@ -86,18 +86,18 @@ def _read(
 
 
 def _staged(
-    files: list[File], folder: Path, dtype: np.dtype, budget: MemoryBudget, crew: Crew | None
+    files: list[File], folder: Path, dtype: np.dtype, budget: MemoryBudget, pool: WorkerPool | None
 ) -> Generator[tuple[StagedRows, Summary] | None]:
-    if crew is None:
+    if pool is None:
         stage = partial(_stage, folder=folder, dtype=dtype)
         with closing(text_chunks(files, budget)) as chunks:
             yield from map_in_order(stage, enumerate(chunks), budget.threads)
         return
     jobs = [
-        partial(_stage_span, span, folder / f"span-{number}", dtype, crew.budget)
-        for number, span in enumerate(spans_of(files, crew))
+        partial(_stage_span, span, folder / f"span-{number}", dtype, pool.budget)
+        for number, span in enumerate(spans_of(files, pool))
     ]
-    for results in crew.do("parse", "Reading", jobs):
+    for results in pool.do("parse", "Reading", jobs):
         yield from results
 
 

@@ -23,7 +23,7 @@ log = logging.getLogger("bigridge")
 Result = TypeVar("Result")
 
 
-class Crew:
+class WorkerPool:
     """Workers that hand their results to each other in files."""
 
     def __init__(self, client: Client, budget: MemoryBudget) -> None:
@@ -36,11 +36,13 @@ class Crew:
         )
 
     @classmethod
-    def sharing(cls, scratch: Path, files: Sequence[str], budget: MemoryBudget) -> "Crew | None":
+    def sharing(
+        cls, scratch: Path, files: Sequence[str], budget: MemoryBudget
+    ) -> "WorkerPool | None":
         """The active cluster's workers, if they all see this folder and these files."""
         if (client := active_client()) is None:
             return None
-        crew, marker = cls(client, budget), scratch / "shared"
+        pool, marker = cls(client, budget), scratch / "shared"
         marker.touch()
         for url in [str(marker), *files]:
             sizes = client.run(_size_of, url, on_error="return").values()
@@ -51,7 +53,7 @@ class Crew:
                     url,
                 )
                 return None
-        return crew
+        return pool
 
     def has_room(self, nbytes: int) -> bool:
         """Whether each thread can hold so much beside its blocks."""
