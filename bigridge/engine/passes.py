@@ -116,7 +116,10 @@ class Engine:
 
 
 class Blocks:
-    """A matrix B, which is X or Xᵀ, cut into blocks of its rows that are assigned to threads."""
+    """A matrix B, which is X or Xᵀ, cut into blocks of its rows that are assigned to threads.
+
+    If B is a copy of a few columns, what is called a pass below is only a sweep, and not counted.
+    """
 
     def __init__(
         self,

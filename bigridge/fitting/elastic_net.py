@@ -191,8 +191,8 @@ class ElasticNetFits:
         gap, rounding = path.gaps[rows].max(), self._rounding(sizes)
         self.errors = path.gaps[rows, 0] + rounding
         cause = "limit" if path.iterations >= settings.max_iter else "rounding"
-        cause = "means" if rounding.max() > gap else cause
-        self.outcome = Outcome(max(gap, self.errors.max()), path.iterations, "cd", cause)
+        cause = "predictions" if rounding.max() > gap else cause
+        self.outcome = Outcome(self.errors.max(initial=gap), path.iterations, "cd", cause)
 
     def _rounding(self, sizes: np.ndarray) -> np.ndarray:
         """What the rounding of predictions adds to the objective, over Σ w y²."""

@@ -30,10 +30,14 @@ class Outcome:
     error: float = 0.0
     iterations: int = 0
     solver: str = "direct"
-    cause: str = "rounding"  # if it fell short: "limit", "stalled", "means" or "rounding"
+    cause: str = "rounding"  # if it fell short: "limit", "stalled", "rounding" or "predictions"
+
+    def __post_init__(self) -> None:
+        # Every comparison with NaN is false, so it would never count as the worst.
+        self.error = math.inf if math.isnan(self.error) else self.error
 
     def include(self, other: "Outcome") -> None:
-        if not other.error <= self.error:
+        if other.error > self.error:
             self.error, self.cause = other.error, other.cause
         self.iterations = max(self.iterations, other.iterations)
         self.solver = max(self.solver, other.solver, key=("direct", "cg", "rsvd").index)

@@ -1,7 +1,7 @@
 """Preconditioners that treat the heaviest columns exactly, and the rest by their diagonal.
 
 Sparse data is ill-conditioned because a few of its columns, H, are heavy.
-Dual: M = D + U Λ Uᵀ, where U is H beside the unpenalised basis, whose part of Λ is infinite. D is α
+Dual: M = E + U Λ Uᵀ, where U is H beside the unpenalised basis, whose part of Λ is infinite. E is α
 plus the squared row norms of the other columns. Woodbury's identity inverts it.
 Primal: M is the block of G + αI among H, and its diagonal elsewhere.
 """
@@ -39,12 +39,12 @@ class DualPreconditioner:
         for fold, alpha in dict.fromkeys(keys):
             if heavy.scale.size:
                 progress.report("Preconditioning", len(built) / len(set(keys)))
-            D = alpha + light * form.problem.weights.of(fold)
-            built[fold, alpha] = D, self._capacitance(D, fold, _SAFETY * form.resolution)
+            E = alpha + light * form.problem.weights.of(fold)
+            built[fold, alpha] = E, self._capacitance(E, fold, _SAFETY * form.resolution)
         self._of_system = dict(zip(systems.index, map(built.__getitem__, keys), strict=True))
 
-    def _capacitance(self, D: np.ndarray, fold: int, rounding: float) -> Cholesky:
-        gram, n_heavy = self._heavy.gram(1 / D, fold), self._heavy.scale.size
+    def _capacitance(self, E: np.ndarray, fold: int, rounding: float) -> Cholesky:
+        gram, n_heavy = self._heavy.gram(1 / E, fold), self._heavy.scale.size
         shift = 1 + rounding * gram.diagonal()
         # Not quite zero, as a fold may not see all of the unpenalised basis.
         shift[n_heavy:] = rounding * gram.diagonal()[n_heavy:].max(initial=0) or 1.0

@@ -1,10 +1,12 @@
 """Iterative refinement, which ends every solve and says how good the answer is.
 
 `tol` promises fitted values within tol·‖y‖ of the exact fit's. Take a residual afresh; if its bound
-misses that, solve for a correction and repeat. Where there is no bound, or rounding keeps
-it from falling, the size of the last correction stands in for it: that is the error of the solution
-before it. A faint direction shows only in the last digits of a residual, so a correction counts as
-such evidence only if it left nothing but rounding.
+misses that, solve for a correction and repeat. In the dual that is all.
+
+The primal may have no bound, or rounding may keep it from falling. Then the size of the last
+correction stands in for it, as that is the error of the solution before it. But an error along a
+tiny singular value hardly shows in the residual. So a correction counts as such evidence only if
+it is whole, which means that it left nothing but rounding.
 """
 
 from collections.abc import Callable
@@ -74,7 +76,7 @@ class Refinement:
     def outcome(self, iterations: Iterations, solver: str) -> Outcome:
         worst = np.argmax(self.errors + self.rounding)
         error, rounding = self.errors[worst], self.rounding[worst]
-        cause = "means" if rounding > max(error, self.tol / 2, 1e-12) else iterations.cause
+        cause = "predictions" if rounding > max(error, self.tol / 2, 1e-12) else iterations.cause
         return Outcome(float(error + rounding), iterations.used, solver, cause)
 
 
@@ -144,19 +146,19 @@ def _correct_by_cg(
     active = state.unfinished
     systems, residuals = state.systems[active], state.evaluation.residuals
     goals, floors = residual_goals(equations, systems, state.goals[active]), np.zeros(active.size)
-    weights = np.ones(equations.size)
+    scales = np.ones(equations.size)
     if equations.is_primal:
-        weights = 1 / equations.diagonal(systems.alpha.min())
+        scales = 1 / equations.diagonal(systems.alpha.min())
         floors = _floors(equations, systems)
 
-    def sizes(r: np.ndarray) -> np.ndarray:
+    def scaled_norms(r: np.ndarray) -> np.ndarray:
         """Norms in which each entry has the same rounding."""
-        return np.sqrt(np.einsum("sm,sm,m->s", r, r, weights))
+        return np.sqrt(np.einsum("sm,sm,m->s", r, r, scales))
 
-    stops = np.maximum(np.maximum(floors, _MOST_GAIN * sizes(residuals)[active]), _TINY)
+    stops = np.maximum(np.maximum(floors, _MOST_GAIN * scaled_norms(residuals)[active]), _TINY)
 
     def distance(r: np.ndarray, which: np.ndarray) -> np.ndarray:
-        return np.minimum(norms(r) / goals[which], sizes(r) / stops[which])
+        return np.minimum(norms(r) / goals[which], scaled_norms(r) / stops[which])
 
     def product(p: np.ndarray, which: np.ndarray) -> np.ndarray:
         products = equations.times(p, systems.fold[which])
@@ -166,7 +168,7 @@ def _correct_by_cg(
     cg = checkpoint.keep("cg", lambda: CGState.at_zero(residuals[active]))
     steps = conjugate_gradients(product, lambda r, k: precondition(r, systems[k]), distance, cg)
     is_finished = iterate(steps, iterations, checkpoint)
-    is_whole = (norms(cg.r) <= goals) | (sizes(cg.r) <= floors)
+    is_whole = (norms(cg.r) <= goals) | (scaled_norms(cg.r) <= floors)
     return Solution(cg.x, cg.xb, is_whole), is_finished
 
 

@@ -50,6 +50,7 @@ def solve(
     unsolved = checkpoint.keep("unsolved", np.ones, len(systems), bool)
     if problem.design.is_wide:
         dual = Dual(problem, checkpoint.keep("dual", dict))
+        # The dual tries each system once. Those that it declines or spoils stay unsolved.
         untried = checkpoint.keep("untried", unsolved.copy)
         for solved in _solve_in(dual, systems, untried, settings, starts or {}, checkpoint):
             if len((solved := _accurate_part(solved, settings)).solutions):
@@ -57,6 +58,7 @@ def solve(
                 yield solved
         # What was asked for the short dimension may be far too large for the long one.
         settings = replace(settings, solver="cg" if settings.solver == "cg" else "auto")
+    # After the dual there is usually nothing left, and this returns at once.
     primal = Primal(problem, checkpoint.keep("primal", dict))
     yield from _solve_in(primal, systems, unsolved, settings, starts or {}, checkpoint)
 
@@ -96,11 +98,11 @@ def _solve_in(
                         yield solved
                         pending[solved.solutions.systems.index] = False
                 part.offer()
-    pending[:] = False
+    pending[:] = False  # also for those that the planner declined
 
 
 class _Solver:
-    """Carries out one plan."""
+    """Carries out one plan: it builds the preconditioner and calls the method, batch by batch."""
 
     def __init__(self, form: Form, plan: Plan, settings: Settings, starts: Starts) -> None:
         self._form, self._plan, self._settings, self._starts = form, plan, settings, starts
@@ -116,7 +118,7 @@ class _Solver:
         form, plan, settings = self._form, self._plan, self._settings
         form.blocks.reserve(plan.nbytes, self._purpose)
         if plan.method in (CG, DIRECT):
-            yield self._solve_apart(batch, checkpoint)
+            yield self._refine(batch, checkpoint)
         elif plan.method == SHIFTED_CG and isinstance(form, Dual) and form.problem.weights.folds:
             yield Solved(form, *paths.score_folds(form, batch, settings, checkpoint))
         else:
@@ -125,8 +127,8 @@ class _Solver:
             done = np.count_nonzero(~pending)
             yield from self._finish_path(batch[done:], x[done:], used, checkpoint)
 
-    def _solve_apart(self, batch: Systems, checkpoint: Checkpoint) -> Solved:
-        """Each system has a preconditioner or a factorisation, and they share only the passes."""
+    def _refine(self, batch: Systems, checkpoint: Checkpoint) -> Solved:
+        """Correct zeros, or given starts, by conjugate gradients or directly, in shared passes."""
         form, plan, settings = self._form, self._plan, self._settings
         state = checkpoint.keep("refinement", self._begin, batch)
         limit = min(plan.trial, settings.max_iter)

@@ -48,16 +48,16 @@ def woodbury(
     times_U_transposed: Product,
     capacitances: Sequence[Cholesky],
 ) -> np.ndarray:
-    """M = D + U Λ Uᵀ, so M⁻¹r = D⁻¹(r − U C⁻¹UᵀD⁻¹r), with the capacitance C = Λ⁻¹ + UᵀD⁻¹U."""
+    """M = E + U Λ Uᵀ, so M⁻¹r = E⁻¹(r − U C⁻¹UᵀE⁻¹r), with the capacitance C = Λ⁻¹ + UᵀE⁻¹U."""
     out = np.empty_like(residuals)
-    for r, z, D in zip(residuals, out, diagonals, strict=True):
-        np.divide(r, D, out=z)
+    for r, z, E in zip(residuals, out, diagonals, strict=True):
+        np.divide(r, E, out=z)
     small = times_U_transposed(out)
     for vector, C in zip(small, capacitances, strict=True):
         vector[:] = C.solve(vector)
     np.subtract(residuals, times_U(small), out=out)
-    for z, D in zip(out, diagonals, strict=True):
-        z /= D
+    for z, E in zip(out, diagonals, strict=True):
+        z /= E
     return out
 
 

@@ -40,7 +40,7 @@ _ADVICE = {
         "Raise {penalty} or tol{hint}"
     ),
     "rounding": "where rounding errors allow no further gain. Raise tol or {penalty}{hint}",
-    "means": (
+    "predictions": (
         "as predictions add up terms so large that rounding alone takes them that far off. "
         "Subtract y's mean, centre and scale columns such as timestamps, drop those that nearly "
         "repeat others, or raise tol"

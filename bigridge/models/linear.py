@@ -75,7 +75,7 @@ class LinearModel(Regressor):
     def _adopt(
         self, job: Job, regression: Regression, fits: Fits, checkpoint: Checkpoint | None = None
     ) -> None:
-        """Take the first of some fits as this model's result. A checkpoint saves ridge's passes."""
+        """Take the first of some fits as this model's result. For wide ridge that takes a pass."""
         checkpoint = checkpoint or Checkpoint()
         [coefficients] = checkpoint.keep("coefficients", fits.coefficients, [0])
         [intercepts] = checkpoint.keep("intercepts", fits.intercepts)

@@ -1,6 +1,6 @@
 """The matrix as ridge sees it, without changing a stored value.
 
-Every option reduces to plain ridge on A = P S X D. D scales each column so that its penalty is 1.
+Every option reduces to plain ridge on A = P S X D. D scales each column to a penalty factor of 1.
 S holds the roots of the rows' weights. P projects out what is not penalised: the intercept, and the
 columns with a penalty factor of zero. A `Design` is X D and a basis F for that unpenalised space,
 and it serves for any `Weights`, which give S and P.

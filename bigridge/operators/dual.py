@@ -23,7 +23,7 @@ class DualGram:
 
     @classmethod
     def of(cls, design: Design, weights: Weights) -> "DualGram":
-        return cls(partial(_times_linear_kernel, design), weights)
+        return cls(partial(_times_K, design), weights)
 
     def multipliers(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """S P u, the multiples of the rows of X D² that add up to β."""
@@ -47,5 +47,6 @@ class DualGram:
         return gram
 
 
-def _times_linear_kernel(design: Design, vectors: np.ndarray) -> np.ndarray:
+def _times_K(design: Design, vectors: np.ndarray) -> np.ndarray:
+    """Blocks of columns hold B = Xᵀ, so K = Bᵀ D² B."""
     return products.gram_times(design.blocks(Axis.COLUMNS), vectors, design.squared_scale)

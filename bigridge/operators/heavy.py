@@ -56,7 +56,9 @@ class HeavyColumns:
 
     def row_squares(self) -> np.ndarray | float:
         """Of X_H D_H."""
-        return 0.0 if self.blocks is None else products.row_squares(self.blocks, self.scale**2)
+        if self.blocks is None:
+            return 0.0
+        return products.outer_diagonal(self.blocks, self.scale**2)
 
     def gram(self, row_weights: np.ndarray, fold: int) -> np.ndarray:
         """Uᵀ diag(row_weights) U."""

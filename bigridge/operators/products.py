@@ -81,11 +81,11 @@ def _add_gram_diagonal(block: Block, total: np.ndarray, weights: np.ndarray | No
     kernels.gram_diagonal(*block.arrays, weights, total)
 
 
-def row_squares(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
+def outer_diagonal(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
     """The diagonal of B diag(weights) Bᵀ."""
-    return blocks.collect("row-squares", _row_squares, np.empty(blocks.height), weights)
+    return blocks.collect("outer-diagonal", _outer_diagonal, np.empty(blocks.height), weights)
 
 
-def _row_squares(block: Block, weights: np.ndarray) -> np.ndarray:
+def _outer_diagonal(block: Block, weights: np.ndarray) -> np.ndarray:
     squared = block._replace(values=np.square(block.values, dtype=np.float64))
     return tiles.gather(squared, weights[:, None])[:, 0]

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
 from bigridge import ElasticNet, Lasso, Ridge
+from bigridge.fitting.iteration import Outcome
 
 SOLVERS = ["auto", "cg", "direct", "rsvd"]
 rational = np.vectorize(Fraction, otypes=[object])
@@ -133,3 +134,11 @@ def test_a_fit_that_cannot_converge_stops_early_and_says_what_to_try():
     with pytest.warns(ConvergenceWarning, match="gained too slowly.*Raise alpha or tol"):
         model = Ridge(0, solver="cg").fit(X, rng.standard_normal(300))
     assert model.convergence_.iterations <= 2000
+
+
+@pytest.mark.parametrize("errors", [(np.nan, 1e-9), (1e-9, np.nan)])
+def test_a_solve_that_ends_in_nan_is_the_worst(errors):
+    worst = Outcome()
+    for error in errors:
+        worst.include(Outcome(error))
+    assert worst.error == np.inf
