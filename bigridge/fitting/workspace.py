@@ -49,21 +49,29 @@ def _larger(*stages: dict[str, int]) -> dict[str, int]:
 
 def tiles(blocks: Blocks, count: int) -> int:
     """A pass that takes and gives `count` vectors: tiles going in, partial sums, and the result."""
+    if count == 1 and not blocks.is_remote:  # one vector is its own tile
+        return _floats(blocks.width, blocks.sums_held)
     return _floats(blocks.width, padded(count) * (1 + blocks.sums_held) + count)
 
 
 def product(blocks: Blocks, count: int, at_once: int, *, gathers: bool) -> Workspace:
     gathering = _floats(blocks.width, padded(at_once)) + blocks.collect_bytes(at_once)
+    # A task packs its block's part of all the vectors before it scatters them.
+    scattering = tiles(blocks, at_once) + blocks.collect_bytes(padded(at_once))
     return Workspace(
         vectors=_floats(count, blocks.height + blocks.width),
-        tiles=gathering if gathers else tiles(blocks, at_once),
+        tiles=gathering if gathers else scattering,
     )
 
 
 def moments(blocks: Blocks) -> Workspace:
-    p = blocks.height if blocks.axis else blocks.width
+    """Measuring the columns, and finding their scales and norms from that."""
+    n, p = (blocks.width, blocks.height) if blocks.axis else (blocks.height, blocks.width)
     sums = blocks.collect_bytes(3) if blocks.axis else _floats(p, 4 * blocks.sums_held + 1)
-    return Workspace(moments=_floats(3, p), **_larger({"sums": sums}, {"sizes": _floats(2, p)}))
+    summarising = {"summary": _floats(3, p), "masks": 3 * p}
+    return Workspace(
+        moments=_floats(3, p), weights=_floats(n), **_larger({"sums": sums}, summarising)
+    )
 
 
 def design(shape: tuple[int, int], columns: ColumnSummary) -> Workspace:
@@ -84,19 +92,44 @@ def _weights(form: "Form") -> int:
     """What a form keeps for each fold, and its temporary vectors."""
     weights, n_rows = form.problem.weights, form.problem.design.n_rows
     roots = 0 if weights.rows is None and weights.folds is None else weights.n_folds
+    # Fitting a target by the unpenalised basis F takes a weighted copy of F.
+    fitting_F = _floats(3 + len(weights.F), n_rows)
     if not form.is_primal:
         held_out = 0 if weights.folds is None else 2 * weights.n_folds * weights.held_out_size
-        return _floats(roots + 4, n_rows) + _floats(held_out)
+        return _floats(roots, n_rows) + _floats(held_out) + fitting_F
+
     rows_of_C = weights.n_folds * len(weights.F)
+    C, diagonals = _floats(rows_of_C, form.size), _floats(3, form.size)
     finding_C = tiles(form.blocks, min(max(1, rows_of_C), rows_of_C_at_once(form.size)))
-    return _floats(rows_of_C + 3, form.size) + finding_C + _floats(roots + 3, n_rows)
+    scaling_C = 2 * C
+    return _floats(roots, n_rows) + C + diagonals + max(fitting_F, finding_C, scaling_C)
+
+
+def _first_pass(form: "Form", n_rhs: int) -> int:
+    """The primal finds rows of C beside its right-hand sides, which can double their tiles."""
+    if not form.is_primal:
+        return 0
+    weights = form.problem.weights
+    rows_of_C = min(weights.n_folds * len(weights.F), rows_of_C_at_once(form.size))
+    return tiles(form.blocks, n_rhs + rows_of_C)
+
+
+def _gram_copies(form: "Form", systems: Systems) -> int:
+    """How many Gram matrices of the heavy columns are held while a preconditioner is built."""
+    blocks = form.blocks
+    if form.is_primal:
+        return np.unique(systems.fold).size * blocks.sums_held
+    # One sum becomes the factor. The sweep over a copy of the columns may use every thread, even
+    # where long vectors leave the matrix's own passes fewer.
+    return blocks.sums_held - 1 if blocks.is_remote else form.problem.design.engine.budget.threads
 
 
 def cg(form: "Form", systems: Systems, n_heavy: int = 0) -> Workspace:
     """Refinement by preconditioned conjugate gradients."""
     count, preconditioners = len(systems), len(set(systems.preconditioners()))
     block = _floats(n_heavy + len(form.problem.weights.F), n_heavy + len(form.problem.weights.F))
-    grams = np.unique(systems.fold).size if form.is_primal else 1
+    starting = {"tiles": _first_pass(form, len(systems.distinct_rhs()[0]))}
+    building = {"gram": _gram_copies(form, systems) * block, "diagonals": _floats(4, form.size)}
     iterating = {
         "cg": _floats(_CORRECTING + _STEPPING, count, form.size),
         "tiles": tiles(form.blocks, count),
@@ -105,9 +138,7 @@ def cg(form: "Form", systems: Systems, n_heavy: int = 0) -> Workspace:
         weights=_weights(form),
         solutions=_floats(_REFINED, count, form.size),
         preconditioner=preconditioners * (block + (not form.is_primal) * _floats(form.size)),
-        **_larger(
-            iterating, {"gram": grams * block * (form.blocks.sums_held - (not form.is_primal))}
-        ),
+        **_larger(starting, building, iterating),
     )
 
 
@@ -125,6 +156,7 @@ def shifted_cg(form: "Form", systems: Systems) -> Workspace:
     weights, n_rhs = form.problem.weights, len(systems.distinct_rhs()[0])
     is_scored = not form.is_primal and weights.folds is not None
     followed = _floats(len(systems), weights.held_out_size if is_scored else form.size)
+    starting = {"weights": _weights(form), "tiles": _first_pass(form, n_rhs)}
     iterating = {
         "weights": _weights(form),
         "directions": followed,
@@ -132,7 +164,7 @@ def shifted_cg(form: "Form", systems: Systems) -> Workspace:
         "tiles": tiles(form.blocks, n_rhs),
     }
     checking = {} if is_scored else cg(form, systems[:1])
-    return Workspace(path=followed, **_larger(iterating, checking))
+    return Workspace(path=followed, **_larger(starting, iterating, checking))
 
 
 def direct(form: "Form", systems: Systems) -> Workspace:
@@ -198,10 +230,8 @@ def working_sets(
     coefficients, moments, descent = 4 * len(systems), 4 * n_folds, 40
     vectors = 8 * sizes * (coefficients + moments + descent)
     entries = np.append(0, np.cumsum(counts)) * entry_bytes(dtype)
-    sums, triangles = (
-        _floats(blocks.width, len(systems), blocks.sums_held - 1),
-        4 * sizes * (sizes + 1),
-    )
+    sums = _floats(blocks.width, len(systems), blocks.sums_held - 1)
+    triangles = 4 * sizes * (sizes + 1)
     return vectors + entries, vectors + sums + n_folds * triangles
 
 
@@ -217,7 +247,8 @@ def kernel_tiles(
         max(function.panel_bytes(lazy.height, lazy.nbytes) for lazy in some)
         for some in (blocks.lazy_blocks, others)
     )
-    return _local_tasks(blocks) * (panels + _floats(3, width, tile_rows(width)))
+    this_and_last_tile = _floats(2, width, tile_rows(width))
+    return _local_tasks(blocks) * (panels + this_and_last_tile)
 
 
 def picked_rows(matrix: KernelMatrix, rows: np.ndarray) -> int:
@@ -243,14 +274,16 @@ def kernel_prediction(
 def exact_kernel(matrix: KernelMatrix, n_targets: int, rank: int) -> Workspace:
     blocks, drawn = matrix.blocks, draw_size(rank)
     longest = np.argpartition(matrix.lengths, -drawn)[-drawn:]
-    factorising = {
-        "rows": blocks.collect_bytes(drawn) + picked_rows(matrix, longest),
-        "pivoting": _floats(5, matrix.size) + _floats(3, rank, rank + STRIP),
-    }
+    tasks = kernel_tiles(blocks, matrix.function, blocks.lazy_blocks)
+    reading = {"rows": blocks.collect_bytes(drawn) + picked_rows(matrix, longest), "tiles": tasks}
+    eliminating = {"strips": _floats(4, drawn, STRIP), "overlaps": _floats(2, drawn, rank)}
+    decomposing = {"eigenvectors": _floats(_EIGH_MATRICES, rank, rank), "lapack": _floats(40, rank)}
+    rotating = {"eigenvectors": _floats(rank, rank), "strips": _floats(rank, STRIP)}
+    iterating = {"cg": _kernel_vectors(blocks, n_targets, matrix.size), "tiles": tasks}
     return Workspace(
         preconditioner=_floats(rank, matrix.size),
-        tiles=kernel_tiles(blocks, matrix.function, blocks.lazy_blocks),
-        **_larger(factorising, {"cg": _kernel_vectors(blocks, n_targets, matrix.size)}),
+        pivoting=_floats(5, matrix.size),
+        **_larger(reading, eliminating, decomposing, rotating, iterating),
     )
 
 
@@ -261,9 +294,11 @@ def sketch(n_centres: int) -> int:
 
 def nystrom(matrix: KernelMatrix, n_targets: int, rows: np.ndarray) -> Workspace:
     blocks, m = matrix.blocks, rows.size
+    # A sketch has no more rows than its block.
+    tallest = max(lazy.height for lazy in blocks.lazy_blocks)
     return Workspace(
         matrices=_floats(max(2 + _EIGH_MATRICES, blocks.sums_held + 1), m, m),
-        sketches=_local_tasks(blocks) * sketch(m),
+        sketches=_local_tasks(blocks) * min(sketch(m), _floats(3, tallest, m)),
         targets=_floats(3 + 2 * n_targets, matrix.size),
         cg=_kernel_vectors(blocks, n_targets, m),
         centres=picked_rows(matrix, rows),

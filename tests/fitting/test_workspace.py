@@ -1,0 +1,445 @@
+"""The memory that each method states, against the peak that tracemalloc sees its driver reach.
+
+Each problem is shaped so that a few terms of one formula dwarf the others, and the matrix.
+"""
+
+import gc
+import tracemalloc
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import dask
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import bigridge as br
+from bigridge.core.blas import blas_threads_at_most
+from bigridge.core.block import Axis
+from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.sources import SparseSource
+from bigridge.fitting import kernel, ridge, workspace
+from bigridge.fitting.elastic_net import fit_at
+from bigridge.fitting.iteration import Settings
+from bigridge.fitting.leave_one_out import exact_curve
+from bigridge.fitting.multiply import multiply
+from bigridge.fitting.nystrom import fit_on_centres
+from bigridge.fitting.outer_iterations import Penalty
+from bigridge.fitting.problem import Regression, make_problem
+from bigridge.fitting.spectrum import find_spectrum
+from bigridge.fitting.svd import leading_singular_vectors
+from bigridge.fitting.systems import Systems
+from bigridge.fitting.working_set import WorkingSet
+from bigridge.operators.design import Options
+from bigridge.operators.kernel_tiles import KernelFunction
+from bigridge.operators.restricted import ByColumns, ByGram
+from bigridge.operators.weights import Folds
+from tests.planning import only_the_simplest_plan, preconditioned
+
+SLACK = 300_000  # bytes, for Python's objects and the temporaries of small blocks
+MOST_OVERSTATED = 2.5
+RBF = KernelFunction("rbf", 1.0, 3, 1.0, full=np.empty(0, np.int32), shifts=np.empty(0))
+
+TALL, WIDE = (41_000, 40_000), (40_000, 41_000)
+long_vectors = pytest.mark.parametrize("shape", [TALL, WIDE], ids=["primal", "dual"])
+short_vectors = pytest.mark.parametrize("shape", [(700, 600), (600, 700)], ids=["primal", "dual"])
+
+
+@pytest.fixture(autouse=True)
+def two_threads_and_small_blocks():
+    with (
+        dask.config.set({"num_workers": 2, "bigridge.block-size": "40kB"}),
+        blas_threads_at_most(1),
+    ):
+        yield
+
+
+@dataclass
+class Stage:
+    """From one reservation to the next."""
+
+    stated: float
+    peak: int = 0
+    kept: int = 0  # at its end
+
+
+def measure(work):
+    """The stages of `work`. Their peaks count all that it has allocated, and not yet freed."""
+    stages = [Stage(0)]
+    reserve = Blocks.reserve
+
+    def end_stage():
+        stages[-1].kept, stages[-1].peak = tracemalloc.get_traced_memory()
+        tracemalloc.reset_peak()
+
+    def watched(blocks, nbytes, purpose, *, resident=True):
+        # The heavy columns stay resident within the solver's reservation. No other block does.
+        is_copy = purpose == "Copying columns"
+        if not is_copy:
+            end_stage()
+            stages.append(Stage(nbytes))
+        reserve(blocks, nbytes, purpose, resident=is_copy)
+
+    work()  # The first run compiles and imports.
+    gc.collect()
+    with mock.patch.object(Blocks, "reserve", watched):
+        tracemalloc.start()
+        try:
+            result = work()
+            end_stage()
+            del result
+        finally:
+            tracemalloc.stop()
+    return stages[1:] or stages  # Work that reserves nothing is one stage.
+
+
+def highest(stages):
+    return max(stage.peak for stage in stages)
+
+
+def assert_covers(stated, measured):
+    assert measured <= stated + SLACK, "The formula understates."
+
+
+def assert_matches(stated, measured):
+    assert measured > 5 * SLACK, "The problem is too small to tell."
+    assert_covers(stated, measured)
+    assert stated <= MOST_OVERSTATED * measured, "The formula overstates."
+
+
+def matrix_for(shape, nnz=20_000):
+    rng = np.random.default_rng(0)
+    positions = np.divmod(rng.choice(np.prod(shape), nnz, replace=False), shape[1])
+    return sp.csr_array((rng.random(nnz), tuple(np.int32(positions))), shape)
+
+
+def engine_for(shape, nnz=20_000):
+    return Engine(SparseSource(matrix_for(shape, nnz)), MemoryBudget("2GB"))
+
+
+def regression_for(engine, n_targets=1, *, weighted=False, **options):
+    rng = np.random.default_rng(1)
+    n_rows = engine.shape[0]
+    weights = rng.uniform(1, 2, n_rows) if weighted else None
+    y = rng.standard_normal((n_rows, n_targets))
+    return Regression(y, weights, Options(fit_intercept=True, **options))
+
+
+def problem_for(shape, n_targets=1, nnz=20_000, **options):
+    engine = engine_for(shape, nnz)
+    return make_problem(engine, regression_for(engine, n_targets, **options), Checkpoint())
+
+
+def unpenalised(count, shape):
+    """Penalty factors of which the first few are zero."""
+    return (np.arange(shape[1]) >= count).astype(float)
+
+
+def leave_free(problem, nbytes):
+    """Use up the rest of the budget. Blocks are then cut afresh."""
+    engine = problem.design.engine
+    engine.release()
+    engine.budget.hold(engine.budget.free - nbytes, "Other work")
+
+
+def folds_for(problem, n_folds):
+    if n_folds == 1:
+        return None
+    test = np.arange(problem.design.n_rows) % n_folds == np.arange(n_folds)[:, None]
+    return Folds((~test).astype(np.uint8), test.astype(np.uint8))
+
+
+def measure_ridge(problem, alphas, n_folds=1, **settings):
+    folds = folds_for(problem, n_folds)
+    settings = Settings(max_iter=8, **settings)
+    every = np.repeat(np.array(alphas, float)[:, None], len(problem.y), axis=1)
+
+    def work():
+        # A new problem has cached nothing about its weights.
+        fresh = problem.with_folds(folds)
+        for solved in ridge.solve(fresh, every, settings, Checkpoint()):
+            del solved
+
+    return measure(work)
+
+
+@long_vectors
+@pytest.mark.parametrize(
+    ("alphas", "n_folds", "scaled"),
+    [([30], 1, False), ([30], 1, True), (np.geomspace(30, 3e4, 8), 1, True), ([30, 3e4], 4, True)],
+    ids=["plain", "scaled", "penalties", "folds"],
+)
+def test_cg_states_its_vectors(shape, alphas, n_folds, scaled):
+    problem = problem_for(shape, weighted=scaled, standardize=scaled)
+    with preconditioned(0):
+        [stage] = measure_ridge(problem, alphas, n_folds, solver="cg")
+    assert_matches(stage.stated, stage.peak)
+
+
+@short_vectors
+@pytest.mark.parametrize(("alphas", "n_folds"), [([30], 1), ([3, 300, 3e4], 1), ([3, 300], 3)])
+def test_cg_states_the_factors_for_its_heavy_columns(shape, alphas, n_folds):
+    with preconditioned(512):
+        [stage] = measure_ridge(problem_for(shape, nnz=4000), alphas, n_folds, solver="cg")
+    assert_matches(stage.stated, stage.peak)
+
+
+def test_cg_counts_every_thread_that_sweeps_over_the_heavy_columns():
+    with dask.config.set(num_workers=8), preconditioned(800):
+        problem = problem_for((100_000, 101_000), nnz=200_000)
+        leave_free(problem, 70_000_000)
+        [stage] = measure_ridge(problem, [30], solver="cg")
+    assert problem.design.blocks(Axis.COLUMNS).threads < 8
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize("alphas", [[30], [30, 40]], ids=["cg", "shifted cg"])
+def test_the_primal_states_the_wider_tiles_of_its_first_pass(alphas):
+    with dask.config.set(num_workers=16), only_the_simplest_plan():
+        problem = problem_for((11_000, 10_000), n_targets=8, nnz=40_000)
+        stage, *_ = measure_ridge(problem, alphas, solver="cg")
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n_free", "n_folds"),
+    [((200_000, 20), 0, 5), ((20_000, 100), 30, 1), ((11_000, 10_000), 30, 3), (WIDE, 30, 1)],
+    ids=["folds of many rows", "many rows", "primal", "dual"],
+)
+def test_each_form_states_its_weights_and_unpenalised_columns(shape, n_free, n_folds):
+    problem = problem_for(shape, nnz=100_000, penalty_factor=unpenalised(n_free, shape))
+    with preconditioned(0):
+        [stage] = measure_ridge(problem, [30], n_folds, solver="cg")
+    assert_matches(stage.stated, stage.peak)
+
+
+def test_the_estimate_for_the_primal_of_a_wide_matrix_is_near_what_it_takes():
+    problem = problem_for((100, 300_000), standardize=True)
+    problem = replace(problem, design=replace(problem.design, is_wide=False))
+    with preconditioned(0):
+        [stage] = measure_ridge(problem, [30], solver="cg")
+    estimate = workspace.long_primal(300_000, threads=2).total
+    assert stage.stated <= estimate
+    assert_matches(estimate, stage.peak)
+
+
+@long_vectors
+@pytest.mark.parametrize(
+    ("n_alphas", "n_targets", "n_folds"),
+    [(16, 1, 1), (2, 8, 1), (8, 1, 4)],
+    ids=["penalties", "targets", "folds"],
+)
+def test_shifted_cg_states_its_path(shape, n_alphas, n_targets, n_folds):
+    alphas = np.geomspace(100, 1e5, n_alphas)
+    with only_the_simplest_plan():
+        path, *checks = measure_ridge(problem_for(shape, n_targets), alphas, n_folds, solver="cg")
+    assert_matches(path.stated, path.peak)
+    # A check reserves enough to refine the solutions, which these do not need.
+    for check in checks:
+        assert_covers(check.stated, check.peak)
+
+
+@short_vectors
+@pytest.mark.parametrize(("alpha", "n_folds"), [(0, 1), (30, 4)], ids=["least norm", "folds"])
+def test_a_direct_solve_states_its_matrices(shape, alpha, n_folds):
+    stage, *_ = measure_ridge(problem_for(shape, nnz=4000), [alpha], n_folds, solver="direct")
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize(
+    ("shape", "rank"),
+    [(TALL, 8), (WIDE, 8), ((700, 600), 50)],
+    ids=["primal", "dual", "large projection"],
+)
+def test_lanczos_states_its_basis_through_a_restart(shape, rank):
+    problem = problem_for(shape)
+    settings = Settings(rank=rank, max_iter=11, tol=0)
+    [stage] = measure(lambda: leading_singular_vectors(problem, 0, settings, Checkpoint()))
+    assert_matches(stage.stated, stage.peak)
+
+
+def test_ridge_by_lanczos_states_its_basis_and_its_path():
+    problem = problem_for((10_000, 11_000))
+    alphas = np.geomspace(1, 100, 20)
+    stage, _ = measure_ridge(problem, alphas, solver="rsvd", rank=4, truncate=True)
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize(
+    ("shape", "n_free"),
+    [((700, 600), 0), ((600, 700), 0), ((700, 600), 100)],
+    ids=["primal", "dual", "joint"],
+)
+def test_the_spectrum_states_its_matrices(shape, n_free):
+    problem = problem_for(shape, nnz=4000, penalty_factor=unpenalised(n_free, shape))
+    [stage] = measure(lambda: find_spectrum(problem, Checkpoint(), is_required=True))
+    assert_matches(stage.stated, stage.peak)
+
+
+@short_vectors
+@pytest.mark.parametrize(("n_alphas", "n_targets"), [(10, 1), (2, 400)])
+def test_leaving_one_out_states_what_it_adds_to_the_spectrum(shape, n_alphas, n_targets):
+    problem = problem_for(shape, n_targets, nnz=4000)
+    spectrum = find_spectrum(problem, Checkpoint(), is_required=True)
+    alphas = np.geomspace(1, 100, n_alphas)
+    [stage] = measure(lambda: exact_curve(spectrum, alphas, generalised=False))
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize("shape", [(110_000, 100_000), (1000, 200_000)], ids=["tall", "wide"])
+def test_measuring_the_columns_states_its_sums_and_its_summary(shape):
+    engine = engine_for(shape)
+    regression = regression_for(engine, standardize=True)
+    [stage] = measure(lambda: make_problem(engine, regression, Checkpoint()))
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize("shape", [(40_000, 100), (20_000, 21_000)], ids=["tall", "wide"])
+def test_projection_states_its_dense_columns(shape):
+    engine = engine_for(shape, nnz=80_000)
+    regression = regression_for(engine, penalty_factor=unpenalised(12, shape))
+    _, stage = measure(lambda: make_problem(engine, regression, Checkpoint()))
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize(("shape", "n_free"), [((100, 200_000), 0), ((40_000, 100), 12)])
+def test_the_design_states_what_it_keeps(shape, n_free):
+    engine = engine_for(shape)
+    regression = regression_for(engine, penalty_factor=unpenalised(n_free, shape))
+
+    def work():
+        design = make_problem(engine, regression, Checkpoint()).design
+        return design, design.squared_scale
+
+    design, _ = work()
+    assert_matches(workspace.design(shape, design.columns).total, measure(work)[-1].kept)
+
+
+@pytest.mark.parametrize("shape", [(20_000, 100), (100, 20_000)], ids=["tall", "wide"])
+@pytest.mark.parametrize("out_axis", Axis, ids=["gather", "scatter"])
+def test_a_product_states_its_vectors_and_tiles(shape, out_axis):
+    blocks = engine_for(shape).along(Axis.ROWS)
+    size = (100, shape[out_axis.other])
+    [stage] = measure(lambda: multiply(blocks, np.ones(size), out_axis, "Multiplying"))
+    assert_matches(stage.stated, stage.peak)
+
+
+def measure_elastic_net(problem, alpha, l1_ratio, n_folds):
+    folds = folds_for(problem, n_folds)
+    arguments = np.array([alpha]), Penalty(l1_ratio, None, None), Settings(tol=1e-2)
+    return measure(lambda: fit_at(problem.with_folds(folds), *arguments, Checkpoint()))
+
+
+@pytest.mark.parametrize(("n_targets", "n_folds"), [(8, 1), (1, 5)])
+def test_screening_states_its_residuals(n_targets, n_folds):
+    problem = problem_for((100_000, 50), n_targets, nnz=5000)
+    stages = measure_elastic_net(problem, 1e-6, 0.5, n_folds)
+    # The later reservations add the working set, which is tiny here, and a quota for newcomers.
+    assert_matches(stages[0].stated, highest(stages))
+
+
+@pytest.mark.parametrize(("n_targets", "n_folds"), [(1, 1), (4, 3)])
+def test_a_working_set_of_many_short_columns_states_its_vectors(n_targets, n_folds):
+    # With so little of an ℓ1 penalty, every column that has an entry is selected.
+    problem = problem_for((1000, 12_000), n_targets, nnz=40_000)
+    stages = measure_elastic_net(problem, 1e-2, 1e-6, n_folds)
+
+    blocks = problem.design.blocks(Axis.COLUMNS)
+    systems = Systems.every(np.ones((1, n_targets)), n_folds)
+    counts = problem.design.engine.source.matrix.count_nonzero(axis=0)
+    as_columns, _ = workspace.working_sets(blocks, systems, counts[counts > 0], np.dtype(float))
+    assert_matches(stages[0].stated + as_columns[-1], highest(stages))
+
+
+@pytest.mark.parametrize(("free_bytes", "held_as"), [(10**8, ByColumns), (10**7, ByGram)])
+def test_a_working_set_of_long_columns_states_what_it_holds(free_bytes, held_as):
+    problem = problem_for((4000, 600), nnz=720_000)
+    problem = problem.with_folds(folds_for(problem, 2))
+    blocks = problem.design.blocks(Axis.COLUMNS)
+    leave_free(problem, free_bytes)
+    systems = Systems.every(np.ones((1, 1)), 2)
+    counts = problem.design.engine.source.matrix.count_nonzero(axis=0)
+
+    def work():
+        working = WorkingSet(problem, systems, None)
+        working.become(np.arange(600), counts)
+        assert isinstance(working.restricted, held_as)
+        return working
+
+    stages = measure(work)
+    as_columns, as_gram = workspace.working_sets(blocks, systems, counts, np.dtype(float))
+    stated = as_gram if held_as is ByGram else as_columns
+    assert_matches(stated[-1], stages[-1].kept)
+    assert_covers(stages[-1].stated, highest(stages))
+
+
+@pytest.fixture
+def one_thread_and_whole_panels():
+    """The peak of two threads would depend on whether their tasks overlap."""
+    with dask.config.set({"num_workers": 1, "bigridge.block-size": "8MB"}):
+        yield
+
+
+def kernel_problem_for(n_rows, n_targets):
+    engine = engine_for((n_rows, 10), nnz=5 * n_rows)
+    return kernel.kernel_problem(engine, RBF, regression_for(engine, n_targets), Checkpoint())
+
+
+@pytest.mark.usefixtures("one_thread_and_whole_panels")
+@pytest.mark.parametrize(
+    ("n_rows", "n_targets", "rank"),
+    [(2000, 1, 700), (2000, 1, 10), (1100, 200, 10)],
+    ids=["factor", "tiles", "targets"],
+)
+def test_exact_kernel_ridge_states_its_factor_tiles_and_vectors(n_rows, n_targets, rank):
+    matrix, problem = kernel_problem_for(n_rows, n_targets)
+    arguments = matrix, problem, np.full(n_targets, 0.01), Settings(max_iter=2)
+    [stage] = measure(lambda: kernel.fit_exactly(*arguments, Checkpoint({"rank": rank})))
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.usefixtures("one_thread_and_whole_panels")
+@pytest.mark.parametrize(
+    ("n_rows", "n_targets", "n_centres"),
+    [(800, 1, 700), (8000, 1, 500), (20_000, 100, 20)],
+    ids=["matrices", "sketches", "targets"],
+)
+def test_a_fit_on_centres_states_its_matrices_sketches_and_targets(n_rows, n_targets, n_centres):
+    matrix, problem = kernel_problem_for(n_rows, n_targets)
+    arguments = matrix, problem, np.full(n_targets, 0.01), n_centres, Settings(max_iter=2)
+    [stage] = measure(lambda: fit_on_centres(*arguments, Checkpoint()))
+    assert_matches(stage.stated, stage.peak)
+
+
+def test_picking_long_rows_states_their_entries_and_their_panel():
+    engine = engine_for((50, 40_000), nnz=200_000)
+    matrix, _ = kernel.kernel_problem(engine, RBF, regression_for(engine), Checkpoint())
+    [stage] = measure(lambda: matrix.function.panel(matrix.pick(np.arange(50))))
+    assert_matches(workspace.picked_rows(matrix, np.arange(50)), stage.peak)
+
+
+@pytest.mark.usefixtures("one_thread_and_whole_panels")
+@pytest.mark.parametrize(("n_rows", "n_others"), [(20_000, 20), (20, 20_000)])
+def test_kernel_prediction_states_its_coefficients_and_results(n_rows, n_others):
+    engine = engine_for((n_rows, 10), nnz=5 * n_rows)
+    others = engine_for((n_others, 10), nnz=5 * n_others).source
+
+    def work():
+        # As a model does, it picks the coefficients that are in use and transposes them.
+        used = np.ones((n_others, 100))
+        return kernel.predict(engine, RBF, others, used.T.copy())
+
+    [stage] = measure(work)
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize(("rank", "alpha"), [(64, 1.0), (2, "auto")], ids=["factors", "biases"])
+def test_alternation_states_its_tables(rank, alpha):
+    X = matrix_for((40_000, 500))
+    model = br.MatrixCompletion(rank, alpha=alpha, count_power=0, tol=0, max_iter=1)
+    peak = highest(measure(lambda: model.fit(X)))
+    # The term for the biases allows for copies that a cluster sends back, and threads do not.
+    check = assert_covers if alpha == "auto" else assert_matches
+    check(workspace.alternation(40_500, rank).total, peak)
