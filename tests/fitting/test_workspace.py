@@ -403,8 +403,8 @@ def test_exact_kernel_ridge_states_its_factor_tiles_and_vectors(n_rows, n_target
 @pytest.mark.usefixtures("one_thread_and_whole_panels")
 @pytest.mark.parametrize(
     ("n_rows", "n_targets", "n_centres"),
-    [(800, 1, 700), (8000, 1, 500), (20_000, 100, 20)],
-    ids=["matrices", "sketches", "targets"],
+    [(800, 1, 700), (8000, 1, 500), (20_000, 1, 200), (20_000, 100, 20)],
+    ids=["matrices", "sketches", "tall blocks", "targets"],
 )
 def test_a_fit_on_centres_states_its_matrices_sketches_and_targets(n_rows, n_targets, n_centres):
     matrix, problem = kernel_problem_for(n_rows, n_targets)
