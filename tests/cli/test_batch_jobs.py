@@ -27,7 +27,7 @@ from tests.reference import text_like
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 X, Y = text_like(400, 3000, per_row=20)
-FIT = "fit data --out model --alpha 0.1 --solver cg --checkpoint saved"
+FIT = "fit data --out model --alpha 0.1 --solver cg --tol 1e-12 --checkpoint saved"
 SAVE_OFTEN = {"DASK_BIGRIDGE__CHECKPOINT_INTERVAL": "0s"}
 
 
@@ -85,9 +85,12 @@ def test_a_signal_saves_and_the_same_command_resumes_without_the_workers(folder)
     assert not (folder / "model").exists()
     before = int(re.search(r"Stopped after (\d+) passes", log)[1])
 
-    whole = br.Ridge(0.1, solver="cg").fit("data")
-    assert abs(before + facts(FIT)["passes"] - whole.convergence_.passes) <= 3 < before
-    np.testing.assert_allclose(br.load_model("model").predict(X), whole.predict(X), atol=1e-4)
+    after = facts(FIT)["passes"]
+    # The resumed fit keeps the plan that was made for workers.
+    whole = facts(f"{FIT.replace('model', 'whole')} --workers 2")["passes"]
+    assert abs(before + after - whole) <= 3 < before
+    expected = br.Ridge(0.1).fit("data").predict(X)
+    np.testing.assert_allclose(br.load_model("model").predict(X), expected, atol=1e-4)
     assert not list((folder / "saved").iterdir())
 
 

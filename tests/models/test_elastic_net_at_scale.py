@@ -56,10 +56,10 @@ def free_bytes(monkeypatch):
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
 @pytest.mark.slow
-def test_columns_that_do_not_fit_give_way_to_their_gram_matrix(room, request, where):
+def test_columns_that_do_not_fit_give_way_to_their_gram_matrix(free_bytes, request, where):
     data = long_columns()
     expected = tuned(data)
-    room(500_000 if where == "threads" else 450_000)
+    free_bytes(500_000 if where == "threads" else 450_000)
     if where == "cluster":
         request.getfixturevalue("cluster")
     with (
