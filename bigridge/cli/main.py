@@ -11,7 +11,7 @@ from bigridge.cli.flags import together
 from bigridge.cli.model_flags import completion_flags, regression_flags
 from bigridge.cli.reading_flags import reads_any_file, reads_ratings
 from bigridge.cli.results import Result, show
-from bigridge.cli.running import NOT_CONVERGED, Where, running
+from bigridge.cli.running import NOT_CONVERGED, Where, importing, running
 
 _overwrites = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
 _resumes = click.option(
@@ -97,7 +97,8 @@ def convert(**options: Any) -> Result:
 
     Each SOURCE is a file, a folder or a glob. Text may be compressed (.gz, .bz2, .xz).
     """
-    from bigridge.cli import stores
+    with importing():
+        from bigridge.cli import stores
 
     return stores.convert(**options)
 
@@ -107,7 +108,8 @@ def convert(**options: Any) -> Result:
 @_reported
 def info(path: str) -> Result:
     """Describe a dataset or a model."""
-    from bigridge.cli import stores
+    with importing():
+        from bigridge.cli import stores
 
     return stores.info(path)
 
@@ -117,7 +119,8 @@ def info(path: str) -> Result:
 @_reported
 def verify(path: str) -> Result:
     """Check all of a dataset or a model against its checksums."""
-    from bigridge.cli import stores
+    with importing():
+        from bigridge.cli import stores
 
     return stores.verify(path)
 
@@ -136,7 +139,8 @@ def fit(**options: Any) -> Result:
 
     DATA is a store, or raw files, which are converted to a temporary one.
     """
-    from bigridge.cli import fitting
+    with importing():
+        from bigridge.cli import fitting
 
     return fitting.fit(**options)
 
@@ -155,7 +159,8 @@ def complete(**options: Any) -> Result:
 
     DATA is a store, or files of triplets: a row's id, a column's id and a rating.
     """
-    from bigridge.cli import completing
+    with importing():
+        from bigridge.cli import completing
 
     return completing.complete(**options)
 
@@ -173,7 +178,8 @@ def predict(**options: Any) -> Result:
     DATA is a store, or raw files. For a regression they are lined up with the model's columns.
     For a completion they hold pairs of ids, or triplets.
     """
-    from bigridge.cli import completing, predicting
+    with importing():
+        from bigridge.cli import completing, predicting
 
     commands = completing if completing.is_completion(options["model_path"]) else predicting
     return commands.predict(**options)
@@ -193,7 +199,8 @@ def predict(**options: Any) -> Result:
 @_reported
 def recommend(**options: Any) -> Result:
     """Write each row's best columns, among those that it has not rated."""
-    from bigridge.cli import completing
+    with importing():
+        from bigridge.cli import completing
 
     return completing.recommend(**options)
 
@@ -205,7 +212,8 @@ def recommend(**options: Any) -> Result:
 @_reported
 def coefficients(**options: Any) -> Result:
     """Write a linear model's coefficients, each with its column's name."""
-    from bigridge.cli import coefficients
+    with importing():
+        from bigridge.cli import coefficients
 
     return coefficients.write_coefficients(**options)
 
@@ -217,6 +225,7 @@ def coefficients(**options: Any) -> Result:
 @_reported
 def report(**options: Any) -> Result:
     """Explain a model in one self-contained HTML file."""
-    from bigridge.cli import reporting
+    with importing():
+        from bigridge.cli import reporting
 
     return reporting.report(**options)

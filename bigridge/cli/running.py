@@ -1,5 +1,7 @@
 """What surrounds every command: its cluster, progress, warnings, signals and exit codes."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -42,6 +44,23 @@ class Where(NamedTuple):
             raise click.UsageError("--dashboard is for the cluster that --workers starts.")
         if self.performance_report and not (self.workers or self.scheduler):
             raise click.UsageError("--performance-report needs --workers or --scheduler.")
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Around a command's imports, whose objects live to the end.
+
+    Searching them for garbage, as they load and again at exit, takes a quarter of a small command.
+    """
+    loaded = len(sys.modules)
+    gc.disable()
+    try:
+        yield
+    finally:
+        if len(sys.modules) > loaded:
+            gc.freeze()
+            atexit.register(gc.freeze)
+        gc.enable()
 
 
 @contextmanager

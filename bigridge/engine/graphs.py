@@ -1,9 +1,9 @@
 """The keys and graphs that the engine gives to Dask."""
 
 from collections.abc import Callable
+from secrets import token_hex
 from threading import Event
 from typing import NamedTuple
-from uuid import uuid4
 
 from dask.task_spec import GraphNode
 
@@ -24,5 +24,5 @@ class Traffic(NamedTuple):
 
 def new_keys(name: str, count: int) -> list[Key]:
     """The scheduler remembers every distinct name, so only the rest of a key is unique."""
-    token = uuid4().hex
+    token = token_hex(16)
     return [(f"bigridge-{name}", token, index) for index in range(count)]

@@ -261,7 +261,7 @@ class Blocks:
         graph: Graph = {}
         columns: list[list[Any]] = [partitions := self._scheduler.partitions]
         passes_on = self.is_remote and len(partitions) > _FEW_PARTITIONS
-        for key, argument in zip(new_keys("input", len(arguments)), arguments, strict=True):
+        for argument in arguments:
             if isinstance(argument, Sliced):
                 columns.append(self._parts_of(argument))
                 continue
@@ -269,6 +269,7 @@ class Blocks:
             is_sealed = self.is_remote and isinstance(argument, LazyBlocks)
             node = partial(sealed if is_sealed else DataNode, value=argument)
             if passes_on and isinstance(argument, np.ndarray | LazyBlocks):
+                [key] = new_keys("input", 1)
                 graph[key] = node(key)  # sent once, and from there to the other workers
                 columns.append([TaskRef(key)] * len(partitions))
             else:

@@ -56,12 +56,12 @@ class Threads:
             self._to_load = None
 
     def run(self, build: Build) -> list[Any]:
+        if len(self.partitions) == 1:  # on a small matrix, scheduling would outlast the one task
+            graph, [key] = build(None)
+            return [graph[key]({})]
         stop = Event()
-        graph, keys = build(stop)
         try:
-            if len(graph) == 1:  # on a small matrix, scheduling would take longer than the task
-                return [graph[keys[0]]({})]
-            return list(dask.threaded.get(graph, keys, num_workers=self.threads))
+            return list(dask.threaded.get(*build(stop), num_workers=self.threads))
         finally:
             stop.set()  # after an error or Ctrl-C, the other threads leave at their next block
 

@@ -111,7 +111,7 @@ class Costs:
         if n_heavy == 0:
             return 0.0
         count, n_rows = len(set(systems.preconditioners())), self._form.problem.design.n_rows
-        grams = np.unique(systems.fold).size if self._form.is_primal else count
+        grams = systems.n_folds if self._form.is_primal else count
         selecting = self._run(self._blocks.nnz * _SELECTION + self._reading)
         gram = grams * self._gram(self.heavy_nnz(n_heavy), n_rows, n_heavy)
         return float(selecting) + gram + self._factorisations(n_heavy, count)
@@ -142,7 +142,7 @@ class Costs:
         return Cost(float(total), iterations.max() + 1)
 
     def direct(self, systems: Systems) -> float:
-        n_folds, n_alphas = np.unique(systems.fold).size, np.unique(systems.alpha).size
+        n_folds, n_alphas = systems.n_folds, np.unique(systems.alpha).size
         grams = (n_folds if self._form.is_primal else 1) * self._whole_gram
         return grams + self._factorisations(self._form.size, n_folds * n_alphas)
 

@@ -158,7 +158,9 @@ def _correct_by_cg(
     stops = np.maximum(np.maximum(floors, _MOST_GAIN * scaled_norms(residuals)[active]), _TINY)
 
     def distance(r: np.ndarray, which: np.ndarray) -> np.ndarray:
-        return np.minimum(norms(r) / goals[which], scaled_norms(r) / stops[which])
+        scaled = scaled_norms(r)
+        plain = norms(r) if equations.is_primal else scaled
+        return np.minimum(plain / goals[which], scaled / stops[which])
 
     def product(p: np.ndarray, which: np.ndarray) -> np.ndarray:
         products = equations.times(p, systems.fold[which])

@@ -38,6 +38,10 @@ class Systems(PerSystem):
         fold, target, position = np.indices((n_folds, *alphas.T.shape)).reshape(3, -1)
         return cls(position, fold, target, alphas[position, target], np.arange(fold.size))
 
+    @property
+    def n_folds(self) -> int:
+        return len(set(self.fold.tolist()))
+
     def digest(self) -> str:
         """A name for this batch in a checkpoint."""
         return hashlib.sha256(self.index.tobytes()).hexdigest()[:16]
@@ -54,7 +58,7 @@ class Systems(PerSystem):
         One that is built for a nearby α does almost as well, so penalties within a factor of ten
         share the one at their geometric middle.
         """
-        anchors, left = np.empty(len(self)), np.unique(self.alpha)
+        anchors, left = np.empty(len(self)), np.sort(self.alpha)
         while left.size:
             is_near = left <= _GROUP_RATIO * left[0]
             group, left = left[is_near], left[~is_near]

@@ -32,7 +32,7 @@ class WorkingSet:
         self._blocks, self._budget = design.blocks(Axis.COLUMNS), design.engine.budget
         self._scales, self._factors = sliced(design.columns.scale), sliced(factors)
         self._dtype = np.dtype(float) if design.columns.centred.size else design.engine.source.dtype
-        self._n_folds = np.unique(systems.fold).size
+        self._n_folds = systems.n_folds
         plan = Plan(
             "a working set of columns, which takes the rest of the memory as it grows",
             "coordinate descent, with a pass to screen the other columns",

@@ -118,7 +118,7 @@ def _gram_copies(form: "Form", systems: Systems) -> int:
     """How many Gram matrices of the heavy columns are held while a preconditioner is built."""
     blocks = form.blocks
     if form.is_primal:
-        return np.unique(systems.fold).size * blocks.sums_held
+        return systems.n_folds * blocks.sums_held
     # One sum becomes the factor. The sweep over a copy of the columns may use every thread, even
     # where long vectors leave the matrix's own passes fewer.
     return blocks.sums_held - 1 if blocks.is_remote else form.problem.design.engine.budget.threads
@@ -168,7 +168,7 @@ def shifted_cg(form: "Form", systems: Systems) -> Workspace:
 
 
 def direct(form: "Form", systems: Systems) -> Workspace:
-    matrix, n_folds = _floats(form.size, form.size), np.unique(systems.fold).size
+    matrix, n_folds = _floats(form.size, form.size), systems.n_folds
     formed, kept = (n_folds, n_folds) if form.is_primal else (1, 2)
     forming = {"gram": formed * form.blocks.sums_held * matrix}
     solving = {"gram": kept * matrix, "factorisation": (_EIGH_MATRICES + 1) * matrix}
@@ -213,7 +213,7 @@ def leave_one_out(form: "Form", n_alphas: int, n_inverses: int) -> Workspace:
 
 def screening(blocks: Blocks, systems: Systems) -> Workspace:
     """The elastic net, apart from its working set."""
-    count, n_folds = len(systems), np.unique(systems.fold).size
+    count, n_folds = len(systems), systems.n_folds
     return Workspace(
         weights=_floats(n_folds + 3, blocks.width),
         residuals=_floats(count + padded(count), blocks.width),
@@ -226,7 +226,7 @@ def working_sets(
     blocks: Blocks, systems: Systems, counts: np.ndarray, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first 0, 1, 2, … of columns with these counts: as they are, and as Gram matrices."""
-    sizes, n_folds = np.arange(counts.size + 1.0), np.unique(systems.fold).size
+    sizes, n_folds = np.arange(counts.size + 1.0), systems.n_folds
     coefficients, moments, descent = 4 * len(systems), 4 * n_folds, 40
     vectors = 8 * sizes * (coefficients + moments + descent)
     entries = np.append(0, np.cumsum(counts)) * entry_bytes(dtype)

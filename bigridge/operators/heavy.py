@@ -29,7 +29,8 @@ class HeavyColumns:
         cls, design: Design, weights: Weights, count: int, resident_bytes: int
     ) -> "HeavyColumns":
         """The heaviest `count` columns, which take one pass to copy."""
-        engine, columns = design.engine, np.sort(design.columns.heavy[:count])
+        # In order of weight, the entries of their Gram matrix that are met most share cache lines.
+        engine, columns = design.engine, design.columns.heavy[:count]
         copy: Source
         if engine.can_read(Axis.ROWS):
             nnz = int(design.columns.heavy_counts[:count].sum())

@@ -13,6 +13,7 @@ import numpy as np
 
 from bigridge.core.block import Axis, Block
 from bigridge.engine.passes import Sliced, sliced
+from bigridge.kernels import residuals
 from bigridge.operators import products, tiles
 from bigridge.operators.design import Design
 from bigridge.operators.weights import Weights
@@ -149,14 +150,6 @@ class PrimalGram:
         return tiles.unpack(blocks.sum("residual", _add_sums, shape, *arguments), len(folds))
 
 
-def _tile_weights(
-    weights: np.ndarray | None, counts: np.ndarray | None, folds: np.ndarray
-) -> np.ndarray | float:
-    """Each row's weight in each of some folds, to be broadcast against (rows, folds)."""
-    column = 1.0 if weights is None else weights[:, None]
-    return column if counts is None else column * counts[folds].T
-
-
 def _add_fold_product(
     block: Block,
     total: np.ndarray,
@@ -167,7 +160,7 @@ def _add_fold_product(
 ) -> None:
     for tile, out, span in zip(packed, total, tiles.spans(len(folds)), strict=True):
         fitted = tiles.gather(block, tile)
-        fitted[:, : len(folds[span])] *= _tile_weights(weights, train, folds[span])
+        residuals.weigh(fitted, folds[span], weights, train)
         tiles.scatter(block, fitted, out)
 
 
@@ -189,11 +182,6 @@ def _add_sums(
             tile = np.zeros((block.height, out.shape[1]))
         else:
             tile = tiles.gather(block, packed[index])
-        count = len(folds[span])
-        r = tile[:, :count]
-        r += np.einsum("fn,sf->ns", F, coordinates[span])
-        np.subtract(0.0 if y is None else y[targets[span]].T * (targets[span] >= 0), r, out=r)
-        out[-1, :count] += np.einsum("ns,ns->s", r * _tile_weights(weights, test, folds[span]), r)
-        r *= _tile_weights(weights, train, folds[span])
-        out[block.width : -1, :count] += np.einsum("fn,ns->fs", F, r)
+        systems, sums = (coordinates[span], folds[span], targets[span]), out[block.width :]
+        residuals.weighted_residuals(tile, *systems, y, weights, train, test, F, sums)
         tiles.scatter(block, tile, out)

@@ -57,7 +57,7 @@ class Weights:
     @cached_property
     def inverses(self) -> np.ndarray:
         """(F W Fᵀ)⁺ for each fold."""
-        grams = ((self.F * self.of(fold)) @ self.F.T for fold in range(self.n_folds))
+        grams = (np.einsum("fn,gn,n->fg", self.F, self.F, self.of(k)) for k in range(self.n_folds))
         return np.array(list(map(self._generalised_inverse, grams)))
 
     def _generalised_inverse(self, gram: np.ndarray) -> np.ndarray:

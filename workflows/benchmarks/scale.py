@@ -48,7 +48,7 @@ BILLIONS = Size(
     Text(2_000_000, 20_000_000, per_row=1100, dtype="float32"),
     n_penalties=10,
     memory_limit=2 * MEMORY_LIMIT,
-    least_penalty=10.0,  # as strong as α = 1 on `wide`, which has a tenth of the rows
+    least_penalty=1.0,  # as weak as α = 0.1 on `wide`, which has a tenth of the rows
 )
 
 

@@ -1,10 +1,11 @@
 """From whatever `fit` takes to a dataset, and from there to a store."""
 
 import os
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-import dask.array
+import dask.base
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -36,7 +37,7 @@ def as_dataset(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dat
         return X
     if isinstance(X, str | os.PathLike):
         return open_zarr(X)
-    if isinstance(X, dask.array.Array):
+    if is_dask_array(X):
         stored = temporary_store(_BlockStream(_computed_rows(X), budget), None, budget)
         return Dataset(stored, Columns(stored.shape[1]))
     data, copied_bytes = _in_memory(X, budget, like=like)
@@ -91,8 +92,8 @@ def to_zarr(
         fields: dict[str, np.ndarray] = {}
         data: Dataset | _BlockStream
         batches: Iterable[Rows]
-        if isinstance(X, dask.array.Array) or _is_iterable_of_blocks(X):
-            blocks = _computed_rows(X) if isinstance(X, dask.array.Array) else X
+        if is_dask_array(X) or _is_iterable_of_blocks(X):
+            blocks = _computed_rows(X) if is_dask_array(X) else X
             given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids), strict=True)
             replaced = [name for name, values in given if values is not None]
             batches = data = _BlockStream(blocks, budget, replaced)
@@ -214,12 +215,17 @@ def _layout(data: Dataset, fields: dict[str, np.ndarray]) -> str:
     return f"{data.shape[1]:,} columns and {', '.join(described) or 'no y'}"
 
 
-def _computed_rows(X: dask.array.Array) -> Iterator[Any]:
+def is_dask_array(X: Any) -> bool:
+    """Nobody has one unless its module is loaded, and loading that is slow."""
+    return "dask.array" in sys.modules and isinstance(X, sys.modules["dask.array"].Array)
+
+
+def _computed_rows(X: Any) -> Iterator[Any]:
     """A Dask array's rows of chunks, each computed once and only when it is needed."""
     if X.ndim != 2:
         raise DataError(f"X must have two dimensions, not {X.ndim}.")
     for row in X.to_delayed():
-        chunks = dask.compute(*row)
+        chunks = dask.base.compute(*row)
         if len(chunks) == 1:
             yield chunks[0]
         else:

@@ -4,7 +4,6 @@ import os
 import warnings
 from typing import Any
 
-import dask.array
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -14,7 +13,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import as_labels
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.formats.in_memory.arrays import as_dataset, is_dask_array
 from bigridge.store.columns import Columns
 from bigridge.store.foreign import as_floats
 
@@ -25,12 +24,12 @@ def as_observations(X: Any, budget: MemoryBudget) -> Dataset:
     """A dataset for a Dataset, a store's path, a sparse matrix, triplets, or an array with NaN."""
     if isinstance(X, pd.DataFrame):
         return _from_triplets(X, budget)
-    if isinstance(X, dask.array.Array) and not sp.issparse(X._meta):
+    if is_dask_array(X) and not sp.issparse(X._meta):
         raise DataError(
             "A dense Dask array cannot be completed.\n"
             "Give it sparse chunks whose stored entries are the ratings, or compute it first."
         )
-    if isinstance(X, Dataset | str | os.PathLike | dask.array.Array) or sp.issparse(X):
+    if isinstance(X, Dataset | str | os.PathLike) or is_dask_array(X) or sp.issparse(X):
         return as_dataset(X, budget)
     return _from_dense(np.asanyarray(X), budget)
 
