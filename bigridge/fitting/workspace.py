@@ -92,8 +92,7 @@ def _weights(form: "Form") -> int:
     """What a form keeps for each fold, and its temporary vectors."""
     weights, n_rows = form.problem.weights, form.problem.design.n_rows
     roots = 0 if weights.rows is None and weights.folds is None else weights.n_folds
-    # Fitting a target by the unpenalised basis F takes a weighted copy of F.
-    fitting_F = _floats(3 + len(weights.F), n_rows)
+    fitting_F = _floats(4, n_rows)  # a vector by the unpenalised basis
     if not form.is_primal:
         held_out = 0 if weights.folds is None else 2 * weights.n_folds * weights.held_out_size
         return _floats(roots, n_rows) + _floats(held_out) + fitting_F

@@ -205,7 +205,7 @@ def test_the_primal_states_the_wider_tiles_of_its_first_pass(alphas):
 
 @pytest.mark.parametrize(
     ("shape", "n_free", "n_folds"),
-    [((200_000, 20), 0, 5), ((20_000, 100), 30, 1), ((11_000, 10_000), 30, 3), (WIDE, 30, 1)],
+    [((200_000, 20), 0, 5), ((200_000, 20), 3, 1), ((11_000, 10_000), 30, 3), (WIDE, 30, 1)],
     ids=["folds of many rows", "many rows", "primal", "dual"],
 )
 def test_each_form_states_its_weights_and_unpenalised_columns(shape, n_free, n_folds):

@@ -11,13 +11,14 @@ from sklearn.linear_model import Ridge
 import bigridge
 from data_generators import Text
 from workflows.benchmarks import __main__ as benchmarks
-from workflows.benchmarks import residuals, scale, workloads
+from workflows.benchmarks import from_files, residuals, scale, workloads
 from workflows.benchmarks.measuring import in_fresh_process
 
 SMALL = {
     "matrices": {
         "wide": partial(workloads.text, 300, 3000, 20),
         "tall": partial(workloads.text, 900, 60, 8),
+        "counts": partial(workloads.counts, 300),
         "small": partial(workloads.text, 100, 200, 8),
         "tiny": partial(workloads.text, 50, 100, 8),
     },
@@ -46,6 +47,26 @@ def test_every_regression_part_runs_and_the_answers_agree(run):
     verdicts = [line for line in result.output.splitlines() if " target " in line]
     assert len(verdicts) == 25
     assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 11
+
+
+def test_the_peer_is_tried_in_five_settings_and_its_answers_are_checked(run):
+    lines = [line for line in run("peers").output.splitlines() if "distance" in line]
+    assert len(lines) == 3 * 5
+    assert any(line.endswith("out") for line in lines if "float32" in line)
+
+
+def test_raw_counts_give_the_peers_answer(run):
+    result = run("counts")
+    assert (result.exit_code, result.output.count("  distance ")) == (0, 1), result.output
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_parts_that_start_from_files_run_and_the_scores_agree(tmp_path):
+    _, score = from_files.flights(tmp_path, n_rows=5_000)
+    assert score.met, score
+    [start] = from_files.start_up(tmp_path, repeats=1)
+    assert "the import" in start.measured
 
 
 def test_the_passes_that_are_timed_are_right(run):

@@ -14,6 +14,7 @@ from workflows.benchmarks import (
     completion,
     completion_scale,
     elastic_net,
+    from_files,
     glmnet,
     kernel,
     matrix_market,
@@ -30,6 +31,7 @@ Matrices = Mapping[str, Callable[[], tuple[sp.csr_array, np.ndarray]]]
 MATRICES: Matrices = {
     "wide": workloads.wide,
     "tall": workloads.tall,
+    "counts": partial(workloads.counts, 160_000),
     "small": partial(workloads.text, 20_000, 50_000, 28),
     "tiny": partial(workloads.text, 1000, 5000, 100),
     "medium": elastic_net.matrix,
@@ -37,6 +39,7 @@ MATRICES: Matrices = {
 }
 PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure | str]]]] = {
     "wide": {
+        "peers": speed.peer_settings,
         "fit": speed.one_fit,
         "scipy": speed.from_memory,
         "path": speed.many_penalties,
@@ -49,9 +52,10 @@ PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure 
         "pass-cost": passes.cost_on_workers,
         "passes": cluster.many_passes,
     },
-    "tall": {"scipy": speed.from_memory, "loo": tuning.leave_one_out},
+    "tall": {"peers": speed.peer_settings, "scipy": speed.from_memory, "loo": tuning.leave_one_out},
+    "counts": {"counts": speed.raw_counts},
     "small": {"tune": tuning.default_tuning},
-    "tiny": {"small": speed.small_fit},
+    "tiny": {"peers": speed.peer_settings, "small": speed.small_fit},
     "medium": {"elastic-net": elastic_net.one_fit},
     "wide, ten times as full": {
         "workers": cluster.against_threads,
@@ -59,6 +63,8 @@ PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure 
     },
 }
 PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure]]]] = {
+    "flights": ("A table shaped like flights", from_files.flights),
+    "start": ("A table of 100 rows", from_files.start_up),
     "complete-scale": ("Ratings, from a CSV file", completion_scale.netflix_sized),
     "kernel": ("Exact kernel ridge, RBF on 10 dense columns", kernel.exact),
     "kernel-centres": ("Kernel ridge on centres", kernel.on_centres),
@@ -98,7 +104,7 @@ def measure(
                         yield from part(workload)
         if "complete" in parts:
             yield "\nRatings, with a tenth held out"
-            yield from completion.against_cmfrec(repeats)
+            yield from completion.against_peers(Path(folder), repeats)
             yield from completion.with_defaults()
         for size in [*sizes] * ("scale" in parts) + [scale.BILLIONS] * (ONLY_BY_NAME in parts):
             text = size.generator

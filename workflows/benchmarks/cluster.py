@@ -16,7 +16,8 @@ from sklearn.exceptions import ConvergenceWarning
 import bigridge as br
 from bigridge.cli.clusters import ALLOCATOR_SETTINGS
 from workflows.benchmarks.measuring import Figure, Usage, agreement, peak
-from workflows.benchmarks.speed import TOL, Workload
+from workflows.benchmarks.peers import TOL
+from workflows.benchmarks.speed import Workload
 
 PASSES = 500
 MEMORY_LIMIT = 2 * 10**9

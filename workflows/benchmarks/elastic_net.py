@@ -21,8 +21,9 @@ from workflows.benchmarks.measuring import (
     speedup,
     timed,
 )
+from workflows.benchmarks.peers import TOL
 from workflows.benchmarks.residuals import line_blocks
-from workflows.benchmarks.speed import TOL, Workload
+from workflows.benchmarks.speed import Workload
 
 L1_RATIO = 0.5
 SELECTED = 5000
@@ -61,9 +62,9 @@ def lasso_path(store: Path, selected: int = SELECTED) -> Iterator[Figure]:
     """Down to at least `selected` columns. The answer is saved beside the store."""
     answer, (_, n_columns) = store.with_name("lasso-answer.npz"), br.open_zarr(store).shape
     y = np.asarray(zarr.open_array(store / "y", mode="r"))
-    pulls = np.sort(np.abs(_gradient(store, y, np.zeros(n_columns), y.mean())[0]))
-    # Columns share their signal, so far fewer are selected than pull harder than α at the start.
-    alphas = np.geomspace(pulls[-1], 0.45 * pulls[-selected], PATH_LENGTH)
+    gradients = np.sort(np.abs(_gradient(store, y, np.zeros(n_columns), y.mean())[0]))
+    # Columns share their signal, so far fewer are selected than start with a gradient above α.
+    alphas = np.geomspace(gradients[-1], 0.45 * gradients[-selected], PATH_LENGTH)
     usage = in_fresh_process(partial(_fit_path, store, alphas, answer))
     with np.load(answer) as saved:
         alpha, beta, intercept = saved["alpha"], saved["beta"], saved["intercept"]

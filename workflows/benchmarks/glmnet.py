@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from workflows.benchmarks.measuring import Figure, agreement, speedup
-from workflows.benchmarks.speed import ALPHAS, TOL, Workload, timed_path
+from workflows.benchmarks.peers import TOL
+from workflows.benchmarks.speed import ALPHAS, Workload, timed_path
 
 
 def many_penalties(workload: Workload) -> Iterator[Figure | str]:

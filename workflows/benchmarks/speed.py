@@ -13,13 +13,13 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import bigridge as br
 from workflows.benchmarks.measuring import Figure, Result, agreement, speedup, timed
+from workflows.benchmarks.peers import TOL, Setting
 
-TOL = 1e-6
 ALPHAS = np.geomspace(0.1, 1000, 20)
 METHOD = (
     "Times are medians, taken after one untimed run of bigridge that compiles its kernels and\n"
     "leaves its files in the system's cache. They include opening the store and getting the\n"
-    "coefficients. Peers have the matrix in memory, and run once where they take minutes.\n"
+    "coefficients. Peers have the matrix in memory, in their best layout, and run once if slow.\n"
     "Peak memory is that of a fresh process, as the system reports it."
 )
 
@@ -40,8 +40,10 @@ class Workload(NamedTuple):
         work()
         return timed(work, self.repeats)
 
-    def reference(self, alpha: float) -> linear_model.Ridge:
-        return linear_model.Ridge(alpha, solver="sparse_cg", tol=TOL).fit(self.X, self.y)
+    def peer(self, setting: Setting | None = None) -> Callable[..., linear_model.Ridge]:
+        """From a penalty to scikit-learn's fit, by default at its best."""
+        setting = setting or Setting.best_for(self.X)
+        return partial(setting.fit, setting.prepare(self.X), self.y)
 
     def distance(self, reference: linear_model.Ridge, coef: np.ndarray, intercept: float) -> float:
         """Between two fits, in the objective's own norm, over ‖y − ȳ‖: the scale of `tol`."""
@@ -51,17 +53,37 @@ class Workload(NamedTuple):
         return float(np.sqrt(squared) / np.linalg.norm(self.y - self.y.mean()))
 
 
-def one_fit(workload: Workload) -> Iterator[Figure]:
-    store = workload.stored()
+def peer_settings(workload: Workload) -> Iterator[str]:
+    """A setting is out if its answer is not within `tol` of a far more exact one."""
+    best, exact = Setting.best_for(workload.X), workload.peer()(1.0, tol=1e-11)
+    for setting in (best, *best.rivals()):
+        seconds, fit = timed(partial(workload.peer(setting), 1.0), workload.repeats)
+        distance = workload.distance(exact, fit.coef_, fit.intercept_)
+        yield f"{setting!s:<44}{seconds:<8.3g}s  distance {distance:.1e}" + ", out" * (
+            distance > TOL
+        )
 
-    def fit() -> tuple[np.ndarray, float]:
-        model = br.Ridge(1.0, tol=TOL).fit(br.open_zarr(store))
-        return model.coef_, float(model.intercept_)
 
-    ours, answer = workload.timed_warm(fit)
-    theirs, reference = timed(partial(workload.reference, 1.0), workload.repeats)
-    yield speedup("One fit", ours, theirs, target=4)
-    yield agreement("distance", workload.distance(reference, *answer), allowed=10 * TOL)
+def one_fit(workload: Workload) -> Iterator[Figure | str]:
+    yield from _against(timed(partial(workload.peer(), 1.0), workload.repeats), workload, target=4)
+
+
+def raw_counts(workload: Workload) -> Iterator[Figure | str]:
+    """Here the peer's faster layout depends on the size, so it runs once in each."""
+    runs = [timed(partial(workload.peer(Setting(layout)), 1.0)) for layout in ("csc", "csr")]
+    yield f"scikit-learn takes {runs[0][0]:.1f} s on CSC, and {runs[1][0]:.1f} s on CSR"
+    yield from _against(min(runs, key=lambda run: run[0]), workload, target=10)
+
+
+def _against(
+    run: tuple[float, linear_model.Ridge], workload: Workload, target: float
+) -> Iterator[Figure | str]:
+    store, (theirs, reference) = workload.stored(), run
+    ours, model = workload.timed_warm(lambda: br.Ridge(1.0, tol=TOL).fit(store))
+    yield speedup("One fit", ours, theirs, target)
+    yield f"  {model.convergence_.passes} passes"
+    distance = workload.distance(reference, model.coef_, float(model.intercept_))
+    yield agreement("distance", distance, allowed=10 * TOL)
 
 
 def from_memory(workload: Workload) -> Iterator[Figure]:
@@ -78,8 +100,9 @@ def small_fit(workload: Workload) -> Iterator[Figure]:
 
 
 def _both_from_memory(workload: Workload) -> tuple[float, float, Figure]:
-    ours, model = workload.timed_warm(lambda: br.Ridge(1.0, tol=TOL).fit(workload.X, workload.y))
-    theirs, reference = timed(partial(workload.reference, 1.0), workload.repeats)
+    X = Setting.best_for(workload.X).prepare(workload.X)
+    ours, model = workload.timed_warm(lambda: br.Ridge(1.0, tol=TOL).fit(X, workload.y))
+    theirs, reference = timed(partial(workload.peer(), 1.0), workload.repeats)
     distance = workload.distance(reference, model.coef_, float(model.intercept_))
     return ours, theirs, agreement("distance", distance, allowed=10 * TOL)
 
@@ -98,8 +121,9 @@ def timed_path(workload: Workload) -> tuple[float, np.ndarray, np.ndarray]:
 
 def many_penalties(workload: Workload) -> Iterator[Figure]:
     ours, *answers = timed_path(workload)
-    theirs, references = timed(lambda: [workload.reference(alpha) for alpha in ALPHAS])
-    yield speedup(f"{ALPHAS.size} penalties", ours, theirs, target=25)
+    peer = workload.peer()
+    theirs, references = timed(lambda: [peer(alpha) for alpha in ALPHAS])
+    yield speedup(f"{ALPHAS.size} penalties", ours, theirs, target=20)
     distances = list(map(workload.distance, references, *answers))
     yield agreement("largest distance", np.max(distances), allowed=10 * TOL)
 

@@ -20,7 +20,8 @@ from workflows.benchmarks.measuring import (
     speedup,
     timed,
 )
-from workflows.benchmarks.speed import ALPHAS, TOL, Workload
+from workflows.benchmarks.peers import TOL, Setting
+from workflows.benchmarks.speed import ALPHAS, Workload
 
 RANK = 20
 
@@ -28,10 +29,12 @@ RANK = 20
 def decomposition(workload: Workload) -> Iterator[Figure]:
     X, store = workload.X, workload.stored()
     ours, (U, _, _) = workload.timed_warm(partial(br.randomized_svd, store, RANK))
-    theirs, (peer_U, _, _) = timed(partial(randomized_svd, X, RANK, random_state=0))
+    fastest = X.tocsc().astype(np.float32)  # and it captures as much as in float64
+    theirs, (peer_U, _, _) = timed(partial(randomized_svd, fastest, RANK, random_state=0))
     yield speedup(f"Rank-{RANK} SVD", ours, theirs, target=4)
     # The better approximation is the one whose orthonormal U captures more of X.
-    captured, peer_captured = (np.sum((X.T @ np.linalg.qr(own)[0]) ** 2) for own in (U, peer_U))
+    bases = (np.linalg.qr(vectors.astype(float))[0] for vectors in (U, peer_U))
+    captured, peer_captured = (np.sum((X.T @ basis) ** 2) for basis in bases)
     yield agreement("shortfall in ‖UᵀX‖²", 1 - captured / peer_captured, allowed=1e-9)
 
 
@@ -45,7 +48,8 @@ def five_folds(workload: Workload) -> Iterator[Figure]:
         cv=5,
         n_jobs=2,
     )
-    theirs, _ = timed(partial(search.fit, workload.X, workload.y))
+    X = Setting.best_for(workload.X).prepare(workload.X)
+    theirs, _ = timed(partial(search.fit, X, workload.y))
     yield speedup("Five folds", ours, theirs, target=25)
     yield agreement("gap in alpha", abs(model.alpha_ - search.best_params_["alpha"]), allowed=0)
     gaps = np.abs(model.cv_errors_ / -search.cv_results_["mean_test_score"] - 1)

@@ -1,0 +1,82 @@
+"""What a new user times: tuning from a raw table, and a whole command on a tiny one."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import bigridge as br
+from workflows.benchmarks import workloads
+from workflows.benchmarks.measuring import Figure, agreement, speedup, timed
+from workflows.benchmarks.peers import TOL
+
+TARGET = "arr_delay"
+PEER_ALPHAS = np.logspace(-2, 4, 13)  # bigridge's default grid has over twice as many
+
+
+def flights(folder: Path, n_rows: int = 100_000) -> Iterator[Figure]:
+    table, train, test = workloads.flights(n_rows), folder / "train.csv.gz", folder / "test.csv.gz"
+    table[n_rows // 10 :].to_csv(train, index=False)
+    table[: n_rows // 10].to_csv(test, index=False)
+    yield from tune_from(train, test, folder)
+
+
+def tune_from(train: Path, test: Path, folder: Path) -> Iterator[Figure]:
+    """Files with the columns of nycflights13. The models differ, so their scores are compared."""
+
+    def tune() -> br.RidgeCV:
+        store = folder / "train.zarr"
+        br.convert(
+            train, store, target=TARGET, missing="mean", categorical="time_hour", overwrite=True
+        )
+        return br.RidgeCV().fit(store)
+
+    tune()
+    ours, model = timed(tune, 3)
+    theirs, pipeline = timed(partial(_peer, train))
+    yield speedup("Tuning from a table", ours, theirs, target=3)
+    score = model.score(br.convert(test, folder / "test.zarr", like=model))
+    yield agreement("shortfall in test R²", pipeline.score(*_read(test)) - score, allowed=0.002)
+
+
+def _read(path: Path) -> tuple[pd.DataFrame, pd.Series]:
+    table = pd.read_csv(path).dropna(subset=TARGET)
+    return table, table.pop(TARGET)
+
+
+def _peer(path: Path) -> Pipeline:
+    """It encodes the table once, and not again for each fold."""
+    table, y = _read(path)
+    numbers = (
+        make_pipeline(SimpleImputer(), StandardScaler()),
+        table.select_dtypes("number").columns,
+    )
+    encoder = make_column_transformer(numbers, remainder=OneHotEncoder(handle_unknown="ignore"))
+    folds = KFold(5, shuffle=True, random_state=0)
+    search = GridSearchCV(Ridge(solver="lsqr", tol=TOL), {"alpha": PEER_ALPHAS}, cv=folds, n_jobs=2)
+    return make_pipeline(encoder, search).fit(table, y)
+
+
+def start_up(folder: Path, repeats: int = 9) -> Iterator[Figure]:
+    workloads.flights(100).to_csv(folder / "rows.csv", index=False)
+    fit = f"-m bigridge fit rows.csv --target {TARGET} --missing mean --out model.zarr --overwrite"
+
+    def python(*arguments: str) -> None:
+        subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
+
+    commands = partial(python, *fit.split()), partial(python, "-c", "import sklearn.linear_model")
+    # They take turns, so that a busy moment slows both. The first turn compiles the kernels.
+    turns = [[timed(command)[0] for command in commands] for _ in range(1 + repeats)]
+    ours, theirs = np.median(turns[1:], axis=0)
+    measured = f"{ours / theirs:.2f}× ({ours:.2f} s, the import {theirs:.2f} s)"
+    yield Figure("A tiny command's time", measured, "≤ 1.5×", ours <= 1.5 * theirs)
