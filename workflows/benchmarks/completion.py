@@ -60,9 +60,9 @@ def against_peers(folder: Path, repeats: int) -> Iterator[Figure | str]:
         return
     for epochs in range(1, MOST_EPOCHS + 1):
         theirs, their_error = _libmf(split, epochs)
-        if their_error <= error + 0.002:
+        if their_error <= allowed:
+            yield speedup("Completion", ours, theirs, target=1, peer="libmf")
             break
-    yield speedup("Completion", ours, theirs, target=1, peer="libmf")
     yield f"  libmf's test RMSE is {their_error:.4f} after {epochs} epochs"
 
 
@@ -93,7 +93,9 @@ def _libmf(split: _Split, epochs: int) -> tuple[float, float]:
     triplets = np.column_stack([*split.train.coords, split.train.data]).astype(np.float32)
     seconds, _ = timed(partial(model.fit, triplets))
     rows, columns = model.p_factors()[split.rows], model.q_factors()[split.columns]
-    errors = np.einsum("ik,ik->i", rows, columns) - split.values
+    # An id that it did not see has NaN for its factors.
+    predictions = np.nan_to_num(np.einsum("ik,ik->i", rows, columns), nan=split.train.data.mean())
+    errors = predictions - split.values
     return seconds, float(np.sqrt(np.mean(errors**2, dtype=np.float64)))
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -41,8 +42,10 @@ def tune_from(train: Path, test: Path, folder: Path) -> Iterator[Figure]:
         )
         return br.RidgeCV().fit(store)
 
-    tune()
-    ours, model = timed(tune, 3)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*rows skipped for having no target")
+        tune()
+        ours, model = timed(tune, 3)
     theirs, pipeline = timed(partial(_peer, train))
     yield speedup("Tuning from a table", ours, theirs, target=3)
     score = model.score(br.convert(test, folder / "test.zarr", like=model))
