@@ -41,6 +41,7 @@ def as_weights(sample_weight: Any, n_rows: int | None) -> np.ndarray:
 
 def as_labels(labels: Any, count: int | None, name: str, unit: str = "rows") -> np.ndarray:
     """Ids or groups: numbers as they are, and anything else as text."""
+    check_unmasked(labels, name)
     # From a list, NumPy would pad all text to the longest, and spell a missing value "nan".
     labels = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
     if labels.ndim != 1:
@@ -72,6 +73,14 @@ def check_length(values: np.ndarray, count: int | None, name: str, unit: str = "
         raise DataError(f"{name} has {len(values):,} values, but X has {count:,} {unit}.")
 
 
+def check_unmasked(values: Any, name: str) -> None:
+    """NumPy's conversions drop a mask, and would use whatever lies under it."""
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise DataError(
+            f"{name} has masked values.\nDrop their rows, or fill them with {name}.filled(value)."
+        )
+
+
 def with_fields(blocks: Iterable[Block], fields: dict[str, np.ndarray]) -> Iterator[Rows]:
     """Consecutive blocks of rows, each with its own part of the fields."""
     start = 0
@@ -84,6 +93,7 @@ def with_fields(blocks: Iterable[Block], fields: dict[str, np.ndarray]) -> Itera
 def _as_numbers(values: Any, name: str) -> np.ndarray:
     if sp.issparse(values):
         raise DataError(f"{name} is sparse. Pass {name}.toarray().")
+    check_unmasked(values, name)
     values = np.asarray(values)
     if values.dtype.kind == "c":
         raise DataError(f"Complex data not supported in {name}.")

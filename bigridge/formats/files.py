@@ -162,6 +162,7 @@ def _matches(pattern: str) -> list[File]:
         return _parts_in(file) if file.is_folder and not file.folder_format else [file]
     if not has_magic(path):
         raise FileNotFoundError(f"There is no file at {pattern}.")
+    _check_nothing_removed(filesystem, re.split(r"[*?[]", path)[0].rpartition("/")[0], pattern)
     found = (
         File(filesystem.unstrip_protocol(path).removeprefix("file://"), filesystem, path)
         for path in sorted(filesystem.glob(path), key=_natural_order)
@@ -173,9 +174,11 @@ def _matches(pattern: str) -> list[File]:
 
 
 def _parts_in(folder: File) -> list[File]:
-    """The parts of a table, without the markers and checksums that Spark leaves beside them."""
+    """The parts of a dataset, without the markers and checksums that Spark leaves beside them."""
+    _check_nothing_removed(folder.filesystem, folder.path, folder.name)
     inside = folder.contents()
-    parts = [file for file in inside if file.suffix in TABLE_SUFFIXES]
+    tables = [file for file in inside if file.suffix in TABLE_SUFFIXES]
+    parts = tables or list(filter(_is_sparks_svmlight, inside))
     name = folder.name.rstrip("/")
     if not parts:
         raise DataError(
@@ -185,10 +188,28 @@ def _parts_in(folder: File) -> list[File]:
     for file in inside:
         if file.is_folder:  # whose rows would be left out
             raise DataError(
-                f"{folder.name} holds both tables and the folder {file.base_name}.\n"
+                f"{folder.name} holds both files and the folder {file.base_name}.\n"
                 f'Say which files to read with a glob, such as "{name}/*{parts[0].suffix}".'
             )
     return parts
+
+
+def _is_sparks_svmlight(file: File) -> bool:
+    """MLlib gives its parts no ending."""
+    return file.base_name.startswith("part-") and file.suffix in ("", ".libsvm")
+
+
+def _check_nothing_removed(filesystem: Any, folder: str, name: str) -> None:
+    """A Delta table keeps the files of its earlier versions, and only its log tells them apart."""
+    if not filesystem.exists(log := f"{folder}/_delta_log"):
+        return
+    commits = filesystem.glob(f"{log}/*.json")
+    is_whole = filesystem.exists(f"{log}/{0:020}.json")  # old commits expire
+    if not is_whole or any(b'{"remove"' in filesystem.cat_file(commit) for commit in commits):
+        raise DataError(
+            f"{name} is a Delta table, whose files may hold rows that have been removed.\n"
+            "Export its current version as plain Parquet, and read that."
+        )
 
 
 def _natural_order(path: str) -> list[str | int]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 import zarr
-from zarr.abc.store import ByteRequest, Store
+from zarr.abc.store import ByteRequest, RangeByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import StorePath, WrapperStore
 
@@ -91,9 +91,15 @@ class _CheckedChunks(WrapperStore[Store]):
             raise DataError(
                 f"{self._url}: chunk {key} is missing.\nRestore it from a copy. {_IF_ZEROS}"
             )
-        if chunk is not None and self._is_blosc and not _is_whole_blosc(chunk):
+        if chunk is not None and not self._is_whole(chunk, byte_range):
             raise damaged(self._url, f"chunk {key} is truncated or altered")
         return chunk
+
+    def _is_whole(self, chunk: Buffer, byte_range: ByteRequest | None) -> bool:
+        """Zarr takes a shard of no bytes, or a range past its end, for one that holds zeros."""
+        if isinstance(byte_range, RangeByteRequest):
+            return len(chunk) == byte_range.end - byte_range.start
+        return _is_whole_blosc(chunk) if self._is_blosc else len(chunk) > 0
 
 
 def _is_whole_blosc(chunk: Buffer) -> bool:

@@ -293,6 +293,21 @@ def test_a_missing_or_short_chunk_is_named(part, version):
             read()
 
 
+@pytest.mark.parametrize("index_location", ["end", "start"])
+@pytest.mark.parametrize("kept", [0, 10, -3])
+@pytest.mark.parametrize("rows", [slice(None), slice(1, 2)], ids=["whole shard", "one chunk"])
+def test_a_shard_that_is_cut_short_is_named(rows, kept, index_location):
+    write("a.zarr", COUNTS, version=3)
+    matrix = zarr.open_group("a.zarr/X")
+    shards = {"shape": (4,), "index_location": index_location}
+    matrix.create_array("data", data=matrix["data"][:], chunks=(2,), shards=shards, overwrite=True)
+    assert dense(br.open_zarr("a.zarr")[rows]) == COUNTS[rows].tolist()
+    shard = Path("a.zarr/X/data/c/0")
+    shard.write_bytes(shard.read_bytes()[:kept])
+    with pytest.raises(br.DataError, match="X/data/c/0" if kept == 0 else "X/data"):
+        br.open_zarr("a.zarr")[rows].to_scipy()
+
+
 def test_missing_chunks_of_a_dense_array_are_counted():
     write("a.zarr", COUNTS, "dense", obs={"y": [1, 2, 3, 4]}, chunk=2)
     Path("a.zarr/X/1.0").unlink()

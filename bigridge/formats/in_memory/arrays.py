@@ -20,7 +20,14 @@ from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_zarr
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
-from bigridge.formats.fields import as_labels, as_targets, as_weights, check_length, with_fields
+from bigridge.formats.fields import (
+    as_labels,
+    as_targets,
+    as_weights,
+    check_length,
+    check_unmasked,
+    with_fields,
+)
 from bigridge.formats.in_memory import frames
 from bigridge.formats.in_memory.matrices import matrix_source, sparse_copy_bytes
 from bigridge.store.columns import Columns
@@ -226,6 +233,8 @@ def _computed_rows(X: Any) -> Iterator[Any]:
         raise DataError(f"X must have two dimensions, not {X.ndim}.")
     for row in X.to_delayed():
         chunks = dask.base.compute(*row)
+        for chunk in chunks:
+            check_unmasked(chunk, "X")
         if len(chunks) == 1:
             yield chunks[0]
         else:

@@ -11,6 +11,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.sources import DenseSource, Source, SparseSource
+from bigridge.formats.fields import check_unmasked
 
 
 def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Source, int]:
@@ -18,6 +19,7 @@ def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Sou
 
     The caller's matrix is never changed. `first_row` places it in a larger one, for messages.
     """
+    check_unmasked(X, "X")
     try:
         checked = check_array(
             X, accept_sparse=True, dtype="numeric", ensure_all_finite=False, input_name="X"
