@@ -14,7 +14,7 @@ from bigridge.engine.foreign import only_axis
 from bigridge.engine.passes import Engine, Sliced
 from bigridge.engine.sources import Cut
 from bigridge.fitting import workspace
-from bigridge.operators.columns import Moments, column_moments, dense_columns
+from bigridge.operators.columns import Moments, column_moments, dense_columns, holds_numbers
 from bigridge.operators.design import (
     ColumnSummary,
     Design,
@@ -133,9 +133,12 @@ def _summarise(engine: Engine, regression: Regression) -> ColumnSummary:
     fits = workspace.projection(engine.shape[0], n_free).total < budget.free / 2
     projects = n_free == 0 or (n_free <= MOST_PROJECTED and fits)
     moments = measure_columns(engine, regression.weights, projects=projects)
-    is_wide = _short_axis(engine, projects=projects) is Axis.COLUMNS
-    weights, options = regression.row_weights, regression.options
-    return summarise(moments, weights, options, projects=projects, is_wide=is_wide)
+    axis, options = _short_axis(engine, projects=projects), regression.options
+    standardized: np.ndarray | bool = bool(options.standardize)
+    if options.standardize == "numbers":
+        standardized = holds_numbers(engine.along(axis), regression.weights)
+    weights, is_wide = regression.row_weights, axis is Axis.COLUMNS
+    return summarise(moments, weights, options, standardized, projects=projects, is_wide=is_wide)
 
 
 def _span(

@@ -8,6 +8,7 @@ from bigridge.fitting.elastic_net import elastic_net_problem, fit_at
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
+from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
 
 
@@ -20,7 +21,8 @@ class ElasticNet(LinearModel):
         alpha: The penalty α, as in scikit-learn, or one for each target.
         l1_ratio: ρ, from 0 for ridge to 1 for the lasso.
         standardize: Whether to penalise each βⱼ times its column's weighted standard deviation.
-            Coefficients stay in the data's units, and a constant column gets 0.
+            Coefficients stay in the data's units, and a constant column gets 0. "numbers" leaves
+            alone the columns that hold only 0 and 1.
         tol: The objective ends within tol·‖y‖²/n of its minimum, by the duality gap, with y
             centred and weighted.
         max_iter: The most outer iterations at one α, by default 10,000. Each is a solve in
@@ -36,7 +38,7 @@ class ElasticNet(LinearModel):
         *,
         l1_ratio: float = 0.5,
         fit_intercept: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         penalty_factor: ArrayLike | None = None,
         tol: float = 1e-6,
         max_iter: int | None = None,
@@ -82,7 +84,7 @@ class Lasso(ElasticNet):
         alpha: float | ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         penalty_factor: ArrayLike | None = None,
         tol: float = 1e-6,
         max_iter: int | None = None,

@@ -18,6 +18,7 @@ from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
 from bigridge.models.splits import make_folds
 from bigridge.models.tuned import Tuned
+from bigridge.operators.design import Standardize
 from bigridge.operators.weights import Folds
 from bigridge.store.location import PathLike
 
@@ -47,7 +48,7 @@ class ElasticNetCV(Tuned, LinearModel):
         l1_ratio: float = 0.5,
         cv: Any = 5,
         fit_intercept: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         penalty_factor: ArrayLike | None = None,
         tol: float = 1e-6,
         max_iter: int | None = None,

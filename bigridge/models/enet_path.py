@@ -25,6 +25,7 @@ from bigridge.models import options
 from bigridge.models.elastic_net import ElasticNet
 from bigridge.models.job import Job, depth_of_caller
 from bigridge.models.regularization_path import RegularizationPath
+from bigridge.operators.design import Standardize
 from bigridge.operators.screening import combine
 from bigridge.store.location import PathLike
 
@@ -122,7 +123,7 @@ def enet_path(
     l1_ratio: float = 0.5,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
-    standardize: bool = False,
+    standardize: Standardize = False,
     penalty_factor: ArrayLike | None = None,
     tol: float = 1e-6,
     max_iter: int | None = None,

@@ -79,7 +79,7 @@ class Job:
         (n_rows, n_columns), parameters = self.data.shape, self._parameters
         linear = Options(
             options.flag(parameters["fit_intercept"], "fit_intercept"),
-            options.flag(parameters.get("standardize", False), "standardize"),
+            options.standardization(parameters.get("standardize", False)),
             options.penalty_factors(parameters.get("penalty_factor"), n_columns),
         )
         self.budget.require(2 * 8 * n_rows, "Reading the targets")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.fitting.iteration import DEFAULT_MAX_ITER, Settings
+from bigridge.operators.design import Standardize
 
 SOLVERS = ("auto", "cg", "direct", "rsvd")
 
@@ -46,6 +47,14 @@ def penalty_factors(values: Any, n_columns: int) -> np.ndarray | None:
 def flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def standardization(value: Any) -> Standardize:
+    if isinstance(value, str) and value == "numbers":
+        return "numbers"
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f'standardize must be True or False, or "numbers", not {value!r}.')
     return bool(value)
 
 

@@ -20,6 +20,7 @@ from bigridge.models.linear import linear_predictions
 from bigridge.models.regularization_path import RegularizationPath
 from bigridge.models.ridge import Ridge
 from bigridge.models.svd import warn_if_reduced
+from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
 
 
@@ -81,7 +82,7 @@ def ridge_path(
     *,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
-    standardize: bool = False,
+    standardize: Standardize = False,
     penalty_factor: ArrayLike | None = None,
     solver: str = "auto",
     rank: int | None = None,

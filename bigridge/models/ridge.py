@@ -9,6 +9,7 @@ from bigridge.fitting.problem import make_problem
 from bigridge.models import options
 from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.linear import LinearModel
+from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
 
 
@@ -20,7 +21,8 @@ class Ridge(LinearModel):
             the least-squares fit of least norm.
         fit_intercept: Whether to fit b, which is never penalised.
         standardize: Whether to multiply each cⱼ by its column's weighted variance. Coefficients
-            stay in the data's units, and a constant column gets 0.
+            stay in the data's units, and a constant column gets 0. "numbers" leaves alone the
+            columns that hold only 0 and 1.
         penalty_factor: The factors cⱼ, which default to 1. A zero leaves a column unpenalised.
         solver: "cg" for conjugate gradients, "direct" for a factorisation on the matrix's short
             dimension, "rsvd" for a randomized SVD that carries on until it meets `tol`, or "auto"
@@ -45,7 +47,7 @@ class Ridge(LinearModel):
         alpha: float | ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         penalty_factor: ArrayLike | None = None,
         solver: str = "auto",
         tol: float = 1e-6,

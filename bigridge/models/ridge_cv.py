@@ -16,6 +16,7 @@ from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.linear import LinearModel
 from bigridge.models.tuned import Tuned
 from bigridge.models.validation import Validation
+from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
 
 
@@ -54,7 +55,7 @@ class RidgeCV(Tuned, LinearModel):
         cv: Any = "auto",
         alpha_per_target: bool = False,
         fit_intercept: bool = True,
-        standardize: bool = False,
+        standardize: Standardize = False,
         penalty_factor: ArrayLike | None = None,
         solver: str = "auto",
         tol: float = 1e-6,

@@ -10,6 +10,7 @@ from bigridge.core.limits import check_scale
 from bigridge.engine.column_copy import slots_of
 from bigridge.engine.passes import Blocks, Sliced, sliced
 from bigridge.kernels.moments import column_block_sums, moments_from_sums, row_block_sums
+from bigridge.kernels.products import gram_diagonal
 from bigridge.operators import tiles
 
 
@@ -62,6 +63,27 @@ def block_moments(
     out = np.empty((3, block.height))
     moments_from_sums(sums, centres, total, n_weighted, out)
     return out
+
+
+def holds_numbers(blocks: Blocks, weights: np.ndarray | None) -> np.ndarray:
+    """Whether each column has a value other than 0 and 1 in a row with weight. It takes a pass."""
+    if blocks.axis is Axis.ROWS:
+        return blocks.sum("column-kinds", _count_numbers, (blocks.width,), sliced(weights)) > 0
+    return blocks.collect("column-kinds", _has_numbers, np.empty(blocks.height, bool), weights)
+
+
+def _numbers(block: Block) -> Block:
+    """1 in place of each value that is neither 0 nor 1, and else 0."""
+    return block._replace(values=((block.values != 0) & (block.values != 1)).astype(np.float32))
+
+
+def _count_numbers(block: Block, total: np.ndarray, weights: np.ndarray | None) -> None:
+    gram_diagonal(*_numbers(block).arrays, weights, total)
+
+
+def _has_numbers(block: Block, weights: np.ndarray | None) -> np.ndarray:
+    weights = np.ones(block.width) if weights is None else weights
+    return tiles.gather(_numbers(block), weights[:, None])[:, 0] > 0
 
 
 def sliced_slots(blocks: Blocks, columns: np.ndarray) -> Sliced:

@@ -8,7 +8,7 @@ and it serves for any `Weights`, which give S and P.
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -20,6 +20,8 @@ from bigridge.engine.plan import Span
 from bigridge.engine.sources import Cut, as_stored, rewritten
 from bigridge.kernels.moments import robust_trace
 from bigridge.operators.columns import Moments
+
+Standardize = bool | Literal["numbers"]
 
 MOST_HEAVY = 8192
 # A column is centred as it is read when its squared mean is this many times its variance.
@@ -36,7 +38,7 @@ def _no_values() -> np.ndarray:
 
 class Options(NamedTuple):
     fit_intercept: bool = False
-    standardize: bool = False
+    standardize: Standardize = False
     penalty_factor: np.ndarray | None = None
 
 
@@ -64,9 +66,20 @@ class ColumnSummary:
 
 
 def summarise(
-    moments: Moments, weights: np.ndarray, options: Options, *, projects: bool, is_wide: bool
+    moments: Moments,
+    weights: np.ndarray,
+    options: Options,
+    standardized: np.ndarray | bool,
+    *,
+    projects: bool,
+    is_wide: bool,
 ) -> ColumnSummary:
-    """`projects` says whether unpenalised columns are projected out. It overwrites `moments`."""
+    """It overwrites `moments`.
+
+    Args:
+        standardized: Whether all columns are, or else whether each is.
+        projects: Whether unpenalised columns are projected out.
+    """
     (means, squares, counts), (fit_intercept, standardize, factors) = moments, options
     total, n_weighted = weights.sum(), np.count_nonzero(weights)
     full = np.flatnonzero((2 * counts > n_weighted) & fit_intercept)
@@ -76,10 +89,9 @@ def summarise(
 
     scale, penalised, free = None, None, _no_columns()
     if standardize or factors is not None:
-        matters = (squares if standardize or fit_intercept else squared_norms) > 0
+        matters = np.where(standardized | fit_intercept, squares, squared_norms) > 0
         penalties = np.ones(means.size) if factors is None else factors.copy()
-        if standardize:
-            penalties *= squares / total
+        np.multiply(penalties, squares / total, out=penalties, where=standardized)
         is_free = matters & (penalties == 0)
         if projects:
             free, matters = np.flatnonzero(is_free), matters & ~is_free
