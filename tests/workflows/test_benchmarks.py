@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 import bigridge
 from data_generators import Text
 from workflows.benchmarks import __main__ as benchmarks
-from workflows.benchmarks import from_files, residuals, scale, workloads
+from workflows.benchmarks import from_files, residuals, scale, speed, workloads
 from workflows.benchmarks.measuring import in_fresh_process
 
 SMALL = {
@@ -49,10 +49,11 @@ def test_every_regression_part_runs_and_the_answers_agree(run):
     assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 11
 
 
-def test_the_peer_is_tried_in_five_settings_and_its_answers_are_checked(run):
+@pytest.mark.parametrize(("tol", "n_out"), [(1e-3, 0), (1e-13, 15)])
+def test_each_setting_of_the_peer_is_held_to_tol(run, monkeypatch, tol, n_out):
+    monkeypatch.setattr(speed, "TOL", tol)
     lines = [line for line in run("peers").output.splitlines() if "distance" in line]
-    assert len(lines) == 3 * 5
-    assert any(line.endswith("out") for line in lines if "float32" in line)
+    assert (len(lines), sum(line.endswith("out") for line in lines)) == (15, n_out)
 
 
 def test_raw_counts_give_the_peers_answer(run):
