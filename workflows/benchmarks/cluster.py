@@ -6,6 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from unittest import mock
 
 import dask.config
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
 from bigridge.cli.clusters import ALLOCATOR_SETTINGS
+from bigridge.fitting import plan
 from workflows.benchmarks.measuring import Figure, Usage, agreement, peak
 from workflows.benchmarks.peers import TOL
 from workflows.benchmarks.speed import Workload
@@ -70,9 +72,10 @@ def many_passes(workload: Workload, passes: int = PASSES) -> Iterator[Figure]:
             samples.append((event[1]["passes"], event[0], scheduler.memory_info().rss))
 
         client.subscribe_topic("bigridge", note)
-        # Uneven weights keep it from converging, so that every pass is of the same kind.
+        # Uneven weights and no preconditioner keep it from converging, so all passes are alike.
         weights = np.random.default_rng(0).lognormal(0, 2, len(workload.y))
-        path = br.ridge_path(store, alphas=[0.1], sample_weight=weights, max_iter=passes)
+        with mock.patch.object(plan, "_NEGLIGIBLE", np.inf):
+            path = br.ridge_path(store, alphas=[0.1, 1], sample_weight=weights, max_iter=passes)
         made = path.convergence.iterations
     counts, times, sizes = np.transpose(samples)
     marks = passes * np.array([0.2, 0.4, 0.8, 1.0])
