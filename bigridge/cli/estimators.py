@@ -4,7 +4,7 @@ from typing import Any
 
 import bigridge
 from bigridge.cli.flags import flag_of
-from bigridge.cli.model_flags import FLAGS_OF_MODEL
+from bigridge.cli.model_flags import FLAGS_OF_MODEL, SCALING_FLAGS
 from bigridge.models import options
 from bigridge.models.alpha_search import AlphaSearch
 from bigridge.models.splits import AUTOMATIC_FOLDS, ShuffledFolds
@@ -15,6 +15,7 @@ _AT_ONE_PENALTY = {
     "elastic-net": bigridge.ElasticNet,
     "kernel": bigridge.KernelRidge,
 }
+_STANDARDIZE = {"standardize": True, "standardize_numbers": "numbers", "no_standardize": False}
 _KERNEL_ALPHAS = [1e-3, 1e-2, 1e-1, 1.0, 10.0]  # an RBF kernel's diagonal is 1
 
 
@@ -31,6 +32,10 @@ def regressor(
         raise ValueError(
             "--alpha fixes the penalty, so it cannot go with --alphas, --cv or --alpha-per-target."
         )
+    if len(scaling := [name for name in SCALING_FLAGS if given.pop(name, False)]) > 1:
+        raise ValueError(f"Give only one of {' and '.join(map(flag_of, scaling))}.")
+    if scaling:
+        given["standardize"] = _STANDARDIZE[scaling[0]]
     # An estimator checks its options only when it has data, which may take long to convert.
     for name in given.keys() & {"alpha", "alphas"}:
         options.non_negative(given[name], f"--{name}")

@@ -2,11 +2,10 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from sklearn.base import is_regressor
-
+from bigridge.cli import table_defaults
 from bigridge.cli.estimators import regressor
 from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
 from bigridge.cli.outputs import check_place, is_already_done, job_of
@@ -14,10 +13,13 @@ from bigridge.cli.results import Result
 from bigridge.cli.stores import info
 from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
-from bigridge.models.alpha_search import AlphaSearch
+from bigridge.engine.dataset import Dataset
 from bigridge.models.saving import save_model
 from bigridge.store import location
 from bigridge.store.container import fingerprint_of
+
+# Unless they are given they stay out of a job's identity, so that earlier outputs are still known.
+_LATER_FLAGS = ("standardize_numbers", "no_standardize")
 
 
 def fit(
@@ -32,7 +34,25 @@ def fit(
     estimator, search = regressor(**settings)
     estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "table", **reading)
-    return fit_once(estimator, source, settings, out, overwrite=overwrite, search=search)
+    from_files, chooses = isinstance(source, RawFiles), table_defaults.chooses_freely(settings)
+    if isinstance(source, RawFiles) and chooses:
+        source.find_dates()
+
+    def prepare(data: Dataset) -> None:
+        if data.y is None:
+            raise DataError(
+                f"{data._name} has no targets, so there is nothing to fit.\n"
+                "Name them with --target, or give --target-file."
+            )
+        table_defaults.scale_numbers(estimator, data, settings)
+        if search is not None:
+            estimator.set_params(alpha=search.best(estimator, data))
+
+    job_settings = {key: x for key, x in settings.items() if x or key not in _LATER_FLAGS}
+    result = fit_once(estimator, source, job_settings, out, overwrite=overwrite, prepare=prepare)
+    if chooses:
+        result |= table_defaults.flags_to_repeat(out, result["alpha"], from_files=from_files)
+    return result
 
 
 def fit_once(
@@ -42,7 +62,7 @@ def fit_once(
     out: str,
     *,
     overwrite: bool,
-    search: AlphaSearch | None = None,
+    prepare: Callable[[Dataset], None] = lambda data: None,
 ) -> Result:
     """Fit and save, unless the output already holds the fit of this data with these settings."""
     started = time.monotonic()
@@ -52,13 +72,7 @@ def fit_once(
     kept = _place_for_data(estimator.checkpoint, source, out) if estimator.checkpoint else None
     if not reused:
         with source.opened(estimator.memory_limit, keep_at=kept) as data:
-            if data.y is None and is_regressor(estimator):
-                raise DataError(
-                    f"{data._name} has no targets, so there is nothing to fit.\n"
-                    "Name them with --target, or give --target-file."
-                )
-            if search is not None:
-                estimator.set_params(alpha=search.best(estimator, data))
+            prepare(data)
             estimator.fit(data)
             # While the data is open, because a completion saves which pairs are rated.
             save_model(estimator, out, overwrite=overwrite, job=job)

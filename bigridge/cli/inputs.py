@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.choice import OPTIONS, Input
 from bigridge.formats.convert import convert_as_job
 from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset, pairs_in_files
+from bigridge.models.ids import UNSEEN, as_ids
 from bigridge.store import location
 from bigridge.store.container import Container
 from bigridge.store.foreign_zarr import is_anndata
@@ -34,6 +36,10 @@ class RawFiles:
         self.facts: Result = {}  # about how the files were read, once they have been
         settings = [usual, given.format, given.options, self._dtype]
         self.identity: object = None if None in keys else [keys, settings]
+
+    def find_dates(self) -> None:
+        """Have a table's ISO dates encoded without being named."""
+        self._input = replace(self._input, finds_dates=True)
 
     def convert(
         self,
@@ -63,7 +69,7 @@ class RawFiles:
             yield in_place
             return
         # A model in memory has no fingerprint, so what was lined up with one is not used again.
-        job = job_of(self.identity, None) if like is None else None
+        job = job_of(self.identity, self._input.finds_dates or None) if like is None else None
         with scratch_folder() as folder:
             store = keep_at or str(folder / "data.zarr")
             if not _holds(store, job):
@@ -97,10 +103,11 @@ class RawFiles:
         """What a completion model is to predict. Triplets keep their order and their repeats."""
 
         def knows(row: str, column: str) -> bool:
-            return row in map(str, model.row_ids_) or column in map(str, model.column_ids_)
+            pair = zip((model._row_index, model._column_index), (row, column), strict=True)
+            return any(index.find(as_ids(id_, "id"))[0] != UNSEEN for index, id_ in pair)
 
         if self._input.reader() == "triplets":
-            options = self._input.triplet_options(knows)
+            options = self._input.triplet_options(model._columns, knows)
             yield from pairs_in_files(self._input.files, options, size, budget)
         else:
             with self.opened(budget.limit) as data:

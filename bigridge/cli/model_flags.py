@@ -6,11 +6,12 @@ from bigridge.cli.flags import Decorator, together
 
 _CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
 _PENALTY = ("alpha", "alphas", "cv")
+SCALING_FLAGS = ("standardize", "standardize_numbers", "no_standardize")
 # Beside the flags that all of them take.
 FLAGS_OF_MODEL = {
-    "ridge": (*_PENALTY, "alpha_per_target", "standardize", "solver"),
-    "lasso": (*_PENALTY, "standardize"),
-    "elastic-net": (*_PENALTY, "l1_ratio", "standardize"),
+    "ridge": (*_PENALTY, "alpha_per_target", *SCALING_FLAGS, "solver"),
+    "lasso": (*_PENALTY, *SCALING_FLAGS),
+    "elastic-net": (*_PENALTY, "l1_ratio", *SCALING_FLAGS),
     "kernel": (*_PENALTY, "kernel", "gamma", "degree", "coef0", "n_centers"),
     "dropout": ("rate", "solver"),
 }
@@ -82,6 +83,13 @@ regression_flags = together(
     _seed("Seed of the folds and of other random choices."),
     click.option("--no-intercept", is_flag=True, help="Fit no intercept."),
     click.option("--standardize", is_flag=True, help="Penalise as if columns had unit variance."),
+    click.option(
+        "--standardize-numbers",
+        is_flag=True,
+        help="The same, but not for columns of 0 and 1, or words.  "
+        "[default: for a table, without --alpha or --alphas]",
+    ),
+    click.option("--no-standardize", is_flag=True, help="Penalise columns in their own units."),
     click.option(
         "--solver",
         type=click.Choice(["auto", "cg", "direct", "rsvd"]),

@@ -45,13 +45,20 @@ _roles = together(
     click.option("--group", metavar="COL", help="The column of labels that folds keep together."),
     _names("--drop", "Columns of a table to leave out."),
     _names("--categorical", "Columns of a table whose numbers are codes, to be one-hot."),
+    _names("--text", "Columns of free text, whose words and word pairs become features."),
+    _names("--dates", "Columns of dates, which become a trend, a month, a weekday and an hour."),
+    click.option(
+        "--date-format",
+        metavar="FORMAT",
+        help="How dates are written, such as %d/%m/%Y.  [default: ISO 8601]",
+    ),
     click.option(
         "--missing",
         type=click.Choice(["zero", "mean", "drop"]),
         help="What to do about a table's empty number cells.  [default: refuse them]",
     ),
 )
-_sheets = together(
+_dialect = together(
     click.option(
         "--triplets",
         metavar="ROW,COL,VALUE",
@@ -62,6 +69,12 @@ _sheets = together(
         metavar="TEXT",
         help="What stands between cells, such as :: or space.  [default: inferred]",
     ),
+    click.option(
+        "--quote",
+        metavar="CHAR|none",
+        help='What stands around a cell that holds a separator.  [default: "]',
+    ),
+    click.option("--escape", metavar="CHAR", help="What makes a quote ordinary, such as \\."),
     click.option("--decimal", type=click.Choice([".", ","]), help="Decimal mark.  [default: .]"),
     click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16.  [default: utf-8]"),
     click.option(
@@ -71,5 +84,5 @@ _sheets = together(
     ),
 )
 # For convert, fit and predict; and for complete.
-reads_any_file = together(_files, _roles, _sheets)
-reads_ratings = together(_files, _sheets)
+reads_any_file = together(_files, _roles, _dialect)
+reads_ratings = together(_files, _dialect)

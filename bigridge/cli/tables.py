@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from types import SimpleNamespace
@@ -15,13 +14,12 @@ import pyarrow.parquet
 from bigridge.cli.outputs import OutputFile
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import PARQUET_SUFFIXES
+from bigridge.formats.spreadsheets import guarded
 
 Slice = Sequence[np.ndarray]  # some rows of each column; a masked value is an empty cell
 
 _BYTES_PER_CELL = 128  # as a Python object and as text
 _CELLS_PER_ROW_GROUP = 2**19
-# In many countries a spreadsheet splits a line at semicolons, so a cell may start inside ours.
-_BEFORE_A_FORMULA = re.compile(r"""^(?=[\t\r]|\s*[=+@-])|(?<=[;\t\r\n])(?=[ "]*[=+@-])""")
 
 
 def rows_at_once(n_columns: int, budget: MemoryBudget) -> int:
@@ -55,8 +53,7 @@ def _as_csv(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes]:
 
 
 def _as_cell(label: Any) -> Any:
-    """Text that a spreadsheet will not run as a formula."""
-    return _BEFORE_A_FORMULA.sub("'", label) if isinstance(label, str) else label
+    return guarded(label) if isinstance(label, str) else label
 
 
 def _as_parquet(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes]:

@@ -1,35 +1,59 @@
 """Copies of a matrix that a job makes for its own use."""
 
 import weakref
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse as sp
 
-from bigridge.core.block import Axis
+from bigridge.core.block import Axis, Block
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.scratch import new_scratch
 from bigridge.engine.sources import Source, SparseSource, StoreSource
 from bigridge.engine.writing import Rows, rows_of, write_matrix
-from bigridge.store.container import Container, creating
+from bigridge.store.container import Container, ContainerWriter, creating
+
+_SHARE_FOR_A_COPY = 0.25  # Stacking its blocks doubles it, and so may a transpose.
 
 
 def temporary_store(
     batches: Iterable[Rows], dtype: np.dtype | None, budget: MemoryBudget
 ) -> StoreSource:
+    return written_temporarily(lambda container: write_matrix(container, batches, dtype, budget))
+
+
+def written_temporarily(write: Callable[[ContainerWriter], object]) -> StoreSource:
     """A store that is deleted when nothing refers to it any more."""
     scratch = new_scratch()
     path = Path(scratch.name) / "data.zarr"
     try:
         with creating(path, "dataset", overwrite=False) as container:
-            write_matrix(container, batches, dtype, budget)
+            write(container)
     except BaseException:
         scratch.cleanup()
         raise
     source = StoreSource(Container(path))
     weakref.finalize(source, scratch.cleanup)
     return source
+
+
+def gathered(blocks: Iterator[Block], budget: MemoryBudget) -> tuple[Source, int]:
+    """Blocks of rows as one matrix, and its bytes in memory: none if it had to go to disk."""
+    held: deque[Block] = deque()
+    nbytes = 0
+    for block in blocks:
+        held.append(block)
+        if _SHARE_FOR_A_COPY * budget.free < (nbytes := nbytes + block.nbytes):
+            released = (held.popleft() for _ in range(len(held)))
+            return temporary_store(map(Rows, chain(released, blocks)), None, budget), 0
+    if not held:
+        raise DataError("X has no rows.")
+    return SparseSource(sp.vstack([block.to_scipy() for block in held], format="csr")), nbytes
 
 
 def readable_along(axis: Axis, source: Source, budget: MemoryBudget) -> Source:

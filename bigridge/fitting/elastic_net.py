@@ -19,6 +19,7 @@ from bigridge.fitting.working_set import WorkingSet
 
 _MOST_SYSTEMS = 32  # that share a working set, which is the union of what each one needs
 _GRID_SIZE = 100
+_PATIENCE, _LEAST_GAIN = 5, 1e-3  # Beyond it, so many steps must lower the error by this fraction.
 _LEAST_L1_RATIO = 1e-3  # for the grid of ridge, which has no α at which all coefficients are zero
 _ENDLESS = 1e200  # a penalty that no column within the limits of size overcomes
 
@@ -85,8 +86,13 @@ def fit_elastic_net(
     checkpoint: Checkpoint,
     ratios: np.ndarray | float = 1.0,
     start: Support | None = None,
+    *,
+    may_end_early: bool = False,
 ) -> "ElasticNetFits":
-    """Solve every fold at each α, times each target's entry in `ratios`."""
+    """Solve every fold at each α, times each target's entry in `ratios`.
+
+    With `may_end_early`, it goes past the usual grid's size only while held-out error falls.
+    """
     design, budget, n_targets = problem.design, problem.design.engine.budget, len(problem.y)
     budget.require(2 * 8 * design.n_columns * n_targets, "The coefficients")
     order = np.argsort(-alphas, kind="stable")
@@ -107,7 +113,9 @@ def fit_elastic_net(
         batch = systems[path.first_system : path.first_system + path.systems_at_once]
         path.search = path.search or Search.starting(start, batch.target)
         try:
-            _follow(problem, alphas[order], penalty, batch, path, settings, checkpoint)
+            _follow(
+                problem, alphas[order], penalty, batch, path, settings, checkpoint, may_end_early
+            )
         except MemoryLimitError as error:
             path.n_alphas = path.position
             path.shortfall = f"{error} {_way_out(penalty.l1_ratio * alphas[order[path.position]])}"
@@ -127,6 +135,7 @@ def _follow(
     path: PathSoFar,
     settings: Settings,
     checkpoint: Checkpoint,
+    may_end_early: bool,
 ) -> None:
     """Take some systems from where they are to the end of the path."""
     working, search = WorkingSet(problem, systems, penalty.factors), path.search
@@ -145,6 +154,13 @@ def _follow(
         path.iterations = max(path.iterations, path.in_hand.used)
         path.position, path.in_hand = k + 1, None
         search.next_alpha()
+        if may_end_early and path.position >= _GRID_SIZE and _has_levelled_off(path):
+            path.n_alphas = path.position
+
+
+def _has_levelled_off(path: PathSoFar) -> bool:
+    earlier, latest = path.held_out_squares[[path.position - 1 - _PATIENCE, path.position - 1]]
+    return bool(latest.sum() > (1 - _LEAST_GAIN) * earlier.sum())
 
 
 def _way_out(l1: float) -> str:
@@ -263,6 +279,11 @@ def default_alphas(problem: Problem, penalty: Penalty, checkpoint: Checkpoint) -
     largest /= max(penalty.l1_ratio, _LEAST_L1_RATIO)
     decades = 2 if problem.design.n_columns > problem.design.n_rows else 3
     return (largest or 1.0) * np.logspace(0, -decades, _GRID_SIZE)
+
+
+def continued(alphas: np.ndarray) -> np.ndarray:
+    """The default grid, and as many steps again."""
+    return np.concatenate([alphas, alphas[1:] * (alphas[-1] / alphas[0])])
 
 
 def _largest_gradient(problem: Problem, penalty: Penalty, checkpoint: Checkpoint) -> float:

@@ -137,6 +137,7 @@ def _summarise(engine: Engine, regression: Regression) -> ColumnSummary:
     standardized: np.ndarray | bool = bool(options.standardize)
     if options.standardize == "numbers":
         standardized = holds_numbers(engine.along(axis), regression.weights)
+        standardized[standardized.size - options.n_words :] = False
     weights, is_wide = regression.row_weights, axis is Axis.COLUMNS
     return summarise(moments, weights, options, standardized, projects=projects, is_wide=is_wide)
 

@@ -4,22 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from bigridge.core.memory import MemoryBudget
+from bigridge.formats.features.options import ROLES, TableOptions
 from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
-from bigridge.formats.sheets.sheet import Notation
-from bigridge.formats.tables.options import ROLES
+from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
 from bigridge.formats.target_file import Targets, read_targets
 from bigridge.formats.triplets.options import Knows, TripletOptions
+from bigridge.store.columns import Columns
 
-_NOTATION = ("separator", "decimal", "encoding", "header")
-_TABLE = (*ROLES, "missing")
+_TABLE = (*ROLES, "missing", "date_format")
 _MATRIX = ("target_file", "transpose")
 _ANNDATA = ("target", "weight", "group", "layer", *_MATRIX)
 
 # Each reader's name in a message, and the options that it takes.
 READERS = {
     "svmlight": ("svmlight files", ("index_base", "target_file")),
-    "table": ("tables", (*_TABLE, *_NOTATION, "target_file")),
-    "triplets": ("triplets", ("triplets", *_NOTATION)),
+    "table": ("tables", (*_TABLE, *DIALECT_OPTIONS, "target_file")),
+    "triplets": ("triplets", ("triplets", *DIALECT_OPTIONS)),
     "mtx": ("Matrix Market files", _MATRIX),
     "10x": ("10x folders", _MATRIX),
     "npz": (".npz files", _MATRIX),
@@ -51,6 +51,7 @@ class Input:
     options: dict[str, Any]  # only those that were given
     target_files: list[File]
     usual: str | None = None  # what the command makes of a table: "table" or "triplets"
+    finds_dates: bool = False
 
     @classmethod
     def of(
@@ -71,7 +72,7 @@ class Input:
         """A key of `READERS`. An option that is not for that reader is refused."""
         reader = self._named_reader() or self._likely_reader(like_is_a_table)
         described, allowed = READERS[reader]
-        for name in self._own_options():
+        for name in [*self.reader_options(), *["target_file"] * bool(self.target_files)]:
             if name not in allowed:
                 advice = "Leave it out."
                 if name == "target" and "target_file" in allowed:
@@ -79,24 +80,27 @@ class Input:
                 raise ValueError(f"{spelled(name)} is not for {described}. {advice}")
         return reader
 
-    def options_of(self, reader: str) -> dict[str, Any]:
-        """The keywords for a reader. A table and its target file are written in the same way."""
-        names = {*self._own_options(), *(_NOTATION if reader == "table" else ())} - {"target_file"}
-        return {name: value for name, value in self.options.items() if name in names}
+    def reader_options(self) -> dict[str, Any]:
+        """Those given, but for any that are about the target file."""
+        theirs = ("target_file", "target", *DIALECT_OPTIONS) if self.target_files else ()
+        return {name: value for name, value in self.options.items() if name not in theirs}
 
-    def triplet_options(self, knows: Knows | None = None) -> TripletOptions:
-        return TripletOptions.of(self.format, knows=knows, **self.options)
+    def table_options(self) -> TableOptions:
+        return TableOptions.of(self._dialect(self.format), self.reader_options(), self.finds_dates)
+
+    def triplet_options(self, like: Columns | None, knows: Knows | None = None) -> TripletOptions:
+        dialect, trained = self._dialect(self.format), like.triplets if like else None
+        return TripletOptions.of(dialect, self.options.get("triplets"), trained, knows)
 
     def targets(self, budget: MemoryBudget) -> Targets | None:
         if not self.target_files:
             return None
-        notation = Notation.of(None, *map(self.options.get, _NOTATION))
-        return read_targets(self.target_files, self.options.get("target"), notation, budget)
+        target = self.options.get("target")
+        return read_targets(self.target_files, target, self._dialect(None), budget)
 
-    def _own_options(self) -> list[str]:
-        """Those given, but for any that are about the target file."""
-        theirs = ("target", *_NOTATION) if self.target_files else ()
-        return [name for name in self.options if name not in theirs]
+    def _dialect(self, format: str | None) -> Dialect:
+        """A table and its target file are written in the same way."""
+        return Dialect(format, **{name: self.options.get(name) for name in DIALECT_OPTIONS})
 
     def _named_reader(self) -> str | None:
         if self.format is not None:
@@ -104,12 +108,12 @@ class Input:
         return self.files[0].folder_format or _BY_SUFFIX.get(self.files[0].suffix)
 
     def _likely_reader(self, like_is_a_table: bool) -> str:
-        given = set(self._own_options())
+        given = set(self.reader_options())
         if "triplets" in given or self.usual == "triplets":
             return "triplets"
         if like_is_a_table or given.intersection(_TABLE):
             return "table"
-        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given.intersection(_NOTATION):
+        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given & {*DIALECT_OPTIONS}:
             return "table" if self.usual or self.target_files else "triplets"
         return "svmlight"
 

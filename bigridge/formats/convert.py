@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,13 @@ from numpy.typing import DTypeLike
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
-from bigridge.formats.choice import Input
+from bigridge.formats.choice import OPTIONS, Input
+from bigridge.formats.features.writing import write_table
 from bigridge.formats.files import Sources, name_of
 from bigridge.formats.in_memory.arrays import storage_type
 from bigridge.formats.matrix_files.writing import write_matrix_files
 from bigridge.formats.svmlight.writing import write_svmlight
-from bigridge.formats.tables.options import TableOptions
-from bigridge.formats.tables.writing import write_table
+from bigridge.formats.triplets.loading import tables_in
 from bigridge.formats.triplets.writing import write_triplets
 from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
@@ -50,6 +51,11 @@ def convert(
     decimal: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
+    quote: str | None = None,
+    escape: str | None = None,
+    text: Names | None = None,
+    dates: Names | None = None,
+    date_format: str | None = None,
 ) -> Dataset:
     """Convert files to a store, all or nothing, and open it.
 
@@ -60,8 +66,8 @@ def convert(
         format: "svmlight" (or "libsvm"), "table", "triplets", "mtx", "10x", "npz", "npy", "h5ad"
             or "zarr" (AnnData's); or "csv", "tsv" or "parquet", which say only how a table or
             triplets are laid out. By default the name's ending tells. A CSV, TSV or Parquet file
-            holds triplets, unless `like` is a table or a keyword from `target` to `missing` is
-            given.
+            holds triplets, unless `like` is a table or a keyword that is only for tables, such as
+            `target`, is given.
         like: A dataset or a fitted model, or the path of either, whose columns to use. Entries
             in other columns are dropped, and counted in a warning.
         dtype: "float32" or "float64". By default values are stored without loss.
@@ -83,31 +89,18 @@ def convert(
         triplets: The columns of the row's id, the column's id and the rating, as names or as
             positions from 0, such as ("user", "film", "stars"). By default, the first three.
         separator: What stands between cells. Commas, semicolons, tabs and bars are found
-            without it, and "::" is the default for .dat files.
+            without it, and "::" is the default for .dat files. "space" also takes runs of spaces.
         decimal: "." (the default) or ",".
         encoding: The text's encoding, by default UTF-8.
         header: Whether the table starts with names. By default, yes unless it starts with numbers.
+        quote: The character around a cell that holds a separator, by default '"', or "none".
+        escape: A character that makes the next one ordinary, such as a backslash.
+        text: Columns of a table that hold free text, whose words and word pairs become features.
+        dates: Columns of a table that hold dates, which become a trend and calendar parts.
+        date_format: How dates are written, such as "%d/%m/%Y". By default, as in ISO 8601.
     """
-    given = Input.of(
-        source,
-        format=format,
-        target=target,
-        weight=weight,
-        id=id,
-        group=group,
-        drop=drop,
-        categorical=categorical,
-        missing=missing,
-        layer=layer,
-        target_file=target_file,
-        transpose=transpose,
-        index_base=index_base,
-        triplets=triplets,
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        header=header,
-    )
+    arguments = locals()
+    given = Input.of(source, format=format, **{name: arguments[name] for name in OPTIONS})
     return convert_as_job(
         None, given, store, like=like, dtype=dtype, memory_limit=memory_limit, overwrite=overwrite
     )
@@ -127,7 +120,7 @@ def convert_as_job(
     stored_type, budget, files = storage_type(dtype), MemoryBudget(memory_limit), given.files
     columns, text_type = _columns_of(like), np.dtype(stored_type or np.float64)
     reader = given.reader(like_is_a_table=columns is not None and columns.encoding is not None)
-    options = given.options_of(reader)
+    options = given.reader_options()
 
     with creating(store, "dataset", overwrite=overwrite, job=job) as container:
         targets = given.targets(budget)
@@ -135,10 +128,11 @@ def convert_as_job(
         if reader == "svmlight":
             write_svmlight(container, files, columns, text_type, budget, **options)
         elif reader == "triplets":
-            write_triplets(container, files, given.triplet_options(), columns, text_type, budget)
+            how = given.triplet_options(columns)
+            with closing(tables_in(files, how, budget)) as tables:
+                write_triplets(container, tables, name_of(files), how, columns, text_type, budget)
         elif reader == "table":
-            table = TableOptions.of(given.format, **options)
-            write_table(container, files, table, columns, text_type, budget)
+            write_table(container, files, given.table_options(), columns, text_type, budget)
         else:
             write_matrix_files(
                 container, files, reader, columns, stored_type, budget, check_rows, **options

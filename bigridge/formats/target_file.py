@@ -1,7 +1,6 @@
 """Targets in a file of their own, matched to the matrix's rows by position."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -12,15 +11,11 @@ from bigridge.formats.fields import as_targets
 from bigridge.formats.files import File, name_of
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market
 from bigridge.formats.matrix_files.numpy_files import ArrayStream
-from bigridge.formats.sheets.cells import (
-    STANDS_FOR_MISSING,
-    as_numbers,
-    decimal_advice,
-    is_number,
-    written_at,
-)
-from bigridge.formats.sheets.opening import open_sheet
-from bigridge.formats.sheets.sheet import SEPARATOR_ADVICE, Notation, Sheet, folded, is_unnamed
+from bigridge.formats.tables.cells import STANDS_FOR_MISSING
+from bigridge.formats.tables.dialect import SEPARATOR_ADVICE, Dialect
+from bigridge.formats.tables.header import HeaderRule, has_number
+from bigridge.formats.tables.opening import open_tables
+from bigridge.formats.tables.table import STORED_INDEX, Table, folded, is_unnamed
 from bigridge.store.anndata import Names
 from bigridge.store.foreign import check_numbers
 
@@ -42,7 +37,7 @@ class Targets:
 
 
 def read_targets(
-    files: list[File], target: Names | None, notation: Notation, budget: MemoryBudget
+    files: list[File], target: Names | None, dialect: Dialect, budget: MemoryBudget
 ) -> Targets:
     parts = []
     for file in files:
@@ -53,7 +48,7 @@ def read_targets(
         elif file.suffix in (".mtx", ".mm"):
             parts.append(_from_matrix_market(file, budget))
         else:
-            parts.append(_from_table(file, target, notation, budget))
+            parts.append(_from_table(file, target, dialect, budget))
         if parts[-1].shape[1] != parts[0].shape[1]:
             raise DataError(f"{file.name} and {files[0].name} differ in their number of targets.")
     y = np.concatenate(parts)
@@ -61,7 +56,7 @@ def read_targets(
     return Targets(name_of(files), y[:, 0] if y.shape[1] == 1 else y)
 
 
-def _require_room(count: int, file: File, budget: MemoryBudget) -> None:
+def _require_memory(count: int, file: File, budget: MemoryBudget) -> None:
     budget.require(_BYTES_PER_TARGET * count, f"Reading {count:,} targets from {file.name}")
 
 
@@ -69,7 +64,7 @@ def _from_npy(file: File, budget: MemoryBudget) -> np.ndarray:
     with file.decompressed() as stream:
         array = ArrayStream(stream, file.name)
         check_numbers(array, file.name)
-        _require_room(array.size, file, budget)
+        _require_memory(array.size, file, budget)
         if array.size == 0:
             raise DataError(f"{file.name} has no targets.")
         values = array[0 : array.size].reshape(array.shape, order="F" if array.is_fortran else "C")
@@ -81,7 +76,7 @@ def _from_npy(file: File, budget: MemoryBudget) -> np.ndarray:
 
 def _from_matrix_market(file: File, budget: MemoryBudget) -> np.ndarray:
     with open_matrix_market(file, budget) as matrix:
-        _require_room(matrix.shape[0] * matrix.shape[1], file, budget)
+        _require_memory(matrix.shape[0] * matrix.shape[1], file, budget)
         y = np.zeros(matrix.shape)
         for rows, columns, values in matrix.entries:
             np.add.at(y, (rows, columns), values)
@@ -89,70 +84,48 @@ def _from_matrix_market(file: File, budget: MemoryBudget) -> np.ndarray:
 
 
 def _from_table(
-    file: File, target: Names | None, notation: Notation, budget: MemoryBudget
+    file: File, target: Names | None, dialect: Dialect, budget: MemoryBudget
 ) -> np.ndarray:
     names = target.split(",") if isinstance(target, str) else list(target or ())
-    if notation.decimal == "," and notation.separator is None and file.suffix != ".tsv":
-        notation = replace(notation, separator=";")  # or a lone column would be split at its commas
-    find_top = partial(_find_top, names=names, header=notation.header)
+    if dialect.decimal == "," and dialect.separator is None and file.suffix != ".tsv":
+        dialect = replace(dialect, separator=";")  # A lone column would be split at its commas.
     with scratch_folder() as folder:
-        if (sheet := open_sheet(file, folder / "copy", notation, find_top, budget)) is None:
+        tables = open_tables([file], folder, dialect, HeaderRule(names, _is_data), budget)
+        if (table := next(tables, None)) is None:
             raise DataError(f"{file.name} has no targets.")
-        positions = _positions(sheet, names, notation)
-        parts, done = [np.empty((0, len(positions)))], 0
-        for cells in sheet.batches(positions):
-            parts.append(np.column_stack([as_numbers(c, notation.decimal) for c in cells]))
-            if not np.isfinite(parts[-1]).all():
-                i, j = map(int, np.argwhere(~np.isfinite(parts[-1]))[0])
-                cell = written_at(cells[j], i)
-                advice = f" {SEPARATOR_ADVICE}" * (" " in cell)
+        positions = _positions(table, names, dialect)
+        parts = [np.empty((0, len(positions)))]
+        for batch in table.batches(positions):
+            parts.append(batch.numbers(positions))
+            if cell := batch.first(~np.isfinite(parts[-1]), positions):
+                advice = cell.why_no_number() or f" {SEPARATOR_ADVICE}" * (" " in cell.text)
                 raise DataError(
-                    f'{sheet.place(done + i)}: "{cell[:40]}" in column {sheet.label(positions[j])} '
-                    "is not a finite number.\nGive every row a target."
-                    f"{decimal_advice(cell, notation.decimal) or advice}"
+                    f"{cell.is_not('a finite number')}\nGive every row a target.{advice}"
                 )
-            done += len(parts[-1])
-            _require_room(done * len(positions), file, budget)
+            _require_memory(batch.rows.stop * len(positions), file, budget)
     return np.concatenate(parts)
 
 
-def _find_top(head: list[list[str]], names: list[str], header: bool | None) -> tuple[int, bool]:
-    """The line with the names asked for, or else the last one before the numbers start."""
-    wanted = set(map(folded, names))
-    for index, cells in enumerate(head):
-        if wanted and wanted <= set(map(folded, cells)):
-            return index, True
-
-    def is_data(cells: list[str]) -> bool:
-        is_missing = all(folded(cell) in ("", *STANDS_FOR_MISSING) for cell in cells)
-        return (is_missing or any(map(is_number, cells))) and not is_unnamed(cells[0])
-
-    first = next((index for index, cells in enumerate(head) if is_data(cells)), 1)
-    if header is False or first == 0:
-        return 0, bool(header)
-    return first - 1, True
+def _is_data(cells: list[str]) -> bool:
+    """pandas heads a Series with a blank and a 0."""
+    is_missing = all(folded(cell) in ("", *STANDS_FOR_MISSING) for cell in cells)
+    return (is_missing or has_number(cells)) and not is_unnamed(cells[0])
 
 
-def _positions(sheet: Sheet, names: list[str], notation: Notation) -> list[int]:
-    if names and sheet.names is None:
-        raise DataError(f"{sheet.top} is not a header, so target (--target) names nothing in it.")
+def _positions(table: Table, names: list[str], dialect: Dialect) -> list[int]:
     if names:
-        return [sheet.position(name, "Give target= (--target) one of those.") for name in names]
-    if sheet.names is None:
-        if sheet.width > 1 and notation.separator is None:
+        return [table.position(name, "Give target= (--target) one of those.") for name in names]
+    if not table.has_header:
+        if table.width > 1 and dialect.separator is None:
             raise DataError(
-                f"{sheet.top} could hold {sheet.width} targets, or numbers written with commas.\n"
-                'Pass separator= (--separator) for the first, or decimal="," (--decimal ,).'
+                f"{table.heading} could hold {table.width} targets, or numbers written with commas."
+                '\nPass separator= (--separator) for the first, or decimal="," (--decimal ,).'
             )
-        return list(range(sheet.width))
-    named = [
-        j
-        for j, name in enumerate(sheet.names)
-        if not is_unnamed(name) and j not in sheet.line_numbers
-    ]
-    if len(named) != 1:  # one of several may be an id
+        return list(range(table.width))
+    named = [j for j, x in enumerate(table.names) if not (is_unnamed(x) or STORED_INDEX.match(x))]
+    if len(named) != 1:  # One of several may be an id.
         raise DataError(
-            f"{sheet.top} has {len(named)} named columns.\nName the ones that hold y with target= "
-            f'(--target), such as "{sheet.names[-1].strip()[:40]}".'
+            f"{table.heading} has {len(named)} named columns.\nName the ones that hold y with "
+            f'target= (--target), such as "{table.names[-1].strip()[:40]}".'
         )
     return named

@@ -17,6 +17,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import Cut, RowSubset, Source, as_stored, rewritten
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting import workspace
@@ -35,6 +36,7 @@ from bigridge.store.location import PathLike
 
 DEFAULT_MAX_ITER = 200
 _VALUES_AT_ONCE = 2**20
+_ROWS_TO_SUSPECT_NUMBERING = 20
 # For each row and each column.
 _ID_BYTES = 64  # itself, and a sorted copy
 _PLANNING_BYTES = 32  # transposing, and cutting into blocks
@@ -105,8 +107,9 @@ class MatrixCompletion(SavedModel, BaseEstimator):
 
         Args:
             X: A Dataset or a store's path; a SciPy sparse matrix, whose stored entries are the
-                observations; an array with NaN for unknown; or a DataFrame whose first three
-                columns are the row id, the column id and the value. Without ids, positions serve.
+                observations; an array with NaN for unknown; or any library's DataFrame whose first
+                three columns are the row id, the column id and the value. Without ids, positions
+                serve.
             y: Ignored.
         """
         request, settings = self._checked_options()
@@ -115,6 +118,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
         request = request._replace(rank=_rank_to_work_at(job, rank))
         row_ids = ids_or_positions(data.row_ids, data.shape[0], "row_ids")
         column_ids = ids_or_positions(data.column_ids, data.shape[1], "column_ids")
+        _warn_if_line_numbers(data)
         with job.fitting("MatrixCompletion") as checkpoint:
             state, penalty, ratings, outcome = complete(job.engine, request, settings, checkpoint)
 
@@ -183,7 +187,7 @@ class MatrixCompletion(SavedModel, BaseEstimator):
                 position. The rows of a DataFrame of triplets come out in the order of sorted ids.
         """
         check_is_fitted(self)
-        job = Job(X, self.get_params(deep=False), as_observations)
+        job = Job(X, self.get_params(deep=False), partial(as_observations, like=self._columns))
         n_columns, rank = self.column_factors_.shape
         needed = (
             self.row_factors_.nbytes + workspace.alternation(len(job.data) + n_columns, rank).total
@@ -286,6 +290,17 @@ def _number_or_auto(value: Any, name: str, largest: float) -> float | None:
     if not _is_within(value, largest):
         raise ValueError(f'{name} must be "auto" or a number from 0 to {largest:g}, not {value!r}.')
     return float(value)
+
+
+def _warn_if_line_numbers(data: Dataset) -> None:
+    if (ids := data.row_ids) is None or ids.dtype.kind != "i":
+        return
+    if data.nnz == len(ids) == np.ptp(ids) + 1 >= _ROWS_TO_SUSPECT_NUMBERING:
+        warnings.warn(
+            f"{data._name} has one rating for each row, and the rows' ids count up.\nIf its first "
+            "column only numbers the lines, leave it out, or pass triplets= (--triplets).",
+            stacklevel=3,
+        )
 
 
 def _rank_to_work_at(job: Job, rank: int) -> int:

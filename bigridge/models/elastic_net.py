@@ -22,7 +22,7 @@ class ElasticNet(LinearModel):
         l1_ratio: ρ, from 0 for ridge to 1 for the lasso.
         standardize: Whether to penalise each βⱼ times its column's weighted standard deviation.
             Coefficients stay in the data's units, and a constant column gets 0. "numbers" leaves
-            alone the columns that hold only 0 and 1.
+            alone words, and the columns that hold only 0 and 1.
         tol: The objective ends within tol·‖y‖²/n of its minimum, by the duality gap, with y
             centred and weighted.
         max_iter: The most outer iterations at one α, by default 10,000. Each is a solve in

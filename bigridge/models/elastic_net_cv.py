@@ -9,7 +9,12 @@ from numpy.typing import ArrayLike
 
 from bigridge.fitting.curve import Curve
 from bigridge.fitting.diagnostics import largest_columns
-from bigridge.fitting.elastic_net import default_alphas, elastic_net_problem, fit_elastic_net
+from bigridge.fitting.elastic_net import (
+    continued,
+    default_alphas,
+    elastic_net_problem,
+    fit_elastic_net,
+)
 from bigridge.fitting.problem import Regression
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
@@ -27,7 +32,8 @@ class ElasticNetCV(Tuned, LinearModel):
     """`ElasticNet` with α chosen by cross-validation. The folds and the final fit share each pass.
 
     Args:
-        alphas: The penalties to try, by default those of `enet_path`.
+        alphas: The penalties to try, by default those of `enet_path`. With standardize="numbers",
+            those go on to weaker ones for as long as the held-out error falls.
         cv: A number of unshuffled folds; "auto" for five shuffled ones; a scikit-learn splitter;
             or a list of (training rows, held-out rows).
         random_state: The seed of the shuffle.
@@ -91,8 +97,12 @@ class ElasticNetCV(Tuned, LinearModel):
             problem, penalty = elastic_net_problem(job.engine, regression, l1_ratio, checkpoint)
             if grid is None:
                 grid = default_alphas(problem, penalty, checkpoint)
-            problem = problem.with_folds(folds)
-            fits = fit_elastic_net(problem, grid, penalty, settings, checkpoint)
+            # Beside scaled numbers, rare levels and words join only at far weaker penalties.
+            goes_on = self.alphas is None and regression.options.standardize == "numbers"
+            grid, problem = continued(grid) if goes_on else grid, problem.with_folds(folds)
+            fits = fit_elastic_net(
+                problem, grid, penalty, settings, checkpoint, may_end_early=goes_on
+            )
             errors = fits.held_out_squares / problem.weights.held_out_total()
             [best] = Curve(fits.alphas, errors, fits.outcome).best(False)
             self._adopt(job, regression, fits.only(best))
@@ -105,6 +115,7 @@ class ElasticNetCV(Tuned, LinearModel):
         # No larger α can change a fit that has selected nothing.
         is_empty = self.alphas is None or not fits.norms[best].any()
         self._is_settled_ = bool(np.ptp(grid) == 0 or (is_empty and self.alpha_ == grid.max()))
+        self._is_settled_ |= fits.shortfall is None and fits.alphas.size < grid.size
         warn_if_cut_short(fits, grid.size)
         for notice in self._edge_notices():
             warnings.warn(notice, stacklevel=2)

@@ -1,5 +1,6 @@
 """Finding the positions of the ids that a user gives."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,8 @@ import pandas as pd
 
 from bigridge.core.errors import DataError
 from bigridge.formats.fields import as_labels
+from bigridge.formats.spreadsheets import unguarded
+from bigridge.formats.tables.cells import WITH_EXPONENT
 from bigridge.store.arrays import TEXT
 
 UNSEEN = -1
@@ -20,10 +23,16 @@ class IdIndex:
         self._ids = ids
 
     def find(self, labels: np.ndarray) -> np.ndarray:
-        """Each label's position, or UNSEEN."""
-        if TEXT in (labels.dtype, self._ids.dtype):
-            return self._as_text.get_indexer(_text_index(labels))
-        return self._as_numbers.get_indexer(labels)
+        """Each label's position, or UNSEEN. One that is not found as it is, is respelled."""
+        if TEXT not in (labels.dtype, self._ids.dtype):
+            return self._as_numbers.get_indexer(labels)
+        text = _text_index(labels)
+        found = self._as_text.get_indexer(text)
+        for respelled in (unguarded, _plainly, "{}.0".format):
+            if (missed := np.flatnonzero(found == UNSEEN)).size:
+                codes, distinct = text[missed].factorize()
+                found[missed] = self._as_text.get_indexer(distinct.map(respelled))[codes]
+        return found
 
     @cached_property
     def _as_text(self) -> pd.Index:
@@ -32,6 +41,13 @@ class IdIndex:
     @cached_property
     def _as_numbers(self) -> pd.Index:
         return pd.Index(self._ids)
+
+
+def _plainly(label: str) -> str:
+    """A whole number that R or pandas wrote as a float, such as 1e+05 or 7.0."""
+    if re.fullmatch(WITH_EXPONENT, label) and float(label).is_integer():
+        return str(int(float(label)))
+    return label.removesuffix(".0") if re.fullmatch(r"-?\d+\.0", label) else label
 
 
 def _text_index(labels: np.ndarray) -> pd.Index:

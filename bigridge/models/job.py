@@ -81,6 +81,7 @@ class Job:
             options.flag(parameters["fit_intercept"], "fit_intercept"),
             options.standardization(parameters.get("standardize", False)),
             options.penalty_factors(parameters.get("penalty_factor"), n_columns),
+            sum(encoding.word_counts) if (encoding := self.data._columns.encoding) else 0,
         )
         self.budget.require(2 * 8 * n_rows, "Reading the targets")
         y, weights = targets_and_weights(self.data, y, sample_weight)

@@ -21,8 +21,8 @@ class Ridge(LinearModel):
             the least-squares fit of least norm.
         fit_intercept: Whether to fit b, which is never penalised.
         standardize: Whether to multiply each cⱼ by its column's weighted variance. Coefficients
-            stay in the data's units, and a constant column gets 0. "numbers" leaves alone the
-            columns that hold only 0 and 1.
+            stay in the data's units, and a constant column gets 0. "numbers" leaves alone a
+            table's words, and the columns that hold only 0 and 1.
         penalty_factor: The factors cⱼ, which default to 1. A zero leaves a column unpenalised.
         solver: "cg" for conjugate gradients, "direct" for a factorisation on the matrix's short
             dimension, "rsvd" for a randomized SVD that carries on until it meets `tol`, or "auto"

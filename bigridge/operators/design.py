@@ -40,6 +40,7 @@ class Options(NamedTuple):
     fit_intercept: bool = False
     standardize: Standardize = False
     penalty_factor: np.ndarray | None = None
+    n_words: int = 0  # how many of the last columns are a table's words, which are not numbers
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def summarise(
         standardized: Whether all columns are, or else whether each is.
         projects: Whether unpenalised columns are projected out.
     """
-    (means, squares, counts), (fit_intercept, standardize, factors) = moments, options
+    (means, squares, counts), (fit_intercept, standardize, factors, _) = moments, options
     total, n_weighted = weights.sum(), np.count_nonzero(weights)
     full = np.flatnonzero((2 * counts > n_weighted) & fit_intercept)
     centred = full[total * means[full] ** 2 > _CENTRING_RATIO * squares[full]]

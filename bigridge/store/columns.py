@@ -1,7 +1,7 @@
 """What a dataset's or a model's columns are, so that new data can be lined up with them."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -20,6 +20,7 @@ class Columns:
     read_names: Callable[[], np.ndarray] | None = None
     encoding: Encoding | None = None  # if they were made from a table
     layer: str | None = None  # if they were read from one of AnnData's
+    triplets: list[str] | None = None  # the names of the ids and ratings that they were read from
 
     @classmethod
     def named(cls, names: np.ndarray, encoding: Encoding | None = None) -> "Columns":
@@ -35,6 +36,7 @@ class Columns:
             partial(container.read, "column_ids") if has_names else None,
             Encoding(**encoding) if encoding else None,
             container.description.get("layer"),
+            container.description.get("triplets"),
         )
 
     def write(self, container: ContainerWriter) -> None:
@@ -42,9 +44,11 @@ class Columns:
         if self.names is not None:
             container.add_array("column_ids", self.names)
         if self.encoding is not None:
-            container.description["encoding"] = asdict(self.encoding)
+            container.description["encoding"] = self.encoding.as_json()
         if self.layer is not None:
             container.description["layer"] = self.layer
+        if self.triplets is not None:
+            container.description.setdefault("triplets", self.triplets)
 
     def in_memory(self) -> "Columns":
         """The same columns, no longer tied to a store."""

@@ -61,6 +61,9 @@ def _tables(folder, rng, n=120):
         _write(folder / name, houses.to_csv(index=False).encode())
     houses[:10].drop(columns="price").to_csv(folder / "new.csv", index=False)
     houses.rename(columns={"listing": "order"}).to_csv(folder / "sales.csv", index=False)
+    days = pd.date_range("2024-01-01", periods=n).strftime("%d/%m/%Y")
+    visits = {"day": days, "comment": houses["notes"] + " street", "spent": houses["price"]}
+    pd.DataFrame(visits).to_csv(folder / "visits.csv", index=False)
 
 
 def _ratings(folder):

@@ -10,7 +10,7 @@ import zarr
 import bigridge as br
 from bigridge.cli.main import main
 from bigridge.core import limits
-from bigridge.formats.sheets.text import _LONGEST_LINE
+from bigridge.formats.tables.text_copy import LONGEST_LINE
 from bigridge.operators.ratings import MAX_RANK
 from bigridge.store.container import FORMAT_VERSION
 from tests.docs.pages import PAGES, ROOT
@@ -58,7 +58,7 @@ def test_every_public_name_and_parameter_is_named(named):
         ("store.md", f"| A line of svmlight | {limits.MAX_LINE_BYTES:,} bytes"),
         ("store.md", f"from {1 / limits.MAX_VALUE:g} to {limits.MAX_VALUE:g}"),
         ("store.md", f"The version is {FORMAT_VERSION}."),
-        ("tables.md", f"| A line | {_LONGEST_LINE:,} bytes"),
+        ("tables.md", f"| A line | {LONGEST_LINE:,} bytes"),
         ("completion.md", f"The rank is at most {MAX_RANK:,},"),
     ],
 )

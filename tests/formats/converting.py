@@ -28,6 +28,14 @@ def dense(data):
     return data.to_scipy().toarray().tolist()
 
 
+def ratings_of(data):
+    X = data.to_scipy().tocoo()
+    pairs = zip(data.row_ids[X.row].tolist(), data.column_ids[X.col].tolist(), strict=True)
+    ratings = dict(zip(pairs, X.data.tolist(), strict=True))
+    assert len(ratings) == data.nnz
+    return ratings
+
+
 def assert_same_matrix(data, expected):
     """Down to which zeros are stored."""
     found, expected = data.to_scipy(), sp.csr_array(expected, copy=True)

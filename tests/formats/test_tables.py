@@ -235,6 +235,13 @@ def test_a_row_of_totals_is_remarked_on():
         convert(CLEAN + "Total,-18.5,,60.5\n", **ROLES)
 
 
+@pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Ｏｓｌｏ"])
+def test_levels_that_are_spelled_nearly_alike_are_remarked_on(twin):
+    with pytest.warns(UserWarning, match=f'"city" has the levels "Oslo" and "{twin}"'):
+        convert(f"{CLEAN}1,1,{twin},1\n", **ROLES)
+    assert convert(f"{CLEAN}1,1,{twin},1\n", categorical="city", **ROLES).shape == (4, 4)
+
+
 def test_a_column_of_ids_is_remarked_on():
     with pytest.warns(UserWarning, match='"name" has another text in every row'):
         convert("name,y\n" + "".join(f"n{i},1\n" for i in range(100)), target="y")
@@ -274,7 +281,7 @@ def test_a_column_of_ids_is_remarked_on():
         ("", {}, "has no rows"),
         ("x,y\n1,2\n".encode("utf-16-le"), {}, "(?s)not utf-8.*--encoding"),
         ("x,y\n1," + "2" * 2_000_001, {}, "line 2: it is longer than the limit"),
-        (pd.DataFrame({"t": pd.Timestamp(0), "y": [1]}), {}, '"t" holds timestamp.*neither'),
+        (pd.DataFrame({"t": pd.Timedelta(0), "y": [1]}), {}, '"t" holds duration.*neither'),
         (pd.DataFrame({"x": [1, np.inf], "y": 1}), {}, 'row 2: "inf" in column "x"'),
     ],
     ids=lambda value: str(value)[:20],

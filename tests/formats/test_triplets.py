@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import bigridge as br
 from bigridge.cli.stores import info
+from tests.formats.converting import ratings_of
 from tests.reference import PUBLIC_DATA, needs_public_data
 
 CLEAN = "user,film,stars\nzoé,0104257,3.5\nal,7,0\nzoé,7,-1e1\n"
@@ -35,14 +36,6 @@ def folder(tmp_path, monkeypatch):
 def convert(content, name="r.csv", **options):
     Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
     return br.convert(name, "r.zarr", overwrite=True, **options)
-
-
-def ratings_of(data):
-    X = data.to_scipy().tocoo()
-    pairs = zip(data.row_ids[X.row].tolist(), data.column_ids[X.col].tolist(), strict=True)
-    ratings = dict(zip(pairs, X.data.tolist(), strict=True))
-    assert len(ratings) == data.nnz
-    return ratings
 
 
 def parquet(table):
@@ -153,6 +146,11 @@ def test_a_first_rating_of_true_is_not_a_header():
 def test_padded_text_ids_are_kept_and_counted():
     with pytest.warns(UserWarning, match="with a space.*: 1"):
         assert convert("a,x,1\na ,x,2\n").row_ids.tolist() == ["a", "a "]
+
+
+def test_ids_with_and_without_a_point_are_remarked_on():
+    with pytest.warns(UserWarning, match="ids written as 7.0.*: 1"):
+        convert("1,x,1\n2,x,2\n2.0,y,3\n")
 
 
 def test_a_separator_of_several_bytes_may_stand_in_a_quoted_id():

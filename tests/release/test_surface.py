@@ -148,6 +148,7 @@ FILES = {
     "rows.svm": "1 1:1\n2 2:1\n4 1:1 2:3\n",
     "table.csv": "id,x,t,w,g,y\na,1,u,1,p,1\nb,,v,1,p,2\nc,3,u,2,q,\nd,4,v,1,q,5\ne,2,u,1,q,3\n",
     "new.csv": "id,x,t,w,g,y\na,1,u,1,p,1\nb,,v,1,p,2\nc,3,z,2,q,\nd,4,v,1,q,5\n",
+    "dated.csv": "d,t,y\n2024-01-05,so good,1\n",
     "ratings.csv": "user,film,stars\na,x,1\na,y,2\nb,x,3\nb,x,4\nb,y,\nc,y,5\n",
 }
 _ROLES = "--target y --id id --weight w --group g"
@@ -155,12 +156,14 @@ _ROLES = "--target y --id id --weight w --group g"
 RUNS = {
     "convert svmlight": "convert rows.svm rows",
     "convert table": f"convert table.csv table {_ROLES} --missing mean",
+    "convert dates and text": "convert dated.csv dated --target y --dates d --text t",
     "convert like": "convert new.csv new --like table",
     "convert triplets": "convert ratings.csv ratings",
     "info dataset": "info rows",
     "info anndata": "info cells.zarr",
     "verify": "verify rows",
     "fit": f"fit table.csv --out ridge {_ROLES} --missing drop --alphas 1,2 --cv 2",
+    "fit by default": f"fit table.csv --out tuned {_ROLES} --missing drop",
     "info regression": "info ridge",
     "predict regression": "predict ridge new.csv --out out.csv",
     "coefficients": "coefficients ridge --out out.csv",

@@ -30,13 +30,14 @@ from bigridge.formats.fields import (
 )
 from bigridge.formats.in_memory import frames
 from bigridge.formats.in_memory.matrices import matrix_source, sparse_copy_bytes
+from bigridge.formats.tables.frames import as_pandas, is_lazy
 from bigridge.store.columns import Columns
 from bigridge.store.container import creating
 from bigridge.store.location import PathLike
 
 
 def as_dataset(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dataset:
-    """A dataset for a Dataset, a store's path, or a SciPy, NumPy, pandas or Dask matrix.
+    """A dataset for a Dataset, a store's path, a SciPy, NumPy or Dask matrix, or a DataFrame.
 
     A Dask array is computed once, into a temporary store. A DataFrame is lined up with `like`.
     """
@@ -47,23 +48,19 @@ def as_dataset(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dat
     if is_dask_array(X):
         stored = temporary_store(_BlockStream(_computed_rows(X), budget), None, budget)
         return Dataset(stored, Columns(stored.shape[1]))
-    data, copied_bytes = _in_memory(X, budget, like=like)
+    if isinstance(X := as_pandas(X), pd.DataFrame) or is_lazy(X):
+        data, copied_bytes = frames.as_features(X, like, budget)
+    else:
+        data, copied_bytes = _as_matrix(X, budget)
     budget.hold(copied_bytes, "Copying X")
     return data
 
 
-def _in_memory(
-    X: Any, budget: MemoryBudget, first_row: int = 0, like: Columns | None = None
-) -> tuple[Dataset, int]:
+def _as_matrix(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Dataset, int]:
     if isinstance(X, pd.DataFrame):
-        if frames.needs_encoding(X, like):
-            return frames.encoded(X, like, budget)
-        X = frames.in_training_order(X, like, budget)
+        return frames.as_matrix(X, budget, first_row)
     source, copied_bytes = matrix_source(X, budget, first_row)
-    columns = Columns(source.shape[1])
-    if isinstance(X, pd.DataFrame) and frames.is_named(X):
-        columns = Columns.named(as_labels(X.columns, None, "X.columns"))
-    return Dataset(source, columns), copied_bytes
+    return Dataset(source, Columns(source.shape[1])), copied_bytes
 
 
 def to_zarr(
@@ -106,9 +103,9 @@ def to_zarr(
             batches = data = _BlockStream(blocks, budget, replaced)
             n_rows, n_columns = None, None
         else:
-            data = _dataset_with_room_to_write(X, budget)
+            data = _dataset_to_write(X, budget)
             batches, (n_rows, n_columns) = rows_of(data._source, budget), data.shape
-            fields = _own_fields(data)
+            fields = _fields_of(data)
 
         # What can be checked is checked before the long write, and lengths once more after it.
         if y is not None:
@@ -149,7 +146,7 @@ def _is_iterable_of_blocks(X: Any) -> bool:
     return isinstance(X, Iterable) and not hasattr(X, "shape") and not isinstance(X, str)
 
 
-def _dataset_with_room_to_write(X: Any, budget: MemoryBudget) -> Dataset:
+def _dataset_to_write(X: Any, budget: MemoryBudget) -> Dataset:
     if not sp.issparse(X) or X.ndim != 2:
         data = as_dataset(X, budget)
         require_room_to_write(data.shape, budget)
@@ -161,7 +158,7 @@ def _dataset_with_room_to_write(X: Any, budget: MemoryBudget) -> Dataset:
     return as_dataset(X, budget)
 
 
-def _own_fields(data: Dataset, skipped: Collection[str] = ()) -> dict[str, np.ndarray]:
+def _fields_of(data: Dataset, skipped: Collection[str] = ()) -> dict[str, np.ndarray]:
     fields = {name: getattr(data, name) for name in ROW_FIELDS if name not in skipped}
     return {name: values for name, values in fields.items() if values is not None}
 
@@ -200,13 +197,13 @@ class _BlockStream:
             progress.report("Writing", None, f"{first_row:,} rows")
 
     def _checked(self, X: Any, y: Any, first_row: int) -> tuple[Dataset, dict[str, np.ndarray]]:
-        if isinstance(X, pd.DataFrame) and frames.needs_encoding(X, None):
+        if isinstance(X := as_pandas(X), pd.DataFrame) and not frames.is_numeric(X):
             raise DataError(
                 "A block of X has columns of text, whose levels cannot be known from one block.\n"
                 "Pass one DataFrame, or save the blocks as Parquet or CSV and convert those."
             )
-        data = X if isinstance(X, Dataset) else _in_memory(X, self._budget, first_row)[0]
-        fields = _own_fields(data, self._replaced)
+        data = X if isinstance(X, Dataset) else _as_matrix(X, self._budget, first_row)[0]
+        fields = _fields_of(data, self._replaced)
         if y is not None:
             if "y" in self._replaced:
                 raise DataError("y is given twice: as an argument, and with the blocks of X.")

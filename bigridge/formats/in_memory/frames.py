@@ -1,66 +1,119 @@
-"""DataFrames as tables: text becomes one-hot features, and columns are found by name."""
+"""DataFrames as matrices. Their columns are found by name, and encoded as a file's are."""
 
+import warnings
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from bigridge.core.block import Block
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.sources import SparseSource
-from bigridge.formats.sheets.typed import FrameSheet
-from bigridge.formats.tables.encoder import Encoder, parser_like
-from bigridge.formats.tables.layout import has_names, layout_like, training_layouts
-from bigridge.formats.tables.options import FIELD_ROLES, TableOptions
-from bigridge.formats.tables.survey import learn_columns
+from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.temporary import gathered
+from bigridge.engine.writing import row_blocks
+from bigridge.formats.features.encoder import Encoder
+from bigridge.formats.features.layout import feature_names, layouts_like
+from bigridge.formats.features.options import FIELD_ROLES, TableOptions
+from bigridge.formats.features.schema import learn_schema, parser_like
+from bigridge.formats.fields import as_labels
+from bigridge.formats.in_memory.matrices import matrix_source
+from bigridge.formats.tables.frames import FrameTable, is_lazy
+from bigridge.formats.tables.table import is_unnamed, rows_at_once
 from bigridge.store.columns import Columns
 
 
-def is_named(frame: pd.DataFrame) -> bool:
+def as_features(X: Any, like: Columns | None, budget: MemoryBudget) -> tuple[Dataset, int]:
+    """A dataset with a row for each of a frame's, and the bytes that were copied to make it."""
+    if is_lazy(X):
+        with scratch_folder() as folder:
+            return _encoded(FrameTable.computed(X, folder, budget), like, budget)
+    encoding = None if like is None or X.empty else like.encoding
+    if not is_numeric(X) or (encoding and (_is_named(X) or encoding.encoded_columns)):
+        return _encoded(FrameTable(X, budget), like, budget)
+    if like is None and any(is_unnamed(str(name)) for name in X.columns[:1]):
+        message = f'X: column "{X.columns[0]}" is a feature. If it numbers the lines, leave it out.'
+        warnings.warn(message, stacklevel=1)
+    elif like is not None and _is_named(X) and feature_names(like) not in ([], list(X.columns)):
+        X = X.iloc[:, layouts_like([FrameTable(X, budget)], TableOptions(), like)[0].features]
+    try:
+        return as_matrix(X, budget)
+    except DataError:
+        if _is_named(X) and any(column.hasnans for _, column in X.items()):
+            _encoded(FrameTable(X, budget), None, budget)  # Its refusal names every such column.
+        raise
+
+
+def is_numeric(frame: pd.DataFrame) -> bool:
+    """Frames that are empty or complex count, as they are refused as matrices."""
+    kinds = {dtype.kind for dtype in frame.dtypes}
+    return frame.empty or "c" in kinds or kinds <= set("biuf")
+
+
+def as_matrix(frame: pd.DataFrame, budget: MemoryBudget, first_row: int = 0) -> tuple[Dataset, int]:
+    """For a frame of numbers. One array is used in place, and sparse columns stay sparse."""
+    is_sparse = np.array([_is_sparse(dtype) for dtype in frame.dtypes], bool)
+    is_all_sparse = all(isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes)
+    is_small = 8 * frame.size < budget.free / 4 and not is_sparse.any()
+    if frame.empty or is_small or is_all_sparse or _is_one_array(frame):
+        source, copied_bytes = matrix_source(frame, budget, first_row)
+    else:
+        source, copied_bytes = gathered(_blocks(frame, is_sparse, first_row, budget), budget)
+    if _is_named(frame):
+        columns = Columns.named(as_labels(frame.columns, None, "X.columns"))
+        return Dataset(source, columns), copied_bytes
+    return Dataset(source, Columns(source.shape[1])), copied_bytes
+
+
+def _is_named(frame: pd.DataFrame) -> bool:
     return all(isinstance(name, str) for name in frame.columns)
 
 
-def needs_encoding(frame: pd.DataFrame, like: Columns | None) -> bool:
-    """If not, it is a plain matrix."""
-    kinds = {dtype.kind for dtype in frame.dtypes}
-    if frame.empty or "c" in kinds:  # both are refused as matrices
+def _is_sparse(dtype: Any) -> bool:
+    """Whether what a column leaves out is zero."""
+    is_sparse = isinstance(dtype, pd.SparseDtype) and not pd.isna(dtype.fill_value)
+    return is_sparse and dtype.fill_value == 0
+
+
+def _is_one_array(frame: pd.DataFrame) -> bool:
+    if len(set(frame.dtypes)) > 1:
         return False
-    if kinds - set("biuf"):
-        return True
-    if like is None or like.encoding is None:
-        return False
-    return is_named(frame) or bool(like.encoding.text_columns)
+    row = frame.iloc[:1]
+    return np.shares_memory(row.to_numpy(), row.iloc[:, 0].to_numpy())
 
 
-def in_training_order(
-    frame: pd.DataFrame, like: Columns | None, budget: MemoryBudget
-) -> pd.DataFrame:
-    """A frame of numbers with just the columns of `like`, if both have names."""
-    if like is None or like.names is None or not (has_names(like) and is_named(frame)):
-        return frame
-    if like.names.tolist() == frame.columns.tolist():
-        return frame
-    return frame.iloc[:, layout_like(FrameSheet(frame, budget), TableOptions(), like).features]
+def _blocks(
+    frame: pd.DataFrame, is_sparse: np.ndarray, first_row: int, budget: MemoryBudget
+) -> Iterator[Block]:
+    sparse, dense = np.flatnonzero(is_sparse), np.flatnonzero(~is_sparse)
+    order = np.argsort(np.concatenate([dense, sparse]))
+    others = [sp.csr_array(frame.iloc[:, sparse].sparse.to_coo())] if sparse.size else []
+    columns = [frame.iloc[:, j].array for j in dense]
+    step = rows_at_once(dense.size + sum(x.nnz for x in others) // len(frame), 0, budget)
+    for start in range(0, len(frame), step):
+        rows = slice(start, start + step)
+        values = np.column_stack([x[rows].to_numpy(float, na_value=np.nan) for x in columns])
+        stacked = sp.hstack([sp.csr_array(values), *(x[rows] for x in others)], format="csr")
+        source, _ = matrix_source(stacked[:, order].sorted_indices(), budget, first_row + start)
+        yield from row_blocks(source, budget)
 
 
-def encoded(frame: pd.DataFrame, like: Columns | None, budget: MemoryBudget) -> tuple[Dataset, int]:
-    """A dataset with a row for each of the frame's, and the bytes that it takes."""
-    sheet, options = FrameSheet(frame, budget), TableOptions()
+def _encoded(table: FrameTable, like: Columns | None, budget: MemoryBudget) -> tuple[Dataset, int]:
     if like is None:
-        layouts = training_layouts([sheet], options)
-        parser, _, columns = learn_columns(layouts, options, "X", budget)
+        parser, _, columns = learn_schema([table], TableOptions(), "X", budget)
     else:
-        if like.encoding is not None and like.encoding.missing != "drop":
-            options = TableOptions(missing=like.encoding.missing)
-        layout = layout_like(sheet, options, like)
-        layout = replace(layout, roles={role: [] for role in FIELD_ROLES})
-        parser, columns = parser_like([layout], options, like, budget.threads), like
-
-    encoder, blocks, nbytes = Encoder(columns, options.missing, budget), [], 0
-    for part in parser.parts("Encoding", len(frame)):
-        block = encoder.block(part)
-        nbytes += block.nbytes
-        budget.require(2 * nbytes, "Encoding X")
-        blocks.append(block.to_scipy())
+        options = TableOptions().after(like.encoding) if like.encoding else TableOptions()
+        if options.missing == "drop":  # Every row must have a prediction.
+            options = replace(options, missing=None)
+        parser, columns = parser_like([table], options, like, budget.threads), like
+        parser.layouts[0].roles.update({role: [] for role in FIELD_ROLES})
+    encoder = Encoder(columns, parser.missing, budget)
+    source, copied_bytes = gathered(map(encoder.block, parser.parts("Encoding")), budget)
     encoder.warn_of_unseen("X")
-    return Dataset(SparseSource(sp.vstack(blocks, format="csr")), columns), nbytes
+    if like is not None:
+        encoder.warn_of_lost_levels("X")
+    return Dataset(source, columns), copied_bytes

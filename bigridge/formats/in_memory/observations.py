@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,18 +14,28 @@ from bigridge.core.block import describe_not_finite
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
+from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.temporary import written_temporarily
 from bigridge.formats.fields import as_labels
 from bigridge.formats.in_memory.arrays import as_dataset, is_dask_array
+from bigridge.formats.in_memory.frames import is_numeric
+from bigridge.formats.tables.frames import FrameTable, as_pandas, is_lazy
+from bigridge.formats.triplets.options import TripletOptions
+from bigridge.formats.triplets.writing import write_triplets
 from bigridge.store.columns import Columns
 from bigridge.store.foreign import as_floats
 
 _BYTES_TO_SORT_AN_ENTRY = 64
+_SIMILAR_SIZE = 3  # the ratio within which two columns may be on one scale
 
 
-def as_observations(X: Any, budget: MemoryBudget) -> Dataset:
+def as_observations(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dataset:
     """A dataset for a Dataset, a store's path, a sparse matrix, triplets, or an array with NaN."""
-    if isinstance(X, pd.DataFrame):
-        return _from_triplets(X, budget)
+    options = TripletOptions(trained=like.triplets if like else None)
+    if isinstance(X := as_pandas(X), pd.DataFrame):
+        return _from_triplets(X, options, budget)
+    if is_lazy(X):
+        return _from_lazy_triplets(X, options, budget)
     if is_dask_array(X) and not sp.issparse(X._meta):
         raise DataError(
             "A dense Dask array cannot be completed.\n"
@@ -46,15 +58,51 @@ def _from_dense(X: np.ndarray, budget: MemoryBudget) -> Dataset:
     return as_dataset(sp.coo_array((as_floats(values[known]), known.nonzero()), X.shape), budget)
 
 
-def _from_triplets(frame: pd.DataFrame, budget: MemoryBudget) -> Dataset:
+def _from_lazy_triplets(X: Any, options: TripletOptions, budget: MemoryBudget) -> Dataset:
+    """They are sorted on disk, as a file's are."""
+    with scratch_folder() as folder:
+        table = FrameTable.computed(X, folder, budget)
+        _check_is_triplets(next(filter(len, table.partitions()), pd.DataFrame()))
+        source = written_temporarily(
+            lambda store: write_triplets(
+                store, [table], "X", options, None, np.dtype(float), budget
+            )
+        )
+    row_ids = partial(source.container.read, "row_ids")
+    return Dataset(source, Columns.of_store(source.container), {"row_ids": row_ids})
+
+
+def _check_is_triplets(frame: pd.DataFrame) -> None:
     if frame.shape[1] < 3 or frame.empty:
         raise DataError(
             f"X has {len(frame):,} rows and {frame.shape[1]} columns. A DataFrame must hold "
             "ratings, with the row id, the column id and the value as its first three columns."
         )
+    if is_numeric(frame) and (frame.columns.name is not None or _is_matrix_with_gaps(frame)):
+        raise DataError(
+            "X looks like a matrix with a column for each item, and a DataFrame must hold triplets."
+            "\nPass X.stack().dropna().reset_index() to keep its ids, or X.to_numpy(). If it does "
+            "hold triplets, pass only their three columns."
+        )
+
+
+def _is_matrix_with_gaps(frame: pd.DataFrame) -> bool:
+    """Whether cells past the third column are unknown, and the first two are unlike ids."""
+    if not any(column.hasnans for _, column in frame.iloc[:, 3:].items()):
+        return False
+    is_labelled = frame.index.name is not None or frame.index.dtype.kind not in "iu"
+    sizes = np.array([column.astype(float).abs().max() for _, column in frame.items()])
+    ids, others = np.fmax.reduce(sizes[:2]), np.fmax.reduce(sizes[3:])
+    are_alike = ids <= _SIMILAR_SIZE * others and others <= _SIMILAR_SIZE * ids
+    return is_labelled or are_alike or any(x.kind == "f" for x in frame.dtypes.iloc[:2])
+
+
+def _from_triplets(frame: pd.DataFrame, options: TripletOptions, budget: MemoryBudget) -> Dataset:
+    _check_is_triplets(frame)
     budget.require(_BYTES_TO_SORT_AN_ENTRY * len(frame), "Sorting the triplets")
-    (rows, row_ids), (columns, column_ids) = (_numbered(frame.iloc[:, i]) for i in range(2))
-    values = _ratings(frame.iloc[:, 2])
+    triplets = [frame.iloc[:, j] for j in options.positions(FrameTable(frame, budget))]
+    (rows, row_ids), (columns, column_ids) = map(_numbered, triplets[:2])
+    values, names = _ratings(triplets[2]), [column.name for column in triplets]
     # `unique` finds the first of equal cells, so it is given them backwards.
     last = (
         len(frame) - 1 - np.unique((rows * column_ids.size + columns)[::-1], return_index=True)[1]
@@ -68,7 +116,10 @@ def _from_triplets(frame: pd.DataFrame, budget: MemoryBudget) -> Dataset:
     matrix = sp.coo_array((values[last], (rows[last], columns[last])), shape)
     del rows, columns, values, last
     source = as_dataset(matrix, budget)._source
-    return Dataset(source, Columns.named(column_ids), {"row_ids": row_ids.view})
+    named = Columns.named(column_ids)
+    if all(isinstance(name, str) for name in names):
+        named = replace(named, triplets=names)
+    return Dataset(source, named, {"row_ids": row_ids.view})
 
 
 def _numbered(labels: pd.Series) -> tuple[np.ndarray, np.ndarray]:

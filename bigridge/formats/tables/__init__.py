@@ -1,1 +1,1 @@
-"""Tables of features: numbers stay as they are, and text becomes one-hot columns."""
+"""The table reader: batches of cells from text, Parquet or a DataFrame, whatever they mean."""

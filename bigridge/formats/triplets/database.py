@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import duckdb
 
 from bigridge.core.errors import MemoryLimitError
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.scratch import scratch_folder
 
 Database = duckdb.DuckDBPyConnection
 
@@ -17,19 +17,21 @@ _COUNTED_SHARE = 0.7  # DuckDB's limit leaves out its results and what its alloc
 
 
 @contextmanager
-def database(folder: Path, budget: MemoryBudget, purpose: str) -> Iterator[Database]:
+def database(budget: MemoryBudget, purpose: str) -> Iterator[Database]:
     """It takes most of the free workspace. `hold_beside` sets aside some of the rest."""
     budget.require(_LEAST_BYTES_PER_THREAD / _SHARE_OF_WORKSPACE, purpose)
     share = int(_SHARE_OF_WORKSPACE * budget.free)
     config: dict = {
         "memory_limit": f"{int(_COUNTED_SHARE * share)}B",
         "threads": max(1, min(budget.threads, share // _LEAST_BYTES_PER_THREAD)),
-        "temp_directory": str(folder / "spilled"),
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
     }
-    with duckdb.connect(config=config) as connection:
+    with (
+        scratch_folder() as folder,
+        duckdb.connect(config=config | {"temp_directory": str(folder / "spilled")}) as connection,
+    ):
         connection.execute("SET enable_progress_bar = false")
         try:
             yield connection

@@ -1,6 +1,7 @@
 """Pairs of ids to predict, with any ratings, a batch at a time and in the order they are kept."""
 
 from collections.abc import Generator
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,10 @@ from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import row_blocks
 from bigridge.formats.files import File, name_of
 from bigridge.formats.triplets.database import database
-from bigridge.formats.triplets.loading import integer_of, load_triplets
+from bigridge.formats.triplets.loading import load_triplets, plain_integer, tables_in
 from bigridge.formats.triplets.options import TripletOptions
 from bigridge.store.arrays import TEXT
 
@@ -31,11 +31,12 @@ def pairs_in_files(
 ) -> Generator[Pairs]:
     """Every line is checked before the first batch comes."""
     name = name_of(files)
-    with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
-        load_triplets(db, files, folder, options, budget)
+    with database(budget, f"Reading {name}") as db:
+        with closing(tables_in(files, options, budget)) as tables:
+            load_triplets(db, tables, name, options)
         [(total, *n_integers)] = db.execute(
-            f"""SELECT count(*), count({integer_of("row_id")}), count({integer_of("column_id")})
-            FROM triplets"""
+            f"""SELECT count(*), count({plain_integer("row_id")}),
+            count({plain_integer("column_id")}) FROM triplets"""
         ).fetchall()
         if total == 0:
             raise DataError(f"{name} has no pairs.")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -12,11 +12,11 @@ from bigridge.core.block import Block
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.writing import Rows, write_matrix
-from bigridge.formats.files import File, name_of
+from bigridge.formats.tables.cells import WITH_EXPONENT
+from bigridge.formats.tables.table import Table
 from bigridge.formats.triplets.database import Database, database, hold_beside
-from bigridge.formats.triplets.loading import integer_of, load_triplets
+from bigridge.formats.triplets.loading import load_triplets, plain_integer
 from bigridge.formats.triplets.options import TripletOptions
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
@@ -25,10 +25,16 @@ from bigridge.store.container import ContainerWriter
 _BYTES_PER_ENTRY = 96  # as Arrow, as NumPy, and in the copies that drop repeats
 _BYTES_PER_ID = 24  # with the count that the writer keeps for a column
 _BYTES_PER_TEXT = 80  # beside its characters, while it is a Python object
+# R writes a round number in its shortest form, such as 1e+05.
+_INTEGER = f"""coalesce({plain_integer("written")}, CASE
+    WHEN regexp_full_match(written, '{WITH_EXPONENT}') AND TRY_CAST(written AS DOUBLE) % 1 = 0
+    THEN TRY_CAST(TRY_CAST(written AS DOUBLE) AS BIGINT) END)"""
 _NOTES = {
     "repeated_pairs": "ratings replaced by a later one for the same pair: {:,}.",
     "empty_ratings": "lines skipped for an empty rating: {:,}.",
     "dropped_entries": "ratings dropped, in columns that the training data does not have: {:,}.",
+    "ids_with_a_point": "ids written as 7.0, among others written as 7: {:,}.\n"
+    "They count as different ids. If they are the same, write them in one way.",
     "padded_ids": "ids that begin or end with a space, and keep it: {:,}.\n"
     'If a space follows every comma, pass separator=", " (--separator).',
 }
@@ -36,19 +42,20 @@ _NOTES = {
 
 def write_triplets(
     container: ContainerWriter,
-    files: list[File],
+    tables: Iterable[Table],
+    name: str,
     options: TripletOptions,
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
 ) -> None:
     """Write the matrix with its ids, and record and warn of whatever was left out."""
-    name, counts = name_of(files), Counter[str]()
+    counts = Counter[str]()
 
     def batches() -> Generator[Rows]:
         # The database closes with the last batch, which frees its memory for the transpose.
-        with scratch_folder() as folder, database(folder, budget, f"Reading {name}") as db:
-            container.description["triplets"] = load_triplets(db, files, folder, options, budget)
+        with database(budget, f"Reading {name}") as db:
+            container.description["triplets"] = load_triplets(db, tables, name, options)
             [(counts["empty_ratings"],)] = db.execute(
                 "DELETE FROM triplets WHERE rating IS NULL"
             ).fetchall()
@@ -77,19 +84,25 @@ def write_triplets(
 
 def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[str]) -> np.ndarray:
     """The ids in order. The table `{axis}_numbers` gives the position of each as written."""
-    db.execute(f"CREATE OR REPLACE TABLE ids AS SELECT DISTINCT {axis}_id AS written FROM triplets")
-    [(n_ids, n_integers, n_bytes, n_padded)] = db.execute(
-        f"""SELECT count(*), count({integer_of("written")}), sum(strlen(written)),
-            count(*) FILTER (written <> trim(written)) FROM ids"""
+    db.execute(
+        f"""CREATE OR REPLACE TABLE ids AS SELECT written, {_INTEGER} AS number
+        FROM (SELECT DISTINCT {axis}_id AS written FROM triplets)"""
+    )
+    [(n_ids, n_integers, n_bytes, n_padded, n_floats)] = db.execute(
+        r"""SELECT count(*), count(number), sum(strlen(written)),
+            count(*) FILTER (written <> trim(written)),
+            count(*) FILTER (regexp_full_match(written, '-?\d+\.0')) FROM ids"""
     ).fetchall()
     are_integers = n_integers == n_ids
     needed = _BYTES_PER_ID * n_ids
     needed += 0 if are_integers else _BYTES_PER_TEXT * n_ids + 2 * n_bytes
     hold_beside(budget, needed, f"Holding {n_ids:,} {axis} ids")
     counts["padded_ids"] += 0 if are_integers else n_padded
+    if n_floats and n_integers > 1:
+        counts["ids_with_a_point"] += n_floats
     db.execute(
         f"""CREATE TABLE {axis}_numbers AS
-        SELECT written, {"written::BIGINT" if are_integers else "written"} AS id,
+        SELECT written, {"number" if are_integers else "written"} AS id,
             dense_rank() OVER (ORDER BY id) - 1 AS position FROM ids"""
     )
     ids = db.execute(f"SELECT DISTINCT id FROM {axis}_numbers ORDER BY id").fetchnumpy()["id"]
@@ -104,7 +117,7 @@ def _number_columns_like(db: Database, like: Columns) -> int:
     db.execute(
         f"""CREATE TABLE column_numbers AS SELECT written, position
         FROM (SELECT DISTINCT column_id AS written FROM triplets)
-        JOIN known ON id = {"written" if ids.dtype == TEXT else "trim(written)"}"""
+        JOIN known ON id = {"written" if ids.dtype == TEXT else f"({_INTEGER})::VARCHAR"}"""
     )
     query = "SELECT count(*) FROM triplets ANTI JOIN column_numbers ON column_id = written"
     return db.execute(query).fetchall()[0][0]

@@ -9,11 +9,13 @@ import pyarrow.compute as pc
 NOT_A_NUMBER = np.inf  # what `as_numbers` gives for such a cell; NaN is for an empty one
 STANDS_FOR_MISSING = ("-", "?", ".", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "\\n")
 
+WITH_EXPONENT = r"-?[1-9](\.\d*[1-9])?e\+?(0?\d|1[0-5])"  # as R shortens a whole number
+
 _NUMBER = r"^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$"
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 # Wider than what is read, so that "3,5", "$1,200" and "80 kg" are refused and not made categories.
 _SIGN, _UNIT, _GAP = "[-+−(]?", "[$€£¥%]?", " \u00a0\u202f"
-_LIKE_A_NUMBER = (
+LIKE_A_NUMBER = (
     rf"^({_SIGN}{_UNIT}[{_GAP}]?{_SIGN}[.,]?\d[\d.,'’{_GAP}]*(e[-+]?\d+)?"
     rf"({_UNIT}[-)]?|[{_GAP}][a-zµ°²]{{1,3}})|[-+]?inf(inity)?|true|false)$"
 )
@@ -52,13 +54,12 @@ def trimmed(text: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(text).fill_null("")
 
 
-def written_at(cells: pa.Array, row: int) -> str:
-    """For a message: one cell, trimmed."""
-    return trimmed(as_text(cells.slice(row, 1)))[0].as_py()
-
-
 def is_blank(text: pa.Array) -> np.ndarray:
     return as_mask(pc.equal(trimmed(text), ""))
+
+
+def match(text: pa.Array, pattern: str) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(text, pattern, ignore_case=True).fill_null(False))
 
 
 def as_mask(flags: pa.Array) -> np.ndarray:
@@ -80,8 +81,7 @@ def as_numbers(cells: pa.Array, decimal: str | None, empty: tuple[str, ...] = ()
         is_odd = ~np.isfinite(values) & as_mask(text.is_valid())
     except pa.ArrowInvalid:
         text = pc.replace_substring(trimmed(text), "−", "-")
-        is_number = pc.match_substring_regex(text, _NUMBER, ignore_case=True)
-        parsed = pc.if_else(is_number, text, None).cast(pa.float64())
+        parsed = pc.if_else(match(text, _NUMBER), text, None).cast(pa.float64())
         values = np.array(parsed.to_numpy(zero_copy_only=False))
         is_odd = ~np.isfinite(values)
     if is_odd.any():
@@ -95,17 +95,12 @@ def as_numbers(cells: pa.Array, decimal: str | None, empty: tuple[str, ...] = ()
 def as_integers(text: pa.Array) -> np.ndarray | None:
     """None unless every cell is a 64-bit integer, written plainly."""
     text = trimmed(text)
-    if not as_mask(pc.match_substring_regex(text, _PLAIN_INTEGER)).all():
+    if not match(text, _PLAIN_INTEGER).all():
         return None
     try:
         return text.cast(pa.int64()).to_numpy()
     except pa.ArrowInvalid:
         return None
-
-
-def look_like_numbers(text: pa.Array) -> np.ndarray:
-    """For trimmed cells."""
-    return as_mask(pc.match_substring_regex(text, _LIKE_A_NUMBER, ignore_case=True))
 
 
 def say_nothing(text: pa.Array) -> np.ndarray:
@@ -120,9 +115,9 @@ def is_number(cell: str) -> bool:
     return is_word or bool(re.match(_NUMBER, text))
 
 
-def decimal_advice(cell: str, decimal: str | None) -> str:
+def spelling_advice(cell: str, decimal: str | None) -> str:
     """Sentences to add, if the way that a number is written explains why it was not read."""
-    if not look_like_numbers(pa.array([cell]))[0]:
+    if not match(pa.array([cell]), LIKE_A_NUMBER)[0]:
         return ""
     if not is_number(cell):
         return " Save numbers plainly, without units or separators of thousands."

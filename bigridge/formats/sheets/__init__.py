@@ -1,1 +1,0 @@
-"""Rows of cells from text, Parquet or a DataFrame, which tables and triplets both read."""

@@ -1,0 +1,89 @@
+"""What the user said about how a table's text is written."""
+
+import codecs
+import csv
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+DIALECT_OPTIONS = ("separator", "quote", "escape", "decimal", "encoding", "header")
+SEPARATOR_ADVICE = (
+    'If the separator was misjudged, pass separator= (--separator), such as "::" or "space".'
+)
+NO_QUOTE_ADVICE = 'If quotes are ordinary characters here, pass quote="none" (--quote none).'
+_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+
+
+@dataclass
+class Dialect:
+    """None is left to the file, or to the default."""
+
+    format: str | None = None
+    separator: str | None = None
+    quote: str | None = None
+    escape: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.quote not in (None, "none") and not _is_punctuation(self.quote):
+            raise ValueError(f'quote must be one punctuation mark or "none", not {self.quote!r}.')
+        if self.escape is not None and not _is_punctuation(self.escape):
+            raise ValueError(f"escape must be one punctuation mark, not {self.escape!r}.")
+        if self.escape == self.quote_mark:  # A doubled quote is always understood.
+            self.escape = None
+        if self.separator is not None:
+            self.separator = given = _SEPARATOR_NAMES.get(self.separator, self.separator)
+            reserved = {self.quote_mark, self.escape, *"\r\n\0"}
+            if not 1 <= len(given.encode()) <= 4 or reserved.intersection(given):
+                raise ValueError(
+                    f"separator must be 1 to 4 bytes, with no quote, escape or newline, not "
+                    f"{given!r}."
+                )
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f'decimal must be "." or ",", not {self.decimal!r}.')
+        try:
+            "".encode(self.codec)
+        except LookupError:
+            raise ValueError(
+                f'encoding must be a name such as "cp1252" or "utf-16", not {self.encoding!r}.'
+            ) from None
+
+    @property
+    def codec(self) -> str:
+        return codecs.lookup(self.encoding or "utf-8").name
+
+    @property
+    def quote_mark(self) -> str | None:
+        return None if self.quote == "none" else self.quote or '"'
+
+    def for_csv(self) -> dict[str, Any]:
+        """The keywords of the csv module."""
+        return {
+            "delimiter": self.separator,
+            "quotechar": self.quote_mark,
+            "quoting": csv.QUOTE_MINIMAL if self.quote_mark else csv.QUOTE_NONE,
+            "escapechar": self.escape,
+        }
+
+    def rows(
+        self, lines: Iterable[str], *, strict: bool = False
+    ) -> Iterable[tuple[int, list[str]]]:
+        """The first line and the cells of each row that is not blank."""
+        reader, line = csv.reader(lines, strict=strict, **self.for_csv()), 1
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield line, cells
+                line = reader.line_num + 1
+        except csv.Error as error:
+            raise BadQuoteError(line) from error
+
+
+class BadQuoteError(Exception):
+    """Its argument is the line at which the row starts."""
+
+
+def _is_punctuation(text: str | None) -> bool:
+    return isinstance(text, str) and len(text) == 1 and "!" <= text <= "~" and not text.isalnum()

@@ -1,0 +1,125 @@
+"""DataFrames of any library as tables. Narwhals brings each to pandas, over Arrow's buffers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import narwhals as nw
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
+from dask.base import is_dask_collection
+
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.scratch import naming_full_scratch
+from bigridge.formats.fields import valid_text
+from bigridge.formats.tables.table import Table, rows_at_once
+
+_SAMPLED_ROWS = 100
+
+
+def as_pandas(X: Any) -> Any:
+    """A pandas DataFrame for any library's that is in memory, and anything else as it is."""
+    if isinstance(frame := _in_narwhals(X), nw.DataFrame):
+        X = frame.to_arrow()
+    if isinstance(X, pa.Table | pa.RecordBatch):
+        return X.to_pandas(types_mapper=pd.ArrowDtype, ignore_metadata=True)
+    return X
+
+
+def is_lazy(X: Any) -> bool:
+    """Whether it is a DataFrame that has yet to be computed."""
+    return _is_dask(X) or isinstance(_in_narwhals(X), nw.LazyFrame)
+
+
+def _is_dask(X: Any) -> bool:
+    return is_dask_collection(X) and isinstance(getattr(X, "_meta", None), pd.DataFrame)
+
+
+def _in_narwhals(X: Any) -> Any:
+    """Narwhals is handing Dask over to a plugin, and pandas needs no translating."""
+    is_ours = isinstance(X, pd.DataFrame) or is_dask_collection(X)
+    return None if is_ours else nw.from_native(X, pass_through=True)
+
+
+class FrameTable(Table):
+    """If `partitions` is given, it yields the rows, and `frame` need only have the columns."""
+
+    name = heading = "X"
+    remedies = {  # noqa: RUF012
+        "drop": "leave it out of X",
+        "drop unnamed": "leave it out of X",
+        "categorical": 'give it astype("category")',
+        "dates": "give it a type for dates, as pd.to_datetime does",
+        "date format": "give it a type for dates, with pd.to_datetime(column, format=...)",
+        "text": "save the table, and convert it with text= (--text)",
+        "missing": "use fillna or dropna, as a value cannot be NaN",
+        "triplets": "Give X just the columns of the triplets",
+    }
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        budget: MemoryBudget,
+        partitions: Callable[[], Iterable[pd.DataFrame]] | None = None,
+    ) -> None:
+        self.partitions, self._budget = partitions or (lambda: [frame]), budget
+        self.names = [str(name) for name in frame.columns]
+        with valid_text("X.columns"):
+            pa.array(self.names)
+        self.categorical = frozenset(
+            j for j, dtype in enumerate(frame.dtypes) if dtype.type is pd.CategoricalDtype.type
+        )
+
+    @classmethod
+    def computed(cls, X: Any, folder: Path, budget: MemoryBudget) -> "FrameTable":
+        """A lazy frame is computed once, into the folder, and is never in memory whole."""
+        with naming_full_scratch(folder):
+            if _is_dask(X):  # Its workers may be unable to reach the folder.
+                paths = [folder / str(number) for number in range(X.npartitions)]
+                for partition, path in zip(X.to_delayed(), paths, strict=True):
+                    partition.compute().to_pickle(path)
+                return cls(X._meta, budget, lambda: map(pd.read_pickle, paths))
+            nw.from_native(X).sink_parquet(path := folder / "frame.parquet")
+
+        def row_groups() -> Iterator[pd.DataFrame]:
+            with pyarrow.parquet.ParquetFile(path) as parquet:
+                yield from map(
+                    as_pandas, map(parquet.read_row_group, range(parquet.num_row_groups))
+                )
+
+        return cls(as_pandas(pyarrow.parquet.read_schema(path).empty_table()), budget, row_groups)
+
+    def place(self, row: int) -> str:
+        return f"X, row {row}"
+
+    def _read(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
+        for frame in filter(len, self.partitions()):
+            columns = {j: frame.iloc[:, j].array for j in positions}
+            sample = self._cells(columns, slice(_SAMPLED_ROWS))
+            length = sum(cells.nbytes for cells in sample) / len(sample[0])
+            size = rows_at_once(len(columns), length, self._budget)
+            for start in range(0, len(frame), size):
+                yield self._cells(columns, slice(start, start + size))
+
+    def _cells(self, columns: dict[int, Any], rows: slice) -> list[pa.Array]:
+        cells = []
+        for j, column in columns.items():
+            with valid_text(f"X, column {self.label(j)}"):
+                cells.append(_as_arrow(column[rows]))
+        return cells
+
+
+def _as_arrow(values: pd.api.extensions.ExtensionArray) -> pa.Array:
+    if isinstance(values, pd.Categorical) and (is_empty := values.isna()).any():
+        places = pa.array((~is_empty).cumsum() - 1, mask=is_empty)
+        return _as_arrow(values[~is_empty]).take(places)  # or large integers would become floats
+    if isinstance(values.dtype, pd.SparseDtype | pd.CategoricalDtype):
+        values = values.to_numpy()  # or each batch would carry all of the categories
+    elif isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.kind != "O":
+        values = values.to_numpy()
+    try:
+        cells = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # such as text beside numbers
+        cells = pa.array(pd.array(pd.Series(values, dtype=object), dtype="string"))
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
