@@ -11,10 +11,15 @@ from bigridge.models.dropout import DropoutRidge as DropoutRidge
 from bigridge.models.elastic_net import ElasticNet as ElasticNet
 from bigridge.models.elastic_net import Lasso as Lasso
 from bigridge.models.elastic_net_cv import ElasticNetCV as ElasticNetCV
+from bigridge.models.elastic_net_cv import LassoCV as LassoCV
 from bigridge.models.enet_path import enet_path as enet_path
 from bigridge.models.kernel_ridge import KernelRidge as KernelRidge
+from bigridge.models.logistic import LogisticRidge as LogisticRidge
+from bigridge.models.logistic import LogisticRidgeCV as LogisticRidgeCV
 from bigridge.models.low_rank import LowRank as LowRank
 from bigridge.models.path import ridge_path as ridge_path
+from bigridge.models.poisson import PoissonRidge as PoissonRidge
+from bigridge.models.poisson import PoissonRidgeCV as PoissonRidgeCV
 from bigridge.models.regularization_path import RegularizationPath as RegularizationPath
 from bigridge.models.ridge import Ridge as Ridge
 from bigridge.models.ridge_cv import RidgeCV as RidgeCV

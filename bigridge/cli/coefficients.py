@@ -1,22 +1,35 @@
 """The command `coefficients`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from bigridge import load_model
+from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core.memory import MemoryBudget
-from bigridge.models.linear import LinearModel, headings
+from bigridge.models.inference import RidgeModel
+from bigridge.models.linear import Linear, headings
+from bigridge.models.regressor import rows_to_score
 
 
-def write_coefficients(model_path: str, out: str, overwrite: bool) -> Result:
+def write_coefficients(
+    model_path: str,
+    out: str,
+    sources: Sequence[str],
+    memory_limit: str | None,
+    overwrite: bool,
+    **reading: Any,
+) -> Result:
     """The intercept comes first. `term` tells it from a column, whatever that is called."""
-    started, output = time.monotonic(), TableFile(out, [model_path], ["term"], overwrite=overwrite)
-    model = load_model(model_path)
-    if not isinstance(model, LinearModel):
+    started, source = time.monotonic(), find_data(sources, "table", **reading) if sources else None
+    inputs = [model_path, *(source.paths if source else ())]
+    output = TableFile(out, inputs, ["term"], overwrite=overwrite)
+    model = load_model(model_path).set_params(memory_limit=memory_limit)
+    if not isinstance(model, Linear):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which has no coefficient for each "
             "column.\nGive a linear model that `bigridge fit` wrote."
@@ -24,15 +37,36 @@ def write_coefficients(model_path: str, out: str, overwrite: bool) -> Result:
     coefficients, ids = np.atleast_2d(model.coef_), model._columns.ids
     n_targets, n_columns = coefficients.shape
     ids = np.arange(n_columns) if ids is None else ids
-    names = ["term", "column", *headings("coefficient", model._columns, n_targets)]
-    step = rows_at_once(len(names), MemoryBudget())
+    errors = {} if source is None else _standard_errors(model, source, memory_limit)
+    names = ["term", "column", *headings("coefficient", model, n_targets), *errors]
+    step = rows_at_once(len(names), MemoryBudget(memory_limit))
 
     def slices() -> Iterator[Slice]:
         intercepts = np.broadcast_to(model.intercept_, n_targets)[:, None]
-        yield [np.array(["intercept"]), np.ma.array(ids[:1], mask=True), *intercepts]
+        blanks = [np.ma.array(column[:1], mask=True) for column in (ids, *errors.values())]
+        yield [np.array(["intercept"]), blanks[0], *intercepts, *blanks[1:]]
         for start in range(0, n_columns, step):
             run = slice(start, start + step)
-            yield [np.full(len(ids[run]), "column"), ids[run], *coefficients[:, run]]
+            values = [column[run] for column in (ids, *coefficients, *errors.values())]
+            yield [np.full(len(values[0]), "column"), *values]
 
     output.write_table(names, slices())
     return output.result({"columns": n_columns, "targets": n_targets}, started)
+
+
+def _standard_errors(
+    model: Linear, source: RawFiles | StoredData, memory_limit: str | None
+) -> dict[str, np.ndarray]:
+    if not isinstance(model, RidgeModel):
+        raise ValueError(
+            f"Standard errors are for ridge, and this is a {type(model).__name__}.\n"
+            "Leave out --data."
+        )
+    with source.opened(memory_limit, like=model) as data:
+        table = model.standard_errors(rows_to_score(data, None, None))
+    n_targets = len(np.atleast_2d(model.coef_))
+    errors: dict[str, np.ndarray] = {}
+    for stem in ("posterior", "sampling", "exact"):
+        by_target = table[stem].to_numpy().reshape(n_targets, -1)
+        errors.update(zip(headings(stem, model, n_targets), by_target, strict=True))
+    return errors

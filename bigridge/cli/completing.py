@@ -1,10 +1,11 @@
-"""The commands `complete` and `recommend`, and `predict` for their models."""
+"""The commands `complete` and `recommend`, and `predict` and `evaluate` for their models."""
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from contextvars import Context
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ import numpy as np
 import bigridge
 from bigridge.cli.fitting import fit_once
 from bigridge.cli.flags import flag_of
-from bigridge.cli.inputs import READING_OPTIONS, find_data
+from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.triplets.pairs import Pairs
 from bigridge.models import options
 from bigridge.store.container import Container
 
@@ -60,26 +61,65 @@ def predict(
     source = find_data(sources, "triplets", **reading)
     inputs = [model_path, *source.paths]
     output = TableFile(out, inputs, [",".join(_PREDICTIONS)], overwrite=overwrite)
-    model = bigridge.load_model(model_path).set_params(memory_limit=memory_limit)
-    budget.hold(model.row_factors_.nbytes + model.column_factors_.nbytes, "Holding the model")
-    counts = {"pairs": 0, "unseen": 0, "rated": 0}
-    squared_errors = []
+    tally = _Tally()
+    with closing(_predictions(model_path, source, budget, tally)) as slices:
+        output.write_table(_PREDICTIONS, slices)
+    scores = {"rmse": tally.scores()["rmse"]} if tally.rated else {}
+    return output.result(tally.counts() | scores, started)
 
-    def slices(batches: Iterable[Pairs]) -> Iterator[Slice]:
+
+def evaluate(
+    model_path: str, sources: Sequence[str], memory_limit: str | None, **reading: Any
+) -> Result:
+    source, tally = find_data(sources, "triplets", **reading), _Tally()
+    for _ in _predictions(model_path, source, MemoryBudget(memory_limit), tally):
+        pass
+    if not tally.rated:
+        raise DataError(f"{source.paths[0]} has no ratings, so there is nothing to score.")
+    return tally.counts() | tally.scores()
+
+
+@dataclass
+class _Tally:
+    pairs: int = 0
+    unseen: int = 0
+    rated: int = 0
+    squared_errors: float = 0.0
+    # Of the ratings' distances from the model's mean, about which no digits cancel.
+    total: float = 0.0
+    squares: float = 0.0
+
+    def counts(self) -> Result:
+        return {"pairs": self.pairs, "unseen": self.unseen, "rated": self.rated}
+
+    def scores(self) -> Result:
+        about_mean = max(self.squares - self.total**2 / self.rated, 0)
+        return {
+            "r2": 1 - self.squared_errors / about_mean if about_mean else None,
+            "constant_r2": 0.0,
+            "rmse": math.sqrt(self.squared_errors / self.rated),
+            "constant_rmse": math.sqrt(about_mean / self.rated),
+        }
+
+
+def _predictions(
+    model_path: str, source: RawFiles | StoredData, budget: MemoryBudget, tally: _Tally
+) -> Generator[Slice]:
+    model = bigridge.load_model(model_path).set_params(memory_limit=budget.limit)
+    budget.hold(model.row_factors_.nbytes + model.column_factors_.nbytes, "Holding the model")
+    with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:
         for rows, columns, ratings in batches:
             # In a context without listeners, or the bar would start again for each batch.
             predictions, unseen = Context().run(model._predict_counting_unseen, rows, columns)
-            errors = (ratings - predictions.astype(np.float64))[~np.isnan(ratings)]
-            squared_errors.append(errors @ errors)
-            counts["pairs"] += len(rows)
-            counts["unseen"] += int(unseen)
-            counts["rated"] += errors.size
+            is_rated = ~np.isnan(ratings)
+            known = ratings[is_rated].astype(np.float64)
+            tally.pairs += len(rows)
+            tally.unseen += int(unseen)
+            tally.rated += known.size
+            tally.squared_errors += float(np.sum((known - predictions[is_rated]) ** 2))
+            tally.total += float(np.sum(known - model.mean_))
+            tally.squares += float(np.sum((known - model.mean_) ** 2))
             yield rows, columns, predictions
-
-    with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:
-        output.write_table(_PREDICTIONS, slices(batches))
-    scores = {"rmse": math.sqrt(sum(squared_errors) / counts["rated"])} if counts["rated"] else {}
-    return output.result(counts | scores, started)
 
 
 def recommend(

@@ -1,5 +1,6 @@
 """From the flags of `fit` to an estimator."""
 
+from functools import partial
 from typing import Any
 
 import bigridge
@@ -9,11 +10,20 @@ from bigridge.models import options
 from bigridge.models.alpha_search import AlphaSearch
 from bigridge.models.splits import AUTOMATIC_FOLDS, ShuffledFolds
 
-_AT_ONE_PENALTY = {
+_AT_ONE_PENALTY: dict[str, Any] = {
     "ridge": bigridge.Ridge,
     "lasso": bigridge.Lasso,
     "elastic-net": bigridge.ElasticNet,
     "kernel": bigridge.KernelRidge,
+    "logistic": bigridge.LogisticRidge,
+    "poisson": bigridge.PoissonRidge,
+}
+_TUNED: dict[str, Any] = {
+    "ridge": bigridge.RidgeCV,
+    "lasso": partial(bigridge.ElasticNetCV, l1_ratio=1.0),
+    "elastic-net": bigridge.ElasticNetCV,
+    "logistic": bigridge.LogisticRidgeCV,
+    "poisson": bigridge.PoissonRidgeCV,
 }
 _STANDARDIZE = {"standardize": True, "standardize_numbers": "numbers", "no_standardize": False}
 _KERNEL_ALPHAS = [1e-3, 1e-2, 1e-1, 1.0, 10.0]  # an RBF kernel's diagonal is 1
@@ -52,11 +62,8 @@ def regressor(
         return bigridge.RidgeCV(cv=cv, **given), None
     if isinstance(cv, str) and cv != "auto":
         raise ValueError(f"--cv {cv} is only for --model ridge. Give a number of folds.")
-    folds = ShuffledFolds(AUTOMATIC_FOLDS if cv == "auto" else cv, seed)
+    folds = ShuffledFolds(AUTOMATIC_FOLDS if cv == "auto" else cv, seed, model == "logistic")
     if model == "kernel":
         search = AlphaSearch(given.pop("alphas", _KERNEL_ALPHAS), folds)
         return bigridge.KernelRidge(**given), search
-    if model == "lasso":
-        given["l1_ratio"] = 1.0
-    tuned = bigridge.RidgeCV if model == "ridge" else bigridge.ElasticNetCV
-    return tuned(cv=folds, **given), None
+    return _TUNED[model](cv=folds, **given), None

@@ -19,7 +19,7 @@ from bigridge.store import location
 from bigridge.store.container import fingerprint_of
 
 # Unless they are given they stay out of a job's identity, so that earlier outputs are still known.
-_LATER_FLAGS = ("standardize_numbers", "no_standardize")
+_LATER_FLAGS = ("standardize_numbers", "no_standardize", "positive", "class_weight")
 
 
 def fit(

@@ -82,7 +82,7 @@ class RawFiles:
     def _in_place(self, like: Any) -> Dataset | None:
         """An AnnData store as it is, if the command needs nothing that only converting gives."""
         given = self._input
-        is_plain = given.options.keys() <= {"layer", "target", "weight", "group"}
+        is_plain = given.options.keys() <= {"layer", "target", "weight", "group", "offset"}
         if not is_plain or self._dtype or given.usual == "triplets" or len(given.files) > 1:
             return None
         url = location.resolve(given.files[0].name)

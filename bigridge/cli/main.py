@@ -22,7 +22,7 @@ _resumes = click.option(
 _explains = click.option(
     "--verbose", is_flag=True, help="Print each plan: its form, method, preconditioner and memory."
 )
-_does_work = together(
+_runs = together(
     click.option(
         "--memory-limit",
         metavar="SIZE",
@@ -52,8 +52,8 @@ _does_work = together(
         metavar="FILE.html",
         help="Save Dask's report of the work on a cluster.",
     ),
-    _overwrites,
 )
+_does_work = together(_runs, _overwrites)
 
 
 def _reported(command: Callable[..., Result]) -> Callable[..., None]:
@@ -187,6 +187,24 @@ def predict(**options: Any) -> Result:
 
 @main.command()
 @click.argument("model_path", metavar="MODEL")
+@click.argument("sources", metavar="DATA...", nargs=-1, required=True)
+@reads_any_file
+@_runs
+@_reported
+def evaluate(**options: Any) -> Result:
+    """Score a model on data that has targets or ratings, beside the best constant prediction.
+
+    DATA is read as for predict.
+    """
+    with importing():
+        from bigridge.cli import completing, predicting
+
+    commands = completing if completing.is_completion(options["model_path"]) else predicting
+    return commands.evaluate(**options)
+
+
+@main.command()
+@click.argument("model_path", metavar="MODEL")
 @click.option(
     "--top",
     type=click.IntRange(min=1),
@@ -208,7 +226,15 @@ def recommend(**options: Any) -> Result:
 @main.command()
 @click.argument("model_path", metavar="MODEL")
 @click.option("--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet.")
-@_overwrites
+@click.option(
+    "--data",
+    "sources",
+    multiple=True,
+    metavar="DATA",
+    help="The training data of a ridge model, to add standard errors.",
+)
+@reads_any_file
+@_does_work
 @_reported
 def coefficients(**options: Any) -> Result:
     """Write a linear model's coefficients, each with its column's name."""

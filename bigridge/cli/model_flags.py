@@ -10,8 +10,10 @@ SCALING_FLAGS = ("standardize", "standardize_numbers", "no_standardize")
 # Beside the flags that all of them take.
 FLAGS_OF_MODEL = {
     "ridge": (*_PENALTY, "alpha_per_target", *SCALING_FLAGS, "solver"),
-    "lasso": (*_PENALTY, *SCALING_FLAGS),
-    "elastic-net": (*_PENALTY, "l1_ratio", *SCALING_FLAGS),
+    "lasso": (*_PENALTY, *SCALING_FLAGS, "positive"),
+    "elastic-net": (*_PENALTY, "l1_ratio", *SCALING_FLAGS, "positive"),
+    "logistic": (*_PENALTY, *SCALING_FLAGS, "class_weight"),
+    "poisson": (*_PENALTY, *SCALING_FLAGS),
     "kernel": (*_PENALTY, "kernel", "gamma", "degree", "coef0", "n_centers"),
     "dropout": ("rate", "solver"),
 }
@@ -98,13 +100,19 @@ regression_flags = together(
     _stopping(
         1e-6,
         "Relative distance from the exact fit at which to stop.",
-        "Most iterations of a solve.",
+        "Most iterations of a solve, or Newton steps.",
     ),
     click.option(
         "--l1-ratio",
         type=click.FloatRange(0, 1),
         metavar="X",
         help="The lasso's share of an elastic net.  [default: 0.5]",
+    ),
+    click.option("--positive", is_flag=True, help="Keep a lasso's coefficients at 0 or above."),
+    click.option(
+        "--class-weight",
+        type=click.Choice(["balanced"]),
+        help="Give every class the same total weight.",
     ),
     click.option(
         "--rate",

@@ -1,4 +1,4 @@
-"""The command `predict`."""
+"""The commands `predict` and `evaluate`, for models that predict from a row's features."""
 
 import time
 import warnings
@@ -7,19 +7,24 @@ from contextvars import Context
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import r2_score, root_mean_squared_error
 
 from bigridge import load_model
 from bigridge.cli.inputs import find_data
 from bigridge.cli.results import Result
+from bigridge.cli.scores import scores_of, without_constants
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core import progress
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
+from bigridge.engine.writing import row_blocks
 from bigridge.models.linear import headings
-from bigridge.models.regressor import rows_with_targets
+from bigridge.models.logistic import Classifier
+from bigridge.models.low_rank import LowRank
+from bigridge.store.arrays import TEXT
 
-_COPIES_TO_SCORE = 5  # targets, predictions, weights, and two temporaries
+_COPIES_OF_PROBABILITIES, _COPIES_OF_PREDICTIONS = 2, 5
+_VECTORS_TO_SCORE = 6  # weights, rows, and those that sort the scores
 
 
 def predict(
@@ -35,57 +40,100 @@ def predict(
     headers = "prediction", "id,prediction"
     output = TableFile(out, [model_path, *source.paths], headers, overwrite=overwrite)
     model = load_model(model_path).set_params(memory_limit=memory_limit)
-    n_targets = np.size(model.intercept_)
+    if isinstance(model, LowRank):
+        raise ValueError(f"{model_path} holds a LowRank, which has nothing to predict.")
+    names = headings("prediction", model, _n_outputs(model))
+    if isinstance(model, Classifier):
+        names = ["prediction", *headings("probability", model, _n_outputs(model))]
 
     with source.opened(memory_limit, like=model) as data:
         kept = None
-        if _can_score(data, n_targets):
-            budget.require(_COPIES_TO_SCORE * 8 * n_targets * len(data), "Scoring the predictions")
-            kept = np.empty((len(data), n_targets))
-        names = headings("prediction", model._columns, n_targets)
-        names = names if data.row_ids is None else ["id", *names]
-        output.write_table(names, _slices(model, data, n_targets, budget, kept))
-        scores = {} if kept is None else _scores(data, kept)
+        if data.y is not None and (problem := _why_no_score(model, data)):
+            warnings.warn(f"{problem}: no score.", stacklevel=1)
+        elif data.y is not None:
+            kept = _space_for_outputs(model, data, budget)
+
+        def slices() -> Iterator[Slice]:
+            for rows, outputs in _outputs(model, data, budget):
+                if kept is not None:
+                    kept[rows] = outputs
+                ids = [] if data.row_ids is None else [data.row_ids[rows]]
+                is_classifier = isinstance(model, Classifier)
+                labels = [model.classes_[outputs.argmax(axis=1)]] if is_classifier else []
+                yield [*ids, *labels, *outputs.T]
+
+        output.write_table(names if data.row_ids is None else ["id", *names], slices())
+        scores = {} if kept is None else without_constants(scores_of(model, data, kept))
     skipped = source.facts.get("skipped_rows")
     facts = {"rows": len(data), **({"skipped_rows": skipped} if skipped else {}), **scores}
     return output.result(facts, started)
 
 
-def _slices(
-    model: Any, data: Dataset, n_targets: int, budget: MemoryBudget, kept: np.ndarray | None
-) -> Iterator[Slice]:
-    """Ids and predictions, a slice of rows at a time. Predictions are also copied into `kept`."""
-    step = rows_at_once(n_targets + 1, budget)
+def evaluate(
+    model_path: str, sources: Sequence[str], memory_limit: str | None, **reading: Any
+) -> Result:
+    budget, source = MemoryBudget(memory_limit), find_data(sources, "table", **reading)
+    model = load_model(model_path).set_params(memory_limit=memory_limit)
+    with source.opened(memory_limit, like=model) as data:
+        if isinstance(model, LowRank):
+            return {"rows": len(data), **_reconstruction(model, data, budget)}
+        if problem := _why_no_score(model, data):
+            raise DataError(f"{problem}.\nName the targets with --target, or give --target-file.")
+        kept = _space_for_outputs(model, data, budget)
+        for rows, outputs in _outputs(model, data, budget):
+            kept[rows] = outputs
+        if not (scores := scores_of(model, data, kept)):
+            raise DataError(f"{data._name} has no row with both a weight and a target to score.")
+    skipped = source.facts.get("skipped_rows")
+    return {"rows": len(data), **({"skipped_rows": skipped} if skipped else {}), **scores}
+
+
+def _n_outputs(model: Any) -> int:
+    return model.classes_.size if isinstance(model, Classifier) else np.size(model.intercept_)
+
+
+def _why_no_score(model: Any, data: Dataset) -> str | None:
+    if data.y is None:
+        return f"{data._name} has no targets"
+    n_targets = 1 if isinstance(model, Classifier) else _n_outputs(model)
+    if (found := data.y[:1].size) != n_targets:
+        return f"The model predicts {n_targets} targets and {data._name} has {found}"
+    if data.y.dtype == TEXT and not isinstance(model, Classifier):
+        return f"The model predicts numbers and the targets of {data._name} are text"
+    return None
+
+
+def _space_for_outputs(model: Any, data: Dataset, budget: MemoryBudget) -> np.ndarray:
+    copies = _COPIES_OF_PROBABILITIES if isinstance(model, Classifier) else _COPIES_OF_PREDICTIONS
+    vectors = copies * _n_outputs(model) + _VECTORS_TO_SCORE
+    budget.require(8 * vectors * len(data), "Scoring the predictions")
+    return np.empty((len(data), _n_outputs(model)))
+
+
+def _outputs(model: Any, data: Dataset, budget: MemoryBudget) -> Iterator[tuple[slice, np.ndarray]]:
+    """Predictions or probabilities, a slice of rows at a time."""
+    step = rows_at_once(_n_outputs(model) + 1, budget)
+    method = model.predict_proba if isinstance(model, Classifier) else model.predict
     for start in range(0, len(data), step):
         progress.report("Predicting", start / len(data))
         rows = slice(start, start + step)
         # In a context without listeners, or the bar would start again for each slice.
-        predictions = Context().run(model.predict, data[rows]).reshape(-1, n_targets)
-        if kept is not None:
-            kept[rows] = predictions
-        ids = [] if data.row_ids is None else [data.row_ids[rows]]
-        yield [*ids, *predictions.T]
+        yield rows, Context().run(method, data[rows]).reshape(-1, _n_outputs(model))
 
 
-def _can_score(data: Dataset, n_targets: int) -> bool:
-    if data.y is None:
-        return False
-    if (found := data.y[0].size) != n_targets:
-        message = f"The model predicts {n_targets} targets and {data._name} has {found}: no score."
-        warnings.warn(message, stacklevel=1)
-        return False
-    weights = data.sample_weight
-    return weights is None or bool(weights[rows_with_targets(data.y)].any())
-
-
-def _scores(data: Dataset, predictions: np.ndarray) -> Result:
-    """Each is a mean over targets, as in scikit-learn. One row has no R²."""
-    assert data.y is not None
-    rows = rows_with_targets(data.y)
-    y, predictions = data.y[rows], predictions[rows]
-    weights = None if data.sample_weight is None else data.sample_weight[rows]
+def _reconstruction(model: LowRank, data: Dataset, budget: MemoryBudget) -> Result:
+    """Of all cells, by the rows' projections on the components, which are orthonormal."""
+    model._columns.check_same(data._columns, data._name, "LowRank")
+    total, squares, explained = 0.0, 0.0, 0.0
+    for block in row_blocks(data._source, budget):
+        values = block.values.astype(float)
+        total, squares = total + values.sum(), squares + values @ values
+        explained += sum(np.sum((block.to_scipy() @ vector) ** 2) for vector in model.components_)
+    cells = data.shape[0] * data.shape[1]
+    left, about_mean = max(squares - explained, 0), max(squares - total**2 / cells, 0)
     return {
-        **({"rows_scored": len(y)} if len(y) < len(data) else {}),
-        "r2": float(r2_score(y, predictions, sample_weight=weights)) if len(y) > 1 else None,
-        "rmse": float(root_mean_squared_error(y, predictions, sample_weight=weights)),
+        "r2": 1 - left / about_mean if about_mean else None,
+        "constant_r2": 0.0,
+        "rmse": (left / cells) ** 0.5,
+        "constant_rmse": (about_mean / cells) ** 0.5,
     }

@@ -41,6 +41,7 @@ _roles = together(
     _names("--target", "The columns of a table, or of AnnData's obs, that hold y."),
     click.option("--target-file", metavar="FILE", help="A file with y, a line for each row."),
     click.option("--weight", metavar="COL", help="The column of the rows' weights."),
+    click.option("--offset", metavar="COL", help="The column of a known part of each score."),
     click.option("--id", metavar="COL", help="A table's column of row ids."),
     click.option("--group", metavar="COL", help="The column of labels that folds keep together."),
     _names("--drop", "Columns of a table to leave out."),

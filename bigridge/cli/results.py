@@ -8,7 +8,14 @@ import click
 
 Result = dict[str, Any]
 
-_LABELS = {"r2": "R²", "rmse": "RMSE", "nnz": "nonzeros", "unseen": "with an unseen id"}
+_LABELS = {
+    "r2": "R²",
+    "rmse": "RMSE",
+    "auc": "AUC",
+    "nnz": "nonzeros",
+    "unseen": "with an unseen id",
+}
+_BASELINES = {"constant_": "a constant"}
 _ONLY_IN_JSON = ("alphas", "cv_errors")
 
 
@@ -17,12 +24,17 @@ def show(result: Result, *, as_json: bool) -> None:
         click.echo(json.dumps({key: _for_json(value) for key, value in result.items()}))
         return
     lines = {
-        _LABELS.get(key, key.replace("_", " ")): _for_people(value)
+        _LABELS.get(key, key.replace("_", " ")): _for_people(value) + _baseline(key, result)
         for key, value in result.items()
-        if value not in (None, []) and key not in _ONLY_IN_JSON
+        if value not in (None, []) and not key.startswith((*_ONLY_IN_JSON, *_BASELINES))
     }
     width = max(map(len, lines))
     click.echo("\n".join(f"{label:<{width}}  {text}" for label, text in lines.items()))
+
+
+def _baseline(key: str, result: Result) -> str:
+    found = [(name, result[x + key]) for x, name in _BASELINES.items() if x + key in result]
+    return "".join(f"  ({name}: {_for_people(value)})" for name, value in found)
 
 
 def _for_json(value: Any) -> Any:

@@ -120,6 +120,7 @@ def _describe_model(container: Container) -> Result:
         "model": description["class"],
         "columns": description["n_columns"],
         "index_base": description["index_base"],
+        **({"classes": saved["classes_"]["labels"]} if "classes_" in saved else {}),
         "alpha": value("alpha_" if "alpha_" in saved else "alpha"),
         "alphas": value("alphas_"),
         "cv_errors": value("cv_errors_"),

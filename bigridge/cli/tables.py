@@ -73,7 +73,7 @@ def _as_parquet(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes
 
 def _as_arrow(column: np.ndarray) -> pa.Array:
     values, mask = np.asarray(column), np.ma.getmaskarray(column)
-    if values.dtype.kind in "TU":
+    if values.dtype.kind in "OTU":
         return pa.array(values.astype(object), pa.string(), mask=mask)
     return pa.array(values, mask=mask)
 

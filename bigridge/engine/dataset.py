@@ -23,7 +23,7 @@ from bigridge.store.location import PathLike
 if TYPE_CHECKING:
     import dask.array
 
-ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids")
+ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset")
 
 
 class Dataset:
@@ -59,12 +59,17 @@ class Dataset:
 
     @property
     def y(self) -> np.ndarray | None:
-        """The targets, of shape (rows,) or (rows, targets)."""
+        """The targets, of shape (rows,) or (rows, targets), or a text label for each row."""
         return self._field("y")
 
     @property
     def sample_weight(self) -> np.ndarray | None:
         return self._field("sample_weight")
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        """A known part of each row's score, which models add to b + x·β."""
+        return self._field("offset")
 
     @property
     def groups(self) -> np.ndarray | None:

@@ -28,6 +28,7 @@ _FLOP = 2e-11
 
 _LEAST_EIGENVALUE = 0.03  # of the light columns' Gram matrix, over its diagonal
 _PRIMAL_ITERATIONS = 60  # with a preconditioner. They follow from correlations, which are unknown.
+_NEWTON_STEPS = 7
 _OUTLIERS = np.r_[0, 2 ** np.arange(14)]
 
 
@@ -129,11 +130,34 @@ class Costs:
         counts, steps = 1 + np.arange(len(systems)), -np.diff(iterations, append=0)
         seconds = self.one_pass(counts) + counts * n_heavy**2 * _TRIANGULAR_SOLVE
         if n_heavy and not self._form.is_primal:
-            nnz = self.heavy_nnz(n_heavy)
-            sweep = (nnz * _SWEEP + self._form.size * _ROW) * _in_tiles(counts)
-            seconds += 2 * self._run(sweep + nnz * _REREADING * (self._streamed > 0))
+            seconds += 2 * self._sweep(counts, n_heavy)
         total = steps @ seconds + 2 * self.one_pass(len(systems)) + self.set_up(systems, n_heavy)
         return Cost(float(total), iterations[0] + 2 + (n_heavy > 0))
+
+    def _sweep(self, counts: np.ndarray | int, n_heavy: int) -> np.ndarray:
+        nnz, n_rows = self.heavy_nnz(n_heavy), self._form.problem.design.n_rows
+        sweep = (nnz * _SWEEP + n_rows * _ROW) * _in_tiles(counts)
+        return self._run(sweep + nnz * _REREADING * (self._streamed > 0))
+
+    def newton_set_up(self, n_systems: int, n_scores: int, n_heavy: int) -> float:
+        """The seconds to build one Newton step's preconditioners."""
+        if n_heavy == 0:
+            return 0.0
+        gram = self._gram(self.heavy_nnz(n_heavy), self._form.problem.design.n_rows, n_heavy)
+        grams = math.comb(n_scores + 1, 2) * (gram + float(self._sweep(1, n_heavy)))
+        return n_systems * (grams + self._factorisations(n_scores * n_heavy, 1))
+
+    def newton_in_dual(self, n_systems: int, n_scores: int, n_heavy: int, alpha: float) -> Cost:
+        """For a loss whose curvature is 1. Restarts take about half as many iterations again."""
+        count, [iterations] = (
+            n_systems * n_scores,
+            1.5 * self.iterations(np.array([alpha]), n_heavy),
+        )
+        seconds = self.one_pass(count) + n_systems * (n_scores * n_heavy) ** 2 * _TRIANGULAR_SOLVE
+        seconds += 2 * self._sweep(count, n_heavy) * (n_heavy > 0)
+        copying = self._run(self._blocks.nnz * _SELECTION + self._reading) * (n_heavy > 0)
+        set_ups = _NEWTON_STEPS * self.newton_set_up(n_systems, n_scores, n_heavy)
+        return Cost(float(iterations * seconds + set_ups + copying), iterations)
 
     def shifted_cg(self, systems: Systems) -> Cost:
         iterations, n_rhs = self.iterations(systems.alpha), len(systems.distinct_rhs()[0])

@@ -56,6 +56,12 @@ def grid_around(scale: float) -> np.ndarray:
     return 10.0 ** ((_step_of(scale) + np.arange(-_REACH, _REACH + 1)) / _PER_DECADE)
 
 
+def steps_from(alpha: float, count: int) -> list[float]:
+    """So many round values, rising, or falling if `count` is negative."""
+    steps = _step_of(alpha) + np.arange(0, count, np.sign(count))
+    return (10.0 ** (steps / _PER_DECADE)).tolist()
+
+
 def _step_of(alpha: float) -> int:
     return round(_PER_DECADE * np.log10(alpha))
 

@@ -33,9 +33,9 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.einsum("k,k", a, b))
 
 
-def _reach(beta: np.ndarray, step: np.ndarray, l1: np.ndarray) -> np.ndarray:
+def _reach(beta: np.ndarray, step: np.ndarray, has_kink: np.ndarray) -> np.ndarray:
     """The fraction of a step at which each coefficient would cross zero, or infinity."""
-    crosses = (l1 > 0) & (np.sign(step) != np.sign(beta)) & (np.abs(step) > np.abs(beta))
+    crosses = has_kink & (np.sign(step) != np.sign(beta)) & (np.abs(step) > np.abs(beta))
     return np.divide(-beta, step, np.full(beta.size, np.inf), where=crosses)
 
 
@@ -55,12 +55,15 @@ class Descent:
         system: int,
         beta: np.ndarray,
         penalties: tuple[np.ndarray, np.ndarray],
+        positive: bool,
     ) -> None:
         self._restricted, self._system, self._beta = restricted, system, beta
         self._scale = restricted.target_squares[system] or 1.0
         (self._l1, self._l2), self._diagonal = penalties, restricted.diagonal(system)
         matters, is_free = self._diagonal > 0, (self._l1 == 0) & (self._l2 == 0)
-        self._free = np.flatnonzero(matters & is_free)
+        self._positive, self._has_kink = positive, (self._l1 > 0) | positive
+        self._free = np.flatnonzero(matters & is_free & (not positive))
+        self._bounded = np.flatnonzero(matters & is_free & positive)
         self._penalised = np.flatnonzero(matters & ~is_free)
         self.gradient, self._squares = restricted.gradient(system, beta)
         self._cg_steps, self._cycles = 2 * _FEWEST_CG_STEPS, 0
@@ -79,7 +82,7 @@ class Descent:
             if iterates is not None:
                 self._accelerate(iterates)
             iterates = np.tile(self._beta, (_SWEEPS + 1, 1))
-            self._restricted.sweep(self._system, self._l1, self._l2, iterates)
+            self._restricted.sweep(self._system, self._l1, self._l2, self._positive, iterates)
             self._move_to(iterates[-1])
             moved = _dot(self._diagonal, (iterates[-1] - iterates[0]) ** 2)
             size = self._scale + _dot(self._diagonal, self._beta**2)
@@ -95,19 +98,26 @@ class Descent:
 
         # As a lasso with a row for each ridge term, the residual shrunk until it is feasible.
         slopes = gradient - l2 * beta
-        over = np.abs(slopes) > l1
+        over = (slopes if self._positive else np.abs(slopes)) > l1
         scaling = np.min(l1[over] / np.abs(slopes[over]), initial=outside.scaling)
         gap = (1 - scaling) ** 2 * (self._squares + _dot(l2 * beta, beta)) / 2
         gap += _dot(np.abs(beta), l1 - scaling * slopes * np.sign(beta))
 
         # With ridge terms the residual is feasible as it is, and the gap is of second order.
         if l2.all():
-            clipped = np.clip(gradient, -l1, l1)
+            clipped = np.clip(gradient, -np.inf if self._positive else -l1, l1)
             plain = _dot(np.abs(beta), l1 - clipped * np.sign(beta))
             plain += _dot(slopes - clipped, (slopes - clipped) / l2) / 2
             gap = min(gap, plain + outside.conjugates)
 
-        return max(float(gap), 0.0) / self._scale + self._free_excess
+        return max(float(gap), 0.0) / self._scale + self._free_excess + self._bounded_excess()
+
+    def _bounded_excess(self) -> float:
+        """Columns with a bound and no penalty have no gap. This warily estimates their part."""
+        places = self._bounded
+        gradient = self.gradient[places]
+        projected = np.where(self._beta[places] > 0, gradient, np.maximum(gradient, 0))
+        return _dot(projected, projected / self._diagonal[places]) / (self._scale * _NEWTON_GAIN)
 
     def _move_to(self, beta: np.ndarray) -> None:
         self._beta[:] = beta
@@ -140,7 +150,7 @@ class Descent:
             if self._search(support, self._active_set_step(support)):
                 return
         flips = np.sign(iterates[1]) != np.sign(self._beta)
-        is_settled = np.count_nonzero(flips & (self._l1 > 0)) <= _SETTLED * support.size + 1
+        is_settled = np.count_nonzero(flips & self._has_kink) <= _SETTLED * support.size + 1
         if not (is_settled and self._newton(support)):
             self._extrapolate(support, iterates[:, support])
 
@@ -172,7 +182,7 @@ class Descent:
         beta, slope, live = self._beta[support], self._slope(support), np.arange(support.size)
         while live.size:
             step = np.linalg.solve(damped[np.ix_(live, live)], slope[live])
-            reach = _reach(beta[live], step, self._l1[support[live]])
+            reach = _reach(beta[live], step, self._has_kink[support[live]])
             length = reach.min(initial=1.0)
             move = np.where(reach <= length, -beta[live], length * step)
             beta[live] += move
@@ -188,7 +198,7 @@ class Descent:
     def _search(self, support: np.ndarray, step: np.ndarray) -> float:
         """Take a fraction of a step that lowers the objective, stopping coefficients at zero."""
         beta, slope = self._beta[support], self._slope(support)
-        reach = _reach(beta, step, self._l1[support])
+        reach = _reach(beta, step, self._has_kink[support])
         first = reach.min(initial=1.0)
         for length in [*(length for length in (1, 1 / 4, 1 / 16) if length > first), first]:
             move = np.where(reach <= length, -beta, length * step)

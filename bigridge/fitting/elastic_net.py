@@ -54,14 +54,18 @@ class PathSoFar:
 
 
 def elastic_net_problem(
-    engine: Engine, regression: Regression, l1_ratio: float, checkpoint: Checkpoint
+    engine: Engine,
+    regression: Regression,
+    l1_ratio: float,
+    checkpoint: Checkpoint,
+    positive: bool = False,
 ) -> tuple[Problem, Penalty]:
     """The penalty factors stay out of the design, as no scaling of columns can stand for them."""
     factors = regression.options.penalty_factor
     unfactored = regression.options._replace(penalty_factor=None)
     engine.budget.hold(0 if factors is None else factors.nbytes, "Describing the columns")
     problem = make_problem(engine, regression._replace(options=unfactored), checkpoint)
-    return problem, Penalty(l1_ratio, factors, problem.design.columns.scale)
+    return problem, Penalty(l1_ratio, factors, problem.design.columns.scale, positive)
 
 
 def fit_at(

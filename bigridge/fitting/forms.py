@@ -233,7 +233,11 @@ class Dual(Form):
         return systems.alpha[:, None] * x
 
     def coefficients(self, x: np.ndarray, purpose: str) -> np.ndarray:
-        design, multipliers = self.problem.design, self.gram.multipliers(x, np.zeros(len(x), int))
+        return self.combination_of_rows(self.gram.multipliers(x, np.zeros(len(x), int)), purpose)
+
+    def combination_of_rows(self, multipliers: np.ndarray, purpose: str) -> np.ndarray:
+        """D²Xᵀa."""
+        design = self.problem.design
         coefficients = multiply(self.blocks, multipliers, Axis.COLUMNS, purpose)
         if design.squared_scale is not None:
             coefficients *= design.squared_scale.array

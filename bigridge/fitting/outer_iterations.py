@@ -37,6 +37,7 @@ class Penalty:
     l1_ratio: float
     factors: np.ndarray | None  # c
     scales: np.ndarray | None  # 1/s, or 0 for a constant column
+    positive: bool = False
 
     def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """c and s of some columns that are not constant."""
@@ -110,6 +111,7 @@ class OuterIterations:
         state.is_settled = bool(is_done and findings.largest.max() <= query.l1)
 
         gradients = np.stack([descent.gradient for descent in descents]) / sizes
+        gradients = np.maximum(gradients, 0) if query.positive else gradients
         scores = score_columns(gradients, factors, query.ratios, query.l1)[0]
         scores[state.coefs.any(axis=0) | (factors * query.ratios.min() * query.l1 == 0)] = np.inf
         stays, joining = scores > query.least_score, findings.candidates
@@ -139,12 +141,18 @@ class OuterIterations:
     def _descent(self, system: int, beta: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Descent:
         alpha, ratio = self.alpha * self.systems.alpha[system], self.penalty.l1_ratio
         penalties = alpha * ratio * l1, alpha * (1 - ratio) * l2
-        return Descent(self.working.restricted, system, beta, penalties)
+        return Descent(self.working.restricted, system, beta, penalties, self.penalty.positive)
 
     def _query(self, n_support: int) -> Query:
         least = np.clip(2 * self.next_alpha - self.alpha, *np.multiply(_MARGINS, self.next_alpha))
         most_columns = max(_LEAST_JOINING, n_support)
-        return Query(self._l1(self.alpha), self.systems.alpha, self._l1(least), most_columns)
+        return Query(
+            self._l1(self.alpha),
+            self.systems.alpha,
+            self._l1(least),
+            most_columns,
+            self.penalty.positive,
+        )
 
     def _weighted_residuals(self, state: Search) -> np.ndarray:
         """Computed afresh. On the way, notes each system's intercept and held-out error."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigridge.core import progress
+from bigridge.core.block import Axis
 from bigridge.core.memory import megabytes
 from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import entry_bytes
@@ -23,6 +24,7 @@ from bigridge.operators.tiles import WIDEST, padded
 
 CG, SHIFTED_CG = "conjugate gradients", "shifted conjugate gradients"
 DIRECT, LANCZOS = "direct solve", "block Lanczos"
+NEWTON = "Newton's method, with conjugate gradients for each step"
 
 OVERSAMPLES = 10
 LANCZOS_STEPS = 8
@@ -37,6 +39,7 @@ _HEAVY_SIZES = [round(16 * 2 ** (k / 2)) for k in range(19)]
 _WORTH_A_CHANGE, _LEAST_PRICE_OF_A_PASS = 0.75, 0.01
 _NEGLIGIBLE = 0.1  # seconds. Planning and setting up would take most of what could be saved.
 _PRIMAL_OVERHEAD = 20  # passes' time that its block may cost
+_NEWTON_OVERHEAD, _ALWAYS_AFFORDABLE = 10, 0.02  # the same for each Newton step, and in seconds
 _SHORTEST_TRIAL = 30
 _UNEVEN = 1.2  # threads get equal memory, and somewhat unequal parts of the heavy columns
 
@@ -134,6 +137,66 @@ def in_runs(systems: Systems, needed: Callable[[Systems], int], free: int) -> li
     return runs
 
 
+def plan_newton(
+    form: Form, n_scores: int, n_systems: int, alpha: float, curvature: float, tol: float
+) -> Plan:
+    """For a loss whose Hessian weights are about `curvature` times the rows' weights."""
+    free, costs = form.blocks.free_bytes, Costs(form, tol)
+
+    def needed(count: int, n_heavy: int) -> Workspace:
+        terms = workspace.newton(form, count, n_scores, n_heavy)
+        return _with_copy(terms, form, costs, n_heavy)
+
+    systems = Systems.every(np.full((1, 1), alpha), n_systems)
+    batches = in_runs(systems, lambda some: needed(len(some), 0).total, free)
+    count, most = len(batches[0]), form.problem.design.columns.heavy.size
+    sizes = [0, *(size for size in _HEAVY_SIZES if size < most), most]
+    sizes = [size for size in sizes if not size or _fits(needed(count, size), form, costs, size)]
+    if form.is_primal:
+        # A diagonal misses how the classes compete, so with several the block gains more.
+        passes = _NEWTON_OVERHEAD * min(n_scores, 3)
+        affordable = max(passes * costs.one_pass(count * n_scores), _ALWAYS_AFFORDABLE)
+        rank = max(x for x in sizes if costs.newton_set_up(count, n_scores, x) <= affordable)
+    else:
+        options = {x: costs.newton_in_dual(count, n_scores, x, alpha / curvature) for x in sizes}
+        price = float(costs.one_pass(1))
+        rank = min(sizes, key=lambda x: options[x].seconds + price * options[x].passes)
+    terms = {"columns": 0} | needed(count, rank)
+    return Plan(describe(form), NEWTON, terms, _describe_preconditioner(form, rank), batches, rank)
+
+
+def _describe_preconditioner(form: Form, n_heavy: int) -> str:
+    kind = "heaviest" if form.problem.design.is_wide else "fullest"
+    return f"the {n_heavy:,} {kind} columns exactly, and " * (n_heavy > 0) + "the diagonal"
+
+
+def _with_copy(needed: Workspace, form: Form, costs: Costs, n_heavy: int) -> Workspace:
+    """The copy of the heavy columns streams from a scratch file if it does not fit.
+
+    Without blocks of rows to make it from, it is fetched, joined and transposed in memory.
+    """
+    if n_heavy:
+        copy = _copy_bytes(form, costs, n_heavy)
+        can_stream = form.problem.design.engine.can_read(Axis.ROWS)
+        if not can_stream or needed.total + copy <= form.blocks.free_bytes:
+            needed["columns"] = copy if can_stream else 3 * copy
+    return needed
+
+
+def _copy_bytes(form: Form, costs: Costs, n_heavy: int) -> int:
+    design = form.problem.design
+    entries = costs.heavy_nnz(n_heavy) * entry_bytes(design.engine.source.dtype)
+    return int(_UNEVEN * (entries + 4 * design.n_rows))
+
+
+def _fits(needed: dict[str, int], form: Form, costs: Costs, n_heavy: int) -> bool:
+    """In memory, and with any copy that streams on the disk."""
+    if sum(needed.values()) > form.blocks.free_bytes:
+        return False
+    copy = _copy_bytes(form, costs, n_heavy)
+    return "columns" in needed or 2 * copy < shutil.disk_usage(scratch_parent()).free
+
+
 def plan_lanczos(form: Form, block_size: int, wanted: int) -> Plan:
     """As large a basis as fits, from two blocks up to `wanted` vectors."""
 
@@ -173,18 +236,7 @@ class _Planner:
         if plan.method == DIRECT:
             return workspace.direct(form, batch)
         needed = workspace.cg(form, batch, plan.rank)
-        if plan.rank and not form.is_primal:
-            # The copy of the heavy columns streams from a scratch file if it does not fit. Without
-            # blocks of rows to make it from, it is fetched, joined and transposed in memory.
-            copy = self._copy_bytes(plan.rank)
-            can_stream = self._design.engine.can_read(form.axis.other)
-            if not can_stream or needed.total + copy <= self._free:
-                needed["columns"] = copy if can_stream else 3 * copy
-        return needed
-
-    def _copy_bytes(self, n_heavy: int) -> int:
-        entries = self.costs.heavy_nnz(n_heavy) * entry_bytes(self._design.engine.source.dtype)
-        return int(_UNEVEN * (entries + 4 * self._design.n_rows))
+        return needed if form.is_primal else _with_copy(needed, form, self.costs, plan.rank)
 
     def measured(self, plan: Plan) -> Plan:
         needs = (self._workspace(plan, batch) for batch in plan.batches)
@@ -194,9 +246,7 @@ class _Planner:
         """In as few batches as fit, of whole penalties or else of whole right-hand sides."""
         plan = Plan(describe(self._form), method, {}, rank=rank)
         if method == CG:
-            kind = "heaviest" if self._design.is_wide else "fullest"
-            plan.preconditioner = f"the {rank:,} {kind} columns exactly, and " * (rank > 0)
-            plan.preconditioner += "the diagonal"
+            plan.preconditioner = _describe_preconditioner(self._form, rank)
 
         def cut_by(*keys: np.ndarray) -> list[Systems]:
             ordered = systems[np.lexsort(keys[::-1])]
@@ -265,16 +315,11 @@ class _Planner:
             if costs.set_up(systems[:1], n_heavy) > quickest:
                 return
             plan = self.plan(CG, systems, n_heavy)
-            if n_heavy and not self._fits(plan):
+            if n_heavy and not _fits(plan.workspace, self._form, costs, n_heavy):
                 return
             cost = sum((costs.cg(batch, n_heavy) for batch in plan.batches), Cost(0, 0))
             quickest = min(quickest, cost.seconds)
             yield plan, cost
-
-    def _fits(self, plan: Plan) -> bool:
-        if plan.nbytes > self._free or "columns" in plan.workspace:
-            return plan.nbytes <= self._free
-        return 2 * self._copy_bytes(plan.rank) < shutil.disk_usage(scratch_parent()).free
 
     def _primal_plan(self, systems: Systems, sizes: list[int]) -> Plan:
         """No estimate shows what the block will gain, so it is as large as is cheap and fits."""

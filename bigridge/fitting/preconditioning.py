@@ -19,14 +19,26 @@ from bigridge.linalg.preconditioners import Cholesky, block_jacobi, woodbury
 from bigridge.operators.heavy import HeavyColumns
 
 # A block's diagonal is raised by so many times its rounding, which keeps it positive definite.
-_SAFETY = 100
+SAFETY = 100
 _NEGLIGIBLE_ALPHA = 1e-3  # over the typical eigenvalue of a wide matrix
 _ONE_THREAD = range(64, 3000)  # sizes at which BLAS would start threads, and lose by them
 
 
-def _factor(gram: np.ndarray, shift: np.ndarray) -> Cholesky:
+def factor(gram: np.ndarray, shift: np.ndarray) -> Cholesky:
     with blas_threads_at_most(1) if len(gram) in _ONE_THREAD else nullcontext():
         return Cholesky(gram, shift)
+
+
+def least_diagonal(squared_norms: np.ndarray, n_rows: int) -> np.ndarray | float:
+    """A floor for the primal's diagonal, along the last axis.
+
+    A wide matrix has the eigenvalue α at least p − n times over. Scaling all columns would scatter
+    that cluster, so only the largest are brought down.
+    """
+    if (n_columns := squared_norms.shape[-1]) <= n_rows:
+        return 0.0
+    rank = n_columns - 1 - n_rows // 10
+    return np.partition(squared_norms, rank)[..., [rank]]
 
 
 class DualPreconditioner:
@@ -40,7 +52,7 @@ class DualPreconditioner:
             if heavy.scale.size:
                 progress.report("Preconditioning", len(built) / len(set(keys)))
             E = alpha + light * form.problem.weights.of(fold)
-            built[fold, alpha] = E, self._capacitance(E, fold, _SAFETY * form.resolution)
+            built[fold, alpha] = E, self._capacitance(E, fold, SAFETY * form.resolution)
         self._of_system = dict(zip(systems.index, map(built.__getitem__, keys), strict=True))
 
     def _capacitance(self, E: np.ndarray, fold: int, rounding: float) -> Cholesky:
@@ -48,7 +60,7 @@ class DualPreconditioner:
         shift = 1 + rounding * gram.diagonal()
         # Not quite zero, as a fold may not see all of the unpenalised basis.
         shift[n_heavy:] = rounding * gram.diagonal()[n_heavy:].max(initial=0) or 1.0
-        return _factor(gram, shift)
+        return factor(gram, shift)
 
     def __call__(self, residuals: np.ndarray, systems: Systems) -> np.ndarray:
         diagonals, capacitances = zip(*map(self._of_system.__getitem__, systems.index), strict=True)
@@ -66,10 +78,7 @@ class PrimalPreconditioner:
         # Only the plain iteration stays in the row space. Without a penalty to speak of, nothing
         # would bring the solution back to it, where the least norm is.
         self._least_alpha = _NEGLIGIBLE_ALPHA * design.columns.typical_eigenvalue * design.is_wide
-        # A wide matrix has the eigenvalue α at least p − n times over. Scaling all columns would
-        # scatter that cluster, so only the largest are brought down.
-        rank = form.size - 1 - n // 10
-        self._floor = np.partition(design.columns.squared_norms, rank)[rank] if form.size > n else 0
+        self._floor = least_diagonal(design.columns.squared_norms, n)
         systems = systems[systems.alpha > self._least_alpha]
         self._factors = self._factorise(systems) if n_heavy and len(systems) else {}
 
@@ -78,8 +87,8 @@ class PrimalPreconditioner:
         form, folds, keys = self._form, np.unique(systems.fold), systems.preconditioners()
         grams, built = dict(zip(folds, form.gram.dense(folds, self._block), strict=True)), {}
         for fold, alpha in dict.fromkeys(keys):
-            shift = form.penalised(alpha) + _SAFETY * form.resolution * form.diagonal(alpha)
-            built[fold, alpha] = _factor(grams[fold].copy(), shift[self._block])
+            shift = form.penalised(alpha) + SAFETY * form.resolution * form.diagonal(alpha)
+            built[fold, alpha] = factor(grams[fold].copy(), shift[self._block])
         return {index: built[key] for index, key in zip(systems.index, keys, strict=True)}
 
     def _diagonal(self, alpha: float) -> np.ndarray | float:

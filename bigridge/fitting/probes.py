@@ -56,8 +56,8 @@ class Probes:
         temporaries = 8 * n * (3 + 3 * self._at_once)
         self._budget.hold(self._known.nbytes + n * count + temporaries, _PURPOSE)
         self._budget.require(2 * 8 * n * (count + self._n_targets), _PURPOSE)
-        self._signs = _random_signs(problem, count, int(signs_seed))
-        self._problem = _with_probes(problem, problem.y, self._signs)
+        self._signs = random_signs(problem, count, int(signs_seed))
+        self._problem = with_probes(problem, problem.y, self._signs)
         self._bytes_an_alpha = 8 * n * (self._n_targets + 5)
 
     def curve(self, generalised: bool, alphas: np.ndarray, checkpoint: Checkpoint) -> Curve:
@@ -72,15 +72,7 @@ class Probes:
 
     def _measure(self, alphas: np.ndarray, generalised: bool, checkpoint: Checkpoint) -> Curve:
         weights, count = self._problem.weights, len(self._signs)
-        every = np.repeat(alphas[:, None], len(self._problem.y), axis=1)
-        outcome, shape = checkpoint.keep("outcome", Outcome), (alphas.size, self._n_targets + 2)
-        with self._budget.temporarily() as budget:
-            budget.hold(alphas.size * self._bytes_an_alpha, _PURPOSE)
-            # For each α and row: each target's w r², and the sums of samples and of their squares.
-            totals = checkpoint.keep("totals", np.zeros, (*shape, self._signs.shape[1]))
-            for solved in solve(self._problem, every, self._settings, checkpoint):
-                self._add(totals, solved.form, solved.solutions)
-                outcome.include(solved.outcome)
+        totals, outcome = self._totals(alphas, checkpoint)
         squares, sums, sums_of_squares = totals[:, :-2], totals[:, -2], totals[:, -1]
 
         complements, has_weight = sums / count, weights.of() > 0  # estimates of 1 − Hᵢᵢ
@@ -95,6 +87,23 @@ class Probes:
         # Where the fit all but interpolates, the solver's own error would decide the ratio.
         errors[mean_complements < 10 * _TOL] = np.inf
         return Curve(alphas, errors / weights.of().sum(), outcome)
+
+    def leverages(self, alphas: np.ndarray) -> np.ndarray:
+        """Of shape (alphas, rows)."""
+        complements = self._totals(alphas, Checkpoint())[0][:, -2] / len(self._signs)
+        return np.clip(1 - complements, 0, 1) * (self._problem.weights.of() > 0)
+
+    def _totals(self, alphas: np.ndarray, checkpoint: Checkpoint) -> tuple[np.ndarray, Outcome]:
+        every = np.repeat(alphas[:, None], len(self._problem.y), axis=1)
+        outcome, shape = checkpoint.keep("outcome", Outcome), (alphas.size, self._n_targets + 2)
+        with self._budget.temporarily() as budget:
+            budget.hold(alphas.size * self._bytes_an_alpha, _PURPOSE)
+            # For each α and row: each target's w r², and the sums of samples and of their squares.
+            totals = checkpoint.keep("totals", np.zeros, (*shape, self._signs.shape[1]))
+            for solved in solve(self._problem, every, self._settings, checkpoint):
+                self._add(totals, solved.form, solved.solutions)
+                outcome.include(solved.outcome)
+        return totals, outcome
 
     def _add(self, totals: np.ndarray, form: Form, solutions: Solutions) -> None:
         for start in range(0, len(solutions), self._at_once):
@@ -138,7 +147,7 @@ def probed_trace(
     loose = replace(settings, tol=tol, truncate=False, phase="Counting degrees of freedom")
     traces = checkpoint.keep("traces", np.zeros, alphas.size)
     with budget.temporarily():
-        probed = _with_probes(problem, problem.y[:0], _random_signs(problem, count, settings.seed))
+        probed = with_probes(problem, problem.y[:0], random_signs(problem, count, settings.seed))
         for _, found, _ in solve(probed, np.tile(alphas[:, None], count), loose, checkpoint):
             objectives = found.squares + found.systems.alpha * found.norms**2
             np.add.at(traces, found.systems.position, objectives / count)
@@ -153,14 +162,14 @@ def _with_leading(
         return np.vstack([known, found.left()]), found.values
 
 
-def _random_signs(problem: Problem, count: int, seed: int | None) -> np.ndarray:
+def random_signs(problem: Problem, count: int, seed: int | None) -> np.ndarray:
     """±1, or 0 in a row without weight."""
     shape = count, problem.design.n_rows
     signs = 2 * np.random.default_rng(seed).integers(2, size=shape, dtype="i1") - 1
     return signs * (problem.weights.of() > 0)
 
 
-def _with_probes(problem: Problem, y: np.ndarray, signs: np.ndarray) -> Problem:
+def with_probes(problem: Problem, y: np.ndarray, signs: np.ndarray) -> Problem:
     """Its targets are the rows of y, and then those that weighting turns into the signs."""
     targets, weights = np.concatenate([y, signs]), problem.weights.of()
     targets[len(y) :] /= np.sqrt(np.where(weights > 0, weights, 1))

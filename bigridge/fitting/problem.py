@@ -14,6 +14,7 @@ from bigridge.engine.foreign import only_axis
 from bigridge.engine.passes import Engine, Sliced
 from bigridge.engine.sources import Cut
 from bigridge.fitting import workspace
+from bigridge.fitting.multiply import multiply
 from bigridge.operators.columns import Moments, column_moments, dense_columns, holds_numbers
 from bigridge.operators.design import (
     ColumnSummary,
@@ -35,6 +36,8 @@ class Regression(NamedTuple):
     y: np.ndarray  # (rows,) or (rows, targets)
     weights: np.ndarray | None
     options: Options
+    offset: np.ndarray | None = None  # (1 or targets, rows)
+    prior_mean: np.ndarray | None = None  # (targets, columns)
 
     @classmethod
     def without_targets(cls, n_rows: int, centre: bool) -> "Regression":
@@ -100,6 +103,8 @@ class Problem:
 
 def make_problem(engine: Engine, regression: Regression, checkpoint: Checkpoint) -> Problem:
     """Measure the columns, in one pass or two, and read any that have no penalty in one more."""
+    if regression.y.size:
+        regression = regression._replace(y=_unexplained(engine, regression, checkpoint))
     progress.report("Measuring columns", None)
     columns = checkpoint.keep("columns", _summarise, engine, regression)
     engine.budget.hold(workspace.design(engine.shape, columns).total, "Describing the columns")
@@ -109,6 +114,24 @@ def make_problem(engine: Engine, regression: Regression, checkpoint: Checkpoint)
     checkpoint.offer()
     design = Design(engine, fit_intercept, unpenalised, columns, cut, axis is Axis.COLUMNS)
     return Problem.of(design, regression.y, regression.weights)
+
+
+def _unexplained(engine: Engine, regression: Regression, checkpoint: Checkpoint) -> np.ndarray:
+    """y less its offset and the prior mean's prediction, which leaves plain ridge for β − m."""
+    y = regression.y
+    if regression.offset is not None:
+        y = y.reshape(len(y), -1) - regression.offset.T
+    if regression.prior_mean is not None:
+        y = y.reshape(len(y), -1) - prior_scores(engine, regression.prior_mean, checkpoint).T
+    return y
+
+
+def prior_scores(engine: Engine, prior_mean: np.ndarray, checkpoint: Checkpoint) -> np.ndarray:
+    """X m, in one pass."""
+    arguments = engine.along_either(), prior_mean, Axis.ROWS, "The prior mean's predictions"
+    scores = checkpoint.keep("prior's scores", multiply, *arguments)
+    engine.budget.hold(scores.nbytes, arguments[-1])
+    return scores
 
 
 def measure_columns(engine: Engine, weights: np.ndarray | None, *, projects: bool) -> Moments:

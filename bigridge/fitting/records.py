@@ -10,8 +10,10 @@ from bigridge.fitting.cross_validation import Tuning
 from bigridge.fitting.curve import Curve
 from bigridge.fitting.elastic_net import PathSoFar
 from bigridge.fitting.forms import Evaluation
+from bigridge.fitting.glm import GLMFit
 from bigridge.fitting.iteration import Iterations, Outcome
 from bigridge.fitting.kernel import Approximation, KernelFit
+from bigridge.fitting.newton import NewtonState, Points
 from bigridge.fitting.nystrom import Centres, Features
 from bigridge.fitting.outer_iterations import Search
 from bigridge.fitting.plan import Plan
@@ -41,12 +43,15 @@ RECORDS: dict[str, type] = {
     "factor matrix": FactorMatrix,
     "factors": Factors,
     "features": Features,
+    "glm fit": GLMFit,
     "iterations": Iterations,
     "kernel fit": KernelFit,
     "kernel function": KernelFunction,
     "krylov space": KrylovSpace,
+    "newton": NewtonState,
     "outcome": Outcome,
     "plan": Plan,
+    "points": Points,
     "refinement": Refinement,
     "row sizes": RowSizes,
     "search": Search,

@@ -179,6 +179,30 @@ def direct(form: "Form", systems: Systems) -> Workspace:
     )
 
 
+def newton(form: "Form", n_systems: int, n_scores: int, n_heavy: int) -> Workspace:
+    """Newton's method, beside its points."""
+    count, n_rows = n_systems * n_scores, form.problem.design.n_rows
+    size = n_heavy + len(form.problem.weights.F)
+    # The gradient and the diagonals, and in the dual the floored Hessian and its inverse.
+    system = 2 if form.is_primal else 4
+    iterating = {
+        "cg": _floats(system + _CORRECTING + _STEPPING + 1, count, form.size),
+        "tiles": tiles(form.blocks, count),
+        "scores": form.is_primal * form.blocks.collect_bytes(3 * count + padded(count)),
+    }
+    searching = {
+        "steps": _floats(count, n_rows + 2 * form.size),
+        "line search": _floats(6 + len(form.problem.weights.F), n_scores, n_rows),
+    }
+    return Workspace(
+        weights=_floats(n_systems + 2, n_rows),
+        derivatives=_floats(2 + (n_scores > 1), count, n_rows),
+        preconditioner=_floats(n_systems, n_scores * size, n_scores * size),
+        gram=_floats(1 + form.problem.design.engine.budget.threads, size, size),
+        **_larger(iterating, searching),
+    )
+
+
 def lanczos(form: "Form", block_size: int, capacity: int, at_once: int) -> Workspace:
     return Workspace(
         weights=_weights(form),
@@ -202,11 +226,22 @@ def leave_one_out(form: "Form", n_alphas: int, n_inverses: int) -> Workspace:
     """Beside the spectrum."""
     matrices, problem = _floats(2, form.size, form.size), form.problem
     if not form.is_primal:
-        return Workspace(matrices=matrices, targets=4 * problem.y.nbytes)
+        vectors = _floats(30, form.size)
+        return Workspace(matrices=matrices, targets=4 * problem.y.nbytes, vectors=vectors)
     return Workspace(
         matrices=matrices,
         inverses=triangle_bytes(form.size, n_inverses),
         solutions=_floats(4, n_alphas, len(problem.y) + len(problem.weights.F), form.size),
+    )
+
+
+def inverse(form: "Form") -> Workspace:
+    """(G + αI)⁻¹ whole, a product of it, and their triangles."""
+    n_rows, n_columns = form.problem.design.engine.shape
+    return Workspace(
+        weights=_weights(form),
+        matrices=_floats(max(form.blocks.sums_held, 2 + _EIGH_MATRICES), form.size, form.size),
+        results=_floats(4 + 2 * len(form.problem.weights.F), n_rows + n_columns),
     )
 
 

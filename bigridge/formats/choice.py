@@ -13,7 +13,7 @@ from bigridge.store.columns import Columns
 
 _TABLE = (*ROLES, "missing", "date_format")
 _MATRIX = ("target_file", "transpose")
-_ANNDATA = ("target", "weight", "group", "layer", *_MATRIX)
+_ANNDATA = ("target", "weight", "group", "offset", "layer", *_MATRIX)
 
 # Each reader's name in a message, and the options that it takes.
 READERS = {

@@ -56,6 +56,7 @@ def convert(
     text: Names | None = None,
     dates: Names | None = None,
     date_format: str | None = None,
+    offset: str | None = None,
 ) -> Dataset:
     """Convert files to a store, all or nothing, and open it.
 
@@ -73,7 +74,8 @@ def convert(
         dtype: "float32" or "float64". By default values are stored without loss.
         memory_limit: Peak memory of the process, such as "2GB".
         overwrite: Whether to replace a dataset that is already there.
-        target: The column, or columns, of a table or of AnnData's `obs` that hold y.
+        target: The column, or columns, of a table or of AnnData's `obs` that hold y. One
+            column may hold text, as a classifier's labels.
         weight: The column that holds the rows' weights.
         id: The column of a table that holds the rows' ids.
         group: The column whose labels cross-validation keeps together.
@@ -98,6 +100,7 @@ def convert(
         text: Columns of a table that hold free text, whose words and word pairs become features.
         dates: Columns of a table that hold dates, which become a trend and calendar parts.
         date_format: How dates are written, such as "%d/%m/%Y". By default, as in ISO 8601.
+        offset: The column that holds a known part of each row's score, such as log(exposure).
     """
     arguments = locals()
     given = Input.of(source, format=format, **{name: arguments[name] for name in OPTIONS})

@@ -13,15 +13,53 @@ from bigridge.core.errors import DataError
 from bigridge.engine.writing import Rows
 from bigridge.store.arrays import TEXT
 
+_SAMPLE = 100
+
 
 def as_targets(y: Any, n_rows: int | None, first_row: int = 0) -> np.ndarray:
     """Finite float64 targets, of shape (rows,) or (rows, targets)."""
+    if is_text(y):
+        raise DataError(
+            f'y holds text, such as "{str(np.asarray(y).flat[0])[:40]}", and this model needs '
+            "numbers.\nTo predict labels, use LogisticRidge (--model logistic)."
+        )
     y = _as_numbers(y, "y")
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise DataError(f"y must have shape (rows,) or (rows, targets), not {y.shape}.")
     check_length(y, n_rows, "y")
     _check_finite(y, "y", first_row)
     return y
+
+
+def is_text(y: Any) -> bool:
+    """Whether targets are labels that cannot be read as numbers."""
+    values = np.asarray(y)
+    if values.dtype.kind not in "OTUS" or values.ndim != 1 or values.size == 0:
+        return False
+    # A stray word among numbers is a fault, to be named as such.
+    sample = pd.Series(values[:_SAMPLE].astype(object)).dropna()
+    is_word = sample.map(lambda x: isinstance(x, str)) & pd.to_numeric(sample, "coerce").isna()
+    return 2 * is_word.sum() > len(sample)
+
+
+def as_stored_targets(y: Any, n_rows: int | None, first_row: int = 0) -> np.ndarray:
+    return as_labels(y, n_rows, "y") if is_text(y) else as_targets(y, n_rows, first_row)
+
+
+def are_booleans(y: Any) -> bool:
+    return np.ndim(y) == 1 and pd.api.types.infer_dtype(np.asarray(y)) == "boolean"
+
+
+def as_offset(offset: Any, n_rows: int | None) -> np.ndarray:
+    """Finite float64, of shape (rows,) or (rows, scores). One number stands for every row."""
+    offset = _as_numbers(offset, "offset")
+    if offset.ndim == 0 and n_rows is not None:
+        offset = np.full(n_rows, offset)
+    if offset.ndim not in (1, 2):
+        raise DataError(f"offset must have shape (rows,) or (rows, scores), not {offset.shape}.")
+    check_length(offset, n_rows, "offset")
+    _check_finite(offset, "offset", 0)
+    return offset
 
 
 def as_weights(sample_weight: Any, n_rows: int | None) -> np.ndarray:

@@ -7,6 +7,9 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
+from bigridge.formats.features.kinds import kind_of_labels
+from bigridge.formats.features.layout import Layout
+from bigridge.formats.features.levels import as_label_text
 from bigridge.formats.fields import as_targets
 from bigridge.formats.files import File, name_of
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market
@@ -31,8 +34,8 @@ class Targets:
         if len(self.y) != n_rows:
             raise DataError(
                 f"{self.name} has {len(self.y):,} rows of targets, and the matrix has {n_rows:,} "
-                "rows.\nGive one for each row. A first line of numbers is not taken as a header "
-                "without header=True (--header); a matrix may need transpose (--transpose)."
+                "rows.\nGive one for each row. header= (--header or --no-header) says whether the "
+                "first line is a name, and a matrix may need transpose (--transpose)."
             )
 
 
@@ -49,8 +52,10 @@ def read_targets(
             parts.append(_from_matrix_market(file, budget))
         else:
             parts.append(_from_table(file, target, dialect, budget))
-        if parts[-1].shape[1] != parts[0].shape[1]:
-            raise DataError(f"{file.name} and {files[0].name} differ in their number of targets.")
+        if (parts[-1].shape[1], parts[-1].dtype) != (parts[0].shape[1], parts[0].dtype):
+            raise DataError(
+                f"{file.name} and {files[0].name} differ in their number of targets, or their kind."
+            )
     y = np.concatenate(parts)
     budget.hold(y.nbytes, "Holding the targets")
     return Targets(name_of(files), y[:, 0] if y.shape[1] == 1 else y)
@@ -94,6 +99,8 @@ def _from_table(
         if (table := next(tables, None)) is None:
             raise DataError(f"{file.name} has no targets.")
         positions = _positions(table, names, dialect)
+        if kind_of_labels([Layout(table, [], {"target": positions})]) == "text":
+            return _labels(table, positions, file, budget)
         parts = [np.empty((0, len(positions)))]
         for batch in table.batches(positions):
             parts.append(batch.numbers(positions))
@@ -103,6 +110,16 @@ def _from_table(
                     f"{cell.is_not('a finite number')}\nGive every row a target.{advice}"
                 )
             _require_memory(batch.rows.stop * len(positions), file, budget)
+    return np.concatenate(parts)
+
+
+def _labels(table: Table, positions: list[int], file: File, budget: MemoryBudget) -> np.ndarray:
+    parts = []
+    for batch in table.batches(positions):
+        parts.append(as_label_text(batch.cells[positions[0]])[:, None])
+        if cell := batch.first(parts[-1] == "", positions):
+            raise DataError(f"{cell.is_empty()}\nGive every row a label.")
+        _require_memory(2 * batch.rows.stop, file, budget)
     return np.concatenate(parts)
 
 

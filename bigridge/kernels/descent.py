@@ -10,9 +10,9 @@ from bigridge.kernels.jit import kernel
 
 
 @kernel
-def _minimiser(gradient: float, hessian: float, l1: float, l2: float) -> float:
-    """Of ½(hessian + l2)β² − gradient·β + l1|β|."""
-    excess = abs(gradient) - l1
+def _minimiser(gradient: float, hessian: float, l1: float, l2: float, positive: bool) -> float:
+    """Of ½(hessian + l2)β² − gradient·β + l1|β|, among β ≥ 0 if `positive`."""
+    excess = (gradient if positive else abs(gradient)) - l1
     return np.copysign(excess, gradient) / (hessian + l2) if excess > 0 and hessian > 0 else 0.0
 
 
@@ -63,6 +63,7 @@ def sweep_columns(
     diagonal: ndarray,
     l1: ndarray,
     l2: ndarray,
+    positive: bool,
     iterates: ndarray,
 ) -> None:
     """Fill each row of `iterates` by one sweep from the row before.
@@ -75,7 +76,7 @@ def sweep_columns(
         for j in range(means.size):
             old = iterates[sweep - 1, j]
             gradient = _line_dot(indptr, indices, values, j, residuals) - means[j] * total
-            new = _minimiser(gradient + diagonal[j] * old, diagonal[j], l1[j], l2[j])
+            new = _minimiser(gradient + diagonal[j] * old, diagonal[j], l1[j], l2[j], positive)
             iterates[sweep, j] = new
             step = new - old
             if step != 0:
@@ -113,6 +114,7 @@ def sweep_packed(
     diagonal: ndarray,
     l1: ndarray,
     l2: ndarray,
+    positive: bool,
     iterates: ndarray,
 ) -> None:
     """The same sweeps from the Gram matrix, reading its triangle once for each."""
@@ -123,7 +125,7 @@ def sweep_packed(
         for j in range(l1.size):
             row = _left_of_diagonal(packed, j)
             gradient = correlations[j] - _dot(row, beta) - later[j]
-            beta[j], later[j] = _minimiser(gradient, diagonal[j], l1[j], l2[j]), 0.0
+            beta[j], later[j] = _minimiser(gradient, diagonal[j], l1[j], l2[j], positive), 0.0
             _add_multiple(row, beta[j], later)
 
 

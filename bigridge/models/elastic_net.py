@@ -28,6 +28,7 @@ class ElasticNet(LinearModel):
         max_iter: The most outer iterations at one α, by default 10,000. Each is a solve in
             memory and a pass over all columns.
         random_state: Unused, as nothing is drawn at random.
+        positive: Whether coefficients must be at least 0.
 
     The other arguments, and the attributes, are those of `Ridge`.
     """
@@ -46,6 +47,7 @@ class ElasticNet(LinearModel):
         checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
+        positive: bool = False,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -58,6 +60,7 @@ class ElasticNet(LinearModel):
         self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
+        self.positive = positive
 
     def fit(
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -65,11 +68,14 @@ class ElasticNet(LinearModel):
         """Fit the model. The arguments are those of `Ridge.fit`."""
         alpha, parameters = options.non_negative(self.alpha, "alpha"), self.get_params(deep=False)
         l1_ratio = options.fraction(parameters.get("l1_ratio", 1.0), "l1_ratio")
+        positive = options.flag(self.positive, "positive")
         settings, job = options.solver_settings(parameters), Job(X, parameters, blas_threads=False)
         regression = job.regression(y, sample_weight)
         alphas = options.for_each_target(alpha, regression.n_targets)
         with job.fitting(type(self).__name__) as checkpoint:
-            problem, penalty = elastic_net_problem(job.engine, regression, l1_ratio, checkpoint)
+            problem, penalty = elastic_net_problem(
+                job.engine, regression, l1_ratio, checkpoint, positive
+            )
             fits = fit_at(problem, alphas, penalty, settings, checkpoint)
             self._adopt(job, regression, fits)
         self.convergence_ = job.convergence(fits.outcome, settings)
@@ -92,6 +98,7 @@ class Lasso(ElasticNet):
         checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
+        positive: bool = False,
     ) -> None:
         super().__init__(
             alpha,
@@ -105,4 +112,5 @@ class Lasso(ElasticNet):
             checkpoint=checkpoint,
             verbose=verbose,
             random_state=random_state,
+            positive=positive,
         )

@@ -1,6 +1,5 @@
 """The elastic net at the penalty that predicts held-out rows best."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -62,6 +61,7 @@ class ElasticNetCV(Tuned, LinearModel):
         checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
+        positive: bool = False,
     ) -> None:
         self.alphas = alphas
         self.l1_ratio = l1_ratio
@@ -75,6 +75,7 @@ class ElasticNetCV(Tuned, LinearModel):
         self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
+        self.positive = positive
 
     def fit(
         self,
@@ -86,6 +87,7 @@ class ElasticNetCV(Tuned, LinearModel):
         """Choose α, and fit on all rows. The arguments are those of `RidgeCV.fit`."""
         grid = None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
         l1_ratio = options.fraction(self.l1_ratio, "l1_ratio")
+        positive = options.flag(self.positive, "positive")
         parameters = self.get_params(deep=False)
         settings = replace(options.solver_settings(parameters), phase="Cross-validating")
         job = Job(X, parameters, blas_threads=False)
@@ -93,8 +95,10 @@ class ElasticNetCV(Tuned, LinearModel):
         folds = self._folds(
             job, regression, job.data.groups if groups is None else groups, settings.seed
         )
-        with job.fitting("ElasticNetCV") as checkpoint:
-            problem, penalty = elastic_net_problem(job.engine, regression, l1_ratio, checkpoint)
+        with job.fitting(type(self).__name__) as checkpoint:
+            problem, penalty = elastic_net_problem(
+                job.engine, regression, l1_ratio, checkpoint, positive
+            )
             if grid is None:
                 grid = default_alphas(problem, penalty, checkpoint)
             # Beside scaled numbers, rare levels and words join only at far weaker penalties.
@@ -117,19 +121,49 @@ class ElasticNetCV(Tuned, LinearModel):
         self._is_settled_ = bool(np.ptp(grid) == 0 or (is_empty and self.alpha_ == grid.max()))
         self._is_settled_ |= fits.shortfall is None and fits.alphas.size < grid.size
         warn_if_cut_short(fits, grid.size)
-        for notice in self._edge_notices():
-            warnings.warn(notice, stacklevel=2)
+        self._warn_of_edges()
         self.convergence_ = job.convergence(fits.outcome, settings)
         return self
 
     def _folds(self, job: Job, regression: Regression, groups: Any, seed: int | None) -> Folds:
         """The folds of `cv`, after one that trains on all rows and holds none out."""
-        if isinstance(self.cv, str) and self.cv != "auto":
-            raise ValueError(
-                'For the elastic net, cv must be "auto", a number of folds, a splitter or a list '
-                f"of splits, not {self.cv!r}.\nSaving keeps only a splitter's description."
-            )
         labels = None if groups is None else as_labels(groups, len(job.data), "groups")
         folds = make_folds(self.cv, job, regression, labels, seed)
         job.budget.hold(folds.train.nbytes + folds.test.nbytes, "Keeping the folds")
         return Folds(np.insert(folds.train, 0, 1, axis=0), np.insert(folds.test, 0, 0, axis=0))
+
+
+class LassoCV(ElasticNetCV):
+    """`ElasticNetCV` with `l1_ratio=1`."""
+
+    def __init__(
+        self,
+        alphas: ArrayLike | None = None,
+        *,
+        cv: Any = 5,
+        positive: bool = False,
+        fit_intercept: bool = True,
+        standardize: Standardize = False,
+        penalty_factor: ArrayLike | None = None,
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        memory_limit: int | str | None = None,
+        checkpoint: PathLike | None = None,
+        verbose: bool = False,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(
+            alphas,
+            l1_ratio=1.0,
+            cv=cv,
+            positive=positive,
+            fit_intercept=fit_intercept,
+            standardize=standardize,
+            penalty_factor=penalty_factor,
+            tol=tol,
+            max_iter=max_iter,
+            memory_limit=memory_limit,
+            checkpoint=checkpoint,
+            verbose=verbose,
+            random_state=random_state,
+        )

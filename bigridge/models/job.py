@@ -22,7 +22,7 @@ from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.problem import Regression
-from bigridge.formats.fields import as_targets, as_weights
+from bigridge.formats.fields import as_offset, as_targets, as_weights
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.resuming import checkpointing, job_fingerprint
@@ -32,6 +32,7 @@ from bigridge.report.live import shown_live
 # On small matrices BLAS threads gain nothing, and on a busy machine they wait for each other.
 _WORTH_BLAS_THREADS = 1000
 _HOW_IT_RUNS = ("memory_limit", "checkpoint", "verbose")  # which a resumed job may change
+_ADDED_SINCE_0_1_0 = ("prior_mean", "positive")  # At their defaults they change no fingerprint.
 # Why a solve stopped short, and what to try.
 _ADVICE = {
     "limit": "after max_iter={iterations} {unit}. Raise max_iter, {penalty} or tol{hint}",
@@ -75,7 +76,28 @@ class Job:
         self.inputs: dict[str, Any] = {}
 
     def regression(self, y: Any, sample_weight: Any) -> Regression:
-        """Check the targets, the weights and the options of a linear model."""
+        """Check the targets, the weights and the options of a model that takes no offset."""
+        if self.data.offset is not None:
+            raise DataError(
+                f"{self.data._name} has an offset, which only Ridge, RidgeCV and the logistic and "
+                "Poisson models take.\nLeave it out, and subtract it from y."
+            )
+        return self._regression(y, sample_weight)
+
+    def with_offset(
+        self, y: Any, sample_weight: Any, offset: Any, n_scores: int | None = None
+    ) -> Regression:
+        """The same, with any offset and prior mean, for a score for each target or `n_scores`."""
+        regression = self._regression(y, sample_weight)
+        shape = n_scores or regression.n_targets, self.data.shape[1]
+        prior_mean = options.prior_means(self._parameters["prior_mean"], shape)
+        if (offset := offsets(self.data, offset, shape[0])) is not None:
+            self.inputs["offset"] = offset
+        nbytes = sum(array.nbytes for array in (offset, prior_mean) if array is not None)
+        self.budget.hold(nbytes, "Reading the offset and the prior mean")
+        return regression._replace(offset=offset, prior_mean=prior_mean)
+
+    def _regression(self, y: Any, sample_weight: Any) -> Regression:
         (n_rows, n_columns), parameters = self.data.shape, self._parameters
         linear = Options(
             options.flag(parameters["fit_intercept"], "fit_intercept"),
@@ -101,6 +123,10 @@ class Job:
 
     def _fingerprint(self, name: str) -> str:
         settings = self._parameters | dict.fromkeys(_HOW_IT_RUNS)
+        for key in _ADDED_SINCE_0_1_0:
+            if settings.get(key) is None or settings[key] is False:
+                settings.pop(key, None)
+        settings.pop("class_weight", None)  # It is in the weights.
         if not isinstance(seed := settings.get("random_state", 0), Integral):
             raise ValueError(
                 "With a checkpoint, random_state must be a whole number, so that a resumed fit "
@@ -152,19 +178,37 @@ def targets_and_weights(
     data: Dataset, y: Any, sample_weight: Any
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Those given, or else the dataset's own."""
-    y = data.y if y is None else y
-    if y is None:
+    y, weights = given_targets(data, y), row_weights(data, sample_weight)
+    return as_targets(y, len(data)), weights
+
+
+def given_targets(data: Dataset, y: Any) -> Any:
+    if (y := data.y if y is None else y) is None:
         raise DataError(
             f"This model requires y to be passed, but the target y is None, and {data._name} "
             "holds no targets."
         )
-    sample_weight = data.sample_weight if sample_weight is None else sample_weight
-    weights = None if sample_weight is None else np.array(as_weights(sample_weight, len(data)))
-    if weights is not None and not weights.any():
+    return y
+
+
+def row_weights(data: Dataset, sample_weight: Any) -> np.ndarray | None:
+    if (sample_weight := data.sample_weight if sample_weight is None else sample_weight) is None:
+        return None
+    weights = np.array(as_weights(sample_weight, len(data)))
+    if not weights.any():
         raise DataError("Every sample_weight is zero, so no row counts.")
-    if weights is not None:
-        check_scale(weights.max(), "sample_weight")
-    return as_targets(y, len(data)), weights
+    check_scale(weights.max(), "sample_weight")
+    return weights
+
+
+def offsets(data: Dataset, offset: Any, n_scores: int) -> np.ndarray | None:
+    """The one given, or else the dataset's, of shape (1 or scores, rows)."""
+    if (offset := data.offset if offset is None else offset) is None:
+        return None
+    offset = as_offset(offset, len(data))
+    if offset.shape[1:] not in ((), (1,), (n_scores,)):
+        raise DataError(f"offset must have one column or {n_scores}, not {offset.shape[1]}.")
+    return np.array(offset.T, order="C", ndmin=2)
 
 
 def depth_of_caller() -> int:

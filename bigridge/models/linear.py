@@ -9,13 +9,15 @@ from sklearn.utils.validation import check_is_fitted
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.multiply import multiply
 from bigridge.fitting.problem import Regression
 from bigridge.formats.in_memory.arrays import as_dataset
-from bigridge.models.job import Job
+from bigridge.models.job import Job, offsets
 from bigridge.models.regressor import Regressor
+from bigridge.models.saving import SavedModel
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 
@@ -31,6 +33,17 @@ def linear_predictions(
     """b + Xβ in one pass. Where `coefficients` has its columns, the result has the rows of X."""
     budget = MemoryBudget(memory_limit)
     data = as_dataset(X, budget, like=columns)
+    return _predictions(data, coefficients, intercepts, columns, model_name, budget)
+
+
+def _predictions(
+    data: Dataset,
+    coefficients: np.ndarray,
+    intercepts: np.ndarray | float,
+    columns: Columns,
+    model_name: str,
+    budget: MemoryBudget,
+) -> np.ndarray:
     columns.check_same(data._columns, data._name, model_name)
     shape = (*coefficients.shape[:-1], len(data))
     if len(data) == 0:
@@ -45,12 +58,12 @@ def linear_predictions(
     return predictions.reshape(shape)
 
 
-def headings(stem: str, columns: Columns, n_targets: int) -> list[str]:
-    """For a table with a column for each target: by the target's name, or else its position."""
-    if n_targets == 1:
+def headings(stem: str, model: SavedModel, count: int) -> list[str]:
+    """For a table with a column for each target or class: by its name, or else its position."""
+    if count == 1:
         return [stem]
-    names = columns.encoding.target if columns.encoding else []
-    return [f"{stem}_{name}" for name in (names if len(names) == n_targets else range(n_targets))]
+    names = model._output_names()
+    return [f"{stem}_{name}" for name in (names if len(names) == count else range(count))]
 
 
 class Fits(Protocol):
@@ -67,31 +80,22 @@ class Fits(Protocol):
     def intercepts(self) -> np.ndarray: ...
 
 
-class LinearModel(Regressor):
-    """Predicts b + Xβ."""
+class Linear(SavedModel):
+    """A model whose scores are b + offset + Xβ."""
 
     coef_: np.ndarray
+    intercept_: float | np.ndarray
 
-    def _adopt(
-        self, job: Job, regression: Regression, fits: Fits, checkpoint: Checkpoint | None = None
-    ) -> None:
-        """Take the first of some fits as this model's result. For wide ridge that takes a pass."""
-        checkpoint = checkpoint or Checkpoint()
-        [coefficients] = checkpoint.keep("coefficients", fits.coefficients, [0])
-        [intercepts] = checkpoint.keep("intercepts", fits.intercepts)
-        self.coef_ = coefficients[0] if regression.n_targets == 1 else coefficients
-        self.intercept_ = float(intercepts[0]) if regression.y.ndim == 1 else intercepts
-        self.n_iter_ = np.full(regression.n_targets, fits.outcome.iterations)
-        self.solver_ = fits.outcome.solver
-        self._columns = job.data._columns.in_memory()
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
+    def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:
+        """Of shape (rows,) if `coef_` is one vector, and else (rows, scores)."""
         check_is_fitted(self)
+        budget = MemoryBudget(self.memory_limit)
+        data = as_dataset(X, budget, like=self._columns)
         name = type(self).__name__
-        return linear_predictions(
-            X, self.coef_, self.intercept_, self._columns, name, self.memory_limit
-        ).T
+        scores = _predictions(data, self.coef_, self.intercept_, self._columns, name, budget)
+        if (added := offsets(data, offset, len(np.atleast_2d(self.coef_)))) is not None:
+            scores += added if scores.ndim == 2 else added[0]
+        return scores.T
 
     def coefficients(self) -> pd.DataFrame:
         """`coef_` as a table, indexed by the columns' ids, or else by their positions."""
@@ -102,5 +106,28 @@ class LinearModel(Regressor):
         else:
             index = pd.Index(ids.astype(object) if ids.dtype == TEXT else ids, name="column")
         coefficients = np.atleast_2d(self.coef_)
-        names = headings("coefficient", self._columns, len(coefficients))
+        names = headings("coefficient", self, len(coefficients))
         return pd.DataFrame(coefficients.T, index, names, copy=True)
+
+
+class LinearModel(Linear, Regressor):
+    """Predicts its scores."""
+
+    def _adopt(
+        self, job: Job, regression: Regression, fits: Fits, checkpoint: Checkpoint | None = None
+    ) -> None:
+        """Take the first of some fits as this model's result. For wide ridge that takes a pass."""
+        checkpoint = checkpoint or Checkpoint()
+        [coefficients] = checkpoint.keep("coefficients", fits.coefficients, [0])
+        [intercepts] = checkpoint.keep("intercepts", fits.intercepts)
+        if regression.prior_mean is not None:
+            coefficients = coefficients + regression.prior_mean
+        self.coef_ = coefficients[0] if regression.n_targets == 1 else coefficients
+        self.intercept_ = float(intercepts[0]) if regression.y.ndim == 1 else intercepts
+        self.n_iter_ = np.full(regression.n_targets, fits.outcome.iterations)
+        self.solver_ = fits.outcome.solver
+        self._columns = job.data._columns.in_memory()
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
+        return self._linear_predictor(X, None)

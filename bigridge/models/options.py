@@ -44,6 +44,22 @@ def penalty_factors(values: Any, n_columns: int) -> np.ndarray | None:
     return factors
 
 
+def prior_means(values: Any, shape: tuple[int, int]) -> np.ndarray | None:
+    """Of shape (scores, columns)."""
+    if values is None:
+        return None
+    try:
+        means = np.array(np.broadcast_to(np.asarray(values, float), shape))
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"prior_mean must be a number, one for each of the {shape[1]:,} columns, or an array "
+            "shaped like coef_."
+        ) from None
+    if not np.isfinite(means).all():
+        raise ValueError("prior_mean must be finite.")
+    return means
+
+
 def flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")

@@ -7,23 +7,27 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.convergence import Convergence
-from bigridge.core.memory import MemoryBudget
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.engine.dataset import Dataset
 from bigridge.models.job import targets_and_weights
 from bigridge.models.saving import SavedModel
+from bigridge.store.arrays import TEXT
 
 
 def rows_with_targets(y: np.ndarray) -> slice | np.ndarray:
-    """A table that is lined up with a model keeps its rows that have no target, with NaN there."""
-    is_known = ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
+    """A table that is lined up with a model keeps its rows that have no target, as NaN or blank."""
+    is_known = y != "" if y.dtype == TEXT else ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
     return slice(None) if is_known.all() else is_known
 
 
+def rows_to_score(data: Dataset, y: Any, sample_weight: Any) -> Dataset:
+    if y is not None or sample_weight is not None or data.y is None:
+        return data
+    return data if isinstance(rows := rows_with_targets(data.y), slice) else data[rows]
+
+
 class Regressor(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
-    memory_limit: int | str | None
     intercept_: float | np.ndarray
     convergence_: Convergence
 
@@ -32,10 +36,7 @@ class Regressor(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over targets. A dataset brings its own targets and weights."""
-        check_is_fitted(self)
-        data = as_dataset(X, MemoryBudget(self.memory_limit), like=self._columns)
-        if y is None and sample_weight is None and data.y is not None and np.isnan(data.y).any():
-            data = data[rows_with_targets(data.y)]
+        data = rows_to_score(self._lined_up(X), y, sample_weight)
         y, weights = targets_and_weights(data, y, sample_weight)
         return float(r2_score(y, self.predict(data), sample_weight=weights))
 

@@ -88,7 +88,7 @@ class RegularizationPath(ABC):
         return values[:, 0] if self._regression.n_targets == 1 else values
 
     def _problem_of(self, target: int) -> Problem:
-        y, weights, _ = self._regression
+        y, weights = self._regression.y, self._regression.weights
         return Problem.of(self._problem.design, y.reshape(len(y), -1)[:, target], weights)
 
     def coef(self, alpha: float) -> np.ndarray:

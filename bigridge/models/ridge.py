@@ -7,14 +7,14 @@ from numpy.typing import ArrayLike
 from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.problem import make_problem
 from bigridge.models import options
+from bigridge.models.inference import RidgeModel
 from bigridge.models.job import SCALING_HINT, Job
-from bigridge.models.linear import LinearModel
 from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
 
 
-class Ridge(LinearModel):
-    """Minimises Σ wᵢ(yᵢ − b − xᵢ·β)² + α Σ cⱼβⱼ², on a matrix of any size.
+class Ridge(RidgeModel):
+    """Minimises Σ wᵢ(yᵢ − b − oᵢ − xᵢ·β)² + α Σ cⱼ(βⱼ − mⱼ)², on a matrix of any size.
 
     Args:
         alpha: The penalty α, as in scikit-learn, or one for each target. With 0, the result is
@@ -33,6 +33,8 @@ class Ridge(LinearModel):
         checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
         verbose: Whether to write the plan and progress to standard error.
         random_state: The seed of the randomized SVD.
+        prior_mean: The m that coefficients are drawn towards, by default 0: a number, one for each
+            column, or an array like `coef_`.
 
     Attributes:
         coef_: β, of shape (columns,) or (targets, columns).
@@ -56,6 +58,7 @@ class Ridge(LinearModel):
         checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
+        prior_mean: ArrayLike | None = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -68,9 +71,15 @@ class Ridge(LinearModel):
         self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
+        self.prior_mean = prior_mean
 
     def fit(
-        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Fit the model.
 
@@ -79,10 +88,11 @@ class Ridge(LinearModel):
                 sparse type, a NumPy array, a DataFrame, or a Dask array.
             y: Targets, of shape (rows,) or (rows, targets).
             sample_weight: A non-negative weight for each row.
+            offset: A known part of each row's prediction, shaped like y or with one value a row.
         """
         alpha, parameters = options.non_negative(self.alpha, "alpha"), self.get_params(deep=False)
         settings, job = options.solver_settings(parameters), Job(X, parameters)
-        regression = job.regression(y, sample_weight)
+        regression = job.with_offset(y, sample_weight, offset)
         alphas = options.for_each_target(alpha, regression.n_targets)
         with job.fitting("Ridge") as checkpoint:
             problem = make_problem(job.engine, regression, checkpoint)

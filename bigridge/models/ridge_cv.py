@@ -1,6 +1,5 @@
 """Ridge regression at the penalty that predicts held-out rows best."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +11,15 @@ from bigridge.fitting.problem import make_problem
 from bigridge.fitting.spectrum import find_spectrum
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
+from bigridge.models.inference import RidgeModel
 from bigridge.models.job import SCALING_HINT, Job
-from bigridge.models.linear import LinearModel
 from bigridge.models.tuned import Tuned
 from bigridge.models.validation import Validation
 from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
 
 
-class RidgeCV(Tuned, LinearModel):
+class RidgeCV(Tuned, RidgeModel):
     """`Ridge` with α chosen by cross-validation. Folds, probes and penalties share each pass.
 
     Args:
@@ -64,6 +63,7 @@ class RidgeCV(Tuned, LinearModel):
         checkpoint: PathLike | None = None,
         verbose: bool = False,
         random_state: int | None = 0,
+        prior_mean: ArrayLike | None = None,
     ) -> None:
         self.alphas = alphas
         self.cv = cv
@@ -78,6 +78,7 @@ class RidgeCV(Tuned, LinearModel):
         self.checkpoint = checkpoint
         self.verbose = verbose
         self.random_state = random_state
+        self.prior_mean = prior_mean
 
     def fit(
         self,
@@ -85,6 +86,8 @@ class RidgeCV(Tuned, LinearModel):
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Choose α, then fit on all rows.
 
@@ -98,7 +101,7 @@ class RidgeCV(Tuned, LinearModel):
         per_target = options.flag(self.alpha_per_target, "alpha_per_target")
         parameters = self.get_params(deep=False)
         settings, job = options.solver_settings(parameters), Job(X, parameters)
-        regression = job.regression(y, sample_weight)
+        regression = job.with_offset(y, sample_weight, offset)
         per_target &= regression.y.ndim == 2
         groups = job.data.groups if groups is None else groups
         labels = None if groups is None else as_labels(groups, len(job.data), "groups")
@@ -125,13 +128,16 @@ class RidgeCV(Tuned, LinearModel):
             self._traced_columns_ = diagnostics.largest_columns(np.atleast_2d(self.coef_)[0])
             tracing = problem, spectrum, curve.alphas, self._traced_columns_, settings
             self._traced_coefs_ = checkpoint.run("traced", diagnostics.trace_coefficients, *tracing)
+            if regression.prior_mean is not None:
+                self._traced_coefs_ = (
+                    self._traced_coefs_ + regression.prior_mean[0, self._traced_columns_]
+                )
 
         self.alpha_, self.df_ = (chosen, df) if per_target else (float(chosen[0]), float(df[0]))
         self.alphas_, self.cv_method_ = curve.alphas, validation.method
         self.cv_errors_ = curve.errors if per_target else curve.errors.mean(axis=1)
         self._is_settled_ = tuning.is_settled
-        for notice in self._edge_notices():
-            warnings.warn(notice, stacklevel=2)
+        self._warn_of_edges()
         outcome, subject = fits.outcome, "The fit"
         if curve.outcome.error > max(tuning.tol, outcome.error):
             outcome, subject = curve.outcome, "A fit within cross-validation"

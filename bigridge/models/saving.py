@@ -1,6 +1,7 @@
 """Models in stores. Nothing is pickled: arrays become Zarr arrays, and the rest is JSON."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import asdict
 from numbers import Integral, Real
 from typing import Any
@@ -11,6 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
+from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
@@ -23,6 +27,7 @@ class SavedModel:
     """An estimator whose state is its parameters, its public fitted attributes and its columns."""
 
     _columns: Columns
+    memory_limit: int | str | None
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -43,6 +48,13 @@ class SavedModel:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the fitted model to a store, all or nothing. `load_model` reads it back."""
         save_model(self, path, overwrite=overwrite)
+
+    def _output_names(self) -> list[str]:
+        return self._columns.encoding.target if self._columns.encoding else []
+
+    def _lined_up(self, X: Any) -> Dataset:
+        check_is_fitted(self)
+        return as_dataset(X, MemoryBudget(self.memory_limit), like=self._columns)
 
     def _write_bulk(self, container: ContainerWriter) -> None:
         """Add to the store what is too large to be an attribute."""
@@ -101,6 +113,10 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
         # A list, because a fingerprint sorts keys and would miss a change in their order.
         columns = [(key, _plain(value[key].to_numpy())) for key in value]
         return {"table": [[key, _encode(x, f"{name}{key}", container)] for key, x in columns]}
+    if isinstance(value, Mapping):
+        return {"pairs": [[_encode(x, name, container) for x in pair] for pair in value.items()]}
+    if name == "classes_":
+        return {"labels": value.tolist()}
     if name == "random_state":  # a generator, whose later draws could not be repeated anyway
         return None
     if name == "checkpoint":
@@ -123,6 +139,10 @@ def _decode(value: Any, container: Container) -> Any:
         return value
     if "convergence" in value:
         return Convergence(**value["convergence"])
+    if "pairs" in value:
+        return dict(value["pairs"])
+    if "labels" in value:
+        return np.array(value["labels"], object if isinstance(value["labels"][0], str) else None)
     if "table" in value:
         return pd.DataFrame({key: _decode(x, container).tolist() for key, x in value["table"]})
     return container.read(value["array"]).reshape(value["shape"])

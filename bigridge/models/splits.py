@@ -1,12 +1,12 @@
 """From the `cv` option to the rows of each fold."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from bigridge.core.errors import DataError
 from bigridge.fitting.problem import Regression
@@ -23,19 +23,30 @@ class ShuffledFolds:
 
     n_splits: int
     seed: int | None
+    stratified: bool = field(default=False, repr=False)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
-        kind = KFold if groups is None else GroupKFold
+        kind = _kind_of_folds(groups, self.stratified)
         return kind(self.n_splits, shuffle=True, random_state=self.seed).split(X, y, groups)
 
 
+def _kind_of_folds(groups: Any, stratified: bool) -> Any:
+    return GroupKFold if groups is not None else StratifiedKFold if stratified else KFold
+
+
 def make_folds(
-    cv: Any, job: Job, regression: Regression, groups: np.ndarray | None, seed: int | None
+    cv: Any,
+    job: Job,
+    regression: Regression,
+    groups: np.ndarray | None,
+    seed: int | None,
+    *,
+    stratified: bool = False,
 ) -> Folds:
     n_rows = len(job.data)
     job.budget.require(6 * 8 * n_rows, "Splitting the rows into folds")
     train, test = [], []
-    for train_rows, test_rows in _splits(cv, regression.y, groups, seed):
+    for train_rows, test_rows in _splits(cv, regression.y, groups, seed, stratified):
         train.append(_counts(train_rows, n_rows))
         test.append(_counts(test_rows, n_rows))
         job.budget.hold(train[-1].nbytes + test[-1].nbytes, f"Keeping {len(train):,} folds")
@@ -48,7 +59,9 @@ def make_folds(
     return folds
 
 
-def _splits(cv: Any, y: np.ndarray, groups: np.ndarray | None, seed: int | None) -> Splits:
+def _splits(
+    cv: Any, y: np.ndarray, groups: np.ndarray | None, seed: int | None, stratified: bool
+) -> Splits:
     n_rows = len(y)
     if groups is not None:
         groups = np.unique(groups, return_inverse=True)[1]
@@ -64,10 +77,15 @@ def _splits(cv: Any, y: np.ndarray, groups: np.ndarray | None, seed: int | None)
             )
         return n_folds
 
+    if isinstance(cv, str) and cv != "auto":
+        raise ValueError(
+            'For this model, cv must be "auto", a number of folds, a splitter or a list of splits, '
+            f"not {cv!r}.\nSaving keeps only a splitter's description."
+        )
     if isinstance(cv, str):
-        cv = ShuffledFolds(min(AUTOMATIC_FOLDS, max(2, n_units)), seed)
+        cv = ShuffledFolds(min(AUTOMATIC_FOLDS, max(2, n_units)), seed, stratified)
     elif isinstance(cv, Integral):
-        cv = (KFold if groups is None else GroupKFold)(check_count(int(cv)))
+        cv = _kind_of_folds(groups, stratified)(check_count(int(cv)))
     if isinstance(cv, ShuffledFolds):
         check_count(cv.n_splits)
     if not (hasattr(cv, "split") or isinstance(cv, Iterable)):

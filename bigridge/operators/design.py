@@ -137,6 +137,11 @@ class Unpenalised:
     to_coefficients: np.ndarray  # (dimension, 1 + free columns): a basis vector's intercept and β
     norms: np.ndarray  # of the free columns
 
+    @property
+    def has_intercept(self) -> bool:
+        """If so, it is the first vector of the basis."""
+        return len(self.basis) > 0 and not self.to_coefficients[0, 1:].any()
+
     @classmethod
     def ones(cls, fit_intercept: bool, weights: np.ndarray) -> "Unpenalised":
         """The intercept's alone, which is empty if there is none."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Axis, Block
-from bigridge.engine.passes import sliced
+from bigridge.engine.passes import Blocks, sliced
 from bigridge.kernels.quadratic import pack_triangle, quadratic_forms
 from bigridge.operators import tiles
 from bigridge.operators.primal import PrimalGram
@@ -114,6 +114,20 @@ def _add_left_out(
         total[:, n_targets:-2] += squares.sum(axis=2)
         total[:, -2] += np.einsum("an,n->a", complements, w > 0)
         total[:, -1] += np.sum(w * leverages > _HIGH_LEVERAGE, axis=1)
+
+
+def quadratic_forms_of(blocks: Blocks, matrices: list[np.ndarray], scale: np.ndarray) -> np.ndarray:
+    """(D b)ᵀM (D b) for each of a few matrices M and each row b of the blocks, in one pass."""
+    size = blocks.width
+    tile = aligned_zeros((size * (size + 1) // 2, tiles.padded(len(matrices))))
+    for position, matrix in enumerate(matrices):
+        pack_triangle(matrix, scale, tile, position)
+    out = np.empty((tile.shape[1], blocks.height))
+    return blocks.collect("quadratic-forms", _transposed_forms, out, tile)[: len(matrices)]
+
+
+def _transposed_forms(block: Block, tile: np.ndarray) -> np.ndarray:
+    return _quadratic_forms(block, tile).T
 
 
 def _quadratic_forms(block: Block, tile: np.ndarray) -> np.ndarray:

@@ -81,11 +81,25 @@ def _add_gram_diagonal(block: Block, total: np.ndarray, weights: np.ndarray | No
     kernels.gram_diagonal(*block.arrays, weights, total)
 
 
+def gram_diagonals(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
+    """The same for each row of `weights`."""
+    shape = tiles.tiled_shape(len(weights), blocks.width)
+    total = blocks.sum("gram-diagonal", _add_gram_diagonals, shape, Sliced(weights))
+    return tiles.unpack(total, len(weights))
+
+
+def _add_gram_diagonals(block: Block, total: np.ndarray, weights: np.ndarray) -> None:
+    _add_transposed_product(_squared(block), total, weights)
+
+
+def _squared(block: Block) -> Block:
+    return block._replace(values=np.square(block.values, dtype=np.float64))
+
+
 def outer_diagonal(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
     """The diagonal of B diag(weights) Bᵀ."""
     return blocks.collect("outer-diagonal", _outer_diagonal, np.empty(blocks.height), weights)
 
 
 def _outer_diagonal(block: Block, weights: np.ndarray) -> np.ndarray:
-    squared = block._replace(values=np.square(block.values, dtype=np.float64))
-    return tiles.gather(squared, weights[:, None])[:, 0]
+    return tiles.gather(_squared(block), weights[:, None])[:, 0]

@@ -99,7 +99,9 @@ class Restricted(ABC):
         """The Hessian at some of the columns, times a vector."""
 
     @abstractmethod
-    def sweep(self, system: int, l1: np.ndarray, l2: np.ndarray, iterates: np.ndarray) -> None:
+    def sweep(
+        self, system: int, l1: np.ndarray, l2: np.ndarray, positive: bool, iterates: np.ndarray
+    ) -> None:
         """Fill each row of `iterates` by a sweep of coordinate descent from the row before."""
 
 
@@ -146,11 +148,15 @@ class ByColumns(Restricted):
         fitted *= self.weights(system)
         return descent.column_dots(*self._arrays, places, fitted)
 
-    def sweep(self, system: int, l1: np.ndarray, l2: np.ndarray, iterates: np.ndarray) -> None:
+    def sweep(
+        self, system: int, l1: np.ndarray, l2: np.ndarray, positive: bool, iterates: np.ndarray
+    ) -> None:
         means = self._means[self._fold_of[system]]
         weighted, _ = self._residuals(system, iterates[0])
         weights, diagonal = self.weights(system), self.diagonal(system)
-        descent.sweep_columns(*self._arrays, weights, means, weighted, diagonal, l1, l2, iterates)
+        descent.sweep_columns(
+            *self._arrays, weights, means, weighted, diagonal, l1, l2, positive, iterates
+        )
 
 
 class ByGram(Restricted):
@@ -206,6 +212,10 @@ class ByGram(Restricted):
         packed = self._packed[self._fold_of[system]]
         return descent.packed_times(packed, self.diagonal(system), places, vector)
 
-    def sweep(self, system: int, l1: np.ndarray, l2: np.ndarray, iterates: np.ndarray) -> None:
+    def sweep(
+        self, system: int, l1: np.ndarray, l2: np.ndarray, positive: bool, iterates: np.ndarray
+    ) -> None:
         packed, diagonal = self._packed[self._fold_of[system]], self.diagonal(system)
-        descent.sweep_packed(packed, self._correlations[system], diagonal, l1, l2, iterates)
+        descent.sweep_packed(
+            packed, self._correlations[system], diagonal, l1, l2, positive, iterates
+        )

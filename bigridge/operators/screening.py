@@ -42,6 +42,7 @@ class Query:
     ratios: np.ndarray
     least_score: float
     most_columns: int
+    positive: bool = False  # whether only coefficients that would rise count
 
 
 class Fetched:
@@ -122,6 +123,8 @@ def _screen_block(
     gradients[:, slots >= 0] = 0
     if scales is not None:
         gradients *= scales
+    if query.positive:
+        np.maximum(gradients, 0, out=gradients)
     factors = np.ones(block.height) if factors is None else factors
     scores, largest, excesses = score_columns(gradients, factors, query.ratios, query.l1)
     places = np.flatnonzero(scores > query.least_score)

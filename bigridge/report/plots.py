@@ -33,7 +33,12 @@ _LONGEST_LABEL = 30
 
 
 def plot_curve(
-    alphas: ArrayLike, errors: ArrayLike, method: str, chosen: ArrayLike, ax: Axes | None = None
+    alphas: ArrayLike,
+    errors: ArrayLike,
+    method: str,
+    chosen: ArrayLike,
+    ax: Axes | None = None,
+    label: str = "mean squared error",
 ) -> Axes:
     """Cross-validation error against the penalty.
 
@@ -46,13 +51,13 @@ def plot_curve(
     lines = _draw_against_penalty(ax, alphas, errors, marker="o")
     labels = [f"target {k}" for k in range(len(lines))] if len(lines) > 1 else [METHODS[method]]
     _log_scale_if_wide(ax, np.asarray(errors))
-    ax.set_ylabel("mean squared error")
+    ax.set_ylabel(label)
     ax.set_title(f"Error by {METHODS[method]}", loc="left")
     guides = _mark_chosen(ax, chosen)
     if chosen.size == 1:
         lines, labels = [*lines, *guides], [*labels, f"chosen α = {chosen[0]:.4g}"]
     elif chosen.size == len(lines):
-        labels = [f"{label}, α = {alpha:.4g}" for label, alpha in zip(labels, chosen, strict=True)]
+        labels = [f"{name}, α = {alpha:.4g}" for name, alpha in zip(labels, chosen, strict=True)]
     if len(lines) <= len(COLOURS):
         ax.legend(lines, labels, frameon=False)
     return ax

@@ -126,7 +126,11 @@ class AnnData:
             return self._root[frame].attrs[key]
 
     def field_readers(
-        self, target: Names | None = None, weight: str | None = None, group: str | None = None
+        self,
+        target: Names | None = None,
+        weight: str | None = None,
+        group: str | None = None,
+        offset: str | None = None,
     ) -> dict[str, Callable[[], np.ndarray]]:
         """For each of a dataset's fields that is asked for, a function that reads it from `obs`."""
         readers: dict[str, Callable[[], np.ndarray]] = {}
@@ -136,6 +140,8 @@ class AnnData:
             readers["sample_weight"] = partial(self._weights, *self._found(weight, "weight"))
         if group is not None:
             readers["groups"] = partial(self._obs, *self._found(group, "group"))
+        if offset is not None:
+            readers["offset"] = partial(self._numbers, *self._found(offset, "offset"))
         return readers
 
     def _found(self, wanted: Names, option: str, *, several: bool = False) -> list[str]:
@@ -154,8 +160,10 @@ class AnnData:
         return list(wanted)
 
     def _targets(self, names: list[str]) -> np.ndarray:
-        columns = [self._numbers(name) for name in names]
-        return columns[0] if len(columns) == 1 else np.column_stack(columns)
+        if len(names) > 1:
+            return np.column_stack([self._numbers(name) for name in names])
+        values = self._obs(names[0])
+        return values if values.dtype == TEXT else values.astype(np.float64)
 
     def _weights(self, name: str) -> np.ndarray:
         weights = self._numbers(name)

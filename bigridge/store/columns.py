@@ -21,6 +21,7 @@ class Columns:
     encoding: Encoding | None = None  # if they were made from a table
     layer: str | None = None  # if they were read from one of AnnData's
     triplets: list[str] | None = None  # the names of the ids and ratings that they were read from
+    labels: str | None = None  # "text" or "boolean", if the targets that came with them are such
 
     @classmethod
     def named(cls, names: np.ndarray, encoding: Encoding | None = None) -> "Columns":
@@ -37,6 +38,7 @@ class Columns:
             Encoding(**encoding) if encoding else None,
             container.description.get("layer"),
             container.description.get("triplets"),
+            container.description.get("labels"),
         )
 
     def write(self, container: ContainerWriter) -> None:
@@ -47,6 +49,8 @@ class Columns:
             container.description["encoding"] = self.encoding.as_json()
         if self.layer is not None:
             container.description["layer"] = self.layer
+        if self.labels is not None:
+            container.description["labels"] = self.labels
         if self.triplets is not None:
             container.description.setdefault("triplets", self.triplets)
 

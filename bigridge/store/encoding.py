@@ -29,6 +29,7 @@ class Encoding:
     # These are stored only where they are used, so that other stores keep their fingerprints.
     quote: str | None = None
     escape: str | None = None
+    offset: str | None = None
     date_format: str | None = None
     date_columns: list[str] = field(default_factory=list)
     date_counts: list[int] = field(default_factory=list)

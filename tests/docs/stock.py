@@ -63,6 +63,7 @@ def _tables(folder, rng, n=120):
     houses.rename(columns={"listing": "order"}).to_csv(folder / "sales.csv", index=False)
     days = pd.date_range("2024-01-01", periods=n).strftime("%d/%m/%Y")
     visits = {"day": days, "comment": houses["notes"] + " street", "spent": houses["price"]}
+    visits["returned"] = np.where(houses["price"] > 10, "yes", "no")
     pd.DataFrame(visits).to_csv(folder / "visits.csv", index=False)
 
 

@@ -3,23 +3,15 @@
 Each problem is shaped so that a few terms of one formula dwarf the others, and the matrix.
 """
 
-import gc
-import tracemalloc
-from dataclasses import dataclass, replace
-from unittest import mock
+from dataclasses import replace
 
 import dask
 import numpy as np
 import pytest
-import scipy.sparse as sp
 
 import bigridge as br
-from bigridge.core.blas import blas_threads_at_most
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Blocks, Engine
-from bigridge.engine.sources import SparseSource
 from bigridge.fitting import kernel, ridge, workspace
 from bigridge.fitting.elastic_net import fit_at
 from bigridge.fitting.iteration import Settings
@@ -27,109 +19,32 @@ from bigridge.fitting.leave_one_out import exact_curve
 from bigridge.fitting.multiply import multiply
 from bigridge.fitting.nystrom import fit_on_centres
 from bigridge.fitting.outer_iterations import Penalty
-from bigridge.fitting.problem import Regression, make_problem
+from bigridge.fitting.problem import make_problem
 from bigridge.fitting.spectrum import find_spectrum
 from bigridge.fitting.svd import leading_singular_vectors
 from bigridge.fitting.systems import Systems
 from bigridge.fitting.working_set import WorkingSet
-from bigridge.operators.design import Options
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.operators.restricted import ByColumns, ByGram
 from bigridge.operators.weights import Folds
+from tests.fitting.measuring import (
+    assert_covers,
+    assert_matches,
+    engine_for,
+    highest,
+    matrix_for,
+    measure,
+    problem_for,
+    regression_for,
+)
+from tests.fitting.measuring import two_threads_and_small_blocks as two_threads_and_small_blocks
 from tests.planning import only_the_simplest_plan, preconditioned
 
-SLACK = 300_000  # bytes, for Python's objects and the temporaries of small blocks
-MOST_OVERSTATED = 2.5
 RBF = KernelFunction("rbf", 1.0, 3, 1.0, full=np.empty(0, np.int32), shifts=np.empty(0))
 
 TALL, WIDE = (41_000, 40_000), (40_000, 41_000)
 long_vectors = pytest.mark.parametrize("shape", [TALL, WIDE], ids=["primal", "dual"])
 short_vectors = pytest.mark.parametrize("shape", [(700, 600), (600, 700)], ids=["primal", "dual"])
-
-
-@pytest.fixture(autouse=True)
-def two_threads_and_small_blocks():
-    with (
-        dask.config.set({"num_workers": 2, "bigridge.block-size": "40kB"}),
-        blas_threads_at_most(1),
-    ):
-        yield
-
-
-@dataclass
-class Stage:
-    """From one reservation to the next."""
-
-    stated: float
-    peak: int = 0
-    kept: int = 0  # at its end
-
-
-def measure(work):
-    """The stages of `work`. Their peaks count all that it has allocated, and not yet freed."""
-    stages = [Stage(0)]
-    reserve = Blocks.reserve
-
-    def end_stage():
-        stages[-1].kept, stages[-1].peak = tracemalloc.get_traced_memory()
-        tracemalloc.reset_peak()
-
-    def watched(blocks, nbytes, purpose, *, resident=True):
-        # The heavy columns stay resident within the solver's reservation. No other block does.
-        is_copy = purpose == "Copying columns"
-        if not is_copy:
-            end_stage()
-            stages.append(Stage(nbytes))
-        reserve(blocks, nbytes, purpose, resident=is_copy)
-
-    work()  # The first run compiles and imports.
-    gc.collect()
-    with mock.patch.object(Blocks, "reserve", watched):
-        tracemalloc.start()
-        try:
-            result = work()
-            end_stage()
-            del result
-        finally:
-            tracemalloc.stop()
-    return stages[1:] or stages  # Work that reserves nothing is one stage.
-
-
-def highest(stages):
-    return max(stage.peak for stage in stages)
-
-
-def assert_covers(stated, measured):
-    assert measured <= stated + SLACK, "The formula understates."
-
-
-def assert_matches(stated, measured):
-    assert measured > 5 * SLACK, "The problem is too small to tell."
-    assert_covers(stated, measured)
-    assert stated <= MOST_OVERSTATED * measured, "The formula overstates."
-
-
-def matrix_for(shape, nnz=20_000):
-    rng = np.random.default_rng(0)
-    positions = np.divmod(rng.choice(np.prod(shape), nnz, replace=False), shape[1])
-    return sp.csr_array((rng.random(nnz), tuple(np.int32(positions))), shape)
-
-
-def engine_for(shape, nnz=20_000):
-    return Engine(SparseSource(matrix_for(shape, nnz)), MemoryBudget("2GB"))
-
-
-def regression_for(engine, n_targets=1, *, weighted=False, **options):
-    rng = np.random.default_rng(1)
-    n_rows = engine.shape[0]
-    weights = rng.uniform(1, 2, n_rows) if weighted else None
-    y = rng.standard_normal((n_rows, n_targets))
-    return Regression(y, weights, Options(fit_intercept=True, **options))
-
-
-def problem_for(shape, n_targets=1, nnz=20_000, **options):
-    engine = engine_for(shape, nnz)
-    return make_problem(engine, regression_for(engine, n_targets, **options), Checkpoint())
 
 
 def unpenalised(count, shape):

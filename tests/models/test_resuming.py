@@ -77,6 +77,8 @@ FITS = {
     "dual folds": linear(br.RidgeCV, WIDE, cv=3, solver="cg", tol=1e-3),
     "primal folds": linear(br.RidgeCV, TALL, cv=3, solver="cg", tol=1e-3),
     "probes": linear(br.RidgeCV, TALL, cv="approximate_loo", solver="cg", tol=1e-3),
+    "logistic": linear(br.LogisticRidge, (WIDE[0], WIDE[1] > 0), prior_mean=0.001),
+    "poisson, by folds": linear(br.PoissonRidgeCV, (WIDE[0], np.abs(WIDE[1])), cv=2, tol=1e-2),
     "low rank": low_rank,
     "completion": completion,
 }
@@ -134,7 +136,17 @@ def test_a_resumed_fit_takes_one_more_pass_to_build_its_preconditioner(name, tmp
             np.testing.assert_allclose(found[0], expected[0], atol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["dual", "rsvd", "primal folds", "completion"])
+def test_classes_in_the_primal_take_two_more_passes_to_build_theirs(tmp_path, monkeypatch):
+    fit = linear(br.LogisticRidgeCV, (TALL[0], np.arange(200) % 3), [1, 1], cv=2)
+    (expected, whole), kept = some_checkpoints(fit, tmp_path, monkeypatch)
+    for folder, passes in kept:
+        with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
+            found, resumed = fit(checkpoint=folder)
+        assert resumed.passes - (whole.passes - passes) in (0, 1, 2)
+        np.testing.assert_allclose(found[0], expected[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["dual", "rsvd", "primal folds", "logistic", "completion"])
 def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypatch, two_processes):
     (expected, whole), kept = some_checkpoints(FITS[name], tmp_path, monkeypatch, count=3)
     folder, passes = kept[1]

@@ -16,7 +16,15 @@ GRID = {"ridge__alpha": [0.1, 10, 1000]}
 
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks(
-    [br.Ridge(tol=1e-11), br.Ridge(solver="cg", tol=1e-11), br.RidgeCV(tol=1e-11)]
+    [
+        br.Ridge(tol=1e-11),
+        br.Ridge(solver="cg", tol=1e-11),
+        br.RidgeCV(tol=1e-11),
+        br.LogisticRidge(tol=1e-11),
+        br.LogisticRidgeCV([0.1, 10], cv=3, tol=1e-11),
+        br.PoissonRidge(tol=1e-11),
+        br.PoissonRidgeCV([0.1, 10], cv=3, tol=1e-11),
+    ]
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

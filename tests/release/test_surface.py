@@ -73,7 +73,7 @@ def python():
         has_signature = callable(thing) and thing not in made_by_functions
         yield name + (signature(thing) if has_signature else "")
         if hasattr(thing, "fit"):
-            yield from members(name, model := thing(max_iter=5).fit(X.to_numpy(), y))
+            yield from members(name, model := thing(max_iter=5).fit(X.to_numpy(), y > 0))
             if hasattr(model, "history_"):
                 yield from (f"{name}.history_ has {column}" for column in model.history_)
                 yield from (f"{name}.recommend() has {column}" for column in model.recommend())
@@ -166,11 +166,21 @@ RUNS = {
     "fit by default": f"fit table.csv --out tuned {_ROLES} --missing drop",
     "info regression": "info ridge",
     "predict regression": "predict ridge new.csv --out out.csv",
+    "evaluate regression": "evaluate ridge new.csv",
     "coefficients": "coefficients ridge --out out.csv",
+    "standard errors": "coefficients ridge --data table.csv --out out.csv",
+    "fit classifier": "fit table.csv --out classes --model logistic --alpha 1 --target t --drop x,y",
+    "predict classifier": "predict classes table.csv --out out.csv",
+    "evaluate classifier": "evaluate classes table.csv",
+    "convert offset": "convert table.csv counts --target y --offset w --drop x",
+    "fit counts": "fit rows --out poisson --model poisson --alpha 1",
+    "predict counts": "predict poisson rows --out out.csv",
+    "evaluate counts": "evaluate poisson rows",
     "report": "report ridge --out out.html",
     "complete": "complete ratings.csv --out films --rank 1 --alpha 1",
     "info completion": "info films",
     "predict completion": "predict films ratings --out out.csv",
+    "evaluate completion": "evaluate films ratings",
     "recommend": "recommend films --out out.csv",
 }
 

@@ -17,6 +17,7 @@ from workflows.benchmarks import (
     from_files,
     glmnet,
     kernel,
+    logistic,
     matrix_market,
     passes,
     scale,
@@ -42,6 +43,7 @@ PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure 
         "peers": speed.peer_settings,
         "fit": speed.one_fit,
         "scipy": speed.from_memory,
+        "logistic": logistic.one_fit,
         "path": speed.many_penalties,
         "glmnet": glmnet.many_penalties,
         "convert": speed.conversion,
@@ -73,7 +75,7 @@ PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure]]]] = {
 }
 PARTS = (
     *dict.fromkeys(name for parts in PARTS_BY_MATRIX.values() for name in parts),
-    *("complete", "scale", "lasso-scale", *PARTS_IN_A_FOLDER),
+    *("complete", "scale", "lasso-scale", "logistic-scale", *PARTS_IN_A_FOLDER),
 )
 ONLY_BY_NAME = "billions"  # it takes up to two hours, and 63 GB of disk
 
@@ -89,7 +91,7 @@ def measure(
     yield describe_machine()
     yield speed.METHOD
     with tempfile.TemporaryDirectory(prefix="bigridge-benchmarks-", dir=parent) as folder:
-        if {"scale", "lasso-scale"} & set(parts):
+        if {"scale", "lasso-scale", "logistic-scale"} & set(parts):
             scale.require_disk(sizes[-1], Path(folder))
         if ONLY_BY_NAME in parts:
             scale.require_disk(scale.BILLIONS, Path(folder))
@@ -112,6 +114,8 @@ def measure(
             yield from scale.write_and_fit(size, Path(folder))
         if "lasso-scale" in parts:
             yield from elastic_net.lasso_path(scale.stored(sizes[-1], Path(folder)))
+        if "logistic-scale" in parts:
+            yield from logistic.at_scale(scale.stored(sizes[-1], Path(folder)))
         for name, (heading, in_folder) in PARTS_IN_A_FOLDER.items():
             if name in parts:
                 with tempfile.TemporaryDirectory(dir=folder) as own:

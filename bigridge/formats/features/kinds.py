@@ -5,6 +5,7 @@ line, wherever the word stands.
 """
 
 import warnings
+from dataclasses import replace
 from enum import IntEnum
 
 import numpy as np
@@ -26,7 +27,8 @@ from bigridge.formats.tables.cells import (
 
 _SAMPLE = 100  # cells of each column
 _CELLS_AT_ONCE = 2**17
-_PATTERNS = (LIKE_A_NUMBER, LIKE_A_DATE, YEAR_FIRST, r"^(\S+\s+){4}")  # The last is a sentence.
+_SENTENCE, _BOOLEAN = r"^(\S+\s+){4}", "^(true|false)$"
+_PATTERNS = (LIKE_A_NUMBER, LIKE_A_DATE, YEAR_FIRST, _SENTENCE, _BOOLEAN)
 
 
 class Kind(IntEnum):
@@ -44,7 +46,7 @@ def find_kinds(layouts: list[Layout], options: TableOptions) -> tuple[np.ndarray
     counts, is_typed_text = _sample(layouts, kinds)
     is_guess, filled = kinds < 0, counts[0]
     are_words = 2 * counts[1] < filled
-    are_dates, are_iso, are_sentences = is_guess & (2 * counts[2:] > filled)
+    are_dates, are_iso, are_sentences = is_guess & (2 * counts[2:5] > filled)
     kinds[is_guess] = np.where(are_words, Kind.CATEGORY, Kind.NUMBER)[is_guess]
     if options.date_format and not options.roles.get("dates"):
         kinds[are_dates] = Kind.DATE
@@ -74,6 +76,22 @@ def find_kinds(layouts: list[Layout], options: TableOptions) -> tuple[np.ndarray
             warnings.warn(f"{first.table.name}: column {label}{others} {hint}.", stacklevel=1)
             is_guess &= ~is_meant
     return kinds, is_guess
+
+
+def kind_of_labels(layouts: list[Layout]) -> str | None:
+    """ "text" or "boolean" if there is one target, and it holds such."""
+    targets = [replace(layout, features=layout.roles["target"]) for layout in layouts]
+    first, positions = layouts[0].table, targets[0].features
+    if len(positions) != 1:
+        return None
+    if positions[0] in layouts[0].roles.get("categorical", ()):
+        return "text"
+    counts, _ = _sample(targets, kinds := np.array([-1]))
+    filled, numbers, *_, booleans = counts[:, 0]
+    if kinds[0] == Kind.NUMBER:
+        types = (batch.cells[positions[0]].type for batch in first.batches(positions))
+        return "boolean" if next(types, None) == pa.bool_() else None
+    return "text" if 2 * numbers < filled else "boolean" if 0 < booleans == filled else None
 
 
 def _declared(layouts: list[Layout]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 
 from bigridge.core.errors import DataError
 from bigridge.formats.features.options import FIELD_ROLES, KIND_ROLES, ROLES, TableOptions
@@ -12,7 +12,7 @@ from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
-_MAY_SHARE = {("id", "group"), *((role, kind) for role in ("group", "drop") for kind in KIND_ROLES)}
+_MAY_SHARE = {("id", "group"), ("target", "categorical"), *product(("group", "drop"), KIND_ROLES)}
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ def _layout_of(table: Table, options: TableOptions) -> Layout:
             )
     taken = {j for j, name in enumerate(table.names) if STORED_INDEX.fullmatch(name)}
     taken.update(*(roles[role] for role in FIELD_ROLES))
-    taken = taken.difference(*(roles[role] for role in KIND_ROLES)).union(roles["drop"])
+    taken = taken.difference(*(roles[role] for role in KIND_ROLES)).union(
+        roles["drop"], roles["target"]
+    )
     unnamed = [j for j in range(table.width) if j not in taken and table.is_unnamed(j)]
     _check_empty(table, unnamed)
     layout = Layout(table, sorted(set(range(table.width)).difference(taken, unnamed)), roles)
@@ -109,7 +111,7 @@ def _layout_like(table: Table, options: TableOptions, like: Columns) -> Layout:
             )
         return layout
     encoding = like.encoding or Encoding(like.count)
-    single = {"weight": encoding.weight, "id": encoding.id, "group": encoding.group}
+    single = {role: getattr(encoding, role) for role in FIELD_ROLES[1:]}
     fields = {"target": encoding.target} | {role: [x] if x else [] for role, x in single.items()}
     if not table.has_header:
         moved = _positions_without_header(table, encoding)
@@ -126,6 +128,8 @@ def _layout_like(table: Table, options: TableOptions, like: Columns) -> Layout:
                 feature_at.get(j, x) == x for j, x in found.items()
             ):
                 roles[role] = list(found)
+    if encoding.offset is not None and not roles["offset"] and table.needs_offset:
+        table.position(encoding.offset, "It is the model's offset. Give it, if only as zeros.")
     return Layout(table, list(feature_at), roles)
 
 

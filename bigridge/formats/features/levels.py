@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigridge.formats.tables.cells import as_mask, trimmed
+from bigridge.formats.tables.cells import as_mask, as_text, trimmed
 from bigridge.store.arrays import TEXT
 
 _BYTES_PER_LEVEL = 128  # in hash tables, and as a Python object
@@ -34,6 +34,12 @@ def coded(text: pa.Array) -> Coded:
         composed = [unicodedata.normalize("NFC", x) for x in levels.filter(has_accents).to_pylist()]
         levels = pc.replace_with_mask(levels, has_accents, pa.array(composed, pa.string()))
     return Coded(encoded.indices.to_numpy(), levels)
+
+
+def as_label_text(cells: pa.Array) -> np.ndarray:
+    """A classifier's labels, tidied as levels are."""
+    codes, levels = coded(as_text(cells))
+    return levels.to_numpy(zero_copy_only=False).astype(TEXT)[codes]
 
 
 def spelled_alike(levels: pa.Array) -> tuple[str, str] | None:

@@ -10,10 +10,10 @@ from bigridge.formats.tables.dialect import Dialect
 from bigridge.store.encoding import Encoding
 
 Column = str | int  # a name or a position. Digits are a name if the header has it.
-FIELD_ROLES = ("target", "weight", "id", "group")
+FIELD_ROLES = ("target", "weight", "id", "group", "offset")
 KIND_ROLES = ("categorical", "dates", "text")
 ROLES = (*FIELD_ROLES, "drop", *KIND_ROLES)
-_OF_ONE_COLUMN = ("weight", "id", "group")
+_OF_ONE_COLUMN = ("weight", "id", "group", "offset")
 _REMEMBERED = ("separator", "quote", "escape", "decimal")  # cp1252 would misread UTF-8 in silence.
 
 

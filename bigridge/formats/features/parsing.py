@@ -14,7 +14,7 @@ from bigridge.engine.pipeline import map_in_order
 from bigridge.formats.features.dates import LIKE_A_DATE, as_seconds
 from bigridge.formats.features.kinds import Kind
 from bigridge.formats.features.layout import Layout
-from bigridge.formats.features.levels import coded
+from bigridge.formats.features.levels import as_label_text, coded
 from bigridge.formats.features.options import FIELD_ROLES
 from bigridge.formats.tables.cells import STANDS_FOR_MISSING, as_text, is_blank, trimmed
 from bigridge.formats.tables.table import Batch, Cell, folded
@@ -28,6 +28,8 @@ class Part(NamedTuple):
     numbers: np.ndarray  # (rows, number columns)
     others: list[Any]  # the other features by kind: coded levels, then seconds, then text
     targets: np.ndarray  # (rows, targets), which may be none
+    labels: np.ndarray | None  # if the target is text. It is then 0 or NaN in `targets`.
+    offsets: np.ndarray | None
     weights: np.ndarray | None
     ids: pa.Array | None
     groups: pa.Array | None
@@ -48,6 +50,7 @@ class Parser:
     layouts: list[Layout]
     kinds: np.ndarray  # of each feature
     may_be_other: np.ndarray  # whether a feature's kind is only a guess
+    has_labels: bool
     missing: str | None
     date_format: str | None
     needs_target: bool  # False for new data, whose rows are predicted with or without one
@@ -78,11 +81,7 @@ class Parser:
     def _parse(self, item: tuple[Layout, Batch]) -> Part:
         layout, batch = item
         roles, marks = layout.roles, STANDS_FOR_MISSING if self.missing else ()
-        # A target is only scored in new data, where a mark such as ? often holds its place.
-        targets = batch.numbers(roles["target"], marks if self.needs_target else STANDS_FOR_MISSING)
-        if cell := batch.first(np.isinf(targets), roles["target"]):
-            outcome = "skip the row" if self.needs_target else "leave it out of the score"
-            raise _not_a_number(cell, f"Fix the value, or empty the cell to {outcome}.")
+        targets, labels = self._targets(batch, roles["target"])
         has_target = ~np.isnan(targets).any(axis=1)
         is_kept = has_target | (not self.needs_target)
         without_target = int((~is_kept).sum())
@@ -94,6 +93,10 @@ class Parser:
         if self.missing == "drop":
             is_kept &= ~(np.isnan(numbers).any(axis=1) | np.isnan(weights).any(axis=1))
         _check_weights(batch, roles["weight"], weights, is_kept)
+        offsets = batch.numbers(roles["offset"])
+        if cell := batch.first(~np.isfinite(offsets) & is_kept[:, None], roles["offset"]):
+            advice = f"Give every row an offset.{cell.why_no_number()}"
+            raise DataError(f"{cell.is_not('a finite number')}\n{advice}")
         if roles["group"] and self.needs_target:
             is_empty = is_blank(as_text(batch.cells[roles["group"][0]])) & is_kept
             if cell := batch.first(is_empty[:, None], roles["group"]):
@@ -115,12 +118,29 @@ class Parser:
             numbers[rows],
             others,
             targets[rows],
+            None if labels is None else labels[rows],
+            offsets[rows, 0] if roles["offset"] else None,
             weights[rows, 0] if roles["weight"] else None,
             text(roles["id"][0]).fill_null("") if roles["id"] else None,
             trimmed(text(roles["group"][0])) if roles["group"] else None,
             is_kept,
             without_target,
         )
+
+    def _targets(self, batch: Batch, positions: list[int]) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.has_labels and positions:
+            labels = as_label_text(batch.cells[positions[0]])
+            return np.where(labels == "", np.nan, 0)[:, None], labels
+        # A target is only scored in new data, where a mark such as ? often holds its place.
+        has_marks = self.missing or not self.needs_target
+        targets = batch.numbers(positions, STANDS_FOR_MISSING if has_marks else ())
+        if cell := batch.first(np.isinf(targets), positions):
+            outcome = "skip the row" if self.needs_target else "leave it out of the score"
+            advice = f" If the column holds labels, {batch.table.remedies['categorical']}."
+            raise _not_a_number(
+                cell, f"Fix the value, or empty the cell to {outcome}.", advice * self.needs_target
+            )
+        return targets, None
 
     def _numbers(self, layout: Layout, batch: Batch, is_kept: np.ndarray) -> np.ndarray:
         positions = [layout.features[k] for k in self.features_of(Kind.NUMBER)]

@@ -9,7 +9,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.features.dates import DateRange
-from bigridge.formats.features.kinds import Kind, find_kinds
+from bigridge.formats.features.kinds import Kind, find_kinds, kind_of_labels
 from bigridge.formats.features.layout import layouts_like, training_layouts
 from bigridge.formats.features.levels import Coded, LevelSet, spelled_alike
 from bigridge.formats.features.options import TableOptions
@@ -69,8 +69,12 @@ def parser_like(tables: list[Table], options: TableOptions, like: Columns, threa
         )
     encoded = encoding.text_columns, encoding.date_columns, encoding.word_columns
     kinds = np.repeat(list(Kind), [encoding.n_numbers, *map(len, encoded)])
-    is_guess = np.zeros(kinds.size, bool)
-    return Parser(layouts, kinds, is_guess, options.missing, options.date_format, False, threads)
+    # A table's encoding settles what its targets are. Other data may be given any.
+    has_labels = (
+        like.labels if like.labels or encoding.target else kind_of_labels(layouts)
+    ) == "text"
+    reading = has_labels, options.missing, options.date_format
+    return Parser(layouts, kinds, np.zeros(kinds.size, bool), *reading, False, threads)
 
 
 def learn_schema(
@@ -79,11 +83,13 @@ def learn_schema(
     """Find the kinds, the means, the levels, the dates and the words of training data."""
     layouts = training_layouts(tables, options)
     kinds, is_guess = find_kinds(layouts, options)
-    missing, date_format = options.missing, options.date_format
-    parser = Parser(layouts, kinds, is_guess, missing, date_format, True, budget.threads)
+    labels = kind_of_labels(layouts)
+    reading = labels == "text", options.missing, options.date_format
+    parser = Parser(layouts, kinds, is_guess, *reading, True, budget.threads)
     while True:
         try:
-            return parser, *_learn(parser, options, name, budget)
+            rows, columns = _learn(parser, options, name, budget)
+            return parser, rows, replace(columns, labels=labels)
         except NotADateError as error:
             feature, problem = error.args
             advice = "So the column is read as categories. To use its dates, fix or empty the cell."

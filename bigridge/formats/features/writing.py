@@ -89,7 +89,11 @@ def _warn_of_partitions(files: list[File], table: Table) -> None:
 
 def _fields(part: Part, first: int, counts: RowCounts, is_new_data: bool) -> dict[str, np.ndarray]:
     fields = {}
-    if counts.with_target:
+    if part.offsets is not None:
+        fields["offset"] = part.offsets
+    if counts.with_target and part.labels is not None:
+        fields["y"] = part.labels
+    elif counts.with_target:
         fields["y"] = part.targets[:, 0] if part.targets.shape[1] == 1 else part.targets
     if part.weights is not None and (counts.with_target or not is_new_data):
         fields["sample_weight"] = part.weights

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import dask.base
@@ -21,8 +22,10 @@ from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
 from bigridge.formats.fields import (
+    are_booleans,
     as_labels,
-    as_targets,
+    as_offset,
+    as_stored_targets,
     as_weights,
     check_length,
     check_unmasked,
@@ -75,6 +78,7 @@ def to_zarr(
     dtype: DTypeLike | None = None,
     memory_limit: int | str | None = None,
     overwrite: bool = False,
+    offset: ArrayLike | None = None,
 ) -> Dataset:
     """Write a matrix to a store, all or nothing, and open it.
 
@@ -82,7 +86,7 @@ def to_zarr(
         store: A path or an fsspec URL.
         X: Anything that `fit` takes, or an iterable of blocks of rows, each `X` or `(X, y)`.
             A Dataset brings its own targets, weights, groups and ids, unless others are given.
-        y: Targets, of shape (rows,) or (rows, targets).
+        y: Targets, of shape (rows,) or (rows, targets), or a text label for each row.
         sample_weight: A non-negative weight for each row.
         groups: A label for each row. Cross-validation keeps a group's rows together.
         row_ids: A number or text for each row.
@@ -90,6 +94,7 @@ def to_zarr(
         dtype: "float32" or "float64". By default values are stored without loss.
         memory_limit: Peak memory of the process, such as "2GB".
         overwrite: Whether to replace a dataset that is already there.
+        offset: A known part of each row's score, such as log(exposure).
     """
     budget, stored_type = MemoryBudget(memory_limit), storage_type(dtype)
     with creating(store, "dataset", overwrite=overwrite) as container:
@@ -98,7 +103,7 @@ def to_zarr(
         batches: Iterable[Rows]
         if is_dask_array(X) or _is_iterable_of_blocks(X):
             blocks = _computed_rows(X) if is_dask_array(X) else X
-            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids), strict=True)
+            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset), strict=True)
             replaced = [name for name, values in given if values is not None]
             batches = data = _BlockStream(blocks, budget, replaced)
             n_rows, n_columns = None, None
@@ -109,7 +114,9 @@ def to_zarr(
 
         # What can be checked is checked before the long write, and lengths once more after it.
         if y is not None:
-            fields["y"] = as_targets(y, n_rows)
+            fields["y"] = as_stored_targets(y, n_rows)
+        if offset is not None:
+            fields["offset"] = as_offset(offset, n_rows)
         if sample_weight is not None:
             fields["sample_weight"] = as_weights(sample_weight, n_rows)
         for name, labels in (("groups", groups), ("row_ids", row_ids)):
@@ -122,12 +129,17 @@ def to_zarr(
         for name, values in fields.items():
             check_length(values, n_rows, name)
             container.add_array(name, values)
-        if column_ids is None:
-            data._columns.write(container)
-        else:
+        columns = data._columns
+        if column_ids is not None:
             check_length(column_ids, n_columns, "column_ids", "columns")
-            Columns.named(column_ids).write(container)
+            columns = replace(Columns.named(column_ids), labels=columns.labels)
+        (columns if y is None else _with_labels(columns, y)).write(container)
     return open_zarr(store)
+
+
+def _with_labels(columns: Columns, y: Any) -> Columns:
+    """Booleans are stored as 0 and 1, so a classifier has to be told what they were."""
+    return replace(columns, labels="boolean" if are_booleans(y) else None)
 
 
 def storage_type(dtype: DTypeLike | None) -> np.dtype | None:
@@ -207,7 +219,8 @@ class _BlockStream:
         if y is not None:
             if "y" in self._replaced:
                 raise DataError("y is given twice: as an argument, and with the blocks of X.")
-            fields["y"] = as_targets(y, len(data), first_row)
+            fields["y"] = as_stored_targets(y, len(data), first_row)
+            data = Dataset(data._source, _with_labels(data._columns, y))
         return data, fields
 
 

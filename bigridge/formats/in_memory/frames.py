@@ -110,10 +110,18 @@ def _encoded(table: FrameTable, like: Columns | None, budget: MemoryBudget) -> t
         if options.missing == "drop":  # Every row must have a prediction.
             options = replace(options, missing=None)
         parser, columns = parser_like([table], options, like, budget.threads), like
-        parser.layouts[0].roles.update({role: [] for role in FIELD_ROLES})
+        parser.layouts[0].roles.update({role: [] for role in FIELD_ROLES if role != "offset"})
     encoder = Encoder(columns, parser.missing, budget)
-    source, copied_bytes = gathered(map(encoder.block, parser.parts("Encoding")), budget)
+    offsets = []
+
+    def blocks() -> Iterator[Block]:
+        for part in parser.parts("Encoding"):
+            offsets.extend([] if part.offsets is None else [part.offsets])
+            yield encoder.block(part)
+
+    source, copied_bytes = gathered(blocks(), budget)
     encoder.warn_of_unseen("X")
     if like is not None:
         encoder.warn_of_lost_levels("X")
-    return Dataset(source, columns), copied_bytes
+    readers = {"offset": np.concatenate(offsets).view} if offsets else {}
+    return Dataset(source, columns, readers), copied_bytes

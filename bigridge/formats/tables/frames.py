@@ -46,6 +46,7 @@ class FrameTable(Table):
     """If `partitions` is given, it yields the rows, and `frame` need only have the columns."""
 
     name = heading = "X"
+    needs_offset = False
     remedies = {  # noqa: RUF012
         "drop": "leave it out of X",
         "drop unnamed": "leave it out of X",

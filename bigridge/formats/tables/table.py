@@ -31,6 +31,7 @@ class Table(ABC):
     names: list[str]  # "" for a column without one
     has_header = True
     is_typed = True  # whether numbers come as numbers, and not as text
+    needs_offset = True  # if the model has one, as there is no other way to give it
     decimal: str | None = None
     categorical: frozenset[int] = frozenset()  # the columns whose type is a category
     # What a message can tell the user to do with a column.

@@ -7,7 +7,7 @@ from typing import Any
 from bigridge.models.completion import MatrixCompletion
 from bigridge.models.dropout import DropoutRidge
 from bigridge.models.kernel_ridge import KernelRidge
-from bigridge.models.linear import LinearModel
+from bigridge.models.linear import Linear
 from bigridge.models.low_rank import LowRank
 from bigridge.models.reports.factors import completion_page, low_rank_page
 from bigridge.models.reports.kernel import kernel_page
@@ -21,7 +21,7 @@ def page_of(model: Any) -> Page:
             return _dropout_page(model)
         case KernelRidge():
             return kernel_page(model)
-        case LinearModel():
+        case Linear():
             return linear_page(model)
         case LowRank():
             return low_rank_page(model)

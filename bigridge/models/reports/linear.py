@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
+from bigridge.models.glm import GeneralisedLinear
 from bigridge.models.reports.common import (
     closing_sections,
     convergence_cautions,
@@ -28,21 +30,30 @@ _MEANING_OF_GAP = (
     "the duality gap, which bounds how far the objective is from its minimum, over the mean square "
     "of the centred target"
 )
+_MEANING_OF_GRADIENT = (
+    "the root of how far the objective can be from its minimum, over the deviance of the intercept "
+    "alone: a bound where floating point can give one, and an estimate elsewhere"
+)
 
 
 def linear_page(model: Any) -> Page:
     coefficients = np.atleast_2d(model.coef_)
     n_targets, n_columns = coefficients.shape
-    subtitle = f"{counted(n_columns, 'column')} and {counted(n_targets, 'target')}"
+    outputs = (
+        f"{model.classes_.size:,} classes" if is_classifier(model) else counted(n_targets, "target")
+    )
+    subtitle = f"{counted(n_columns, 'column')} and {outputs}"
     cautions, sections = convergence_cautions(model), [_largest(model, coefficients)]
     if hasattr(model, "cv_errors_"):
         subtitle += f", with the penalty chosen by {METHODS[model.cv_method_]}"
         headlines = {
             "penalty α": model.alpha_,
-            "cross-validated squared error": np.nanmin(model.cv_errors_, axis=0).mean(),
+            f"cross-validated {model._error_name.removeprefix('mean ')}": np.nanmin(
+                model.cv_errors_, axis=0
+            ).mean(),
         }
         cautions += _tuning_cautions(model)
-        sections = [_curve(model), _path(model), *sections]
+        sections = [_curve(model), *_path(model), *sections]
     else:
         headlines = {"penalty α": model.alpha}
     if hasattr(model, "df_"):
@@ -52,8 +63,10 @@ def linear_page(model: Any) -> Page:
         headlines["ℓ1 ratio"] = model.l1_ratio
         headlines["selected columns"] = int(coefficients.any(axis=0).sum())
     meaning = _MEANING_OF_GAP if _selects(model) else distance_from("the exact fit's")
+    if isinstance(model, GeneralisedLinear):
+        meaning = _MEANING_OF_GRADIENT
     if n_targets == 1:
-        headlines["intercept"] = model.intercept_
+        headlines["intercept"] = np.ravel(model.intercept_)[0]
     return Page(
         type(model).__name__,
         f"{subtitle}.",
@@ -77,18 +90,26 @@ def _curve(model: Any) -> Section:
     alphas, errors = model.alphas_, model.cv_errors_
     means = errors.reshape(alphas.size, -1).mean(axis=1)
     rows = [(f"{alphas[i]:.5g}", means[i]) for i in np.argsort(alphas)]
-    label = "mean squared error" + ("" if model.coef_.ndim == 1 else ", averaged over targets")
+    label = model._error_name + (
+        ""
+        if len(np.atleast_2d(model.coef_)) == 1 or is_classifier(model)
+        else ", averaged over targets"
+    )
     return Section(
         "Choice of the penalty",
         f"The error at each penalty, by {METHODS[model.cv_method_]}.",
-        partial(plot_curve, alphas, errors, model.cv_method_, model.alpha_),
+        partial(
+            plot_curve, alphas, errors, model.cv_method_, model.alpha_, label=model._error_name
+        ),
         table=Table(["α", label], rows, folded_under="Show the values"),
     )
 
 
-def _path(model: Any) -> Section:
+def _path(model: Any) -> Iterator[Section]:
+    if isinstance(model, GeneralisedLinear):
+        return
     whose = "The" if model.coef_.ndim == 1 else "The first target's"
-    return Section(
+    yield Section(
         "Path of the largest coefficients",
         f"{whose} largest coefficients at the chosen penalty (dashed), as the penalty varies.",
         partial(plot_path, model.alphas_, model._traced_coefs_, (), np.ravel(model.alpha_)[0]),
@@ -109,6 +130,9 @@ def _largest(model: Any, coefficients: np.ndarray) -> Section:
     listed = coefficients[:_LISTED_TARGETS, largest]
     header = [f"target {k}" for k in range(len(listed))] if n_targets > 1 else ["coefficient"]
     whose = "absolute value" + (f" for the first of {n_targets:,} targets" * (n_targets > 1))
+    if is_classifier(model):  # One vector is for the second of two classes.
+        header = [f"for {name}" for name in model.classes_[n_targets == 1 :][: len(listed)]]
+        whose = whose.replace("targets", "classes")
     rows = list(zip(_names(model, largest), *listed.tolist(), strict=True))
     return Section(
         "Largest coefficients",

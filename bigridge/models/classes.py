@@ -1,0 +1,80 @@
+"""From a classifier's labels to its classes, and to the weights that they give the rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import column_or_1d
+
+from bigridge.core.errors import DataError
+from bigridge.engine.dataset import Dataset
+from bigridge.formats.fields import as_labels, check_unmasked
+from bigridge.models import options
+from bigridge.models.job import given_targets
+from bigridge.store.arrays import TEXT
+
+MOST_CLASSES = 10_000
+
+
+def one_a_row(y: np.ndarray) -> np.ndarray:
+    if y.ndim != 1 and y.shape[1:] != (1,):
+        raise DataError(f"y should be a 1d array, with one value a row, and has shape {y.shape}.")
+    return y if y.ndim == 1 else column_or_1d(y, warn=True)
+
+
+def labels_of(data: Dataset, y: Any) -> np.ndarray:
+    """Those given, or else the dataset's, whose booleans and integers are stored as floats."""
+    given = given_targets(data, y)
+    check_unmasked(given, "y")
+    values = one_a_row(np.asarray(given, object if isinstance(given, list | tuple) else None))
+    if values.dtype.kind == "c":
+        raise DataError("Complex data not supported in y.")
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        row = np.isfinite(values).argmin()
+        raise DataError(f"y, row {row}: the label is NaN or infinite.\nFix it, or drop the row.")
+    labels = as_labels(values, len(data), "y")
+    if labels.dtype.kind == "f" and (is_fraction := labels % 1 != 0).any():
+        raise DataError(
+            f"Unknown label type: y looks continuous, as it has {labels[is_fraction.argmax()]:g}.\n"
+            "Labels are whole numbers, text or booleans. For a measurement, fit ridge."
+        )
+    if labels.dtype == TEXT:
+        return labels.astype(object)
+    if y is None and np.abs(labels).max() < 2**63:
+        return labels.astype(bool if data._columns.labels == "boolean" else np.int64)
+    return labels
+
+
+def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels in order, and each row's position among them."""
+    codes, classes = pd.factorize(labels, sort=True)
+    if classes.size > MOST_CLASSES:
+        raise DataError(
+            f"y has {classes.size:,} classes, past the limit of {MOST_CLASSES:,}.\n"
+            "If it is a measurement, fit ridge."
+        )
+    return classes, codes
+
+
+def class_weights(
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray | None:
+    """The rows' weights, times those of their classes."""
+    if class_weight is None:
+        return weights
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights)
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    elif isinstance(class_weight, Mapping):
+        labels = classes.tolist()
+        # A fold may lack a class. But a stray key beside a class without one is likely a slip.
+        if (stray := class_weight.keys() - labels) and set(labels) - class_weight.keys():
+            raise ValueError(f"class_weight has {stray.pop()!r}, which is not among {labels[:20]}.")
+        factors = options.non_negative([class_weight.get(x, 1) for x in labels], "class_weight")
+    else:
+        raise ValueError(f'class_weight must be a dict or "balanced", not {class_weight!r}.')
+    weights = factors[codes] * (1 if weights is None else weights)
+    if not weights.any():
+        raise DataError("With class_weight every row's weight is zero, so no row counts.")
+    return weights

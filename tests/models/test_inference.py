@@ -1,0 +1,142 @@
+"""Offsets, prior means, standard errors and leverages, against dense formulas."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+
+import bigridge as br
+from bigridge.fitting.inference import Inverse
+from tests.reference import text_like
+
+T = np.array([[0.0], [1], [2]]), np.array([1.0, 3, 5])
+
+
+def test_the_worked_cases():
+    prior, shifted = br.Ridge(2, prior_mean=1).fit(*T), br.Ridge(2).fit(*T, offset=[0, 1, 2])
+    np.testing.assert_allclose([*prior.coef_, prior.intercept_], [1.5, 1.5])
+    np.testing.assert_allclose([*shifted.coef_, shifted.intercept_], [0.5, 1.5])
+    np.testing.assert_allclose(shifted.predict(T[0], offset=[0, 1, 2]), [1.5, 3, 4.5])
+    table = br.Ridge(2).fit(*T).standard_errors(T[0], noise=1)
+    assert list(table) == ["column", "coefficient", "posterior", "sampling", "exact"]
+    np.testing.assert_allclose(table.to_numpy(float), [[0, 1, 0.5, 0.125**0.5, 1]])
+    np.testing.assert_allclose(br.Ridge(2).fit(*T).leverages(T[0]), [7 / 12, 1 / 3, 7 / 12])
+
+
+class Case:
+    """Weights with zeros, penalty factors, and a column with a huge mean."""
+
+    def __init__(self, shape, n_free=2, fit_intercept=True):
+        (n, p), rng = shape, np.random.default_rng(0)
+        X, self.y = text_like(n, p, per_row=8)
+        dense = rng.normal(size=(n, n_free + 1)) + np.r_[100 * fit_intercept, np.ones(n_free)]
+        self.X = sp.hstack([dense, X[:, n_free + 1 :]], "csr")
+        self.w, factors = rng.integers(0, 4, n) / 2, rng.uniform(0.5, 2, p)
+        factors[1 : 1 + n_free] = 0
+        self.model = br.Ridge(3, penalty_factor=factors, fit_intercept=fit_intercept, tol=1e-10)
+        self.model.fit(self.X, self.y, self.w)
+
+        A = self.X.toarray()
+        A = np.sqrt(self.w)[:, None] * (A - fit_intercept * np.average(A, 0, self.w))
+        S = np.linalg.inv(A.T @ A + 3 * np.diag(factors))
+        self.leverages = np.diag(A @ S @ A.T) + fit_intercept * self.w / self.w.sum()
+        squares = self.w @ (self.y - self.model.predict(self.X)) ** 2
+        self.noise = np.sqrt(squares / (np.count_nonzero(self.w) - self.leverages.sum()))
+        self.errors = self.noise * np.sqrt([np.diag(S), np.diag(S @ A.T @ A @ S).clip(0)]).T
+
+    def table(self, **options):
+        return self.model.standard_errors(self.X, self.y, sample_weight=self.w, **options)
+
+
+shapes = pytest.mark.parametrize("shape", [(150, 260), (400, 90)], ids=["wide", "tall"])
+
+
+@pytest.fixture
+def too_large(monkeypatch):
+    monkeypatch.setattr(Inverse, "if_it_fits", lambda problem, alpha: None)
+
+
+@shapes
+@pytest.mark.parametrize(
+    ("n_free", "fit_intercept"), [(0, True), (2, True), (0, False), (70, True)]
+)
+def test_all_are_exact_where_the_short_dimension_fits(shape, n_free, fit_intercept):
+    case = Case(shape, n_free, fit_intercept)
+    table = case.table()
+    np.testing.assert_allclose(table[["posterior", "sampling"]], case.errors, rtol=1e-7, atol=1e-7)
+    assert table.exact.all()
+    found = case.model.leverages(case.X, sample_weight=case.w)
+    np.testing.assert_allclose(found, case.leverages, atol=1e-9)
+
+
+@shapes
+def test_columns_that_are_asked_for_are_exact_at_any_size(shape, too_large):
+    case, columns = Case(shape), [40, 0, 2, 7]
+    table = case.table(columns=columns, noise=case.noise)
+    assert (table.column.tolist(), table.exact.all()) == (columns, True)
+    np.testing.assert_allclose(table[["posterior", "sampling"]], case.errors[columns], 1e-7, 1e-9)
+    np.testing.assert_array_equal(table.coefficient, case.model.coef_[columns])
+
+
+@shapes
+def test_otherwise_they_are_estimates_and_say_so(shape, too_large):
+    case = Case(shape)
+    table = case.table()
+    assert table.exact.tolist() == [False, True, True] + [False] * (shape[1] - 3)
+    varies = case.errors[:, 1] > 1e-6
+    ratios = table[["posterior", "sampling"]].to_numpy()[varies] / case.errors[varies]
+    assert np.abs(ratios.mean(axis=0) - 1).max() < 0.06
+    assert np.abs(ratios - 1).max() < 0.4
+    with pytest.warns(UserWarning, match="estimates"):
+        found = case.model.leverages(case.X, sample_weight=case.w)
+    assert np.abs(found - case.leverages).mean() < 0.03
+
+
+def test_least_squares_has_the_textbook_errors_and_columns_have_names():
+    rng = np.random.default_rng(0)
+    frame, y = (
+        pd.DataFrame(rng.normal(size=(30, 2)) * [1, 1e8], columns=["a", "b"]),
+        rng.normal(size=30),
+    )
+    slope, covariance = np.polyfit(frame.b / 1e8, y, 1, cov=True)
+    table = br.Ridge(0).fit(frame[["b"]], y).standard_errors(frame, y, columns="b")
+    expected = np.array([slope[0], *[covariance[0, 0] ** 0.5] * 2]) / 1e8
+    np.testing.assert_allclose(table.iloc[0, 1:4].to_numpy(float), expected)
+    twice = frame.assign(b=frame.a)
+    with pytest.raises(br.DataError, match="dependent"):
+        br.Ridge(0).fit(twice, y).standard_errors(twice, y)
+    with pytest.raises(ValueError, match='columns has "c"'):
+        br.Ridge().fit(frame, y).standard_errors(frame, y, columns=["a", "c"])
+
+
+def test_each_target_has_its_penalty_prior_mean_and_errors():
+    X, y = text_like(60, 20, per_row=5)
+    Y, offset, prior = np.c_[y, -2 * y], np.arange(60.0), np.outer([1, 2], np.arange(20))
+    both = br.Ridge([1, 5], prior_mean=prior, tol=1e-10).fit(X, Y, offset=offset)
+    table = both.standard_errors(X, Y - offset[:, None])
+    for k, alpha in enumerate([1, 5]):
+        rest = Y[:, k] - offset - X @ prior[k]
+        alone = br.Ridge(alpha, tol=1e-10).fit(X, rest)
+        np.testing.assert_allclose(both.coef_[k], alone.coef_ + prior[k])
+        np.testing.assert_allclose(
+            table[table.target == k].sampling, alone.standard_errors(X, rest).sampling
+        )
+        np.testing.assert_allclose(both.leverages(X)[:, k], alone.leverages(X))
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+def test_a_store_brings_its_offset_to_tuning_and_to_predictions(tmp_path):
+    X, y = text_like(60, 20, per_row=5)
+    offset = np.sin(np.arange(60))
+    data = br.to_zarr(tmp_path / "d", X, y + offset, offset=offset)
+    br.RidgeCV([1, 10], prior_mean=0.5).fit(data).save(tmp_path / "m")
+    model, plain = (
+        br.load_model(tmp_path / "m"),
+        br.RidgeCV([1, 10]).fit(X, y - 0.5 * X.sum(axis=1)),
+    )
+    np.testing.assert_allclose(model.cv_errors_, plain.cv_errors_)
+    expected = plain.predict(X) + 0.5 * X.sum(axis=1) + offset
+    np.testing.assert_allclose(model.predict(data[10:]), expected[10:])
+    np.testing.assert_allclose(model.leverages(data).sum(), model.df_ + 1)
+    with pytest.raises(br.DataError, match="has an offset"):
+        br.Lasso().fit(data)

@@ -1,0 +1,83 @@
+"""Logistic ridge: against scikit-learn, and on a matrix larger than the memory limit."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+import bigridge as br
+from workflows.benchmarks.measuring import (
+    MEMORY_LIMIT,
+    Figure,
+    agreement,
+    in_fresh_process,
+    peak,
+    speedup,
+    timed,
+)
+from workflows.benchmarks.speed import Workload
+
+TOL = 1e-4
+_ROWS_AT_ONCE = 20_000
+
+
+def labels(y: np.ndarray) -> np.ndarray:
+    """Two classes, a third of the rows in the second."""
+    return (y > np.quantile(y, 2 / 3)).astype(np.int8)
+
+
+def one_fit(workload: Workload) -> Iterator[Figure | str]:
+    X, y, store = workload.X, labels(workload.y), workload.stored()
+    ours, model = workload.timed_warm(lambda: br.LogisticRidge(tol=TOL).fit(store, y))
+
+    def excess(peer: LogisticRegression) -> float:
+        return _objective(model, X, y) / _objective(peer, X, y) - 1
+
+    with threadpool_limits(1):
+        newton = LogisticRegression(solver="newton-cg", tol=1e-8)
+        theirs, peer = timed(partial(newton.fit, X.tocsc(), y), workload.repeats)
+    yield speedup("Logistic, newton-cg", ours, theirs, target=4)
+    yield f"  {model.convergence_.passes} passes"
+    yield agreement("excess objective", excess(peer), allowed=1e-6)
+
+    dual = LogisticRegression(solver="liblinear", dual=True, random_state=0)
+    theirs, peer = timed(partial(dual.fit, X, y), workload.repeats)
+    yield speedup("Logistic, liblinear", ours, theirs, target=1, peer="its dual solver")
+    yield agreement("excess objective", excess(peer), allowed=1e-6)
+
+
+def _objective(model: Any, X: sp.csr_array, y: np.ndarray) -> float:
+    scores = X @ model.coef_[0] + model.intercept_[0]
+    return float(2 * np.logaddexp(0, (1 - 2 * y) * scores).sum() + np.sum(model.coef_**2))
+
+
+def at_scale(store: Path) -> Iterator[Figure | str]:
+    saved = store.with_suffix(".logistic")
+    usage = in_fresh_process(partial(_fit, store, saved))
+    yield peak("Logistic fit", usage, MEMORY_LIMIT)
+    model = br.load_model(saved)
+    yield f"  {model.convergence_.passes} passes, in {model.n_iter_} Newton steps"
+    yield agreement("gradient bound", _gradient_bound(model, br.open_zarr(store)), 2 * model.tol)
+
+
+def _fit(store: Path, saved: Path) -> None:
+    y = labels(np.asarray(br.open_zarr(store).y))
+    br.LogisticRidge(memory_limit=MEMORY_LIMIT).fit(store, y).save(saved, overwrite=True)
+
+
+def _gradient_bound(model: br.LogisticRidge, data: br.Dataset) -> float:
+    """What `convergence_.error` claims, found by SciPy."""
+    y, [coef] = labels(np.asarray(data.y)), model.coef_
+    gradient = coef.copy()
+    for start in range(0, len(data), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        X = data[rows].to_scipy().astype(float)
+        gradient += X.T @ (expit(X @ coef + model.intercept_) - y[rows])
+    null_deviance = -2 * np.log(np.where(y, y.mean(), 1 - y.mean())).sum()
+    return float(np.linalg.norm(gradient) / np.sqrt(null_deviance))
