@@ -77,7 +77,7 @@ class RidgeModel(LinearModel):
             }
         for target, alpha in enumerate(self._alphas()):
             variances, is_exact, freedom = found[alpha]
-            variances = variances + [unseen / alpha if alpha else 0 * unseen, 0 * unseen]
+            variances = variances + np.outer([1 / alpha if alpha else 0, 0], unseen)
             scale = sigma if sigma is not None else np.sqrt(squares[target] / freedom)
             posterior, sampling = scale * np.sqrt(np.maximum(variances, 0))
             table = {

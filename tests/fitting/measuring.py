@@ -75,7 +75,7 @@ def highest(stages):
 
 
 def assert_covers(stated, measured):
-    assert measured <= stated + SLACK, "The formula understates."
+    assert measured <= stated + SLACK, f"The formula understates: {stated:,} for {measured:,}."
 
 
 def assert_matches(stated, measured):

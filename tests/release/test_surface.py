@@ -169,7 +169,7 @@ RUNS = {
     "evaluate regression": "evaluate ridge new.csv",
     "coefficients": "coefficients ridge --out out.csv",
     "standard errors": "coefficients ridge --data table.csv --out out.csv",
-    "fit classifier": "fit table.csv --out classes --model logistic --alpha 1 --target t --drop x,y",
+    "fit classifier": "fit table.csv --out classes --model logistic --target t --drop x,y",
     "predict classifier": "predict classes table.csv --out out.csv",
     "evaluate classifier": "evaluate classes table.csv",
     "convert offset": "convert table.csv counts --target y --offset w --drop x",

@@ -49,6 +49,12 @@ def test_every_regression_part_runs_and_the_answers_agree(run):
     assert [line.split()[-1] for line in verdicts if line.startswith(" ")] == ["met"] * 11
 
 
+@pytest.mark.slow
+def test_the_logistic_parts_run_and_the_answers_agree(run):
+    result = run("logistic", "logistic-scale")
+    assert (result.exit_code, result.output.count(" target ")) == (0, 6), result.output
+
+
 @pytest.mark.parametrize(("tol", "n_out"), [(1e-3, 0), (1e-13, 15)])
 def test_each_setting_of_the_peer_is_held_to_tol(run, monkeypatch, tol, n_out):
     monkeypatch.setattr(speed, "TOL", tol)
