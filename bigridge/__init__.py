@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
+    "EASE",
     "Convergence",
     "DataError",
     "Dataset",
     "DropoutRidge",
     "ElasticNet",
     "ElasticNetCV",
+    "ImplicitALS",
     "KernelRidge",
     "Lasso",
     "LassoCV",

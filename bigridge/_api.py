@@ -8,11 +8,13 @@ from bigridge.formats.convert import convert as convert
 from bigridge.formats.in_memory.arrays import to_zarr as to_zarr
 from bigridge.models.completion import MatrixCompletion as MatrixCompletion
 from bigridge.models.dropout import DropoutRidge as DropoutRidge
+from bigridge.models.ease import EASE as EASE
 from bigridge.models.elastic_net import ElasticNet as ElasticNet
 from bigridge.models.elastic_net import Lasso as Lasso
 from bigridge.models.elastic_net_cv import ElasticNetCV as ElasticNetCV
 from bigridge.models.elastic_net_cv import LassoCV as LassoCV
 from bigridge.models.enet_path import enet_path as enet_path
+from bigridge.models.implicit import ImplicitALS as ImplicitALS
 from bigridge.models.kernel_ridge import KernelRidge as KernelRidge
 from bigridge.models.logistic import LogisticRidge as LogisticRidge
 from bigridge.models.logistic import LogisticRidgeCV as LogisticRidgeCV

@@ -1,52 +1,67 @@
-"""The commands `complete` and `recommend`, and `predict` and `evaluate` for their models."""
+"""The command `complete`, and `predict` and `evaluate` for a model of ratings."""
 
 import math
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
+import click
 import numpy as np
+from click.core import ParameterSource
 
 import bigridge
 from bigridge.cli.fitting import fit_once
-from bigridge.cli.flags import flag_of
+from bigridge.cli.flags import flag_of, given_flags
 from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
+from bigridge.cli.model_flags import FLAGS_OF_RECOMMENDER
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.models import options
-from bigridge.store.container import Container
 
-_PREDICTIONS, _RECOMMENDATIONS = ("row", "column", "prediction"), ("row", "column", "score")
-
-
-def is_completion(model_path: str) -> bool:
-    return Container(model_path, "model").description["class"] == "MatrixCompletion"
+_PREDICTIONS = ("row", "column", "prediction")
+_MODELS: dict[str, Any] = {
+    "ratings": bigridge.MatrixCompletion,
+    "implicit": bigridge.ImplicitALS,
+    "ease": bigridge.EASE,
+}
 
 
 def complete(
     sources: Sequence[str],
     out: str,
+    model: str,
     memory_limit: str | None,
     checkpoint: str | None,
     overwrite: bool,
-    no_biases: bool,
     seed: int,
-    **settings: Any,
+    **flags: Any,
 ) -> Result:
-    reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
+    reading = {name: flags.pop(name) for name in READING_OPTIONS if name in flags}
+    source_of = click.get_current_context().get_parameter_source
+    # The estimators differ in their defaults.
+    typed = {name: x for name, x in flags.items() if source_of(name) != ParameterSource.DEFAULT}
+    given = given_flags(typed, model, FLAGS_OF_RECOMMENDER[model])
     # An estimator checks its options only when it has data, which may take long to convert.
-    for name in ("alpha", "count_power", "bias_alpha", "tol"):
-        if settings[name] != "auto":
-            options.non_negative(settings[name], flag_of(name))
-    settings |= {"fit_biases": not no_biases, "random_state": seed}
-    model = bigridge.MatrixCompletion(**settings, memory_limit=memory_limit, checkpoint=checkpoint)
-    source = find_data(sources, "triplets", **reading)
-    return fit_once(model, source, ["completion", settings], out, overwrite=overwrite)
+    for name in given.keys() & {"alpha", "count_power", "bias_alpha", "confidence", "tol"}:
+        if given[name] != "auto":
+            options.non_negative(given[name], flag_of(name))
+    if given.pop("no_biases", False):
+        given["fit_biases"] = False
+    if given.get("n_neighbors") == "all":
+        given["n_neighbors"] = None
+    estimator = _MODELS[model](**given, random_state=seed)
+    # Those that do not change the result stay out of the job's identity.
+    settings = estimator.get_params()
+    del settings["memory_limit"], settings["checkpoint"], settings["verbose"]
+    estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
+    source = find_data(sources, "triplets", estimator._values, **reading)
+    job = ["completion" if model == "ratings" else model, settings]
+    return fit_once(estimator, source, job, out, overwrite=overwrite)
 
 
 def predict(
@@ -106,6 +121,11 @@ def _predictions(
     model_path: str, source: RawFiles | StoredData, budget: MemoryBudget, tally: _Tally
 ) -> Generator[Slice]:
     model = bigridge.load_model(model_path).set_params(memory_limit=budget.limit)
+    if model._values != "ratings":
+        raise ValueError(
+            f"{model_path} ranks columns, and predicts no ratings.\n"
+            "Use `bigridge recommend`, or `bigridge evaluate` to score it."
+        )
     budget.hold(model.row_factors_.nbytes + model.column_factors_.nbytes, "Holding the model")
     with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:
         for rows, columns, ratings in batches:
@@ -120,26 +140,3 @@ def _predictions(
             tally.total += float(np.sum(known - model.mean_))
             tally.squares += float(np.sum((known - model.mean_) ** 2))
             yield rows, columns, predictions
-
-
-def recommend(
-    model_path: str, top: int, out: str, memory_limit: str | None, overwrite: bool
-) -> Result:
-    started, step = time.monotonic(), rows_at_once(3, MemoryBudget(memory_limit))
-    if not is_completion(model_path):
-        raise ValueError(
-            f"{model_path} does not complete a matrix, so it has nothing to recommend.\n"
-            "Give a model that `bigridge complete` wrote."
-        )
-    output = TableFile(out, [model_path], [",".join(_RECOMMENDATIONS)], overwrite=overwrite)
-    model = bigridge.load_model(model_path).set_params(memory_limit=memory_limit)
-    counts = {"rows": len(model.row_factors_), "recommendations": 0}
-
-    def slices() -> Iterator[Slice]:
-        for table in model._recommend_in_blocks(k=top):
-            counts["recommendations"] += len(table)
-            for start in range(0, len(table), step):
-                yield [table[name].to_numpy()[start : start + step] for name in _RECOMMENDATIONS]
-
-    output.write_table(_RECOMMENDATIONS, slices())
-    return output.result(counts, started)

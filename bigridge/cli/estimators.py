@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import bigridge
-from bigridge.cli.flags import flag_of
+from bigridge.cli.flags import flag_of, given_flags
 from bigridge.cli.model_flags import FLAGS_OF_MODEL, SCALING_FLAGS
 from bigridge.models import options
 from bigridge.models.alpha_search import AlphaSearch
@@ -33,11 +33,7 @@ def regressor(
     model: str, seed: int, no_intercept: bool, tol: float, max_iter: int | None, **flags: Any
 ) -> tuple[Any, AlphaSearch | None]:
     """The estimator and, if it has no way of its own to choose its penalty, a search for that."""
-    given = {
-        name: value for name, value in flags.items() if value is not None and value is not False
-    }
-    for name in given.keys() - set(FLAGS_OF_MODEL[model]):
-        raise ValueError(f"{flag_of(name)} is not for --model {model}. Leave it out.")
+    given = given_flags(flags, model, FLAGS_OF_MODEL[model])
     if "alpha" in given and given.keys() & {"alphas", "cv", "alpha_per_target"}:
         raise ValueError(
             "--alpha fixes the penalty, so it cannot go with --alphas, --cv or --alpha-per-target."

@@ -1,7 +1,7 @@
 """A command's DATA: a store, or raw files that are converted for as long as it runs."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from bigridge.engine.dataset import Dataset, open_anndata, open_zarr
 from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.choice import OPTIONS, Input
 from bigridge.formats.convert import convert_as_job
+from bigridge.formats.triplets.options import Values
 from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset, pairs_in_files
 from bigridge.models.ids import UNSEEN, as_ids
 from bigridge.store import location
@@ -27,14 +28,21 @@ READING_OPTIONS = ("format", "dtype", *OPTIONS)
 
 
 class RawFiles:
-    def __init__(self, sources: Sequence[str], usual: str | None = None, **reading: Any) -> None:
+    def __init__(
+        self,
+        sources: Sequence[str],
+        usual: str | None = None,
+        values: Values | None = None,
+        **reading: Any,
+    ) -> None:
         """`reading` holds the keywords of `convert` that say how to read the files."""
         self._name, self._dtype = " ".join(sources), reading.pop("dtype", None)
-        self._input = given = Input.of(sources, usual, **reading)
+        self._input = given = replace(Input.of(sources, usual, **reading), values=values)
         self.paths = [file.name for file in given.files + given.target_files]
         keys = [file.identity for file in given.files + given.target_files]
         self.facts: Result = {}  # about how the files were read, once they have been
         settings = [usual, given.format, given.options, self._dtype]
+        settings += [values] * (values in ("counts", "any"))
         self.identity: object = None if None in keys else [keys, settings]
 
     def find_dates(self) -> None:
@@ -99,6 +107,11 @@ class RawFiles:
         is_lined_up = np.array_equal(np.asarray(like._columns.names), np.asarray(data.column_ids))
         return data if is_lined_up and Axis.ROWS in data._source.axes else None
 
+    def entries(self, model: Any) -> AbstractContextManager[Dataset]:
+        """Entries for a recommender, with every id kept, whether or not the model knows it."""
+        self._input = replace(self._input, trained=model._columns.triplets)
+        return self.opened(model.memory_limit)
+
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
         """What a completion model is to predict. Triplets keep their order and their repeats."""
 
@@ -132,6 +145,9 @@ class StoredData:
     ) -> Iterator[Dataset]:
         yield open_zarr(self.paths[0])
 
+    def entries(self, model: Any) -> AbstractContextManager[Dataset]:
+        return self.opened(None)
+
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
         return pairs_in_dataset(open_zarr(self.paths[0]), size, budget)
 
@@ -142,12 +158,14 @@ def reading_facts(dataset: Container) -> Result:
     return {key: dataset.description[key] for key in keys if key in dataset.description}
 
 
-def find_data(sources: Sequence[str], usual: str, **reading: Any) -> RawFiles | StoredData:
+def find_data(
+    sources: Sequence[str], usual: str, values: Values | None = None, **reading: Any
+) -> RawFiles | StoredData:
     """`usual` is what a CSV or Parquet file is taken for: "table" or "triplets"."""
     location.recover(location.resolve(sources[0]))
     is_zarr = len(sources) == 1 and location.exists(f"{sources[0].rstrip('/')}/zarr.json")
     if not is_zarr or is_anndata(location.resolve(sources[0])):
-        return RawFiles(sources, usual, **reading)
+        return RawFiles(sources, usual, values, **reading)
     for name, value in reading.items():
         if value is not None:
             flag = flag_of(name)

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from bigridge import __version__
-from bigridge.cli.flags import together
+from bigridge.cli.flags import Decorator, together
 from bigridge.cli.model_flags import completion_flags, regression_flags
-from bigridge.cli.reading_flags import reads_any_file, reads_ratings
+from bigridge.cli.reading_flags import names, reads_any_file, reads_ratings
 from bigridge.cli.results import Result, show
 from bigridge.cli.running import NOT_CONVERGED, Where, importing, running
 
@@ -54,6 +54,20 @@ _runs = together(
     ),
 )
 _does_work = together(_runs, _overwrites)
+_writes_a_table = click.option(
+    "--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet."
+)
+
+
+def _top(help: str, default: int | None = 10) -> Decorator:
+    return click.option(
+        "--top", type=click.IntRange(min=1), default=default, metavar="K", help=help
+    )
+
+
+def _ids(flag: str, help: str) -> Decorator:
+    in_a_file = click.option(f"{flag}-file", metavar="FILE", help="The same, one id to a line.")
+    return together(names(flag, help, "ID,..."), in_a_file)
 
 
 def _reported(command: Callable[..., Result]) -> Callable[..., None]:
@@ -155,9 +169,10 @@ def fit(**options: Any) -> Result:
 @_does_work
 @_reported
 def complete(**options: Any) -> Result:
-    """Complete a matrix of ratings, and choose the penalties that are not given.
+    """Complete a matrix of ratings or clicks, and choose the penalties that are not given.
 
-    DATA is a store, or files of triplets: a row's id, a column's id and a rating.
+    DATA is a store, or files of triplets: a row's id, a column's id and a rating. Clicks have a
+    count there, or nothing.
     """
     with importing():
         from bigridge.cli import completing
@@ -168,7 +183,7 @@ def complete(**options: Any) -> Result:
 @main.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
-@click.option("--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet.")
+@_writes_a_table
 @reads_any_file
 @_does_work
 @_reported
@@ -179,53 +194,78 @@ def predict(**options: Any) -> Result:
     For a completion they hold pairs of ids, or triplets.
     """
     with importing():
-        from bigridge.cli import completing, predicting
+        from bigridge.cli import completing, predicting, stores
 
-    commands = completing if completing.is_completion(options["model_path"]) else predicting
-    return commands.predict(**options)
+    is_recommender = stores.class_of(options["model_path"]) in stores.RECOMMENDERS
+    return (completing if is_recommender else predicting).predict(**options)
 
 
 @main.command()
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
+@_top("Score each row's first K columns.  [default: 10, for a model of clicks]", None)
 @reads_any_file
 @_runs
 @_reported
-def evaluate(**options: Any) -> Result:
-    """Score a model on data that has targets or ratings, beside the best constant prediction.
+def evaluate(top: int | None, **options: Any) -> Result:
+    """Score a model on held-out data, beside the best constant or the most popular columns.
 
-    DATA is read as for predict.
+    DATA is read as for predict. A model of ratings is scored by its errors or, with --top, by
+    how it ranks.
     """
     with importing():
-        from bigridge.cli import completing, predicting
+        from bigridge.cli import completing, predicting, ranking, stores
 
-    commands = completing if completing.is_completion(options["model_path"]) else predicting
-    return commands.evaluate(**options)
+    kind = stores.class_of(options["model_path"])
+    if top is None and kind == "MatrixCompletion":
+        return completing.evaluate(**options)
+    if top is None and kind not in stores.RECOMMENDERS:
+        return predicting.evaluate(**options)
+    return ranking.evaluate(top=top, **options)
 
 
 @main.command()
 @click.argument("model_path", metavar="MODEL")
+@_top("Most for a row.  [default: 10]")
+@_writes_a_table
+@_ids("--rows", "The rows to recommend for.  [default: all of the fit's, or of --history]")
+@_ids("--columns", "The candidates.  [default: all]")
 @click.option(
-    "--top",
-    type=click.IntRange(min=1),
-    default=10,
-    metavar="K",
-    help="Most for a row.  [default: 10]",
+    "--history", multiple=True, metavar="DATA", help="The entries of rows that were not in the fit."
 )
-@click.option("--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet.")
+@reads_ratings
 @_does_work
 @_reported
 def recommend(**options: Any) -> Result:
-    """Write each row's best columns, among those that it has not rated."""
-    with importing():
-        from bigridge.cli import completing
+    """Write each row's best columns, among those that it does not have.
 
-    return completing.recommend(**options)
+    A model of ratings ranks by predicted rating. To rank what a row is likely to pick, fit with
+    --model implicit or --model ease.
+    """
+    with importing():
+        from bigridge.cli import ranking
+
+    return ranking.recommend(**options)
 
 
 @main.command()
 @click.argument("model_path", metavar="MODEL")
-@click.option("--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet.")
+@_top("Most for a column.  [default: 10]")
+@_writes_a_table
+@_ids("--columns", "The columns to find similar ones for.  [default: all]")
+@_does_work
+@_reported
+def similar(**options: Any) -> Result:
+    """Write the columns that are most like each column."""
+    with importing():
+        from bigridge.cli import ranking
+
+    return ranking.similar(**options)
+
+
+@main.command()
+@click.argument("model_path", metavar="MODEL")
+@_writes_a_table
 @click.option(
     "--data",
     "sources",

@@ -17,6 +17,12 @@ FLAGS_OF_MODEL = {
     "kernel": (*_PENALTY, "kernel", "gamma", "degree", "coef0", "n_centers"),
     "dropout": ("rate", "solver"),
 }
+_SWEEPS = ("rank", "alpha", "tol", "max_iter")
+FLAGS_OF_RECOMMENDER = {
+    "ratings": (*_SWEEPS, "count_power", "bias_alpha", "no_biases"),
+    "implicit": (*_SWEEPS, "confidence"),
+    "ease": ("alpha", "n_neighbors"),
+}
 
 
 def _numbers(text: str) -> list[float]:
@@ -43,6 +49,14 @@ def _number_or_auto(text: str) -> str | float:
         return text if text == "auto" else float(text)
     except ValueError:
         raise click.BadParameter(f'{text!r} is not a number or "auto".') from None
+
+
+def _neighbours(text: str) -> str | int:
+    if text in ("auto", "all"):
+        return text
+    if not text.isdecimal() or int(text) < 1:
+        raise click.BadParameter(f'{text!r} is not a number from 1 up, "auto" or "all".')
+    return int(text)
 
 
 def _tuned(flag: str, help: str) -> Decorator:
@@ -151,16 +165,34 @@ regression_flags = together(
 
 completion_flags = together(
     click.option(
+        "--model",
+        type=click.Choice(list(FLAGS_OF_RECOMMENDER)),
+        default="ratings",
+        show_default=True,
+        help="The first predicts ratings. The others rank what a row is likely to pick.",
+    ),
+    click.option(
         "--rank",
         type=click.IntRange(min=1),
         default=32,
         metavar="R",
-        help="Most factors.  [default: 32]",
+        help="Most factors.  [default: 32, or 64 for implicit]",
     ),
-    _tuned("--alpha", "The penalty on the factors."),
+    _tuned("--alpha", "The penalty."),
     _tuned("--count-power", "The power of a row's or column's count that scales its penalty."),
     _tuned("--bias-alpha", "The penalty on the biases."),
     click.option("--no-biases", is_flag=True, help="Fit the factors alone."),
-    _stopping(1e-4, "Relative change at which to stop; 0 runs --max-iter sweeps.", "Most sweeps."),
-    _seed("Seed of the first factors and of the held-out ratings."),
+    _tuned("--confidence", "How much more than an empty cell each click weighs, for implicit."),
+    click.option(
+        "--n-neighbors",
+        type=_neighbours,
+        metavar="N|all|auto",
+        help="The columns that ease regresses each column on.  [default: all if they fit, or 200]",
+    ),
+    _stopping(
+        1e-4,
+        "Relative change at which to stop; 0 runs --max-iter sweeps. For implicit, 1e-6.",
+        "Most sweeps.",
+    ),
+    _seed("Seed of the first factors and of the held-out entries."),
 )

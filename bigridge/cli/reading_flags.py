@@ -5,21 +5,21 @@ import click
 from bigridge.cli.flags import Decorator, together
 
 
-def _names(flag: str, help: str) -> Decorator:
-    """A flag for several columns, which may be repeated or hold a list between commas."""
+def names(flag: str, help: str, metavar: str = "COL,...") -> Decorator:
+    """A flag for several names, which may be repeated or hold a list between commas."""
 
     def joined(context: object, parameter: object, values: tuple[str, ...]) -> str | None:
         return ",".join(values) if values else None
 
-    return click.option(flag, multiple=True, callback=joined, metavar="COL,...", help=help)
+    return click.option(flag, multiple=True, callback=joined, metavar=metavar, help=help)
 
 
 _files = together(
     click.option(
         "--format",
         metavar="FORMAT",
-        help="Format of raw files: svmlight, table, triplets, csv, tsv, parquet, mtx, 10x, npz, "
-        "npy, h5ad or zarr.  [default: by the name's ending]",
+        help="Format of raw files: svmlight, table, triplets, clicks, csv, tsv, parquet, mtx, "
+        "10x, npz, npy, h5ad or zarr.  [default: by the name's ending]",
     ),
     click.option(
         "--index-base",
@@ -38,16 +38,20 @@ _files = together(
     ),
 )
 _roles = together(
-    _names("--target", "The columns of a table, or of AnnData's obs, that hold y."),
+    names("--target", "The columns of a table, or of AnnData's obs, that hold y."),
     click.option("--target-file", metavar="FILE", help="A file with y, a line for each row."),
     click.option("--weight", metavar="COL", help="The column of the rows' weights."),
-    click.option("--offset", metavar="COL", help="The column of a known part of each score."),
+    click.option(
+        "--offset",
+        metavar="COL",
+        help="The column of a known part of each score. For poisson, the log of the exposure.",
+    ),
     click.option("--id", metavar="COL", help="A table's column of row ids."),
     click.option("--group", metavar="COL", help="The column of labels that folds keep together."),
-    _names("--drop", "Columns of a table to leave out."),
-    _names("--categorical", "Columns of a table whose numbers are codes, to be one-hot."),
-    _names("--text", "Columns of free text, whose words and word pairs become features."),
-    _names("--dates", "Columns of dates, which become a trend, a month, a weekday and an hour."),
+    names("--drop", "Columns of a table to leave out."),
+    names("--categorical", "Columns of a table whose numbers are codes, to be one-hot."),
+    names("--text", "Columns of free text, whose words and word pairs become features."),
+    names("--dates", "Columns of dates, which become a trend, a month, a weekday and an hour."),
     click.option(
         "--date-format",
         metavar="FORMAT",

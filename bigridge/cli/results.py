@@ -12,10 +12,11 @@ _LABELS = {
     "r2": "R²",
     "rmse": "RMSE",
     "auc": "AUC",
+    "ndcg": "NDCG",
     "nnz": "nonzeros",
     "unseen": "with an unseen id",
 }
-_BASELINES = {"constant_": "a constant"}
+_BASELINES = {"constant_": "a constant", "popular_": "popularity"}
 _ONLY_IN_JSON = ("alphas", "cv_errors")
 
 
@@ -54,6 +55,6 @@ def _for_people(value: Any) -> str:
             return f"{value:.6g}"
         case dict():
             return "; ".join(f"{k.replace('_', ' ')}: {_for_people(v)}" for k, v in value.items())
-        case list():
-            return ", ".join(map(_for_people, value))
+        case list():  # True and False in a list are labels.
+            return ", ".join(str(x) if isinstance(x, bool) else _for_people(x) for x in value)
     return str(value)

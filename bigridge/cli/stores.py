@@ -15,6 +15,16 @@ from bigridge.store.container import Container
 from bigridge.store.foreign import Compressed
 from bigridge.store.foreign_zarr import is_anndata, listing_key, open_root
 
+RECOMMENDERS = {  # with what is shown of each
+    "MatrixCompletion": ("rank_", "alpha_", "count_power_", "bias_alpha_", "mean_"),
+    "ImplicitALS": ("rank", "alpha_", "confidence_", "stopped_early_"),
+    "EASE": ("alpha_", "n_neighbors_"),
+}
+
+
+def class_of(model_path: str) -> str:
+    return str(Container(model_path, "model").description["class"])
+
 
 def convert(
     sources: Sequence[str],
@@ -107,13 +117,12 @@ def _describe_model(container: Container) -> Result:
         return container.read(name).reshape(saved[name]["shape"]).tolist()
 
     convergence = saved["convergence_"]["convergence"]
-    if description["class"] == "MatrixCompletion":
-        fitted = ("rank", "alpha", "count_power", "bias_alpha", "mean")
+    if fitted := RECOMMENDERS.get(description["class"]):
         return {
             "model": description["class"],
-            "rows": saved["row_bias_"]["shape"][0],
+            "rows": saved["row_ids_"]["shape"][0],
             "columns": description["n_columns"],
-            **{name: value(f"{name}_") for name in fitted},
+            **{name.rstrip("_"): value(name) for name in fitted},
             **convergence,
         }
     return {

@@ -43,6 +43,15 @@ class Block(NamedTuple):
     def to_scipy(self) -> sp.csr_array:
         return sp.csr_array((self.values, self.indices, self.indptr), (self.height, self.width))
 
+    def where(self, is_kept: np.ndarray) -> "Block":
+        """The same rows, with only some of the entries."""
+        kept = np.flatnonzero(is_kept)
+        indptr = np.searchsorted(kept, self.indptr).astype(np.int32)
+        return Block(indptr, self.indices[kept], self.values[kept], self.width)
+
+    def pick(self, rows: np.ndarray | slice) -> "Block":
+        return Block.from_scipy(self.to_scipy()[rows])
+
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The first three arguments of a kernel."""

@@ -54,6 +54,22 @@ def as_stored(source: Source, axis: Axis, block_bytes: int, threads: int) -> lis
     return source.lazy_blocks(axis, block_bytes, threads)
 
 
+def in_runs_of(most: int, fewest: int) -> Cut:
+    """Equal runs of rows, for work that depends on their number more than on their entries."""
+
+    def cut_evenly(source: Source, axis: Axis, block_bytes: int, threads: int) -> list[LazyBlock]:
+        assert isinstance(source, WholeSource)
+        height, indptr = source.shape[axis], source.indptr(axis, 0, source.shape[axis])
+        step = min(most, max(fewest, -(-height // threads)))
+        runs = (slice(start, min(start + step, height)) for start in range(0, height, step))
+        size = entry_bytes(source.dtype)
+        return [
+            LazyBlock(run, run_bytes(indptr, run, size), source.reader(axis, run)) for run in runs
+        ]
+
+    return cut_evenly
+
+
 def rewritten(rewrite: Rewrite) -> Cut:
     def cut_and_rewrite(
         source: Source, axis: Axis, block_bytes: int, threads: int
@@ -242,7 +258,7 @@ class RowSubset(Source):
 
 
 def _pick(read: Callable[[], Block], lines: np.ndarray) -> Block:
-    return Block.from_scipy(read().to_scipy()[lines])
+    return read().pick(lines)
 
 
 def _pick_within(read: Callable[[], Block], positions: np.ndarray) -> Block:

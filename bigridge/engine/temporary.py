@@ -3,6 +3,7 @@
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.scratch import new_scratch
 from bigridge.engine.sources import Source, SparseSource, StoreSource
-from bigridge.engine.writing import Rows, rows_of, write_matrix
+from bigridge.engine.writing import Rows, rows_of, write_matrix, write_rows
 from bigridge.store.container import Container, ContainerWriter, creating
 
 _SHARE_FOR_A_COPY = 0.25  # Stacking its blocks doubles it, and so may a transpose.
@@ -42,7 +43,9 @@ def written_temporarily(write: Callable[[ContainerWriter], object]) -> StoreSour
     return source
 
 
-def gathered(blocks: Iterator[Block], budget: MemoryBudget) -> tuple[Source, int]:
+def gathered(
+    blocks: Iterator[Block], budget: MemoryBudget, *, only_rows: bool = False
+) -> tuple[Source, int]:
     """Blocks of rows as one matrix, and its bytes in memory: none if it had to go to disk."""
     held: deque[Block] = deque()
     nbytes = 0
@@ -50,7 +53,13 @@ def gathered(blocks: Iterator[Block], budget: MemoryBudget) -> tuple[Source, int
         held.append(block)
         if _SHARE_FOR_A_COPY * budget.free < (nbytes := nbytes + block.nbytes):
             released = (held.popleft() for _ in range(len(held)))
-            return temporary_store(map(Rows, chain(released, blocks)), None, budget), 0
+            if not only_rows:
+                return temporary_store(map(Rows, chain(released, blocks)), None, budget), 0
+            source = written_temporarily(
+                partial(write_rows, blocks=chain(released, blocks), budget=budget)
+            )
+            source.axes = (Axis.ROWS,)
+            return source, 0
     if not held:
         raise DataError("X has no rows.")
     return SparseSource(sp.vstack([block.to_scipy() for block in held], format="csr")), nbytes

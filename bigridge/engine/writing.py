@@ -116,6 +116,19 @@ def _finish(
     return shape
 
 
+def write_rows(container: ContainerWriter, blocks: Iterable[Block], budget: MemoryBudget) -> None:
+    """Without the copy by columns. There must be at least one block."""
+    writer = None
+    for block in blocks:
+        writer = writer or MatrixWriter(container, Axis.ROWS, block.values.dtype, budget.threads)
+        writer.append(block)
+        shape = writer.n_lines, block.width
+        del block
+    assert writer is not None
+    writer.close(shape)
+    container.description.update(shape=list(shape), nnz=writer.nnz, dtype=writer.dtype.name)
+
+
 def require_room_to_write(shape: tuple[int, int], budget: MemoryBudget) -> None:
     check_shape(shape, "X")
     budget.require(transpose_bytes(shape), f"Storing a {shape[0]:,} × {shape[1]:,} matrix")

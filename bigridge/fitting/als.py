@@ -25,7 +25,8 @@ from bigridge.operators.ratings import FactorMatrix, Penalty, Ratings
 CG_STEPS = 3
 # Singular values, as fractions of the largest.
 _SURVIVES = 1e-4
-_DORMANT = 1e-8  # a fading one is kept at this, since from zero it could never grow back
+DORMANT = 1e-8  # a fading one is kept at this, since from zero it could never grow back
+REVIVED = 0.05  # from there, a faded one can return within a few sweeps
 _LOST = 1e-14  # in the rounding of the Gram matrices
 _EXACT_FIT = 1e-6  # of the ratings' sum of squares; float32 cannot follow an objective below it
 _VALUES_AT_ONCE = 2**18
@@ -82,7 +83,7 @@ class Alternation:
         ratings, penalty = self._ratings, self._penalty
         ratings.half_sweep(state.rows, state.columns, penalty, CG_STEPS)
         loss, held_out_loss = ratings.half_sweep(state.columns, state.rows, penalty, CG_STEPS)
-        self.balance(state, _DORMANT)
+        self.balance(state, DORMANT)
         objective = loss + 2 * penalty.alpha * state.singular_values.sum()
         if penalty.bias_alpha:
             objective += penalty.bias_alpha * self._balance_biases(state)
@@ -97,14 +98,20 @@ class Alternation:
         floor = _EXACT_FIT * self._ratings.n_trained * self._ratings.spread**2
         return abs(last[0] - last[1]) / max(last[0], floor) if last[0] != last[1] else 0.0
 
-    def balance(self, state: Factors, weakest: float) -> None:
+    def balance(self, state: Factors, weakest: float, unchanged: Axis | None = None) -> None:
         """Of all factors with the same product, take those of least penalty, strongest first.
 
         With weighted Gram matrices LLᵀ and RRᵀ, and LᵀR = USVᵀ, they are ARVS^-½ and BLUS^-½.
-        A component weaker than `weakest` is raised to it.
+        A component weaker than `weakest` is raised to it. The Gram matrix of factors that are
+        `unchanged` since they were last balanced is known to be S.
         """
         matrices = state.rows, state.columns
-        L, R = (_gram_root(matrix, self._weights[matrix.axis]) for matrix in matrices)
+        L, R = (
+            np.diag(np.sqrt(state.singular_values))
+            if matrix.axis is unchanged
+            else _gram_root(matrix, self._weights[matrix.axis])
+            for matrix in matrices
+        )
         U, S, Vt = np.linalg.svd(L.T @ R)
         largest = max(S[0], self._ratings.spread)
         kept = _LOST * largest < S

@@ -81,13 +81,21 @@ def read_ratings(
 
 
 def fold_in(
-    engine: Engine, cut: Cut, columns: FactorMatrix, penalty: Penalty, mean: float
+    engine: Engine,
+    cut: Cut,
+    columns: FactorMatrix,
+    penalty: Penalty,
+    mean: float,
+    shared: np.ndarray | float = 0.0,
 ) -> FactorMatrix:
     """The rows' ridge regressions on fixed columns, solved to the end in one pass."""
-    rows = FactorMatrix.zeros(Axis.ROWS, engine.shape[0], columns.rank)
+    rows = FactorMatrix.zeros(
+        Axis.ROWS, engine.shape[0], columns.rank, has_biases=columns.first > 0
+    )
     passes = _half_sweeps(engine.along(Axis.ROWS, cut), columns.rank, resident=False)
     steps = 4 * (columns.rank + 1)  # a quarter would do but for rounding; a solved row stops early
-    passes.solve_factors(rows, columns, penalty, steps, mean, Holdout())
+    passes.solve_factors(rows, columns, penalty, steps, mean, Holdout(), shared)
+    engine.release()
     return rows
 
 

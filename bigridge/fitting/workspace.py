@@ -192,7 +192,7 @@ def newton(form: "Form", n_systems: int, n_scores: int, n_heavy: int) -> Workspa
     }
     searching = {
         "steps": _floats(count, n_rows + 2 * form.size),
-        "line search": _floats(6 + len(form.problem.weights.F), n_scores, n_rows),
+        "line search": _floats(8 + len(form.problem.weights.F), n_scores, n_rows),
     }
     return Workspace(
         weights=_floats(n_systems + 2, n_rows),

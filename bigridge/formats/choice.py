@@ -1,5 +1,6 @@
 """Which reader takes the files, and whether the options given are for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from bigridge.formats.features.options import ROLES, TableOptions
 from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
 from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
 from bigridge.formats.target_file import Targets, read_targets
-from bigridge.formats.triplets.options import Knows, TripletOptions
+from bigridge.formats.triplets.options import Knows, TripletOptions, Values
 from bigridge.store.columns import Columns
 
 _TABLE = (*ROLES, "missing", "date_format")
@@ -29,7 +30,7 @@ READERS = {
 }
 OPTIONS = tuple(dict.fromkeys(name for _, names in READERS.values() for name in names))
 _LAYOUTS = ("csv", "tsv", "parquet")  # of a table or of triplets
-_FORMATS = (*READERS, "libsvm", *_LAYOUTS)
+_FORMATS = (*READERS, "libsvm", "clicks", *_LAYOUTS)
 _BY_SUFFIX = {
     ".svm": "svmlight",
     ".svmlight": "svmlight",
@@ -52,6 +53,8 @@ class Input:
     target_files: list[File]
     usual: str | None = None  # what the command makes of a table: "table" or "triplets"
     finds_dates: bool = False
+    values: Values | None = None  # what the command needs of triplets
+    trained: Sequence[str] | None = None  # the names that a model's training data had for them
 
     @classmethod
     def of(
@@ -89,8 +92,9 @@ class Input:
         return TableOptions.of(self._dialect(self.format), self.reader_options(), self.finds_dates)
 
     def triplet_options(self, like: Columns | None, knows: Knows | None = None) -> TripletOptions:
-        dialect, trained = self._dialect(self.format), like.triplets if like else None
-        return TripletOptions.of(dialect, self.options.get("triplets"), trained, knows)
+        dialect, trained = self._dialect(self.format), like.triplets if like else self.trained
+        values = "counts" if self.format == "clicks" else self.values
+        return TripletOptions.of(dialect, self.options.get("triplets"), trained, knows, values)
 
     def targets(self, budget: MemoryBudget) -> Targets | None:
         if not self.target_files:
@@ -103,6 +107,8 @@ class Input:
         return Dialect(format, **{name: self.options.get(name) for name in DIALECT_OPTIONS})
 
     def _named_reader(self) -> str | None:
+        if self.format == "clicks":
+            return "triplets"
         if self.format is not None:
             return self.format if self.format in READERS else None
         return self.files[0].folder_format or _BY_SUFFIX.get(self.files[0].suffix)

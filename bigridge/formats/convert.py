@@ -64,8 +64,9 @@ def convert(
         source: A path, an fsspec URL, a folder, a glob, or a list of them. Their rows are stacked
             in order. Names that end in .gz, .bz2 or .xz are decompressed.
         store: A path or an fsspec URL.
-        format: "svmlight" (or "libsvm"), "table", "triplets", "mtx", "10x", "npz", "npy", "h5ad"
-            or "zarr" (AnnData's); or "csv", "tsv" or "parquet", which say only how a table or
+        format: "svmlight" (or "libsvm"), "table", "triplets", "clicks" (triplets whose repeats
+            add up), "mtx", "10x", "npz", "npy", "h5ad" or "zarr" (AnnData's); or
+            "csv", "tsv" or "parquet", which say only how a table or
             triplets are laid out. By default the name's ending tells. A CSV, TSV or Parquet file
             holds triplets, unless `like` is a table or a keyword that is only for tables, such as
             `target`, is given.

@@ -2,7 +2,7 @@
 
 `own` has a row for each of the block's lines and `other` one for each position in a line. Both are
 C-ordered float32 tables, `width` as `factor_rows` counts it. `lines` places the block's lines in
-the matrix, and `split` is (salt, threshold, axis): see `_deal`.
+the matrix, and `split` is (salt, threshold, axis): see `_is_held_out`.
 """
 
 import numpy as np
@@ -17,6 +17,29 @@ _SOLVED = 1e-10  # of the first squared gradient; float32 can resolve no less
 
 
 @kernel
+def _is_held_out(line: int, position: int, split: tuple) -> np.bool_:
+    """Whether the SplitMix64 hash of an entry's row and column is below the threshold.
+
+    So the rows and the columns agree on it without a stored mask.
+    """
+    salt, threshold, axis = split
+    key, shift = uint64(salt) + (uint64(line) << uint64(32 - 32 * axis)), uint64(32 * axis)
+    z = (key + (uint64(position) << shift)) * uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+    return z >> uint64(32) < uint64(threshold)
+
+
+@kernel
+def held_out_mask(indptr: ndarray, indices: ndarray, lines: ndarray, split: tuple) -> ndarray:
+    mask = np.empty(indices.size, np.bool_)
+    for i in range(lines.size):
+        for k in range(indptr[i], indptr[i + 1]):
+            mask[k] = _is_held_out(lines[i], indices[k], split)
+    return mask
+
+
+@kernel
 def _deal(
     indices: ndarray,
     values: ndarray,
@@ -26,19 +49,10 @@ def _deal(
     positions: ndarray,
     targets: ndarray,
 ) -> int:
-    """Copy a line's centred entries, those to train on first. Returns how many those are.
-
-    An entry is held out when the SplitMix64 hash of its row and column is below the threshold,
-    so the rows and the columns agree on it without a stored mask.
-    """
-    salt, threshold, axis = split
-    key, shift = uint64(salt) + (uint64(line) << uint64(32 - 32 * axis)), uint64(32 * axis)
+    """Copy a line's centred entries, those to train on first. Returns how many those are."""
     front, back = 0, indices.size
     for k in range(indices.size):
-        z = (key + (uint64(indices[k]) << shift)) * uint64(0x9E3779B97F4A7C15)
-        z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-        z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
-        if z >> uint64(32) < uint64(threshold):
+        if _is_held_out(line, indices[k], split):
             back -= 1
             place = uint64(back)
         else:
@@ -124,6 +138,7 @@ def solve_factors(
     penalties: tuple,
     roles: ndarray,
     steps: int,
+    confidence: float | None,
     other: ndarray,
 ) -> None:
     """Move each row x of `own` towards the minimum of ‖t − Bx‖² + xᵀ diag(ridge) x.
@@ -132,15 +147,19 @@ def solve_factors(
     with a diagonal preconditioner, so a step costs one look at B and never raises the objective.
     `roles` marks the lanes that are factors, and the lane that is the bias; the rest stay fixed.
     `losses[:, line]` gets ‖t − Bx‖² over the entries trained on, and over those held out.
+
+    With a `confidence`, the loss is that of clicks: over the entries, c(1 − b·x)² − (b·x)² with
+    c = 1 + confidence·t, plus xᵀ diag(shared) x for all cells, where `shared` is the third role.
     """
     alpha, count_power, bias_alpha = penalties
     is_factor, is_bias = load(roles, 0, width), load(roles, 1, width)
-    is_free, zero = is_factor + is_bias, 0 * is_bias
+    is_free, zero, shared = is_factor + is_bias, 0 * is_bias, load(roles, 2, width)
     positions, targets = _room_for_a_line(indptr)
     for i in range(lines.size):
         entries = slice(indptr[i], indptr[i + 1])
         n = _deal(indices[entries], values[entries], lines[i], mean, split, positions, targets)
-        ridge = alpha * n**count_power * is_factor + bias_alpha * is_bias
+        penalty = alpha * n**count_power * is_factor + bias_alpha * is_bias
+        ridge = penalty + shared
         x = load(own, i, width)
         if n == 0:
             x -= is_free * x
@@ -149,10 +168,17 @@ def solve_factors(
         for k in range(uint64(n)):
             prefetch(other, positions[k + uint64(_AHEAD)], width)
             b = load(other, positions[k], width)
-            residual = targets[k] - dot(b, x)
-            descent += residual * b
-            diagonal += b * b
-            objective += residual * residual
+            fitted = dot(b, x)
+            if confidence is None:
+                residual = targets[k] - fitted
+                descent += residual * b
+                diagonal += b * b
+                objective += residual * residual
+            else:
+                targets[k] = weight = float32(confidence) * targets[k]  # It is c − 1 from here on.
+                descent += (weight * (1 - fitted) + 1) * b
+                diagonal += weight * b * b
+                objective += weight * (1 - fitted) ** 2 + 1 - 2 * fitted
 
         preconditioner = is_free / (diagonal + _TINY)
         direction = preconditioner * descent
@@ -164,7 +190,8 @@ def solve_factors(
             for k in range(uint64(n)):
                 prefetch(other, positions[k + uint64(_AHEAD)], width)
                 b = load(other, positions[k], width)
-                product += dot(b, direction) * b
+                along = dot(b, direction)
+                product += (along if confidence is None else along * targets[k]) * b
             curvature = dot(direction, product)
             if not curvature > _SOLVED * size:
                 break
@@ -176,7 +203,7 @@ def solve_factors(
             direction = preconditioner * descent + size / last_size * direction
 
         store(own, i, x)
-        losses[0, i] = max(0.0, objective - dot(x, ridge * x))
+        losses[0, i] = max(0.0, objective - dot(x, penalty * x))
         losses[1, i] = 0.0
         for k in range(n, indptr[i + 1] - indptr[i]):
             losses[1, i] += (targets[k] - dot(load(other, positions[k], width), x)) ** 2

@@ -41,7 +41,12 @@ def labels_of(data: Dataset, y: Any) -> np.ndarray:
         )
     if labels.dtype == TEXT:
         return labels.astype(object)
-    if y is None and np.abs(labels).max() < 2**63:
+    if y is None and labels.dtype.kind == "f" and np.abs(labels).max() >= 2**53:
+        raise DataError(
+            f"{data._name} has labels too long to be told apart as numbers.\n"
+            "Read them as text, by also naming the target in categorical= (--categorical)."
+        )
+    if y is None:
         return labels.astype(bool if data._columns.labels == "boolean" else np.int64)
     return labels
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.checkpoint import Checkpoint
@@ -19,8 +20,9 @@ from bigridge.fitting.problem import Problem, Regression, make_problem
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids
-from bigridge.models.job import Job
+from bigridge.models.job import Job, targets_and_weights
 from bigridge.models.linear import LinearModel
+from bigridge.models.regressor import rows_to_score
 
 _QUICK_TO_INVERT = 2000
 
@@ -30,6 +32,14 @@ class RidgeModel(LinearModel):
         """b + offset + Xβ, of shape (rows,) or (rows, targets). A dataset brings its own offset."""
         return self._linear_predictor(X, offset)
 
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """R², averaged over targets. A dataset brings its own targets, weights and offset."""
+        data = rows_to_score(self._lined_up(X), y, sample_weight, offset)
+        y, weights = targets_and_weights(data, y, sample_weight)
+        return float(r2_score(y, self.predict(data, offset=offset), sample_weight=weights))
+
     def standard_errors(
         self,
         X: Any,
@@ -38,11 +48,12 @@ class RidgeModel(LinearModel):
         columns: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         noise: float | None = None,
+        offset: ArrayLike | None = None,
     ) -> pd.DataFrame:
         """The coefficients' standard errors, with S = (XᵀX + αC)⁻¹.
 
         Args:
-            X, y, sample_weight: The training data. Subtract from y any offset that X does not hold.
+            X, y, sample_weight, offset: The training data.
             columns: Ids or positions, by default all. Those asked for are exact at any size.
             noise: The noise's standard deviation σ. By default σ² = RSS/(n − df − 1).
 
@@ -61,7 +72,9 @@ class RidgeModel(LinearModel):
                 f"y has {regression.n_targets} targets, and the model {len(coefficients)}."
             )
         if sigma is None:
-            residuals = (regression.y.T - np.atleast_2d(self.predict(job.data).T)) ** 2
+            residuals = (
+                regression.y.T - np.atleast_2d(self.predict(job.data, offset=offset).T)
+            ) ** 2
             squares = residuals @ regression.row_weights
 
         ids, tables = self._columns.ids, []

@@ -74,11 +74,15 @@ class Classifier(ClassifierMixin, GeneralisedLinear):
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
+    ) -> float:
         """The accuracy. A dataset brings its own labels and weights."""
-        data = rows_to_score(self._lined_up(X), y, sample_weight)
+        data = rows_to_score(self._lined_up(X), y, sample_weight, offset)
         labels, weights = labels_of(data, y), row_weights(data, sample_weight)
-        return float(accuracy_score(labels, self.predict(data), sample_weight=weights))
+        return float(
+            accuracy_score(labels, self.predict(data, offset=offset), sample_weight=weights)
+        )
 
 
 class LogisticRidge(Classifier, AtOnePenalty):

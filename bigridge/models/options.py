@@ -44,6 +44,14 @@ def penalty_factors(values: Any, n_columns: int) -> np.ndarray | None:
     return factors
 
 
+def number_or_auto(value: Any, name: str, largest: float) -> float | None:
+    if isinstance(value, str) and value == "auto":
+        return None
+    if not (isinstance(value, Real) and 0 <= float(value) <= largest):
+        raise ValueError(f'{name} must be "auto" or a number from 0 to {largest:g}, not {value!r}.')
+    return float(value)
+
+
 def prior_means(values: Any, shape: tuple[int, int]) -> np.ndarray | None:
     """Of shape (scores, columns)."""
     if values is None:

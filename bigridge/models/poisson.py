@@ -1,5 +1,6 @@
 """Poisson ridge, for counts and rates."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from bigridge.fitting.losses import Loss, Poisson, expected_counts
 from bigridge.fitting.problem import Regression
 from bigridge.models.classes import one_a_row
 from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear
-from bigridge.models.job import Job, targets_and_weights
+from bigridge.models.job import Job, depth_of_caller, targets_and_weights
 from bigridge.models.regressor import rows_to_score
 from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
+
+_WIDEST_LOG = 25  # Exposures seldom differ by a factor of 10¹¹.
 
 
 def as_counts(y: np.ndarray) -> np.ndarray:
@@ -38,7 +41,14 @@ class CountModel(RegressorMixin, GeneralisedLinear):
         counts = as_counts(y)
         if not (counts if weights is None else counts * weights).any():
             raise DataError("Every count is zero, so the rate has no finite logarithm.")
-        return job.with_offset(counts, weights, offset), Poisson(counts)
+        regression = job.with_offset(counts, weights, offset)
+        if regression.offset is not None and (spread := np.ptp(regression.offset)) > _WIDEST_LOG:
+            warnings.warn(
+                f"The offset ranges over {spread:g}, which is a lot for a logarithm.\n"
+                "If it is the exposure itself, give its logarithm.",
+                stacklevel=depth_of_caller(),
+            )
+        return regression, Poisson(counts)
 
     def _take(self, job: Job, fit: GLMFit) -> None:
         super()._take(job, fit)
@@ -48,11 +58,13 @@ class CountModel(RegressorMixin, GeneralisedLinear):
         """The expected counts, exp(b + offset + Xβ). A dataset brings its own offset."""
         return expected_counts(self._linear_predictor(X, offset))
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
+    ) -> float:
         """D², the fraction of the deviance about the mean count that is explained."""
-        data = rows_to_score(self._lined_up(X), y, sample_weight)
+        data = rows_to_score(self._lined_up(X), y, sample_weight, offset)
         y, weights = targets_and_weights(data, y, sample_weight)
-        means = np.maximum(self.predict(data), np.finfo(float).tiny)
+        means = np.maximum(self.predict(data, offset=offset), np.finfo(float).tiny)
         return float(d2_tweedie_score(as_counts(y), means, sample_weight=weights, power=1))
 
     def __sklearn_tags__(self) -> Tags:

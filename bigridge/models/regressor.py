@@ -21,8 +21,9 @@ def rows_with_targets(y: np.ndarray) -> slice | np.ndarray:
     return slice(None) if is_known.all() else is_known
 
 
-def rows_to_score(data: Dataset, y: Any, sample_weight: Any) -> Dataset:
-    if y is not None or sample_weight is not None or data.y is None:
+def rows_to_score(data: Dataset, *given: Any) -> Dataset:
+    """Those that have a target, unless something is given for every row."""
+    if data.y is None or any(array is not None for array in given):
         return data
     return data if isinstance(rows := rows_with_targets(data.y), slice) else data[rows]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.convergence import Convergence
@@ -20,6 +21,7 @@ from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
 
+_CSR = ("data", "indices", "indptr")
 _CLASSES: dict[str, Any] = {}  # bigridge's own. A subclass of one is saved as that one.
 
 
@@ -113,6 +115,9 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
         # A list, because a fingerprint sorts keys and would miss a change in their order.
         columns = [(key, _plain(value[key].to_numpy())) for key in value]
         return {"table": [[key, _encode(x, f"{name}{key}", container)] for key, x in columns]}
+    if sp.issparse(value):
+        parts = [_encode(getattr(value, key), f"{name}{key}", container) for key in _CSR]
+        return {"csr": parts, "shape": list(value.shape)}
     if isinstance(value, Mapping):
         return {"pairs": [[_encode(x, name, container) for x in pair] for pair in value.items()]}
     if name == "classes_":
@@ -139,6 +144,9 @@ def _decode(value: Any, container: Container) -> Any:
         return value
     if "convergence" in value:
         return Convergence(**value["convergence"])
+    if "csr" in value:
+        arrays = tuple(_decode(part, container) for part in value["csr"])
+        return sp.csr_array(arrays, tuple(value["shape"]))
     if "pairs" in value:
         return dict(value["pairs"])
     if "labels" in value:

@@ -3,14 +3,14 @@
 import numpy as np
 import scipy.sparse as sp
 
-from bigridge.core.block import Axis
+from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine import writing
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.sources import Source, SparseSource, StoreSource
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.writing import rows_of
 from bigridge.store.container import Container, ContainerWriter
-from bigridge.store.matrix import MatrixWriter
 
 
 def copy_bytes(source: Source) -> int:
@@ -31,13 +31,12 @@ def write_rows(
     container: ContainerWriter, source: Source, budget: MemoryBudget, *, as_ones: bool = False
 ) -> None:
     """Ones in place of the values compress to nothing, and do not give ratings away."""
-    dtype = np.dtype(np.float32) if as_ones else source.dtype
-    writer = MatrixWriter(container, Axis.ROWS, dtype, budget.threads)
-    for rows in rows_of(source, budget):
-        ones = np.broadcast_to(np.float32(1), rows.block.indices.shape)
-        writer.append(rows.block._replace(values=ones) if as_ones else rows.block)
-    writer.close(source.shape)
-    container.description.update(shape=list(source.shape), nnz=writer.nnz, dtype=dtype.name)
+    blocks = (rows.block for rows in rows_of(source, budget))
+    writing.write_rows(container, map(_with_ones, blocks) if as_ones else blocks, budget)
+
+
+def _with_ones(block: Block) -> Block:
+    return block._replace(values=np.broadcast_to(np.float32(1), block.indices.shape))
 
 
 def open_rows(container: Container) -> Source:

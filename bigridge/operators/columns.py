@@ -65,6 +65,15 @@ def block_moments(
     return out
 
 
+def column_counts(blocks: Blocks) -> np.ndarray:
+    """The stored entries of each column, from blocks of rows."""
+    return blocks.sum("column-counts", _count_entries, (blocks.width,))
+
+
+def _count_entries(block: Block, total: np.ndarray) -> None:
+    total += np.bincount(block.indices, minlength=block.width)
+
+
 def holds_numbers(blocks: Blocks, weights: np.ndarray | None) -> np.ndarray:
     """Whether each column has a value other than 0 and 1 in a row with weight. It takes a pass."""
     if blocks.axis is Axis.ROWS:
@@ -94,7 +103,7 @@ def sliced_slots(blocks: Blocks, columns: np.ndarray) -> Sliced:
 def pick(block: Block, slots: np.ndarray) -> tuple[np.ndarray, Block]:
     """The slots that a block of columns fills, and its entries for them."""
     places = np.flatnonzero(slots >= 0)
-    return slots[places].astype(np.intp), Block.from_scipy(block.to_scipy()[places])
+    return slots[places].astype(np.intp), block.pick(places)
 
 
 def fetch(blocks: Blocks, columns: np.ndarray, nbytes: float) -> sp.csr_array:

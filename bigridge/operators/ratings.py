@@ -1,7 +1,8 @@
 """The passes of matrix completion: with one factor matrix fixed, solve for the other.
 
 Each is a float32 table that also holds the biases. A row of the rows' is [g, 1, a, 0…], and one of
-the columns' is [1, h, b, 0…], so that one dot product gives g + h + a·b.
+the columns' is [1, h, b, 0…], so that one dot product gives g + h + a·b. For clicks a
+row holds the factors alone.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
 from bigridge.engine.passes import Blocks, Sliced
+from bigridge.engine.plan import Span
 from bigridge.kernels import completion as kernels
 from bigridge.kernels.factor_rows import LANES
 
@@ -25,6 +27,7 @@ class Penalty(NamedTuple):
     alpha: float
     count_power: float
     bias_alpha: float | None  # None for a model without biases
+    confidence: float | None = None  # for clicks
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,14 @@ class FactorMatrix:
     axis: Axis
     rank: int
     table: np.ndarray
+    first: int = _FIRST_FACTOR
 
     @classmethod
-    def zeros(cls, axis: Axis, height: int, rank: int) -> "FactorMatrix":
+    def zeros(
+        cls, axis: Axis, height: int, rank: int, *, has_biases: bool = True
+    ) -> "FactorMatrix":
+        if not has_biases:
+            return cls(axis, rank, _zero_table(height, table_width(rank - _FIRST_FACTOR)), 0)
         table = _zero_table(height, table_width(rank))
         table[:, axis.other] = 1
         return cls(axis, rank, table)
@@ -47,7 +55,7 @@ class FactorMatrix:
 
     @property
     def factors(self) -> np.ndarray:
-        return self.table[:, _FIRST_FACTOR : _FIRST_FACTOR + self.rank]
+        return self.table[:, self.first : self.first + self.rank]
 
 
 def table_width(rank: int) -> int:
@@ -67,6 +75,15 @@ class Holdout:
 
     def along(self, axis: Axis) -> tuple[int, int, int]:
         return self.seed, int(self.fraction * 2**32), int(axis)
+
+    def mask(self, block: Block, axis: Axis, positions: np.ndarray) -> np.ndarray:
+        """Which entries are held out, in a block whose rows have these positions."""
+        return kernels.held_out_mask(block.indptr, block.indices, positions, self.along(axis))
+
+    def left_out(self, block: Block, axis: Axis, span: Span) -> Block:
+        """The block without them."""
+        positions = np.arange(span.start, span.stop) if isinstance(span, slice) else span
+        return block.where(~self.mask(block, axis, positions))
 
 
 class HalfSweeps:
@@ -97,14 +114,20 @@ class HalfSweeps:
         steps: int,
         mean: float,
         holdout: Holdout,
+        shared: np.ndarray | float = 0.0,
     ) -> np.ndarray:
-        """Improve `unknown` in place. Returns the losses on the training and held-out entries."""
-        roles = np.zeros((2, unknown.table.shape[1]), np.float32)
-        roles[0, _FIRST_FACTOR : _FIRST_FACTOR + unknown.rank] = 1
+        """Improve `unknown` in place. Returns the losses on the training and held-out entries.
+
+        For clicks, `shared` is the Gram matrix of the fixed factors, which must be diagonal.
+        """
+        roles = np.zeros((3, unknown.table.shape[1]), np.float32)
+        lanes = slice(unknown.first, unknown.first + unknown.rank)
+        roles[0, lanes], roles[2, lanes] = 1, shared
         roles[1, unknown.axis] = penalty.bias_alpha is not None
         penalties = (float(penalty.alpha), float(penalty.count_power), penalty.bias_alpha or 0.0)
         losses, start = np.empty((2, len(unknown.table))), Sliced(unknown.table.T)
-        arguments = (start, *self._entries(mean, holdout), penalties, roles, steps, fixed.table)
+        problem = penalties, roles, steps, penalty.confidence, fixed.table
+        arguments = start, *self._entries(mean, holdout), *problem
         self._blocks.collect("half-sweep", _solve_factors, (unknown.table.T, losses), *arguments)
         return losses.sum(axis=1)
 
@@ -156,10 +179,15 @@ class Ratings:
         return int(self.all_counts[Axis.COLUMNS].sum()) - self.n_trained
 
     def half_sweep(
-        self, unknown: FactorMatrix, fixed: FactorMatrix, penalty: Penalty, steps: int
+        self,
+        unknown: FactorMatrix,
+        fixed: FactorMatrix,
+        penalty: Penalty,
+        steps: int,
+        shared: np.ndarray | float = 0.0,
     ) -> np.ndarray:
         passes = self.passes[unknown.axis]
-        return passes.solve_factors(unknown, fixed, penalty, steps, self.mean, self.holdout)
+        return passes.solve_factors(unknown, fixed, penalty, steps, self.mean, self.holdout, shared)
 
     def biases_alone(self, penalties: np.ndarray, sweeps: int) -> np.ndarray:
         """The held-out loss of a model without factors at 16 penalties, which share the passes."""

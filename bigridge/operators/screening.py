@@ -131,7 +131,7 @@ def _screen_block(
     counts = block.indptr[places + 1] - block.indptr[places]
     found = Candidates(places, scores[places], counts).best(query.most_columns)
     is_sent = places.size and found.counts.sum() <= fraction * block.indices.size
-    return largest, excesses, found, _some_columns(block, found.columns) if is_sent else None
+    return largest, excesses, found, block.pick(found.columns) if is_sent else None
 
 
 def combine(blocks: Blocks, columns: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
@@ -179,10 +179,6 @@ def _products(block: Block, slots: np.ndarray, weights: np.ndarray, *others: Any
     for w, out in zip(weights, products, strict=True):
         cross_products(*block.arrays, places, w, *rows.arrays, out)
     return slots[places].astype(np.intp), products
-
-
-def _some_columns(block: Block, places: np.ndarray) -> Block:
-    return Block.from_scipy(block.to_scipy()[places])
 
 
 def _among(span: Span, places: np.ndarray) -> np.ndarray:

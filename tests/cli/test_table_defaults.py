@@ -41,6 +41,7 @@ def test_units_and_dates_need_no_flag_and_the_printed_flags_repeat_the_fit(model
 @pytest.mark.parametrize("penalty", ["--alpha 2", "--alphas 2"])
 @pytest.mark.filterwarnings("default")
 def test_a_given_penalty_leaves_the_columns_as_they_are_and_gets_hints(penalty, caplog):
+    caplog.set_level("INFO", "bigridge")
     hints = run(f"{FIT} --drop huge {penalty} --out m").stderr
     assert "--dates" in hints
     assert "--standardize-numbers" in hints + caplog.text

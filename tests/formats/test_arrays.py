@@ -204,7 +204,7 @@ def altered(part, values):
         ([T, T], {"y": [1, 2]}, "y has 2 values, but X has 6 rows"),
         (T, {"y": [1, np.nan, 3]}, "y, row 1: the value is NaN"),
         ([(T, [1, 2, 3]), (T, [1, np.inf, 3])], {}, "y, row 4: the value is infinite"),
-        (T, {"y": ["a", "b", "c"]}, "y must hold numbers"),
+        (T, {"y": [["a", "b"]] * 3}, "y must hold numbers"),
         ([(T, [1, 2, 3])], {"y": [1, 2, 3]}, "y is given twice"),
         (T, {"sample_weight": [1, -2, 1]}, "sample_weight, row 1: -2.0 is negative"),
         (T, {"groups": ["a", np.nan, "b"]}, "groups, position 1: the value is missing"),

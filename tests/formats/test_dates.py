@@ -81,7 +81,7 @@ def test_a_model_extrapolates_to_later_dates_however_they_are_given():
     [
         (["01/02/2024"], {"dates": "t"}, '(?s)line 2: "01/02/2024".*"%d/%m/%Y" or "%m/%d/%Y"'),
         (["01.02.2024"], {}, "(?s)line 2.*--date-format"),
-        (["2024-01-01", "2024-02-30"], {"dates": "t"}, 'line 3: "2024-02-30" .* not a date'),
+        (["2024-01-01", "2024-02-30"], {"dates": "t"}, 'line 3: "2024-02-30" .* not a valid date'),
         (["2024-01-01", "now"], {"dates": "t"}, 'line 3: "now"'),
         (["01/13/2024"], {"dates": "t", "date_format": "%d/%m/%Y"}, 'in the format "%d/%m/%Y"'),
         (["a"], {"date_format": "%d/%m/%Y"}, "(?s)no column looks like dates.*--dates"),
@@ -103,3 +103,9 @@ def test_without_a_flag_they_are_categories_with_a_hint(cell, flag):
     with pytest.warns(UserWarning, match=f"(?s)read as categories.*{flag}"):
         assert read([cell]).column_ids.tolist() == [f"t={cell}"]
     assert read([cell], categorical="t").column_ids.tolist() == [f"t={cell}"]
+
+
+def test_a_format_with_minutes_for_months_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("d,y\n01/02/2024,1\n")
+    with pytest.raises(ValueError, match="The month is %m"):
+        br.convert(tmp_path / "t.csv", tmp_path / "a", target="y", date_format="%d/%M/%Y")

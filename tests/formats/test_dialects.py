@@ -146,3 +146,11 @@ def test_the_separator_is_the_one_that_splits_the_rows_evenly(text, expected):
 def test_bad_options(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must"):
         read("1,2,3\n", **options)
+
+
+def test_a_space_before_a_quote_gets_a_warning_that_names_the_separator(tmp_path):
+    (path := tmp_path / "t.csv").write_text('y, city\n1, "Oslo"\n2, Rome\n')
+    with pytest.warns(UserWarning, match='separator=", "'):
+        br.convert(path, tmp_path / "a", target="y")
+    data = br.convert(path, tmp_path / "b", target="y", separator=", ")
+    assert data.column_ids.tolist() == ["city=Oslo", "city=Rome"]

@@ -176,7 +176,7 @@ def test_obs_and_layers(name, version):
     for options, message in [
         ({"layer": "raw"}, 'no layer "raw". Its layers are: "doubled"'),
         ({"target": "Age"}, 'no column "Age" in obs, which has: "age", "dose"'),
-        ({"target": "donor"}, 'holds text, such as "zoë"'),
+        ({"weight": "donor"}, 'holds text, such as "zoë"'),
         ({"target": "gap"}, "obs/gap, row 1: the value is missing"),
         ({"group": "unknown"}, "obs/unknown, row 2: the value is missing"),
         ({"target": "nan"}, "obs/nan, row 3: the value is NaN"),

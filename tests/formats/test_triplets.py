@@ -191,7 +191,7 @@ def test_like_lines_columns_up_by_id():
         (CLEAN + "Total,,-6.5\n", {}, '(?s)line 5: the id in column "film" is empty.*remove'),
         ("1,2,3\n\n4,5,6\n7,8,9,1\n", {}, "line 4: .* 3 cells a line, and this has 4"),
         ("1,2,3\n4,5\n", {}, "line 2: .* this has 2"),
-        ("1,2\n4,5,6\n7,8,9\n", {}, "line 1 has 2 columns"),
+        ("1,2\n4,5,6\n7,8,9\n", {}, "line 2: the table has 2 cells"),
         ('1,2,3\n"4,5,6\n7,8,9\n', {"separator": ","}, "line 2: a quoted cell is not closed"),
         ("1 2 3\n4 5 6\n", {}, "--separator"),
         (",u,i,r\n0,1,2,3\n", {}, '(?s)has no name.*"u,i,r"'),
@@ -220,7 +220,7 @@ def test_bad_files_are_refused_with_the_place_and_the_remedy(content, options, m
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"triplets": "a,b"}, "three names or positions"),
+        ({"triplets": "a"}, "three names or positions"),
         ({"separator": ""}, "separator must be"),
         ({"decimal": ";"}, "decimal must be"),
         ({"encoding": "hex"}, "encoding must be"),

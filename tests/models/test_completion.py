@@ -287,7 +287,7 @@ def test_a_bad_option_is_named(option):
         (pd.DataFrame({"u": [1, 2], "i": 1, "r": ["4", "n/a"]}), 'row 1, column "r": "n/a" is not'),
         (pd.DataFrame({"u": [1, 2], "i": 1, "r": [4, None]}), 'row 1, column "r": .* NaN'),
         (pd.DataFrame({"u": ["a", None], "i": 1, "r": 4}), 'column "u", position 1: .* missing'),
-        (pd.DataFrame({"u": [1], "i": [1]}), "first three columns"),
+        (pd.DataFrame({"u": [1]}), "first three columns"),
         (np.array([[1, np.inf]]), "row 0, column 1: the value is infinite"),
         (np.full((2, 2), np.nan), "holds no ratings"),
         (np.ones(3), "table of numbers"),

@@ -58,7 +58,7 @@ def test_line_numbers_are_not_taken_for_users(made):
 
 
 def test_line_numbers_with_a_name_are_remarked_on():
-    with pytest.warns(UserWarning, match="one rating for each row"):
+    with pytest.warns(UserWarning, match="one entry for each row"):
         br.MatrixCompletion(1, alpha=1).fit(
             pd.concat([TRIPLETS] * 5, ignore_index=True).reset_index()
         )

@@ -323,3 +323,28 @@ def test_on_workers(data, cluster):
 def test_refusals(model, y, options, message):
     with pytest.raises(ValueError, match=message):
         model.fit(np.eye(3), y, **options)
+
+
+def test_scores_and_standard_errors_take_the_offset_as_a_store_gives_it(tmp_path):
+    rng = np.random.default_rng(0)
+    X, offset = rng.normal(size=(50, 3)), rng.normal(size=50)
+    y = (offset + rng.normal(size=50) > 0) * 1.0
+    store = br.to_zarr(tmp_path / "data", X, y, offset=offset)
+    for model in (br.LogisticRidge(), br.PoissonRidge(), ridge := br.Ridge()):
+        assert model.fit(store).score(X, y, offset=offset) == pytest.approx(model.score(store))
+        assert model.score(X, y) != pytest.approx(model.score(store))
+    found = ridge.standard_errors(X, y, offset=offset).sampling
+    np.testing.assert_allclose(found, ridge.standard_errors(store).sampling)
+
+
+def test_an_exposure_given_for_its_logarithm_gets_a_warning():
+    with pytest.warns(UserWarning, match="give its logarithm"):
+        br.PoissonRidge().fit(np.eye(3), [1, 2, 3], offset=[1, 12, 36])
+
+
+def test_stored_labels_that_rounding_may_have_merged_are_refused(tmp_path):
+    (tmp_path / "t.csv").write_text(f"x,y\n1,{2**53}\n2,{2**53 + 1}\n3,7\n")
+    with pytest.raises(br.DataError, match="too long to be told apart"):
+        br.LogisticRidge().fit(br.convert(tmp_path / "t.csv", tmp_path / "a", target="y"))
+    data = br.convert(tmp_path / "t.csv", tmp_path / "b", target="y", categorical="y")
+    assert br.LogisticRidge().fit(data).classes_.size == 3

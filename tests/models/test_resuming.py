@@ -59,6 +59,11 @@ def completion(**running):
     return [*factors, model.alpha_, model.history_.objective], model.convergence_
 
 
+def implicit(**running):
+    model = br.ImplicitALS(3, **running).fit(RATINGS)
+    return [model.row_factors_, model.column_factors_, model.trials_], model.convergence_
+
+
 def after_a_trial(**running):
     with mock.patch.object(_Planner, "with_trial", lambda _, plan, seconds: replace(plan, trial=4)):
         return linear(br.Ridge, TALL)(**running)
@@ -81,6 +86,7 @@ FITS = {
     "poisson, by folds": linear(br.PoissonRidgeCV, (WIDE[0], np.abs(WIDE[1])), cv=2, tol=1e-2),
     "low rank": low_rank,
     "completion": completion,
+    "implicit": implicit,
 }
 
 
@@ -144,6 +150,20 @@ def test_classes_in_the_primal_take_two_more_passes_to_build_theirs(tmp_path, mo
             found, resumed = fit(checkpoint=folder)
         assert resumed.passes - (whole.passes - passes) in (0, 1, 2)
         np.testing.assert_allclose(found[0], expected[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("n_neighbors", [None, 10])
+def test_ease_resumes_without_repeating_a_trial(n_neighbors, tmp_path, monkeypatch):
+    def fit(**running):
+        return br.EASE(n_neighbors=n_neighbors, **running).fit(RATINGS)
+
+    whole, kept = run_keeping_checkpoints(fit, tmp_path, monkeypatch, every=1)
+    assert len(kept) >= 3
+    for folder, _ in kept:
+        resumed = fit(checkpoint=folder)
+        np.testing.assert_allclose(resumed.weights_.toarray(), whole.weights_.toarray(), atol=1e-6)
+        np.testing.assert_allclose(resumed.trials_, whole.trials_)
+    assert resumed.convergence_.passes < whole.convergence_.passes
 
 
 @pytest.mark.parametrize("name", ["dual", "rsvd", "primal folds", "logistic", "completion"])

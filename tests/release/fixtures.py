@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 import bigridge as br
 from tests.cli.invoking import run
@@ -39,6 +40,8 @@ def as_json(value):
             return asdict(value)
         case pd.DataFrame():
             return value.to_dict("list")
+        case sp.sparray():
+            return value.toarray().tolist()
         case dict():
             return {key: as_json(item) for key, item in value.items()}
         case list() | tuple():
@@ -73,6 +76,10 @@ def run_job(job, root, checkpoint):
     model = call(**settings).fit(*given)
     if call is br.MatrixCompletion:
         return np.array(view(model, "completed"))[:5]
+    if call is br.ImplicitALS:
+        return model.row_factors_[:5] @ model.column_factors_.T
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(data[:20])
     if call is br.LowRank:
         return model.transform(data[:5]) @ model.components_
     return np.append(model.predict(data[:20]), getattr(model, "cv_errors_", []))

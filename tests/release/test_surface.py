@@ -29,8 +29,8 @@ from tests.cli.invoking import facts
 PIN, PACKAGE = Path(__file__).with_name("surface.txt"), Path(br.__file__).parent
 
 _rng = np.random.default_rng(0)
-X = pd.DataFrame(_rng.normal(size=(20, 3)), columns=["a", "b", "c"])
-y = X.to_numpy() @ [1, 2, 0] + _rng.normal(size=20)
+X = pd.DataFrame(_rng.random((20, 3)), columns=["a", "b", "c"])
+y = X.to_numpy() @ [1, -2, 0] + _rng.normal(size=20)
 
 
 def is_ours(thing):
@@ -76,7 +76,11 @@ def python():
             yield from members(name, model := thing(max_iter=5).fit(X.to_numpy(), y > 0))
             if hasattr(model, "history_"):
                 yield from (f"{name}.history_ has {column}" for column in model.history_)
+            if hasattr(model, "recommend"):
                 yield from (f"{name}.recommend() has {column}" for column in model.recommend())
+                yield from (f"{name}.similar() has {column}" for column in model.similar([0]))
+                yield from (f"{name}.evaluate() has {key}" for key in model.evaluate(X.to_numpy()))
+            yield from (f"{name}.trials_ has {column}" for column in getattr(model, "trials_", ()))
     yield from members("Dataset", br.to_zarr("data", X, y))
     yield from members("DataError", br.DataError())
     yield from members("Convergence", br.Convergence(True, 0.0, 1, 1))
@@ -93,7 +97,7 @@ def words():
         "--cv": model_flags._CV_METHODS,
     }
     yield from (f"{name} {word}" for name, known in choices.items() for word in known)
-    for model, flags in model_flags.FLAGS_OF_MODEL.items():
+    for model, flags in (model_flags.FLAGS_OF_MODEL | model_flags.FLAGS_OF_RECOMMENDER).items():
         yield from (f"--model {model} takes --{flag.replace('_', '-')}" for flag in flags)
 
 
@@ -169,7 +173,7 @@ RUNS = {
     "evaluate regression": "evaluate ridge new.csv",
     "coefficients": "coefficients ridge --out out.csv",
     "standard errors": "coefficients ridge --data table.csv --out out.csv",
-    "fit classifier": "fit table.csv --out classes --model logistic --target t --drop x,y",
+    "fit classifier": "fit table.csv --out classes --model logistic --target t --drop x,y --cv 2",
     "predict classifier": "predict classes table.csv --out out.csv",
     "evaluate classifier": "evaluate classes table.csv",
     "convert offset": "convert table.csv counts --target y --offset w --drop x",
@@ -182,6 +186,11 @@ RUNS = {
     "predict completion": "predict films ratings --out out.csv",
     "evaluate completion": "evaluate films ratings",
     "recommend": "recommend films --out out.csv",
+    "complete implicit": "complete ratings --out factors --model implicit",
+    "complete ease": "complete ratings --out weights --model ease",
+    "evaluate clicks": "evaluate weights ratings",
+    "recommend clicks": "recommend weights --out out.csv",
+    "similar": "similar weights --out out.csv",
 }
 
 

@@ -48,6 +48,13 @@ MODELS = {
     "kernel on centres": ("wide", br.KernelRidge(kernel="polynomial", degree=2, n_centers=10)),
     "low rank": ("wide", br.LowRank(3, alpha=0.1)),
     "completion": ("triplets", br.MatrixCompletion(3)),
+    "tuned lasso": ("svmlight", br.LassoCV([0.003, 0.03, 0.3], cv=3, positive=True)),
+    "logistic": ("labels", br.LogisticRidge()),
+    "tuned logistic": ("labels", br.LogisticRidgeCV(GRID, cv=2)),
+    "poisson": ("counts", br.PoissonRidge()),
+    "tuned poisson": ("counts", br.PoissonRidgeCV(GRID, cv=2)),
+    "implicit": ("triplets", br.ImplicitALS(3)),
+    "ease": ("triplets", br.EASE(n_neighbors=5)),
 }
 COMMANDS = {
     "command fit": ("svmlight", ["fit"]),
@@ -78,6 +85,9 @@ JOBS = {
     "svd": job("randomized_svd", "wide", rank=2, n_oversamples=2, n_iter=12, center=True),
     "low rank": job("LowRank", "wide", rank=2),
     "completion": job("MatrixCompletion", "triplets", rank=2, tol=0, max_iter=6),
+    "logistic": job("LogisticRidgeCV", "labels", alphas=GRID, cv=2),
+    "poisson": job("PoissonRidge", "counts"),
+    "implicit": job("ImplicitALS", "triplets", rank=2),
     "command": {"command": ["fit", "--cv", "3", "--alphas", "0.3,3,30"], "data": "svmlight"},
 }
 
@@ -132,6 +142,12 @@ def write_datasets(rng):
         "column_ids": np.arange(100, 120),
     }
 
+    X, y = regression(rng, 50, 15)
+    known["labels"] = {"dense": X, "y": np.array(["low", "high"])[(y > 0) * 1]}
+    known["counts"] = {"dense": X, "y": np.abs(y).round()}
+    for name in ("labels", "counts"):
+        br.to_zarr(f"datasets/{name}", sp.csr_array(X), known[name]["y"])
+
     return {
         name: {key: view(br.open_zarr(f"datasets/{name}"), key) for key in DATASET_VIEWS}
         | as_json(given)
@@ -144,6 +160,8 @@ def views_of(model, data):
     names = ["class", "parameters", *(name for name in names if hasattr(model, name))]
     if isinstance(model, br.MatrixCompletion):
         names += ["completed", "recommended"]
+    elif hasattr(model, "recommend"):
+        names += ["recommended"]
     elif hasattr(model, "predict"):
         names += ["predictions", "score"]
     names += ["transformed"] * hasattr(model, "transform")

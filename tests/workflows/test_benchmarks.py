@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 import bigridge
 from data_generators import Text
 from workflows.benchmarks import __main__ as benchmarks
-from workflows.benchmarks import from_files, residuals, scale, speed, workloads
+from workflows.benchmarks import clicks, from_files, residuals, scale, speed, workloads
 from workflows.benchmarks.measuring import in_fresh_process
 
 SMALL = {
@@ -120,3 +120,9 @@ def test_peak_memory_is_the_childs_own():
     ballast = np.ones(600_000_000, np.uint8)
     peak = in_fresh_process(partial(np.ones, 200_000_000, np.uint8)).peak_bytes
     assert 200_000_000 < peak < ballast.nbytes
+
+
+@pytest.mark.slow
+def test_the_clicks_at_scale_beat_popularity(tmp_path):
+    _, *figures = clicks.at_scale(tmp_path, n_rows=12_000, n_columns=400, per_row=20)
+    assert [figure.met for figure in figures] == [True] * 4, figures

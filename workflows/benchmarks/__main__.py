@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from workflows.benchmarks import (
+    clicks,
     cluster,
     completion,
     completion_scale,
@@ -64,10 +65,12 @@ PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure 
         "workers-memory": cluster.memory_with_workers,
     },
 }
-PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure]]]] = {
+PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure | str]]]] = {
     "flights": ("A table shaped like flights", from_files.flights),
     "start": ("A table of 100 rows", from_files.start_up),
     "complete-scale": ("Ratings, from a CSV file", completion_scale.netflix_sized),
+    "clicks": ("Clicks, with a fifth held out", clicks.against_implicit),
+    "clicks-scale": ("Clicks, from a store", clicks.at_scale),
     "kernel": ("Exact kernel ridge, RBF on 10 dense columns", kernel.exact),
     "kernel-centres": ("Kernel ridge on centres", kernel.on_centres),
     "table": ("A CSV table", tables.large_table),

@@ -101,6 +101,17 @@ def ratings(
     return rows, columns, (np.round(values * 2) / 2).clip(0.5, 5).astype("f4")
 
 
+def clicks(n: int, p: int, per_row: int, seed: int = 0) -> sp.csr_array:
+    """Rows of skewed lengths, each with half of its draws from the columns of its own taste."""
+    tastes, rng = 20, np.random.default_rng(seed)
+    rows = _draw(rng, n * per_row, rng.lognormal(0, 0.8, n))
+    columns = _zipf(rng, rows.size, p // tastes * tastes, power=0.8, shift=20)
+    own = columns // tastes * tastes + rng.integers(tastes, size=n)[rows]
+    columns = np.where(rng.random(rows.size) < 0.5, own, columns)
+    places = rows.astype(np.int32), columns.astype(np.int32)
+    return sp.csr_array((np.ones(rows.size, np.float32), places), (n, p)).sign()
+
+
 def _zipf(rng: np.random.Generator, size: int, n: int, power: float, shift: int) -> np.ndarray:
     return _draw(rng, size, 1.0 / (np.arange(n) + shift) ** power)
 

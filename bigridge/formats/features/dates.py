@@ -1,5 +1,7 @@
 """Dates as features: a trend in days, and a 1 for the month, the weekday and the hour, in UTC."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -34,6 +36,8 @@ def check_format(date_format: str) -> None:
         is_valid = "%" in date_format
     except Exception:  # pandas raises several types, the re module's among them.
         is_valid = False
+    if "%M" in date_format and not re.search("%[HI]", date_format):
+        raise ValueError(f"date_format {date_format!r} has %M, the minute. The month is %m.")
     if not is_valid:
         raise ValueError(
             f'date_format must be written as for strptime, such as "%d/%m/%Y", not {date_format!r}.'

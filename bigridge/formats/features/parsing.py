@@ -163,7 +163,7 @@ class Parser:
         seconds = as_seconds(batch.cells[position], self.date_format)
         if cell := batch.first((np.isinf(seconds) & is_kept)[:, None], [position]):
             order = f'the format "{self.date_format}"' if self.date_format else "ISO's order"
-            problem = cell.is_not(f"a date in {order}")
+            problem = cell.is_not(f"a valid date in {order}")
             if self.may_be_other[feature]:
                 raise NotADateError(feature, problem)
             remedy = batch.table.remedies["date format"]

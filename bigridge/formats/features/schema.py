@@ -171,6 +171,12 @@ def _check_is_category(parser: Parser, feature: int, level_set: LevelSet, n_rows
             f"{table.remedies['text']}.",
             stacklevel=1,
         )
+    elif match(levels, r'^ +"').any():
+        warnings.warn(
+            f"{column} has a space before a quote, so its quotes are kept as text.\n"
+            'If a space follows every comma, pass separator=", " (--separator).',
+            stacklevel=1,
+        )
     elif twins := spelled_alike(levels):
         warnings.warn(
             f'{column} has the levels "{twins[0][:40]}" and "{twins[1][:40]}".\nIf they are one, '

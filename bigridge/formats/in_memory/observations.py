@@ -20,7 +20,7 @@ from bigridge.formats.fields import as_labels
 from bigridge.formats.in_memory.arrays import as_dataset, is_dask_array
 from bigridge.formats.in_memory.frames import is_numeric
 from bigridge.formats.tables.frames import FrameTable, as_pandas, is_lazy
-from bigridge.formats.triplets.options import TripletOptions
+from bigridge.formats.triplets.options import TripletOptions, Values, no_ratings
 from bigridge.formats.triplets.writing import write_triplets
 from bigridge.store.columns import Columns
 from bigridge.store.foreign import as_floats
@@ -29,9 +29,11 @@ _BYTES_TO_SORT_AN_ENTRY = 64
 _SIMILAR_SIZE = 3  # the ratio within which two columns may be on one scale
 
 
-def as_observations(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dataset:
+def as_observations(
+    X: Any, budget: MemoryBudget, like: Columns | None = None, values: Values = "ratings"
+) -> Dataset:
     """A dataset for a Dataset, a store's path, a sparse matrix, triplets, or an array with NaN."""
-    options = TripletOptions(trained=like.triplets if like else None)
+    options = TripletOptions(trained=like.triplets if like else None, values=values)
     if isinstance(X := as_pandas(X), pd.DataFrame):
         return _from_triplets(X, options, budget)
     if is_lazy(X):
@@ -42,11 +44,14 @@ def as_observations(X: Any, budget: MemoryBudget, like: Columns | None = None) -
             "Give it sparse chunks whose stored entries are the ratings, or compute it first."
         )
     if isinstance(X, Dataset | str | os.PathLike) or is_dask_array(X) or sp.issparse(X):
-        return as_dataset(X, budget)
-    return _from_dense(np.asanyarray(X), budget)
+        data = as_dataset(X, budget)
+        if values == "ratings" and len(data._columns.triplets or ()) == 2:
+            raise no_ratings(data._name)
+        return data
+    return _from_dense(np.asanyarray(X), budget, has_zeros=values == "ratings")
 
 
-def _from_dense(X: np.ndarray, budget: MemoryBudget) -> Dataset:
+def _from_dense(X: np.ndarray, budget: MemoryBudget, *, has_zeros: bool) -> Dataset:
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         raise DataError(
             f"X must be a table of numbers with NaN for unknown, not {X.dtype} of shape {X.shape}."
@@ -54,6 +59,7 @@ def _from_dense(X: np.ndarray, budget: MemoryBudget) -> Dataset:
     budget.require(3 * X.size, "Finding the known entries of X")
     values = np.asarray(X)
     known = ~(np.isnan(values) | np.ma.getmask(X))
+    known &= has_zeros or values != 0
     budget.require(known.size + _BYTES_TO_SORT_AN_ENTRY * known.sum(), "Copying X")
     return as_dataset(sp.coo_array((as_floats(values[known]), known.nonzero()), X.shape), budget)
 
@@ -73,7 +79,7 @@ def _from_lazy_triplets(X: Any, options: TripletOptions, budget: MemoryBudget) -
 
 
 def _check_is_triplets(frame: pd.DataFrame) -> None:
-    if frame.shape[1] < 3 or frame.empty:
+    if frame.shape[1] < 2 or frame.empty:
         raise DataError(
             f"X has {len(frame):,} rows and {frame.shape[1]} columns. A DataFrame must hold "
             "ratings, with the row id, the column id and the value as its first three columns."
@@ -102,24 +108,38 @@ def _from_triplets(frame: pd.DataFrame, options: TripletOptions, budget: MemoryB
     budget.require(_BYTES_TO_SORT_AN_ENTRY * len(frame), "Sorting the triplets")
     triplets = [frame.iloc[:, j] for j in options.positions(FrameTable(frame, budget))]
     (rows, row_ids), (columns, column_ids) = map(_numbered, triplets[:2])
-    values, names = _ratings(triplets[2]), [column.name for column in triplets]
-    # `unique` finds the first of equal cells, so it is given them backwards.
-    last = (
-        len(frame) - 1 - np.unique((rows * column_ids.size + columns)[::-1], return_index=True)[1]
-    )
-    if repeats := len(frame) - last.size:
-        warnings.warn(
-            f"{repeats:,} of {len(frame):,} ratings are replaced by a later one for the same pair.",
-            stacklevel=5,
+    has_values = len(triplets) == 3 and options.values != "any"
+    values = _ratings(triplets[2]) if has_values else np.ones(len(frame), np.float32)
+    if options.values == "counts" and values[row := values.argmin()] < 0:
+        raise DataError(
+            f'X, row {row}, column "{triplets[2].name}": the count {values[row]:g} is negative.'
         )
+    names = [column.name for column in triplets]
+    # Counts are all kept, and SciPy adds up their repeats.
+    kept = (
+        _last_of_each(rows * column_ids.size + columns)
+        if options.values == "ratings"
+        else slice(None)
+    )
     shape = row_ids.size, column_ids.size
-    matrix = sp.coo_array((values[last], (rows[last], columns[last])), shape)
-    del rows, columns, values, last
+    matrix = sp.coo_array((values[kept], (rows[kept], columns[kept])), shape)
+    del rows, columns, values, kept
     source = as_dataset(matrix, budget)._source
     named = Columns.named(column_ids)
     if all(isinstance(name, str) for name in names):
         named = replace(named, triplets=names)
     return Dataset(source, named, {"row_ids": row_ids.view})
+
+
+def _last_of_each(cells: np.ndarray) -> np.ndarray:
+    # `unique` finds the first of equal cells, so it is given them backwards.
+    last = cells.size - 1 - np.unique(cells[::-1], return_index=True)[1]
+    if repeats := cells.size - last.size:
+        warnings.warn(
+            f"{repeats:,} of {cells.size:,} ratings are replaced by a later one for the same pair.",
+            stacklevel=8,
+        )
+    return last
 
 
 def _numbered(labels: pd.Series) -> tuple[np.ndarray, np.ndarray]:

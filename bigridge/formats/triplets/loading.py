@@ -35,12 +35,20 @@ def tables_in(files: list[File], options: TripletOptions, budget: MemoryBudget) 
 
 def load_triplets(
     db: Database, tables: Iterable[Table], name: str, options: TripletOptions
-) -> list[str] | None:
-    """Returns the names of the columns that were read, if a header gives them."""
+) -> tuple[list[str] | None, int]:
+    """Returns the names of the columns that were read, if a header gives them, and their number."""
     db.execute("CREATE TABLE triplets (row_id VARCHAR, column_id VARCHAR, rating DOUBLE)")
     names: list[str] | None = None
+    width, guessed = 0, []
     for table in tables:
         positions = options.positions(table)
+        if len(positions) != (width := width or len(positions)) and not options.knows:
+            raise DataError(
+                f"{table.name} and the files before it differ in having values.\n"
+                "Give them the same columns."
+            )
+        if width == 2 and table.has_header and not (table.is_typed or options.dialect.header):
+            guessed.append((table.heading, *(table.names[j] for j in positions)))
         if table.has_header:
             found = [table.names[j] for j in positions]
             if list(map(folded, found)) != list(map(folded, names := names or found)):
@@ -49,13 +57,20 @@ def load_triplets(
                     f"have {', '.join(names)}.\nName the columns with triplets= (--triplets)."
                 )
         for batch in table.batches(positions):
-            db.from_arrow(_checked(batch, positions)).insert_into("triplets")
+            db.from_arrow(_checked(batch, positions, options)).insert_into("triplets")
     last_ids = db.execute(
         """SELECT row_id, column_id FROM triplets
         WHERE rowid = (SELECT max(rowid) FROM triplets) AND rating IS NOT NULL"""
     ).fetchone()
     warn_if_a_total(last_ids or (), name)
-    return names
+    for place, *pair in guessed:
+        query = "FROM triplets WHERE row_id = ? OR column_id = ? LIMIT 1"
+        if db.execute(query, pair).fetchall():
+            raise DataError(
+                f"{place} could be a header, or a pair, as one of its words is also an id.\n"
+                "Pass header=False (--no-header) or header=True (--header)."
+            )
+    return names, width
 
 
 def plain_integer(id_: str) -> str:
@@ -64,9 +79,10 @@ def plain_integer(id_: str) -> str:
     return f"CASE WHEN {number}::VARCHAR = trim({id_}) THEN {number} END"
 
 
-def _checked(batch: Batch, positions: list[int]) -> pa.Table:
+def _checked(batch: Batch, positions: list[int], options: TripletOptions) -> pa.Table:
     ids = [as_text(batch.cells[j]) for j in positions[:2]]
-    ratings = batch.numbers(positions[2:])[:, 0] if positions[2:] else np.full(len(ids[0]), np.nan)
+    has_values = len(positions) == 3 and options.values != "any"
+    ratings = batch.numbers(positions[2:])[:, 0] if has_values else np.full(len(ids[0]), np.nan)
     no_row, no_column, no_rating = is_blank(ids[0]), is_blank(ids[1]), np.isnan(ratings)
     is_filled = ~(no_row & no_column & no_rating)
     is_bad = np.array([no_row & is_filled, no_column & is_filled, np.isinf(ratings)]).T
@@ -83,5 +99,12 @@ def _checked(batch: Batch, positions: list[int]) -> pa.Table:
             f"{cell.is_not('a number')}\n"
             f"Fix the value, or leave the cell empty to skip the row.{advice}"
         )
+    if options.values == "counts" and (cell := batch.first(ratings[:, None] < 0, positions[2:])):
+        raise DataError(
+            f"{cell.is_not('a count, as it is negative')}\n"
+            "Fix it or, if these are ratings, use MatrixCompletion (--model ratings)."
+        )
+    if not (has_values or options.knows):  # A pair counts once.
+        ratings[:], no_rating[:] = 1, False
     checked = pa.table([*ids, pc.if_else(no_rating, None, ratings)], list("abc"))
     return checked if is_filled.all() else checked.filter(is_filled)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from bigridge.core.errors import DataError
 from bigridge.formats.tables.cells import STANDS_FOR_MISSING
@@ -11,8 +12,18 @@ from bigridge.formats.tables.header import HeaderRule, has_number
 from bigridge.formats.tables.table import Table, folded
 
 Knows = Callable[[str, str], bool]  # whether a model has seen either id of a pair
+# What the third column holds. Counts add up, and "any" values are not looked at. Only ratings
+# need the column.
+Values = Literal["ratings", "counts", "any"]
 
 _MOST_COLUMNS_UNREMARKED = 5  # Ratings often come with a time, and little else.
+
+
+def no_ratings(name: str) -> DataError:
+    return DataError(
+        f"{name} has 2 columns, so it holds pairs without ratings.\nFor clicks, use ImplicitALS or "
+        "EASE (--model implicit or --model ease)."
+    )
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,7 @@ class TripletOptions:
     columns: Sequence[str | int] | None = None
     trained: Sequence[str] | None = None  # the names that the training data had for them
     knows: Knows | None = None  # given for a model's input, which needs no ratings
+    values: Values | None = "ratings"  # None for ratings if there are three columns, else counts
 
     @classmethod
     def of(
@@ -30,20 +42,21 @@ class TripletOptions:
         dialect: Dialect,
         triplets: str | Sequence[str | int] | bool | None,
         trained: Sequence[str] | None,
-        knows: Knows | None = None,
+        knows: Knows | None,
+        values: Values | None,
     ) -> "TripletOptions":
         if triplets is None or isinstance(triplets, bool):
-            return cls(dialect, None, trained, knows)
+            return cls(dialect, None, trained, knows, values)
         if isinstance(triplets, str):
             columns = [int(x) if x.strip().isdecimal() else x for x in triplets.split(",")]
         else:
             columns = [x if isinstance(x, str) else int(x) for x in triplets]
-        if len(columns) not in ((2, 3) if knows else (3,)):
+        if len(columns) not in (2, 3):
             raise ValueError(
                 "triplets must be three names or positions, for the row, the column and the "
-                f"rating, not {triplets!r}."
+                f"rating, or two for clicks, not {triplets!r}."
             )
-        return cls(dialect, columns, trained, knows)
+        return cls(dialect, columns, trained, knows, values)
 
     @property
     def header_rule(self) -> HeaderRule:
@@ -63,26 +76,30 @@ class TripletOptions:
         found = [table.position(column, advice) for column in self.columns or self._usual(table)]
         if len(set(found)) < len(found):
             raise DataError(f"{table.heading}: triplets (--triplets) names one column twice.")
+        if len(found) == 2 and self.values == "ratings" and not self.knows:
+            raise no_ratings(table.heading)
         return found
 
     def _usual(self, table: Table) -> Sequence[int]:
         """Those with the training data's names, or else the first."""
-        fewest = 2 if self.knows else 3
         named = [table.matches(name) for name in self.trained or ()]
         if named and named[0] and named[1]:
             spare = [j for j in range(table.width) if not table.is_unnamed(j)]
-            found = list(dict.fromkeys([*(x[0] for x in named if x), *spare]))[:3]
-            if len(found) >= fewest:
-                return found
-        if table.width > fewest and table.is_unnamed(0):
+            most = 3 if self.knows else len(named)
+            return list(dict.fromkeys([*(x[0] for x in named if x), *spare]))[:most]
+        if table.width > (
+            2 if self.knows or self.values in ("counts", "any") else 3
+        ) and table.is_unnamed(0):
             raise DataError(
                 f"{table.heading}: the first column has no name, so it may only number the lines."
                 f'\n{table.remedies["triplets"]}, such as "{",".join(table.names[1:4])}".'
             )
-        return range(min(3, max(table.width, fewest)))
+        return range(min(3, max(table.width, 2)))
 
     def warn_if_a_table(self, table: Table) -> None:
-        is_by_default = not (self.columns or self.knows or self.dialect.format == "triplets")
+        is_by_default = not (
+            self.columns or self.knows or self.dialect.format in ("triplets", "clicks")
+        )
         if is_by_default and table.width > _MOST_COLUMNS_UNREMARKED:
             warnings.warn(
                 f"{table.name} has {table.width:,} columns, and only the first three are read, as "

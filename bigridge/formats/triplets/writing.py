@@ -55,7 +55,10 @@ def write_triplets(
     def batches() -> Generator[Rows]:
         # The database closes with the last batch, which frees its memory for the transpose.
         with database(budget, f"Reading {name}") as db:
-            container.description["triplets"] = load_triplets(db, tables, name, options)
+            names, width = load_triplets(db, tables, name, options)
+            # Two names mark a store of pairs, which has no ratings.
+            container.description["triplets"] = names or (["0", "1"] if width == 2 else None)
+            adds = width == 2 or options.values in ("counts", "any")
             [(counts["empty_ratings"],)] = db.execute(
                 "DELETE FROM triplets WHERE rating IS NULL"
             ).fetchall()
@@ -72,7 +75,7 @@ def write_triplets(
                 counts["dropped_entries"] = _number_columns_like(db, like)
             check_shape((len(row_ids), columns.count), name)
             columns.write(container)
-            yield from _sorted_rows(db, row_ids, columns.count, budget, counts)
+            yield from _sorted_rows(db, row_ids, columns.count, budget, counts, adds)
 
     with closing(batches()) as rows:
         write_matrix(container, rows, dtype, budget)
@@ -124,8 +127,14 @@ def _number_columns_like(db: Database, like: Columns) -> int:
 
 
 def _sorted_rows(
-    db: Database, row_ids: np.ndarray, width: int, budget: MemoryBudget, counts: Counter[str]
+    db: Database,
+    row_ids: np.ndarray,
+    width: int,
+    budget: MemoryBudget,
+    counts: Counter[str],
+    adds: bool,
 ) -> Iterator[Rows]:
+    """A repeated pair gets the sum of its values if `adds`, and else the last."""
     batches = db.sql(
         f"""SELECT r.position * {width:d} + c.position AS cell, rating FROM triplets
         JOIN row_numbers r ON row_id = r.written JOIN column_numbers c ON column_id = c.written
@@ -144,8 +153,12 @@ def _sorted_rows(
         cells = np.concatenate([cells, batch["cell"].to_numpy()])
         ratings = np.concatenate([ratings, batch["rating"].to_numpy()])
         is_last = np.append(cells[:-1] != cells[1:], True)
-        counts["repeated_pairs"] += int(cells.size - is_last.sum())
-        cells, ratings = cells[is_last], ratings[is_last]
+        if adds:
+            ratings = np.add.reduceat(ratings, np.flatnonzero(np.roll(is_last, 1)))
+        else:
+            counts["repeated_pairs"] += int(cells.size - is_last.sum())
+            ratings = ratings[is_last]
+        cells = cells[is_last]
         # The last row waits, because the next batch may go on with it.
         if (stop := int(cells[-1]) // width) > first:
             yield rows(first, stop)

@@ -6,9 +6,12 @@ from typing import Any
 
 from bigridge.models.completion import MatrixCompletion
 from bigridge.models.dropout import DropoutRidge
+from bigridge.models.ease import EASE
+from bigridge.models.implicit import ImplicitALS
 from bigridge.models.kernel_ridge import KernelRidge
 from bigridge.models.linear import Linear
 from bigridge.models.low_rank import LowRank
+from bigridge.models.reports.clicks import ease_page, implicit_page
 from bigridge.models.reports.factors import completion_page, low_rank_page
 from bigridge.models.reports.kernel import kernel_page
 from bigridge.models.reports.linear import linear_page
@@ -27,6 +30,10 @@ def page_of(model: Any) -> Page:
             return low_rank_page(model)
         case MatrixCompletion():
             return completion_page(model)
+        case ImplicitALS():
+            return implicit_page(model)
+        case EASE():
+            return ease_page(model)
     raise ValueError(f"There is no report for a {type(model).__name__}.")
 
 

@@ -13,6 +13,10 @@ from bigridge.models.reports.common import closing_sections, convergence_caution
 from bigridge.report.page import Page, Section, Table
 from bigridge.report.plots import plot_spectrum, plot_sweeps
 
+SWEEP_ERROR = (
+    "the objective's relative change in the last sweep, which is not a bound on the distance "
+    "from the best fit"
+)
 _ROWS_AT_ONCE = 2**12
 
 
@@ -33,23 +37,14 @@ def low_rank_page(model: LowRank) -> Page:
 def completion_page(model: MatrixCompletion) -> Page:
     rows, columns = (A[:, : model.rank_] for A in (model.row_factors_, model.column_factors_))
     was_tuned = model.history_["validation_rmse"].notna().any()
-    cautions = convergence_cautions(model)
-    if model.tol == 0:
-        cautions.append(
-            f"With tol=0, this fit made {counted(model.n_iter_, 'sweep')} and did not test for "
-            "convergence. Every figure below may be approximate."
-        )
+    cautions, converged = sweep_cautions(model)
     headlines: dict[str, object] = {
         "rank": model.rank_,
         "penalty α": model.alpha_,
         "count power ν": model.count_power_,
         **({"bias penalty": model.bias_alpha_, "mean": model.mean_} if model.fit_biases else {}),
-        "converged": model.convergence_.converged if model.tol else "not tested",
+        "converged": converged,
     }
-    meaning_of_error = (
-        "the objective's relative change in the last sweep, which is not a bound on the distance "
-        "from the best fit"
-    )
     return Page(
         "MatrixCompletion",
         f"{counted(len(rows), 'row')} and {counted(len(columns), 'column')}"
@@ -58,13 +53,27 @@ def completion_page(model: MatrixCompletion) -> Page:
         cautions,
         [
             *_history(model.history_),
-            _spectrum(
-                _singular_values_of_product(rows, columns),
-                "The singular values of the fitted low-rank part, without the mean and the biases.",
+            factor_spectrum(
+                rows, columns, "the fitted low-rank part, without the mean and the biases"
             ),
-            *closing_sections(model, meaning_of_error, converged=headlines["converged"]),
+            *closing_sections(model, SWEEP_ERROR, converged=converged),
         ],
     )
+
+
+def sweep_cautions(model: Any) -> tuple[list[str], bool | str]:
+    """The cautions about an alternating fit, and whether it converged."""
+    if model.tol:
+        return convergence_cautions(model), model.convergence_.converged
+    caution = (
+        f"With tol=0, this fit made {counted(model.n_iter_, 'sweep')} and did not test for "
+        "convergence. Every figure below may be approximate."
+    )
+    return [caution], "not tested"
+
+
+def factor_spectrum(A: np.ndarray, B: np.ndarray, product: str) -> Section:
+    return _spectrum(_singular_values_of_product(A, B), f"The singular values of {product}.")
 
 
 def _history(history: pd.DataFrame) -> Iterator[Section]:

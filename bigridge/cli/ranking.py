@@ -1,0 +1,122 @@
+"""The commands `recommend` and `similar`, and `evaluate` by ranking."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import bigridge
+from bigridge.cli.flags import flag_of
+from bigridge.cli.inputs import find_data
+from bigridge.cli.results import Result
+from bigridge.cli.stores import RECOMMENDERS, class_of
+from bigridge.cli.tables import Slice, TableFile, rows_at_once
+from bigridge.core.block import Axis
+from bigridge.core.memory import MemoryBudget
+from bigridge.formats.id_file import read_ids
+from bigridge.formats.tables.dialect import Dialect
+from bigridge.models.ids import as_ids
+
+DEFAULT_TOP = 10
+_RECOMMENDATIONS, _SIMILAR = ("row", "column", "score"), ("column", "similar", "score")
+
+
+def recommend(
+    model_path: str,
+    top: int,
+    out: str,
+    rows: str | None,
+    rows_file: str | None,
+    columns: str | None,
+    columns_file: str | None,
+    history: Sequence[str],
+    memory_limit: str | None,
+    overwrite: bool,
+    **reading: Any,
+) -> Result:
+    started, model = time.monotonic(), _recommender(model_path, memory_limit)
+    for name in () if history else (name for name, x in reading.items() if x is not None):
+        raise ValueError(f"{flag_of(name)} says how to read --history. Leave it out.")
+    source = find_data(history, "triplets", model._values, **reading) if history else None
+    inputs = [
+        model_path,
+        *filter(None, (rows_file, columns_file)),
+        *(source.paths if source else ()),
+    ]
+    output = TableFile(out, inputs, [",".join(_RECOMMENDATIONS)], overwrite=overwrite)
+    row_ids = _ids(model, Axis.ROWS, rows, rows_file)
+    candidates = _ids(model, Axis.COLUMNS, columns, columns_file)
+    names = (*_RECOMMENDATIONS, "popular") if model._values == "counts" else _RECOMMENDATIONS
+    with source.entries(model) if source else nullcontext() as data:
+        tables = model._recommend_in_blocks(row_ids, top, data, candidates)
+        n_lines = _write(output, names, tables, memory_limit)
+        n_rows = len(row_ids if row_ids is not None else model.row_ids_ if data is None else data)
+    return output.result({"rows": n_rows, "recommendations": n_lines}, started)
+
+
+def similar(
+    model_path: str,
+    top: int,
+    out: str,
+    columns: str | None,
+    columns_file: str | None,
+    memory_limit: str | None,
+    overwrite: bool,
+) -> Result:
+    started, model = time.monotonic(), _recommender(model_path, memory_limit)
+    inputs = [model_path, *filter(None, [columns_file])]
+    output = TableFile(out, inputs, [",".join(_SIMILAR)], overwrite=overwrite)
+    ids = _ids(model, Axis.COLUMNS, columns, columns_file)
+    ids = model.column_ids_ if ids is None else ids
+    n_lines = _write(output, _SIMILAR, model._similar_in_blocks(ids, top), memory_limit)
+    return output.result({"columns": len(ids), "similar": n_lines}, started)
+
+
+def evaluate(
+    model_path: str,
+    sources: Sequence[str],
+    top: int | None,
+    memory_limit: str | None,
+    **reading: Any,
+) -> Result:
+    model, top = _recommender(model_path, memory_limit), top or DEFAULT_TOP
+    with find_data(sources, "triplets", "any", **reading).entries(model) as data:
+        return {"rows": len(data), "top": top} | model.evaluate(data, top)
+
+
+def _recommender(model_path: str, memory_limit: str | None) -> Any:
+    if class_of(model_path) not in RECOMMENDERS:
+        raise ValueError(
+            f"{model_path} does not complete a matrix, so it has nothing to recommend.\n"
+            "Give a model that `bigridge complete` wrote."
+        )
+    return bigridge.load_model(model_path).set_params(memory_limit=memory_limit)
+
+
+def _ids(model: Any, axis: Axis, listed: str | None, path: str | None) -> np.ndarray | None:
+    """Those between commas, and then those in the file. None if neither is given."""
+    parts = [] if listed is None else [as_ids(listed.split(","), axis.name.lower())]
+    if path is not None:
+        heading = (model._columns.triplets or ())[axis : axis + 1] or _RECOMMENDATIONS[axis:]
+        parts.append(read_ids(path, heading[0], Dialect(), model._budget()))
+    return np.concatenate(parts) if parts else None
+
+
+def _write(
+    output: TableFile, names: Sequence[str], tables: Iterable[pd.DataFrame], limit: str | None
+) -> int:
+    """Returns the number of lines."""
+    step, counts = rows_at_once(len(names), MemoryBudget(limit)), Counter[str]()
+
+    def slices() -> Iterator[Slice]:
+        for table in tables:
+            counts["lines"] += len(table)
+            for start in range(0, len(table), step):
+                yield [table[name].to_numpy()[start : start + step] for name in names]
+
+    output.write_table(names, slices())
+    return counts["lines"]

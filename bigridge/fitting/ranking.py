@@ -1,0 +1,96 @@
+"""Each row's k best columns, among the candidates that it does not have, and how good those are."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from bigridge.core.blas import blas_threads_at_most
+from bigridge.core.block import Axis
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.column_copy import slots_of
+from bigridge.engine.partitions import Kernel
+from bigridge.engine.passes import Engine, Sliced
+from bigridge.engine.sources import SparseSource, in_runs_of
+from bigridge.operators.ranking import best_by_factors, best_by_weights
+
+_FEWEST_ROWS = 256  # that are worth a thread
+
+
+class Ranked(NamedTuple):
+    """Of shape (rows, k), best first. Where candidates run out, the column is −1."""
+
+    columns: np.ndarray
+    scores: np.ndarray
+
+
+def by_factors(
+    history: sp.csr_array,
+    queries: np.ndarray,
+    items: np.ndarray,
+    candidates: np.ndarray,
+    k: int,
+    budget: MemoryBudget,
+) -> Ranked:
+    """Row i scores column j as `queries[i]`·`items[j]`."""
+    arguments = Sliced(queries.T), items[candidates], slots_of(candidates, len(items))
+    with blas_threads_at_most(1):  # Dask owns the threads.
+        return _rank(history, candidates, k, budget, best_by_factors, *arguments)
+
+
+def by_weights(
+    history: sp.csr_array,
+    weights: sp.csr_array,
+    candidates: np.ndarray,
+    k: int,
+    budget: MemoryBudget,
+) -> Ranked:
+    """The scores are history × weights. Equal ones come in the order of `candidates`."""
+    arrays = weights.indptr, weights.indices, weights.data
+    slots = slots_of(candidates, weights.shape[1])
+    return _rank(history, candidates, k, budget, best_by_weights, *arrays, slots, candidates)
+
+
+def by_popularity(
+    history: sp.csr_array, counts: np.ndarray, candidates: np.ndarray, k: int, budget: MemoryBudget
+) -> Ranked:
+    nothing = sp.csr_array((counts.size, counts.size), dtype=np.float32)
+    columns, _ = by_weights(history, nothing, most_popular_first(candidates, counts), k, budget)
+    return Ranked(columns, counts[columns])
+
+
+def most_popular_first(candidates: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return candidates[np.argsort(-counts[candidates], kind="stable")]
+
+
+def _rank(
+    history: sp.csr_array,
+    candidates: np.ndarray,
+    k: int,
+    budget: MemoryBudget,
+    kernel: Kernel,
+    *arguments: object,
+) -> Ranked:
+    n_rows, k = history.shape[0], min(k, candidates.size)
+    places, scores = np.empty((n_rows, k), np.int32), np.empty((n_rows, k))
+    if places.size:
+        engine = Engine(SparseSource(history), budget)
+        try:
+            blocks = engine.along(Axis.ROWS, in_runs_of(n_rows, _FEWEST_ROWS))
+            blocks.collect("rank", kernel, (places.T, scores.T), k, *arguments)
+        finally:
+            engine.release()
+    return Ranked(np.where(places < 0, -1, candidates[places] if k else 0), scores)
+
+
+def recall_and_ndcg(
+    columns: np.ndarray, held_out: sp.csr_array, totals: np.ndarray, k: int
+) -> np.ndarray:
+    """Their sums over the rows. `totals` counts each row's held-out entries, from 1 up."""
+    n_rows, width = held_out.shape
+    wanted = np.repeat(np.arange(n_rows), np.diff(held_out.indptr)) * width + held_out.indices
+    hits = np.isin(np.arange(n_rows)[:, None] * width + columns, wanted) & (columns >= 0)
+    discounts = 1 / np.log2(2 + np.arange(max(columns.shape[1], min(k, totals.max(initial=0)))))
+    ideal = np.cumsum(discounts)[np.minimum(totals, k) - 1]
+    gains = hits @ discounts[: columns.shape[1]]
+    return np.array([np.sum(hits.sum(axis=1) / totals), np.sum(gains / ideal)])

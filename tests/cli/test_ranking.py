@@ -1,0 +1,104 @@
+"""`complete` for clicks, `recommend`, `similar` and `evaluate --top`."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import bigridge as br
+from tests.cli.invoking import facts, run
+from workflows.benchmarks.workloads import clicks
+
+_entries = clicks(120, 40, 8).tocoo()
+PAIRS = pd.DataFrame({"user": [f"u{i}" for i in _entries.row], "item": _entries.col})
+TEST = PAIRS[::5]
+TRAIN = PAIRS.drop(TEST.index)
+FLAGS = {"implicit": "--rank 4 --alpha 3 --confidence 2", "ease": "--alpha 9 --n-neighbors 12"}
+IN_PYTHON = {
+    "implicit": br.ImplicitALS(4, alpha=3, confidence=2),
+    "ease": br.EASE(9, n_neighbors=12),
+}
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TRAIN.to_csv("train.csv", index=False)
+    TEST[["item", "user"]].to_csv("test.csv", index=False)
+
+
+def fitted(kind):
+    run(f"complete train.csv --model {kind} {FLAGS[kind]} --out model")
+    return IN_PYTHON[kind].fit(TRAIN)
+
+
+def written(command):
+    run(f"{command} --out out.csv --overwrite")
+    return pd.read_csv("out.csv")
+
+
+@pytest.mark.parametrize("kind", FLAGS)
+def test_the_commands_give_what_python_gives(kind):
+    model = fitted(kind)
+    for command, expected in {
+        "recommend model --top 3": model.recommend(k=3),
+        "recommend model --rows u7,u1 --columns 1,2,3": model.recommend(
+            ["u7", "u1"], columns=[1, 2, 3]
+        ),
+        "recommend model --history test.csv": model.recommend(history=TEST),
+        "similar model --top 2": model.similar(model.column_ids_, 2),
+        "similar model --columns 4": model.similar([4]),
+    }.items():
+        pd.testing.assert_frame_equal(written(command), expected, check_dtype=False, atol=1e-4)
+    scores = facts("evaluate model test.csv --top 5")
+    assert scores == pytest.approx(
+        {"rows": TEST.user.nunique(), "top": 5} | model.evaluate(TEST, 5)
+    )
+    assert run("evaluate model test.csv").stdout.count("(popularity: ") == 2
+    assert facts("info model")["alpha"] == model.alpha_
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["u7\nu1\n", "\ufeffUser\r\nu7\r\n\r\nu1", '"u7"\n"u1"\n', "city,user\nOslo,u7\nRome,u1\n"],
+)
+def test_ids_come_from_a_file_however_it_is_saved(content):
+    fitted("ease")
+    Path("ids.csv").write_text(content, newline="")
+    assert written("recommend model --rows-file ids.csv --top 1").row.tolist() == ["u7", "u1"]
+
+
+def test_a_model_of_ratings_is_scored_by_ranking_if_asked():
+    TRAIN.assign(stars=TRAIN.index % 5).to_csv("stars.csv", index=False)
+    run("complete stars.csv --alpha 2 --rank 2 --out model")
+    expected = br.load_model("model").evaluate(TEST, 4)
+    assert facts("evaluate model test.csv --top 4").items() >= expected.items()
+
+
+@pytest.mark.parametrize("kind", FLAGS)
+def test_the_report_shows_the_search_and_the_popular_columns(kind):
+    run(f"complete train.csv --model {kind} --out model")
+    run("report model --out report.html")
+    page = Path("report.html").read_text()
+    assert "Choice of the settings" in page
+    assert f">{TRAIN.item.value_counts().max()}<" in page.partition("Popular columns")[2]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("complete train.csv --out other", "--model implicit"),
+        ("complete train.csv --model ease --rank 3 --out other", "--rank is not for --model ease"),
+        ("complete train.csv --confidence 3 --out other", "--confidence is not for"),
+        ("complete bad.csv --model ease --out other", 'line 3: "-2" in column "n"'),
+        ("complete words.csv --model ease --out other", "could be a header, or a pair"),
+        ("predict model test.csv --out out.csv", "bigridge recommend"),
+        ("recommend model --separator ; --out out.csv", "how to read --history"),
+        ("recommend model --rows-file words.csv --out out.csv", "one id to a line"),
+    ],
+)
+def test_mistakes_are_named(command, message):
+    fitted("ease")
+    Path("bad.csv").write_text("user,item,n\na,x,1\nb,x,-2\n")
+    Path("words.csv").write_text("ann,tea\nbo,tea\n")
+    assert message in run(command, code=2).stderr

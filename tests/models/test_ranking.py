@@ -1,0 +1,116 @@
+"""What the three recommenders share, against dense scores and scikit-learn's NDCG."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import ndcg_score
+from sklearn.metrics.pairwise import cosine_similarity
+
+import bigridge as br
+
+_rng = np.random.default_rng(0)
+USERS, ITEMS = np.array([f"u{i:03}" for i in range(300)]), np.arange(40) * 10
+_draws = _rng.random((300, 40)) / np.linspace(2, 0.5, 40)
+VALUES = _rng.uniform(1, 5, (300, 40)) * (_draws < 0.25)
+HELD_OUT = (_draws > 0.25) & (_draws < 0.3)
+
+
+def frame_of(values, users=USERS):
+    i, j = values.nonzero()
+    return pd.DataFrame({"user": users[i], "item": ITEMS[j], "value": values[i, j] * 1.0})
+
+
+@pytest.fixture(
+    scope="module",
+    params=[br.MatrixCompletion(4, alpha=3), br.ImplicitALS(4, alpha=3, confidence=1), br.EASE(50)],
+    ids=["ratings", "implicit", "ease"],
+)
+def model(request):
+    return request.param.fit(frame_of(VALUES))
+
+
+def dense_scores(model):
+    if isinstance(model, br.EASE):
+        return VALUES @ model.weights_.toarray()
+    if isinstance(model, br.ImplicitALS):
+        return model.row_factors_ @ model.column_factors_.T
+    return np.array([model.predict(user, ITEMS) for user in USERS])
+
+
+def best(scores, k):
+    return np.argsort(-scores, kind="stable")[:, :k]
+
+
+def test_rows_get_their_best_columns_among_those_that_they_lack(model):
+    scores = np.where(VALUES > 0, -np.inf, dense_scores(model))
+    table = model.recommend(k=5)
+    assert table.row.tolist() == USERS.repeat(5).tolist()
+    assert table.column.tolist() == ITEMS[best(scores, 5)].ravel().tolist()
+    np.testing.assert_allclose(table.score, -np.sort(-scores)[:, :5].ravel(), atol=1e-5)
+
+
+def test_candidates_are_kept_to_and_may_run_out(model):
+    with pytest.warns(UserWarning, match="1 of 5 candidates"):
+        table = model.recommend(USERS[[9, 2]], k=50, columns=[30, 0, 390, 30, 5])
+    everything = model.recommend(USERS[[9, 2]], k=50)
+    assert len(everything) == np.sum(VALUES[[9, 2]] == 0)
+    expected = everything[everything.column.isin([0, 30, 390])].reset_index(drop=True)
+    pd.testing.assert_frame_equal(table, expected, atol=1e-5)
+
+
+def test_a_new_row_is_ranked_for_as_its_twin_in_the_fit(model):
+    history = frame_of(VALUES[:2], np.array(["new", "u005"]))
+    table = model.recommend(["u005", "u007", "new"], k=3, history=history)
+    twins = model.recommend(["u001", "u007", "u000"], k=3)
+    assert table.row.tolist() == ["u005"] * 3 + ["u007"] * 3 + ["new"] * 3
+    np.testing.assert_allclose(table.score, twins.score, atol=0.03)
+    assert model.recommend(history=history, k=1).row.tolist() == ["new", "u005"]
+
+
+def test_an_unknown_row_gets_the_popular_columns_and_is_marked(model):
+    with pytest.warns(UserWarning, match="1 of 2 rows are unseen"):
+        table = model.recommend(["nobody", "u000"], k=3)
+    if isinstance(model, br.MatrixCompletion):
+        order = np.argsort(-model.column_bias_)
+        assert list(table) == ["row", "column", "score"]
+    else:
+        order = np.argsort(-(VALUES > 0).sum(axis=0), kind="stable")
+        assert table.popular.tolist() == [True] * 3 + [False] * 3
+    assert table.column[:3].tolist() == ITEMS[order[:3]].tolist()
+
+
+def test_similar_columns(model):
+    is_ease = isinstance(model, br.EASE)
+    scores = model.weights_.toarray() if is_ease else cosine_similarity(model.column_factors_)
+    np.fill_diagonal(scores, -np.inf)
+    table = model.similar([50, 0], k=4)
+    assert table.column.tolist() == [50] * 4 + [0] * 4
+    assert table.similar.tolist() == ITEMS[best(scores[[5, 0]], 4)].ravel().tolist()
+    with pytest.raises(br.DataError, match='no column "5"'):
+        model.similar([5])
+
+
+@pytest.mark.parametrize("k", [1, 7])
+def test_the_figures_match_separate_code(model, k):
+    scored, expected = HELD_OUT.any(axis=1), {}
+    popularity = (VALUES > 0).sum(axis=0) - np.arange(40) / 100  # The first of equals wins.
+    for prefix, scores in (("", dense_scores(model)), ("popular_", popularity)):
+        scores, wanted = np.where(VALUES > 0, -1e9, scores)[scored], HELD_OUT[scored]
+        hits = np.take_along_axis(wanted, best(scores, k), axis=1).sum(axis=1)
+        expected[prefix + "recall"] = np.mean(hits / wanted.sum(axis=1))
+        expected[prefix + "ndcg"] = ndcg_score(wanted, scores, k=k)
+    assert model.evaluate(frame_of(HELD_OUT)[["user", "item"]], k) == pytest.approx(expected)
+
+
+def test_an_entry_in_an_unknown_column_counts_as_missed(model):
+    first = model.recommend("u000", k=1).column[0]
+    held_out = pd.DataFrame({"user": "u000", "item": [first, 12345]})
+    assert model.evaluate(held_out, k=5)["recall"] == 0.5
+
+
+def test_a_saved_model_ranks_the_same(model, tmp_path):
+    model.save(tmp_path / "model")
+    loaded, history = br.load_model(tmp_path / "model"), frame_of(VALUES[:3])
+    for ask in (lambda x: x.recommend(), lambda x: x.recommend(history=history)):
+        pd.testing.assert_frame_equal(ask(loaded), ask(model), atol=1e-5)
+    assert loaded.evaluate(frame_of(HELD_OUT)) == model.evaluate(frame_of(HELD_OUT))
