@@ -6,13 +6,14 @@ from unittest import mock
 import dask
 import pytest
 from distributed import Client, LocalCluster
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # Shrinking a failure can take many minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

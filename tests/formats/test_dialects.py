@@ -154,3 +154,8 @@ def test_a_space_before_a_quote_gets_a_warning_that_names_the_separator(tmp_path
         br.convert(path, tmp_path / "a", target="y")
     data = br.convert(path, tmp_path / "b", target="y", separator=", ")
     assert data.column_ids.tolist() == ["city=Oslo", "city=Rome"]
+
+
+def test_spaces_are_closed_up_between_cells_and_kept_within_quotes():
+    found = ratings_of(read(' a  "x \n y"  1  \nb x 2 \n', separator="space"))
+    assert found == {("a", "x \n y"): 1, ("b", "x"): 2}

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import bigridge as br
 from workflows.benchmarks import workloads
-from workflows.benchmarks.measuring import Figure, in_fresh_process, peak, speedup, timed
+from workflows.benchmarks.measuring import Figure, agreement, in_fresh_process, peak, speedup, timed
 
 RANK, SWEEPS, ALPHA, CONFIDENCE, TOP = 64, 15, 30.0, 40.0, 20
 MEMORY_LIMIT = 2 * 10**9
@@ -20,7 +20,7 @@ _ROWS_A_BLOCK = 10_000
 
 def against_implicit(
     folder: Path, clicks: sp.csr_array | None = None, held_out: Any = None, repeats: int = 3
-) -> Iterator[Figure]:
+) -> Iterator[Figure | str]:
     """The peer starts from memory, and bigridge from a store."""
     from implicit.cpu.als import (  # type: ignore[import-untyped, import-not-found, unused-ignore]
         AlternatingLeastSquares,
@@ -52,8 +52,18 @@ def against_implicit(
     yield speedup(f"Top {TOP} for all rows", ranking, quickest, target=1, peer="implicit")
     ours = recall(table["column"].to_numpy().reshape(-1, TOP), held_out)
     theirs = recall(rankings[0][1][0], held_out)
-    measured, allowed = f"{ours:.4f} (implicit {theirs:.4f})", 0.99 * theirs
-    yield Figure(f"  recall at {TOP}", measured, f"≥ {allowed:.4f}", ours >= allowed, True)
+    yield f"  recall at {TOP} is {ours:.4f}, and implicit's {theirs:.4f}"
+    objective = _objective(clicks, model.row_factors_, model.column_factors_)
+    excess = objective / _objective(clicks, peer.user_factors, peer.item_factors) - 1
+    yield agreement("excess objective", excess, allowed=1e-3)
+
+
+def _objective(clicks: sp.csr_array, A: np.ndarray, B: np.ndarray) -> float:
+    """As if every cell were empty, and then corrected at the clicks."""
+    (i, j), A, B = clicks.nonzero(), A.astype(float), B.astype(float)
+    scores = np.einsum("kr,kr->k", A[i], B[j])
+    at_clicks = np.sum((1 + CONFIDENCE) * (1 - scores) ** 2 - scores**2)
+    return float(np.sum(A.T @ A * (B.T @ B)) + at_clicks + ALPHA * (np.sum(A**2) + np.sum(B**2)))
 
 
 def recall(top: np.ndarray, held_out: sp.csr_array) -> float:

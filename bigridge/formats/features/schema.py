@@ -171,9 +171,9 @@ def _check_is_category(parser: Parser, feature: int, level_set: LevelSet, n_rows
             f"{table.remedies['text']}.",
             stacklevel=1,
         )
-    elif match(levels, r'^ +"').any():
+    elif not table.is_typed and match(levels, '^".*"$').any():
         warnings.warn(
-            f"{column} has a space before a quote, so its quotes are kept as text.\n"
+            f"{column} has levels whose quotes are kept as text.\n"
             'If a space follows every comma, pass separator=", " (--separator).',
             stacklevel=1,
         )

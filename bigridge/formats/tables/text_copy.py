@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -65,10 +66,17 @@ def write_closed_up(copy: Path, closed_up: Path, dialect: Dialect) -> bool:
         scratch_file(closed_up) as target,
         io.TextIOWrapper(target, "utf-8", newline="") as out,
     ):
-        lines = (line.rstrip(" \n") + "\n" for line in text)
-        rows = csv.reader(lines, skipinitialspace=True, strict=True, **dialect.for_csv())
+        rows = _rows_between_spaces(text, dialect)
         try:
             csv.writer(out, lineterminator="\n", **dialect.for_csv()).writerows(rows)
         except csv.Error:
             return False  # The first copy has the same fault, and is refused with its line.
     return True
+
+
+def _rows_between_spaces(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
+    """Spaces that end a row make no cell. Those that end a line within quotes are kept."""
+    last = ""
+    remembered = (last := line for line in lines)
+    for cells in csv.reader(remembered, skipinitialspace=True, strict=True, **dialect.for_csv()):
+        yield cells[:-1] if last.endswith(" \n") and cells[-1:] == [""] else cells
