@@ -22,7 +22,7 @@ from bigridge.core.errors import ClusterError, DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.graphs import Build, Graph, Key, Traffic, new_keys
 from bigridge.engine.partitions import Partition
-from bigridge.engine.workers import Worker, usable_workers, wait_for
+from bigridge.engine.workers import Worker, results_of, usable_workers, wait_for
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 1.0
 _HEADROOM = 2  # times a pass's traffic, so that a somewhat larger one keeps the blocks
@@ -101,7 +101,7 @@ class Cluster:
     def run(self, build: Build) -> list[Any]:
         # Dask takes a long run of like tasks for root tasks, and places those with no regard to
         # their data. It never does that to tasks for which workers are named.
-        return self._client.gather(self._wait_for(self._get(*build(None), self._workers)))
+        return results_of(self._client, self._get(*build(None), self._workers))
 
     def close(self) -> None:
         self.partitions, self._plans, self._anchors = [], [], {}

@@ -16,7 +16,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import sealed, submit
 from bigridge.engine.graphs import Graph, Traffic, new_keys
 from bigridge.engine.schedulers import active_client
-from bigridge.engine.workers import usable_workers, wait_for
+from bigridge.engine.workers import results_of, usable_workers, wait_for
 from bigridge.store import location
 
 log = logging.getLogger("bigridge")
@@ -84,7 +84,7 @@ class WorkerPool:
         for done, future in enumerate(futures, 1):
             wait_for(self._client, future)
             progress.report(phase, done / len(jobs))
-        return [future.result() for future in futures]
+        return results_of(self._client, futures)
 
 
 def _size_of(url: str) -> int:

@@ -1,12 +1,16 @@
 """A cluster's workers: which there are, whether they can run bigridge, and what they can hold."""
 
+import asyncio
+import concurrent.futures
 import logging
 import pkgutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 from weakref import WeakKeyDictionary
 
-from distributed import Client, Future
+from distributed import Client, Future, KilledWorker, secede
 
 from bigridge.core.errors import ClusterError, MemoryLimitError
 from bigridge.core.memory import (
@@ -18,7 +22,7 @@ from bigridge.core.memory import (
     megabytes,
 )
 from bigridge.core.stopping import Stopped, supervisor
-from bigridge.engine.graphs import FAN_IN, Traffic
+from bigridge.engine.graphs import FAN_IN, Traffic, new_keys
 
 log = logging.getLogger("bigridge")
 
@@ -66,7 +70,8 @@ class Worker:
 
 def usable_workers(client: Client, default_limit: int) -> list[Worker]:
     """All the workers that there are now, and at least one."""
-    while not (found := client.scheduler_info(n_workers=-1)["workers"]):
+    _give_up_slot()
+    while not (found := _workers_of(client)):
         _await_a_worker(client)
     _check_workers(client, set(found))
     return [
@@ -75,25 +80,68 @@ def usable_workers(client: Client, default_limit: int) -> list[Worker]:
     ]
 
 
-def wait_for(client: Client, future: Future) -> None:
-    """Until it is done or has failed. Dask alone would wait for ever if no worker is left."""
+def _give_up_slot() -> None:
+    """If the job is itself a task, its thread could be the one that its passes wait for."""
+    # The errors say that it is not a task, or has given up its slot already.
+    with suppress(ValueError, AttributeError, KeyError):
+        secede()
+
+
+def _workers_of(client: Client) -> dict[str, dict[str, Any]]:
+    return client.scheduler_info(n_workers=-1)["workers"]
+
+
+def wait_for(client: Client, future: Future | concurrent.futures.Future[Any]) -> None:
+    """Until it is done or has failed. Dask alone would wait for ever if no worker can run it."""
     while not future.done():
         try:
             future.exception(timeout=_SECONDS_BETWEEN_LOOKS)
         except TimeoutError:
-            if not client.nthreads():
+            if _why_idle(client):
                 _await_a_worker(client)
 
 
+def results_of(client: Client, futures: list[Future]) -> list[Any]:
+    """Fetching is watched too, as a finished result is lost with its worker."""
+    fetching = client.gather(futures, asynchronous=True)
+    loop = client.loop.asyncio_loop  # type: ignore[union-attr]
+    pending = asyncio.run_coroutine_threadsafe(fetching, loop)
+    try:
+        wait_for(client, pending)
+        return pending.result()
+    except KilledWorker as error:
+        raise ClusterError(
+            f"{error.allowed_failures + 1} workers died while running one task, the last at "
+            f"{error.last_worker.address}.\nIf their logs show that memory ran out, give each more "
+            "memory or fewer threads."
+        ) from error
+    finally:
+        pending.cancel()
+
+
+def _why_idle(client: Client) -> str | None:
+    statuses = {facts["status"] for facts in _workers_of(client).values()}
+    if statuses == {"paused"}:
+        return "Dask has paused every worker, as their memory is nearly full"
+    return None if statuses else "The cluster has no worker"
+
+
 def _await_a_worker(client: Client) -> None:
-    log.warning("The cluster has no worker. Waiting up to %d s for one.", _SECONDS_TO_WAIT)
+    log.warning("%s. Waiting up to %d s.", _why_idle(client) or "No worker", _SECONDS_TO_WAIT)
     deadline, watcher = time.monotonic() + _SECONDS_TO_WAIT, supervisor.get()
-    while not client.nthreads():
-        if watcher is not None and watcher.wants_stop:
-            raise Stopped("Stopped with no worker to end the pass, so the last checkpoint stands.")
-        if time.monotonic() > deadline:
-            raise ClusterError(f"No worker joined the cluster within {_SECONDS_TO_WAIT} s.")
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    # An adaptive cluster starts a worker only when a task is waiting for one.
+    demand = client.submit(abs, 0, key=new_keys("demand", 1)[0])
+    try:
+        while reason := _why_idle(client):
+            if watcher is not None and watcher.wants_stop:
+                raise Stopped(
+                    "Stopped with no worker to end the pass, so the last checkpoint stands."
+                )
+            if time.monotonic() > deadline:
+                raise ClusterError(f"{reason}, and that has not changed in {_SECONDS_TO_WAIT} s.")
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+    finally:
+        demand.release()
 
 
 def check_scheduler(client: Client) -> None:

@@ -4,6 +4,7 @@ The neighbour holds `new`, for a moment `old`, and a lock. The system lets go of
 process dies, which tells a killed writer's folder from a live one's.
 """
 
+import errno
 import glob
 import hashlib
 import os
@@ -27,13 +28,35 @@ def replacing(target: Path) -> Iterator[Path]:
         folder = _new_folder(target, stack)
         try:
             yield folder / "new"
+            _sync_tree(folder / "new")
             if not (folder / "lock").exists():  # some file systems lock within one machine only
                 raise FileExistsError(f"Another process began to write {target}, so this one ends.")
             if target.is_dir():
                 target.rename(folder / "old")
             (folder / "new").replace(target)
+            _sync(target.parent)  # or the old one's removal could reach the disk first
         finally:
             _discard(folder, target)
+
+
+def _sync_tree(root: Path) -> None:
+    """A rename can reach the disk before the content does."""
+    for path in (*root.rglob("*"), root):
+        _sync(path)
+
+
+def _sync(path: Path) -> None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    except PermissionError:  # Windows opens no folder, and one may be writable but not readable.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some file systems have no sync.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 def recover(target: Path) -> None:

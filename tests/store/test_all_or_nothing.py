@@ -1,6 +1,7 @@
 """A write completes, or leaves nothing that opens and harms nothing that was there."""
 
 import errno
+import os
 import pickle
 import uuid
 from itertools import count
@@ -212,3 +213,13 @@ def test_a_chunk_missing_from_an_object_store(url):
     fsspec.filesystem("memory").rm(f"{url}/X/data/c/0")
     with pytest.raises(DataError, match="chunk X/data/c/0 is missing"):
         data.to_scipy()
+
+
+def test_every_file_is_synced_before_the_store_appears_and_its_folder_after(store, monkeypatch):
+    synced = {}
+    monkeypatch.setattr(
+        os, "fsync", lambda file: synced.update({os.fstat(file).st_ino: store.exists()})
+    )
+    to_zarr(store, NEW)
+    assert {synced[path.stat().st_ino] for path in (store, *store.rglob("*"))} == {False}
+    assert synced[store.parent.stat().st_ino] is True
