@@ -109,22 +109,25 @@ class RawFiles:
 
     def entries(self, model: Any) -> AbstractContextManager[Dataset]:
         """Entries for a recommender, with every id kept, whether or not the model knows it."""
-        self._input = replace(self._input, trained=model._columns.triplets)
+        self._read_for(model)
         return self.opened(model.memory_limit)
 
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
         """What a completion model is to predict. Triplets keep their order and their repeats."""
-
-        def knows(row: str, column: str) -> bool:
-            pair = zip((model._row_index, model._column_index), (row, column), strict=True)
-            return any(index.find(as_ids(id_, "id"))[0] != UNSEEN for index, id_ in pair)
-
+        self._read_for(model)
         if self._input.reader() == "triplets":
-            options = self._input.triplet_options(model._columns, knows)
+            options = self._input.triplet_options(None)
             yield from pairs_in_files(self._input.files, options, size, budget)
         else:
             with self.opened(budget.limit) as data:
                 yield from pairs_in_dataset(data, size, budget)
+
+    def _read_for(self, model: Any) -> None:
+        def knows(row: str, column: str) -> bool:
+            pair = zip((model._row_index, model._column_index), (row, column), strict=True)
+            return any(index.find(as_ids(id_, "id"))[0] != UNSEEN for index, id_ in pair)
+
+        self._input = replace(self._input, trained=model._columns.triplets, knows=knows)
 
 
 def _holds(store: str, job: str | None) -> bool:

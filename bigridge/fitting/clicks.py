@@ -38,14 +38,18 @@ def check_counts(engine: Engine) -> Counts:
             "negative or larger.\n"
             "Fix them or, if they are ratings, use MatrixCompletion (--model ratings)."
         )
-    if total / nnz > _LIKE_A_TIME:
-        advice = "If they are times, give just the two columns of ids (--triplets 0,1)."
-        warnings.warn(f"The counts average {total / nnz:.2g}.\n{advice}", stacklevel=1)
+    warn_if_times(total / nnz)
     if n_zeros > _MANY_ZEROS * nnz:
         advice = "If a zero means that nothing happened, leave those entries out."
         message = f"{n_zeros:,.0f} of {nnz:,} counts are 0, and their rows count as having them."
         warnings.warn(f"{message}\n{advice}", stacklevel=1)
     return Counts(float(total / nnz) or 1.0, float(squares / nnz) or 1.0)
+
+
+def warn_if_times(mean: float) -> None:
+    if mean > _LIKE_A_TIME:
+        advice = "If they are times, give just the two columns of ids (--triplets 0,1)."
+        warnings.warn(f"The counts average {mean:.2g}.\n{advice}", stacklevel=1)
 
 
 def _add_counts(block: Block, total: np.ndarray) -> None:

@@ -88,9 +88,17 @@ def recall_and_ndcg(
 ) -> np.ndarray:
     """Their sums over the rows. `totals` counts each row's held-out entries, from 1 up."""
     n_rows, width = held_out.shape
-    wanted = np.repeat(np.arange(n_rows), np.diff(held_out.indptr)) * width + held_out.indices
-    hits = np.isin(np.arange(n_rows)[:, None] * width + columns, wanted) & (columns >= 0)
+    hits = np.isin(np.arange(n_rows)[:, None] * width + columns, _cells(held_out)) & (columns >= 0)
     discounts = 1 / np.log2(2 + np.arange(max(columns.shape[1], min(k, totals.max(initial=0)))))
     ideal = np.cumsum(discounts)[np.minimum(totals, k) - 1]
     gains = hits @ discounts[: columns.shape[1]]
     return np.array([np.sum(hits.sum(axis=1) / totals), np.sum(gains / ideal)])
+
+
+def n_in_both(first: sp.csr_array, second: sp.csr_array) -> int:
+    return int(np.isin(_cells(first), _cells(second)).sum())
+
+
+def _cells(matrix: sp.csr_array) -> np.ndarray:
+    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    return rows * matrix.shape[1] + matrix.indices

@@ -54,7 +54,9 @@ class Input:
     usual: str | None = None  # what the command makes of a table: "table" or "triplets"
     finds_dates: bool = False
     values: Values | None = None  # what the command needs of triplets
-    trained: Sequence[str] | None = None  # the names that a model's training data had for them
+    # For a recommender's input: the names of its training data's columns, and the ids that it has.
+    trained: Sequence[str] | None = None
+    knows: Knows | None = None
 
     @classmethod
     def of(
@@ -91,10 +93,10 @@ class Input:
     def table_options(self) -> TableOptions:
         return TableOptions.of(self._dialect(self.format), self.reader_options(), self.finds_dates)
 
-    def triplet_options(self, like: Columns | None, knows: Knows | None = None) -> TripletOptions:
+    def triplet_options(self, like: Columns | None) -> TripletOptions:
         dialect, trained = self._dialect(self.format), like.triplets if like else self.trained
-        values = "counts" if self.format == "clicks" else self.values
-        return TripletOptions.of(dialect, self.options.get("triplets"), trained, knows, values)
+        values = "counts" if self.format == "clicks" and not self.knows else self.values
+        return TripletOptions.of(dialect, self.options.get("triplets"), trained, self.knows, values)
 
     def targets(self, budget: MemoryBudget) -> Targets | None:
         if not self.target_files:

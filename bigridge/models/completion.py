@@ -156,7 +156,7 @@ class MatrixCompletion(FactorModel):
         )
         job.budget.hold(needed, f"Finding the factors of {len(job.data):,} rows")
         places = self._columns_of(job.data)
-        warn_of_unseen(places, "columns", "their ratings are left out")
+        warn_of_unseen(job.data.column_ids, places, "columns", "their ratings are left out")
         with job.running():
             rows = self._fold_in(job.engine, rewritten(partial(renumbered, places, n_columns)))
         return padded(rows.factors, rank)

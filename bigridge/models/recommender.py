@@ -21,7 +21,8 @@ from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import RowSubset, Source
 from bigridge.engine.writing import row_blocks
-from bigridge.fitting.ranking import Ranked, by_popularity, recall_and_ndcg
+from bigridge.fitting.clicks import warn_if_times
+from bigridge.fitting.ranking import Ranked, by_popularity, n_in_both, recall_and_ndcg
 from bigridge.formats.in_memory.observations import as_observations
 from bigridge.formats.triplets.options import Values
 from bigridge.models import options
@@ -34,6 +35,7 @@ from bigridge.store.container import Container, ContainerWriter
 
 _BYTES_A_RESULT = 200  # in heaps, sorted, and as a line of a table with ids
 _ROWS_TO_SUSPECT_NUMBERING = 20
+_USUAL_UNSEEN = 1 / 3  # of the ids in held-out data. More suggest that they are spelled otherwise.
 
 
 class Rows(NamedTuple):
@@ -106,7 +108,10 @@ class Recommender(SavedModel, BaseEstimator):
         k, budget = options.whole_number(k, "k", 1), self._budget()
         data = as_observations(X, budget, self._columns, "any")
         places, moved = self._rows_of(data), self._columns_of(data)
-        sums, n_rows, start, everything = np.zeros(4), 0, 0, np.arange(self.n_features_in_)
+        warn_of_unseen(data.row_ids, places, "rows", self._for_unseen_rows, _USUAL_UNSEEN)
+        warn_of_unseen(data.column_ids, moved, "columns", "count as missed", _USUAL_UNSEEN)
+        sums, everything = np.zeros(4), np.arange(self.n_features_in_)
+        n_rows = n_trained_on = start = 0
         for block in row_blocks(data._source, budget):
             scored = np.flatnonzero(totals := np.diff(block.indptr))
             held_out = renumbered(moved, self.n_features_in_, block).to_scipy()
@@ -115,10 +120,16 @@ class Recommender(SavedModel, BaseEstimator):
                 popular = by_popularity(rows.history, self._popularity, everything, k, budget)
                 wanted = held_out[scored[run]], totals[scored[run]], k
                 sums += np.ravel([recall_and_ndcg(x.columns, *wanted) for x in (ranked, popular)])
+                n_trained_on += n_in_both(wanted[0], rows.history)
                 progress.report("Evaluating", (start + scored[run][-1]) / len(data))
             n_rows, start = n_rows + scored.size, start + block.height
         if n_rows == 0:
             raise DataError(f"{data._name} has no entries to score.")
+        if n_trained_on > data.nnz / 2:
+            message = (
+                f"{n_trained_on:,} of {data.nnz:,} entries were trained on, and count as missed."
+            )
+            warnings.warn(f"{message}\nGive entries that were held out.", stacklevel=2)
         names = "recall", "ndcg", "popular_recall", "popular_ndcg"
         return dict(zip(names, (sums / n_rows).tolist(), strict=True))
 
@@ -130,8 +141,8 @@ class Recommender(SavedModel, BaseEstimator):
         k, budget = options.whole_number(k, "k", 1), self._budget()
         candidates = np.arange(self.n_features_in_)
         if columns is not None:
-            places = self._column_index.find(as_ids(columns, "columns"))
-            warn_of_unseen(places, "candidates", "are left out")
+            places = self._column_index.find(given := as_ids(columns, "columns"))
+            warn_of_unseen(given, places, "candidates", "are left out")
             candidates = np.unique(places[places != UNSEEN])
         ids, parts = self._asked_for(rows, history, k, budget)
         if ids.size == 0:
@@ -160,15 +171,17 @@ class Recommender(SavedModel, BaseEstimator):
         if history is None:
             ids = self.row_ids_ if rows is None else as_ids(rows, "rows")
             places = np.arange(ids.size) if rows is None else self._row_index.find(ids)
-            warn_of_unseen(places, "rows", self._for_unseen_rows)
+            warn_of_unseen(ids, places, "rows", self._for_unseen_rows)
             return ids, self._known_rows(places, k, budget)
         data = as_observations(history, budget, self._columns, self._values)
         new_ids = ids_or_positions(data.row_ids, len(data), "row_ids")
         moved = self._columns_of(data)
-        warn_of_unseen(moved, "columns of the history", "their entries are left out")
+        warn_of_unseen(
+            data.column_ids, moved, "columns of the history", "their entries are left out"
+        )
         ids = new_ids if rows is None else as_ids(rows, "rows")
         in_history, in_fit = IdIndex(new_ids).find(ids), self._row_index.find(ids)
-        warn_of_unseen(np.maximum(in_history, in_fit), "rows", self._for_unseen_rows)
+        warn_of_unseen(ids, np.maximum(in_history, in_fit), "rows", self._for_unseen_rows)
 
         def parts() -> Iterator[tuple[slice, Rows]]:
             """Each stretch of rows that are new, or that are not, is read from its own source."""
@@ -195,8 +208,10 @@ class Recommender(SavedModel, BaseEstimator):
     ) -> Iterator[tuple[slice, Rows]]:
         source = Engine(data._source, budget).source_along(Axis.ROWS)
         for run, block in self._runs(source, places, k, budget):
-            if self._values == "counts" and (block.values < 0).any():
-                raise DataError("The history has a negative count.\nFix it, or leave it out.")
+            if self._values == "counts" and block.values.size:
+                if block.values.min() < 0:
+                    raise DataError("The history has a negative count.\nFix it, or leave it out.")
+                warn_if_times(block.values.mean())
             yield run, Rows(renumbered(moved, self.n_features_in_, block).to_scipy(), None)
 
     def _runs(
@@ -299,20 +314,26 @@ class Recommender(SavedModel, BaseEstimator):
 def ids_of(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Those of the rows and of the columns, checked before a long fit."""
     row_ids = ids_or_positions(data.row_ids, data.shape[0], "row_ids")
-    is_counting = data.row_ids is not None and row_ids.dtype.kind == "i"
-    if is_counting and data.nnz == len(data) == np.ptp(row_ids) + 1 >= _ROWS_TO_SUSPECT_NUMBERING:
+    if data.row_ids is not None and data.nnz == len(data) >= _ROWS_TO_SUSPECT_NUMBERING:
         warnings.warn(
-            f"{data._name} has one entry for each row, and the rows' ids count up.\nIf its first "
+            f"{data._name} has one entry for each row, so no columns go together.\nIf its first "
             "column only numbers the lines, leave it out, or pass triplets= (--triplets).",
             stacklevel=depth_of_caller(),
         )
     return row_ids, ids_or_positions(data.column_ids, data.shape[1], "column_ids")
 
 
-def warn_of_unseen(places: np.ndarray, unit: str, outcome: str) -> None:
-    if n_unseen := np.sum(places == UNSEEN):
-        message = f"{n_unseen:,} of {places.size:,} {unit} are unseen, and {outcome}."
-        warnings.warn(message, stacklevel=depth_of_caller())
+def warn_of_unseen(
+    ids: np.ndarray | None, places: np.ndarray, unit: str, outcome: str, usual: float = 0.0
+) -> None:
+    """Unless they are no more than the `usual` share."""
+    if (unseen := np.flatnonzero(places == UNSEEN)).size > usual * places.size:
+        first = str(unseen[0] if ids is None else ids[unseen[0]])[:40]
+        warnings.warn(
+            f"{unseen.size:,} of {places.size:,} {unit} are unseen, and {outcome}. "
+            f'The first is "{first}".',
+            stacklevel=depth_of_caller(),
+        )
 
 
 def renumbered(places: np.ndarray, width: int, block: Block, *where: Any) -> Block:

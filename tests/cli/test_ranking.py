@@ -68,6 +68,18 @@ def test_ids_come_from_a_file_however_it_is_saved(content):
     assert written("recommend model --rows-file ids.csv --top 1").row.tolist() == ["u7", "u1"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    ["dee,tea\neve,jam\n", "u,i,time\ndee,tea,1365029107\neve,jam,7\n", "i,u\ndee,tea\neve,jam\n"],
+)
+def test_a_history_is_read_as_the_training_pairs_were(content):
+    Path("words.csv").write_text("user,item,\nann,tea,\nann,jam,\n")
+    Path("history.csv").write_text(content)
+    run("complete words.csv --model ease --alpha 1 --out model")
+    table = written("recommend model --history history.csv")
+    assert table.to_numpy()[:, :3].tolist() == [["dee", "jam", 0.5], ["eve", "tea", 0.5]]
+
+
 def test_a_model_of_ratings_is_scored_by_ranking_if_asked():
     TRAIN.assign(stars=TRAIN.index % 5).to_csv("stars.csv", index=False)
     run("complete stars.csv --alpha 2 --rank 2 --out model")

@@ -157,5 +157,5 @@ def test_a_space_before_a_quote_gets_a_warning_that_names_the_separator(tmp_path
 
 
 def test_spaces_are_closed_up_between_cells_and_kept_within_quotes():
-    found = ratings_of(read(' a  "x \n y"  1  \nb x 2 \n', separator="space"))
+    found = ratings_of(read(' a  "x \n y"  1  \nb x 2 \n', separator="space", quote='"'))
     assert found == {("a", "x \n y"): 1, ("b", "x"): 2}

@@ -105,7 +105,8 @@ def test_the_figures_match_separate_code(model, k):
 def test_an_entry_in_an_unknown_column_counts_as_missed(model):
     first = model.recommend("u000", k=1).column[0]
     held_out = pd.DataFrame({"user": "u000", "item": [first, 12345]})
-    assert model.evaluate(held_out, k=5)["recall"] == 0.5
+    with pytest.warns(UserWarning, match="count as missed"):
+        assert model.evaluate(held_out, k=5)["recall"] == 0.5
 
 
 def test_a_saved_model_ranks_the_same(model, tmp_path):
@@ -114,3 +115,16 @@ def test_a_saved_model_ranks_the_same(model, tmp_path):
     for ask in (lambda x: x.recommend(), lambda x: x.recommend(history=history)):
         pd.testing.assert_frame_equal(ask(loaded), ask(model), atol=1e-5)
     assert loaded.evaluate(frame_of(HELD_OUT)) == model.evaluate(frame_of(HELD_OUT))
+
+
+@pytest.mark.parametrize(
+    ("held_out", "warning"),
+    [
+        (frame_of(HELD_OUT).assign(item=7), '1 of 1 columns are unseen.* first is "7"'),
+        (frame_of(HELD_OUT, USERS + "!"), "rows are unseen"),
+        (frame_of(VALUES), "were trained on"),
+    ],
+)
+def test_held_out_data_that_does_not_match_is_remarked_on(model, held_out, warning):
+    with pytest.warns(UserWarning, match=warning):
+        model.evaluate(held_out)

@@ -26,6 +26,8 @@ from bigridge.store.columns import Columns
 from bigridge.store.foreign import as_floats
 
 _BYTES_TO_SORT_AN_ENTRY = 64
+_ROWS_LOOKED_AT, _MOST_LEVELS = 1000, 100  # Whole numbers that take more values look like ids.
+_USE_A_FRAME = "If its rows are pairs or triplets with ids, pass a DataFrame of them."
 _SIMILAR_SIZE = 3  # the ratio within which two columns may be on one scale
 
 
@@ -55,7 +57,15 @@ def _from_dense(X: np.ndarray, budget: MemoryBudget, *, has_zeros: bool) -> Data
     if X.ndim != 2 or X.dtype.kind not in "biuf":
         raise DataError(
             f"X must be a table of numbers with NaN for unknown, not {X.dtype} of shape {X.shape}."
+            f"\n{_USE_A_FRAME}"
         )
+    if (
+        X.shape[1] <= 3
+        and len(np.unique(X[:_ROWS_LOOKED_AT])) > _MOST_LEVELS
+        and X.dtype.kind != "f"
+    ):
+        message = f"The array is read as a matrix of only {X.shape[1]} columns.\n{_USE_A_FRAME}"
+        warnings.warn(message, stacklevel=1)
     budget.require(3 * X.size, "Finding the known entries of X")
     values = np.asarray(X)
     known = ~(np.isnan(values) | np.ma.getmask(X))
@@ -81,8 +91,8 @@ def _from_lazy_triplets(X: Any, options: TripletOptions, budget: MemoryBudget) -
 def _check_is_triplets(frame: pd.DataFrame) -> None:
     if frame.shape[1] < 2 or frame.empty:
         raise DataError(
-            f"X has {len(frame):,} rows and {frame.shape[1]} columns. A DataFrame must hold "
-            "ratings, with the row id, the column id and the value as its first three columns."
+            f"The DataFrame has {len(frame):,} rows and {frame.shape[1]} columns.\nIt needs a row "
+            "for each entry, with two ids and any value as its first three columns."
         )
     if is_numeric(frame) and (frame.columns.name is not None or _is_matrix_with_gaps(frame)):
         raise DataError(
@@ -154,7 +164,10 @@ def _numbered(labels: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 def _ratings(given: pd.Series) -> np.ndarray:
     if given.dtype.kind in "cmM":
-        raise DataError(f'X, column "{given.name}" must hold ratings, not {given.dtype}.')
+        raise DataError(
+            f'X, column "{given.name}" must hold ratings, not {given.dtype}.\n'
+            "Pass only the two columns of ids, and any column of ratings or counts."
+        )
     values = pd.to_numeric(given, errors="coerce")
     values = values.to_numpy(np.float32 if values.dtype == np.float32 else float, na_value=np.nan)
     if not np.isfinite(values).all():

@@ -42,7 +42,7 @@ def load_triplets(
     width, guessed = 0, []
     for table in tables:
         positions = options.positions(table)
-        if len(positions) != (width := width or len(positions)) and not options.knows:
+        if len(positions) != (width := width or len(positions)) and not options.are_to_predict:
             raise DataError(
                 f"{table.name} and the files before it differ in having values.\n"
                 "Give them the same columns."
@@ -92,8 +92,10 @@ def _checked(batch: Batch, positions: list[int], options: TripletOptions) -> pa.
         advice = cell.why_no_number()
         if not advice and cell.row == 0:
             advice = (
-                " If the ratings are in another column, pass triplets= (--triplets). If this is a "
-                "table of features, pass target= (--target)."
+                " If there are only pairs, name their two columns in triplets= (--triplets 0,1)."
+                if options.values == "counts"
+                else " If the ratings are in another column, pass triplets= (--triplets). If this "
+                "is a table of features, pass target= (--target)."
             ) + ("" if cell.table.is_typed else f" {SEPARATOR_ADVICE}")
         raise DataError(
             f"{cell.is_not('a number')}\n"
@@ -104,7 +106,7 @@ def _checked(batch: Batch, positions: list[int], options: TripletOptions) -> pa.
             f"{cell.is_not('a count, as it is negative')}\n"
             "Fix it or, if these are ratings, use MatrixCompletion (--model ratings)."
         )
-    if not (has_values or options.knows):  # A pair counts once.
+    if not (has_values or options.are_to_predict):  # A pair counts once.
         ratings[:], no_rating[:] = 1, False
     checked = pa.table([*ids, pc.if_else(no_rating, None, ratings)], list("abc"))
     return checked if is_filled.all() else checked.filter(is_filled)

@@ -33,7 +33,7 @@ class TripletOptions:
     dialect: Dialect = field(default_factory=Dialect)
     columns: Sequence[str | int] | None = None
     trained: Sequence[str] | None = None  # the names that the training data had for them
-    knows: Knows | None = None  # given for a model's input, which needs no ratings
+    knows: Knows | None = None  # given for a model's input
     values: Values | None = "ratings"  # None for ratings if there are three columns, else counts
 
     @classmethod
@@ -59,6 +59,11 @@ class TripletOptions:
         return cls(dialect, columns, trained, knows, values)
 
     @property
+    def are_to_predict(self) -> bool:
+        """Such pairs may come with ratings or without."""
+        return self.knows is not None and self.values is None
+
+    @property
     def header_rule(self) -> HeaderRule:
         return HeaderRule([x for x in self.columns or () if isinstance(x, str)], self._is_data)
 
@@ -66,6 +71,8 @@ class TripletOptions:
         used = [cells[j] for j in self.columns or range(3) if isinstance(j, int) and j < len(cells)]
         if has_number(used):
             return True
+        if self.values in ("counts", "any") and used[2:] == [""]:
+            del used[2]  # Pairs may end with a separator.
         if len(used) == 3:
             return folded(used[2]) in ("", *STANDS_FOR_MISSING)
         return bool(self.knows and len(used) == 2 and self.knows(*used))
@@ -76,25 +83,26 @@ class TripletOptions:
         found = [table.position(column, advice) for column in self.columns or self._usual(table)]
         if len(set(found)) < len(found):
             raise DataError(f"{table.heading}: triplets (--triplets) names one column twice.")
-        if len(found) == 2 and self.values == "ratings" and not self.knows:
+        if len(found) == 2 and self.values == "ratings":
             raise no_ratings(table.heading)
         return found
 
     def _usual(self, table: Table) -> Sequence[int]:
         """Those with the training data's names, or else the first."""
         named = [table.matches(name) for name in self.trained or ()]
+        # A model of pairs takes no counts from new files, whose third column may be a time.
+        most = len(named) or 3
         if named and named[0] and named[1]:
             spare = [j for j in range(table.width) if not table.is_unnamed(j)]
-            most = 3 if self.knows else len(named)
             return list(dict.fromkeys([*(x[0] for x in named if x), *spare]))[:most]
-        if table.width > (
-            2 if self.knows or self.values in ("counts", "any") else 3
-        ) and table.is_unnamed(0):
+        fewest = 2 if self.are_to_predict or self.values in ("counts", "any") else 3
+        if table.width > fewest and table.is_unnamed(0):
             raise DataError(
                 f"{table.heading}: the first column has no name, so it may only number the lines."
                 f'\n{table.remedies["triplets"]}, such as "{",".join(table.names[1:4])}".'
             )
-        return range(min(3, max(table.width, 2)))
+        has_third = table.width > 2 and (fewest == 3 or not table.is_unnamed(2))
+        return range(most if has_third else 2)
 
     def warn_if_a_table(self, table: Table) -> None:
         is_by_default = not (

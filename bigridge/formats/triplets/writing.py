@@ -64,8 +64,9 @@ def write_triplets(
             ).fetchall()
             if not db.execute("FROM triplets LIMIT 1").fetchall():
                 raise DataError(
-                    f"{name} has no ratings.\n"
-                    "If they are in another column, pass triplets= (--triplets)."
+                    f"{name} has no {'pairs' if adds else 'ratings'}.\n"
+                    "If they are in other columns, pass triplets= (--triplets). If the first line "
+                    "is not a header, pass header=False (--no-header)."
                 )
             progress.report("Sorting", None)
             with budget.temporarily():  # the writer asks again for its share of what these hold
