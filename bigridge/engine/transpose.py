@@ -1,12 +1,13 @@
 """Transposing a stored matrix in bounded memory, in time proportional to its size.
 
-Columns are cut into panels that fit in memory. Each block of rows is sorted by panel into a
-scratch file; each panel then collects its part of every file and sorts that by column. Every
-entry is written once and read once, however many panels there are.
+Columns are cut into panels that fit in memory, and those are grouped into at most 1,024 buckets.
+Each block of rows is sorted by bucket into a scratch file. A bucket of one panel then collects its
+part of every file, and sorts that by column. A larger bucket is first split in the same way. So
+reads stay long however large the matrix is, and two levels serve a million panels.
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,11 +24,14 @@ from bigridge.engine.worker_pool import WorkerPool
 from bigridge.kernels.transpose import count_by_panel, sort_by_column, sort_by_panel
 from bigridge.store.matrix import MatrixReader, MatrixWriter
 
+_Part = Callable[[], np.ndarray]  # reads a bucket's records in one file
+
 _PHASE = "Transposing"
 # Sorting a panel writes all over it, which is fastest while it stays in the processor's cache.
 _CACHED_PANEL_BYTES = 8_000_000
 _MOST_CACHED_PANELS = 256
-_WORKER_BYTES_PER_COLUMN = 4  # its panel
+_MOST_BUCKETS = 1024
+_WORKER_BYTES_PER_COLUMN = 4  # its bucket, at two levels
 _ROWS_PLANNED_AT_ONCE = 2**20
 
 
@@ -91,7 +95,10 @@ def _gather(panels: "_Panels", numbers: range, part: MatrixWriter) -> MatrixWrit
 
 
 class _Panels:
-    """Once every one of `runs` is sorted, `readers` give the blocks of columns."""
+    """Once every one of `runs` is sorted, `readers` give the blocks of columns.
+
+    Bucket i has the columns from `edges[i]`, and the entries from `starts[i]`.
+    """
 
     def __init__(
         self,
@@ -107,57 +114,112 @@ class _Panels:
         size = entry_bytes(dtype)
         preferred = max(_CACHED_PANEL_BYTES, int(indptr[-1]) * size // _MOST_CACHED_PANELS)
         panel_bytes = min(preferred, -(-block_bytes // 2))
-        self.edges = _panel_edges(indptr, size, panel_bytes)
+        self._buckets = _buckets_of(_panel_edges(indptr, size, panel_bytes))
+        self._batch = -(-panel_bytes // self._record.itemsize)
+        self.edges = _edges_of(self._buckets)
         self.starts = indptr[self.edges]
         write_scratch(folder / "indptr", indptr.data)  # so that a worker is sent nothing long
         self.runs = list(_row_runs(rows, n_rows, size, 2 * panel_bytes))
 
     @cached_property
-    def _panel_of_column(self) -> np.ndarray:
-        count = self.edges.size - 1
-        numbers = np.arange(count, dtype=np.uint16 if count < 2**16 else np.uint32)
-        return np.repeat(numbers, np.diff(self.edges))
+    def _bucket_of_column(self) -> np.ndarray:
+        return _numbered(self.edges)
 
     def sort_rows(self, run: slice) -> None:
         block = self._rows.block(run.start, run.stop)
-        bounds = np.zeros(self.edges.size, np.int64)
-        count_by_panel(block.indices, self._panel_of_column, bounds[1:])
-        np.cumsum(bounds, out=bounds)
+        counts = np.zeros(self.edges.size - 1, np.int64)
+        count_by_panel(block.indices, self._bucket_of_column, counts)
+        cursors = np.cumsum(counts) - counts
         records = np.empty(block.indices.size, self._record)
-        sort_by_panel(*block.arrays, run.start, self._panel_of_column, bounds.copy(), records)
-        write_scratch(self._folder / str(run.start), bounds.data, records.view(np.uint8).data)
+        sort_by_panel(*block.arrays, run.start, self._bucket_of_column, cursors, records)
+        _write_run(self._folder / str(run.start), counts, records)
 
-    def readers(self, panels: range) -> Iterator[Callable[[], Block]]:
-        """A column too long for a panel comes in several blocks, of which the last ends it."""
-        for panel in panels:
-            if self.edges[panel + 1] == self.edges[panel] + 1:  # it is in order as it comes
-                yield from (partial(self._part_of_column, panel, run) for run in self.runs)
-            else:
-                yield partial(self._gather, panel)
+    def readers(self, buckets: range) -> Iterator[Callable[[], Block]]:
+        files = [self._folder / str(run.start) for run in self.runs]
+        for number in buckets:
+            yield from self._readers(self._buckets[number], files, number)
 
-    def _records(self, run: slice, panel: int) -> np.ndarray:
-        size = self._record.itemsize
-        with (self._folder / str(run.start)).open("rb") as file:
-            file.seek(8 * panel)
+    def _readers(
+        self, panels: np.ndarray, files: list[Path], number: int
+    ) -> Iterator[Callable[[], Block]]:
+        """For the bucket that has these edges of panels, and this number in the files."""
+        parts: list[_Part] = [partial(self._records, file, number) for file in files]
+        if panels.size > 2:
+            buckets = _buckets_of(panels)
+            files = list(self._split(parts, _edges_of(buckets)))
+            for inner, bucket in enumerate(buckets):
+                yield from self._readers(bucket, files, inner)
+        elif panels[1] == panels[0] + 1:
+            # A column may be too long for a panel, but it is in order as it comes.
+            yield from (partial(self._part_of_column, x, is_last=x is parts[-1]) for x in parts)
+        else:
+            yield partial(self._gather, parts, *panels)
+
+    def _split(self, parts: list[_Part], edges: np.ndarray) -> Iterator[Path]:
+        """Write a bucket's records again, a batch to a file, sorted by these smaller buckets."""
+        bucket_of_column = _numbered(edges)
+        for number, records in enumerate(_in_batches((read() for read in parts), self._batch)):
+            keys = bucket_of_column[records["column"] - edges[0]]
+            counts = np.bincount(keys, minlength=edges.size - 1)
+            file = self._folder / f"{edges[0]}-{edges[-1]}-{number}"
+            _write_run(file, counts, records[np.argsort(keys, kind="stable")])
+            yield file
+
+    def _records(self, path: Path, bucket: int) -> np.ndarray:
+        with path.open("rb") as file:
+            file.seek(8 * bucket)
             start, stop = np.frombuffer(file.read(16), np.int64)
-            file.seek(8 * self.edges.size + start * size)
-            return np.frombuffer(file.read((stop - start) * size), self._record, stop - start)
+            file.seek(start)
+            count = (stop - start) // self._record.itemsize  # A file that was cut short then fails.
+            return np.frombuffer(file.read(stop - start), self._record, count)
 
-    def _gather(self, panel: int) -> Block:
-        first, stop = self.edges[panel : panel + 2]
+    def _gather(self, parts: list[_Part], first: int, stop: int) -> Block:
         indptr = np.fromfile(self._folder / "indptr", np.int64, stop + 1 - first, offset=8 * first)
         indptr -= indptr[0]
         indices = np.empty(indptr[-1], np.int32)
         values = np.empty(indptr[-1], self._record["value"])
         block = Block(indptr.astype(np.int32), indices, values, self._n_rows)
-        for run in self.runs:
-            sort_by_column(self._records(run, panel), first, indptr, indices, values)
+        for read in parts:
+            sort_by_column(read(), first, indptr, indices, values)
         return block
 
-    def _part_of_column(self, panel: int, run: slice) -> Block:
-        records = self._records(run, panel)
-        indptr = [0, records.size] if run is self.runs[-1] else [0]
+    def _part_of_column(self, read: _Part, *, is_last: bool) -> Block:
+        records = read()
+        indptr = [0, records.size] if is_last else [0]
         return Block(np.array(indptr, np.int32), records["row"], records["value"], self._n_rows)
+
+
+def _write_run(path: Path, counts: np.ndarray, records: np.ndarray) -> None:
+    """The offset in bytes at which each bucket starts and the last ends, and then the records."""
+    offsets = 8 * (counts.size + 1) + records.itemsize * np.append(0, np.cumsum(counts))
+    write_scratch(path, offsets.data, records.view(np.uint8).data)
+
+
+def _buckets_of(panels: np.ndarray) -> list[np.ndarray]:
+    """The edges of each bucket's panels."""
+    step = -(-(panels.size - 1) // _MOST_BUCKETS)
+    return [panels[first : first + step + 1] for first in range(0, panels.size - 1, step)]
+
+
+def _edges_of(buckets: list[np.ndarray]) -> np.ndarray:
+    return np.array([buckets[0][0], *(panels[-1] for panels in buckets)])
+
+
+def _numbered(edges: np.ndarray) -> np.ndarray:
+    return np.repeat(np.arange(edges.size - 1, dtype=np.uint16), np.diff(edges))
+
+
+def _in_batches(arrays: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
+    """Their items in order, `size` at a time. The last batch has the rest, which may be none."""
+    waiting: list[np.ndarray] = []
+    room = size
+    for array in arrays:
+        while array.size >= room:
+            yield np.concatenate([*waiting, array[:room]])
+            array, waiting, room = array[room:], [], size
+        waiting.append(array)
+        room -= array.size
+    yield np.concatenate(waiting)
 
 
 def _row_runs(rows: MatrixReader, n_rows: int, size: int, run_bytes: int) -> Iterator[slice]:

@@ -3,6 +3,7 @@
 import errno
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import dask
 import numpy as np
@@ -34,11 +35,30 @@ def assert_transposed(store, X):
     [((40, 25), 300), ((200, 4), 500), ((3, 300), 500), ((60, 60), 3000), ((30_000, 100), 10**6)],
 )
 @pytest.mark.parametrize(("dtype", "threads"), [("float32", 1), ("float64", 3)])
-def test_the_copy_is_scipys(tmp_path, shape, block_size, dtype, threads):
+@pytest.mark.parametrize("most_buckets", [3, 1024])
+def test_the_copy_is_scipys(tmp_path, monkeypatch, shape, block_size, dtype, threads, most_buckets):
+    monkeypatch.setattr(transpose, "_MOST_BUCKETS", most_buckets)
     X = skewed(*shape, dtype)
     with dask.config.set({"bigridge.block-size": block_size, "num_workers": threads}):
         to_zarr(tmp_path / "data.zarr", X)
     assert_transposed(tmp_path / "data.zarr", X)
+
+
+def test_reads_grow_in_step_with_the_matrix(tmp_path, monkeypatch):
+    monkeypatch.setattr(transpose, "_MOST_BUCKETS", 16)
+    counts, real = [], transpose._Panels._records
+    for n in (30, 120):
+        X = sp.random_array((n, 2000), density=0.02, rng=0, format="csr")
+        with (
+            dask.config.set({"bigridge.block-size": 600}),
+            mock.patch.object(
+                transpose._Panels, "_records", autospec=True, side_effect=real
+            ) as read,
+        ):
+            to_zarr(tmp_path / str(n), X)
+        assert_transposed(tmp_path / str(n), X)
+        counts.append(read.call_count)
+    assert counts[1] < 8 * counts[0]  # With one level it would be 16 times.
 
 
 def test_rows_planned_in_several_parts(tmp_path, monkeypatch):
