@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from distributed import Client, Future, KilledWorker, secede
+from distributed import Client, Future, KilledWorker, Scheduler, secede
 
 from bigridge.core.errors import ClusterError, MemoryLimitError
 from bigridge.core.memory import (
@@ -99,6 +99,13 @@ def wait_for(client: Client, future: Future | concurrent.futures.Future[Any]) ->
         except TimeoutError:
             if _why_idle(client):
                 _await_a_worker(client)
+            client.run_on_scheduler(_start_stranded_tasks)
+
+
+def _start_stranded_tasks(dask_scheduler: Scheduler) -> None:
+    """Dask offers a task that once found no worker only to those it prefers, which may be gone."""
+    stranded = [task.key for task in dask_scheduler.unrunnable if task.loose_restrictions]
+    dask_scheduler.transitions(dict.fromkeys(stranded, "processing"), "bigridge-stranded")
 
 
 def results_of(client: Client, futures: list[Future]) -> list[Any]:

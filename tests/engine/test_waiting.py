@@ -45,7 +45,10 @@ def test_fits_that_are_tasks_finish_on_a_single_thread(expected):
     np.testing.assert_allclose(found, scores, atol=1e-5)
 
 
-def test_an_adaptive_cluster_starts_a_worker_and_another_when_that_retires(expected, caplog):
+def test_an_adaptive_cluster_starts_a_worker_and_another_when_that_retires(
+    expected, caplog, monkeypatch
+):
+    monkeypatch.setattr("bigridge.engine.cluster._SECONDS_BETWEEN_HEAD_COUNTS", np.inf)
     retired = []
 
     def retire_once(event):
