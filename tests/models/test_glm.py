@@ -268,6 +268,7 @@ def test_a_class_with_one_row(data, others):
 
 
 @pytest.mark.parametrize("kind", ["two classes", "counts"])
+@pytest.mark.filterwarnings("ignore:The offset ranges over")
 def test_huge_scores(kind, data):
     X, y = data[0], targets(kind, data[1])
     plain, shifted = (estimator(kind).fit(X, y, offset=shift) for shift in (0, 2000))
