@@ -39,8 +39,8 @@ def recommend(
     **reading: Any,
 ) -> Result:
     started, model = time.monotonic(), _recommender(model_path, memory_limit)
-    for name in () if history else (name for name, x in reading.items() if x is not None):
-        raise ValueError(f"{flag_of(name)} says how to read --history. Leave it out.")
+    if not history and (given := [name for name, x in reading.items() if x is not None]):
+        raise ValueError(f"{flag_of(given[0])} says how to read --history. Leave it out.")
     source = find_data(history, "triplets", model._values, **reading) if history else None
     inputs = [
         model_path,

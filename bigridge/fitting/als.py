@@ -26,7 +26,6 @@ CG_STEPS = 3
 # Singular values, as fractions of the largest.
 _SURVIVES = 1e-4
 DORMANT = 1e-8  # a fading one is kept at this, since from zero it could never grow back
-REVIVED = 0.05  # from there, a faded one can return within a few sweeps
 _LOST = 1e-14  # in the rounding of the Gram matrices
 _EXACT_FIT = 1e-6  # of the ratings' sum of squares; float32 cannot follow an objective below it
 _VALUES_AT_ONCE = 2**18

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.fitting.als import REVIVED, Alternation, Factors
+from bigridge.fitting.als import Alternation, Factors
 from bigridge.fitting.iteration import Iterations
 from bigridge.operators.ratings import Holdout, Penalty, Ratings
 
@@ -31,6 +31,7 @@ _FIRST_C, _C_RATIO = 0.5, 1.35
 _COUNT_POWERS = (0.5, 0.0, 1.0)
 _SWEEPS_A_TRIAL = 3
 _MOST_SWEEPS = 36
+_REVIVED = 0.05  # of the strongest component: from there, a faded one can return within a trial
 # Fractions of the held-out error.
 _WORTH_A_STEP = 1e-4
 _HOPELESS = 0.03  # a ν that starts so far behind is given no more trials
@@ -109,7 +110,7 @@ class Search:
 
         def start() -> Iterations:
             if self._errors:
-                method.balance(self._state, REVIVED)
+                method.balance(self._state, _REVIVED)
             sweeps = _SWEEPS_A_TRIAL * (1 if self._errors else 2)  # the first starts cold
             return Iterations(f"Choosing the penalty, trial {len(self._errors) + 1}", sweeps, 0.0)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.checkpoint import Checkpoint
@@ -20,9 +19,8 @@ from bigridge.fitting.problem import Problem, Regression, make_problem
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids
-from bigridge.models.job import Job, targets_and_weights
+from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
-from bigridge.models.regressor import rows_to_score
 
 _QUICK_TO_INVERT = 2000
 
@@ -36,9 +34,7 @@ class RidgeModel(LinearModel):
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
     ) -> float:
         """R², averaged over targets. A dataset brings its own targets, weights and offset."""
-        data = rows_to_score(self._lined_up(X), y, sample_weight, offset)
-        y, weights = targets_and_weights(data, y, sample_weight)
-        return float(r2_score(y, self.predict(data, offset=offset), sample_weight=weights))
+        return self._r2(X, y, sample_weight, offset=offset)
 
     def standard_errors(
         self,
@@ -72,10 +68,8 @@ class RidgeModel(LinearModel):
                 f"y has {regression.n_targets} targets, and the model {len(coefficients)}."
             )
         if sigma is None:
-            residuals = (
-                regression.y.T - np.atleast_2d(self.predict(job.data, offset=offset).T)
-            ) ** 2
-            squares = residuals @ regression.row_weights
+            fitted = np.atleast_2d(self.predict(job.data, offset=offset).T)
+            squares = (regression.y.T - fitted) ** 2 @ regression.row_weights
 
         ids, tables = self._columns.ids, []
         with job.running():

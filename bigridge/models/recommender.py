@@ -236,9 +236,8 @@ class Recommender(SavedModel, BaseEstimator):
         ranked = self._rank(rows, candidates, k, budget)
         is_unknown = (np.diff(rows.history.indptr) == 0) & (self._values == "counts")
         if is_unknown.any():
-            popular = by_popularity(
-                rows.history[is_unknown], self._popularity, candidates, k, budget
-            )
+            empty = rows.history[is_unknown]
+            popular = by_popularity(empty, self._popularity, candidates, k, budget)
             ranked.columns[is_unknown], ranked.scores[is_unknown] = popular
         return ranked, is_unknown
 

@@ -37,9 +37,12 @@ class Regressor(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over targets. A dataset brings its own targets and weights."""
-        data = rows_to_score(self._lined_up(X), y, sample_weight)
+        return self._r2(X, y, sample_weight)
+
+    def _r2(self, X: Any, y: Any, sample_weight: Any, **for_predict: Any) -> float:
+        data = rows_to_score(self._lined_up(X), y, sample_weight, *for_predict.values())
         y, weights = targets_and_weights(data, y, sample_weight)
-        return float(r2_score(y, self.predict(data), sample_weight=weights))
+        return float(r2_score(y, self.predict(data, **for_predict), sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
