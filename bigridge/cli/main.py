@@ -7,46 +7,50 @@ from typing import Any
 import click
 
 from bigridge import __version__
-from bigridge.cli.flags import Decorator, together
+from bigridge.cli.flags import CommandWithHeadings, Decorator, together, under
 from bigridge.cli.model_flags import completion_flags, regression_flags
 from bigridge.cli.reading_flags import names, reads_any_file, reads_ratings
 from bigridge.cli.results import Result, show
 from bigridge.cli.running import NOT_CONVERGED, Where, importing, running
 
-_overwrites = click.option("--overwrite", is_flag=True, help="Replace an existing output.")
-_resumes = click.option(
+_running = under("Running")
+_cluster = under("Running on a cluster")
+_output = under("Output")
+
+_overwrites = _output("--overwrite", is_flag=True, help="Replace an existing output.")
+_resumes = _running(
     "--checkpoint",
     metavar="DIR",
     help="Save the work here as it goes, and on SIGTERM or SIGUSR1. The same command resumes.",
 )
-_explains = click.option(
+_explains = _output(
     "--verbose", is_flag=True, help="Print each plan: its form, method, preconditioner and memory."
 )
 _runs = together(
-    click.option(
+    _running(
         "--memory-limit",
         metavar="SIZE",
         help="Peak memory in total, such as 2GB.  [default: half the machine's]",
     ),
-    click.option(
+    _running(
         "--threads",
         type=click.IntRange(min=1),
         metavar="N",
         help="Threads to use, in each worker if there are --workers.  [default: one a core]",
     ),
-    click.option(
+    _cluster(
         "--workers",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Start so many worker processes on this machine.",
+        help="Start this many worker processes on this machine.",
     ),
-    click.option("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster."),
-    click.option(
+    _cluster("--scheduler", metavar="ADDRESS|FILE", help="Run on this Dask cluster."),
+    _cluster(
         "--dashboard",
         metavar="HOST:PORT",
         help="Where the dashboard of --workers listens.  [default: 127.0.0.1:8787]",
     ),
-    click.option(
+    _cluster(
         "--performance-report",
         type=click.Path(dir_okay=False),
         metavar="FILE.html",
@@ -66,15 +70,17 @@ def _top(help: str, default: int | None = 10) -> Decorator:
 
 
 def _ids(flag: str, help: str) -> Decorator:
-    in_a_file = click.option(f"{flag}-file", metavar="FILE", help="The same, one id to a line.")
-    return together(names(flag, help, "ID,..."), in_a_file)
+    in_a_file = click.option(
+        f"{flag}-file", metavar="FILE", help=f"Read {flag} from a file, one to a line."
+    )
+    return together(names(flag, help, "ID,...", click.option), in_a_file)
 
 
 def _reported(command: Callable[..., Result]) -> Callable[..., None]:
     """Run a command with progress and plain errors, and print what it returns."""
 
-    @click.option("--quiet", is_flag=True, help="Show no progress.")
-    @click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+    @_output("--quiet", is_flag=True, help="Show no progress.")
+    @_output("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
     @wraps(command)
     def run(quiet: bool, as_json: bool, **options: Any) -> None:
         where = Where(*(options.pop(name, None) for name in Where._fields))
@@ -99,7 +105,10 @@ def main() -> None:
     """
 
 
-@main.command()
+main.command_class = CommandWithHeadings
+
+
+@main.command(short_help="Convert files to a store.")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.argument("store")
 @click.option("--like", metavar="STORE|MODEL", help="Use the columns of this dataset or model.")
@@ -107,9 +116,10 @@ def main() -> None:
 @_does_work
 @_reported
 def convert(**options: Any) -> Result:
-    """Convert tables, triplets, or svmlight, Matrix Market, NumPy or AnnData files to a store.
+    """Convert files to a store, which later commands read without parsing.
 
-    Each SOURCE is a file, a folder or a glob. Text may be compressed (.gz, .bz2, .xz).
+    Each SOURCE is a file, a folder or a glob: tables, triplets, svmlight, Matrix Market, NumPy or
+    AnnData. Text may be compressed (.gz, .bz2, .xz).
     """
     with importing():
         from bigridge.cli import stores
@@ -139,14 +149,14 @@ def verify(path: str) -> Result:
     return stores.verify(path)
 
 
-@main.command()
+@main.command(short_help="Fit a regression or a classifier.")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
 @regression_flags
-@_explains
 @reads_any_file
 @_resumes
 @_does_work
+@_explains
 @_reported
 def fit(**options: Any) -> Result:
     """Fit a model, and choose its penalty unless --alpha gives it.
@@ -159,17 +169,17 @@ def fit(**options: Any) -> Result:
     return fitting.fit(**options)
 
 
-@main.command()
+@main.command(short_help="Fit a recommender to ratings or clicks.")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
 @completion_flags
-@_explains
 @reads_ratings
 @_resumes
 @_does_work
+@_explains
 @_reported
 def complete(**options: Any) -> Result:
-    """Complete a matrix of ratings or clicks, and choose the penalties that are not given.
+    """Fit a recommender to ratings or clicks, and choose the penalties that are not given.
 
     DATA is a store, or files of triplets: a row's id, a column's id and a rating. Clicks have a
     count there, or nothing.
@@ -180,7 +190,7 @@ def complete(**options: Any) -> Result:
     return completing.complete(**options)
 
 
-@main.command()
+@main.command(short_help="Write a model's predictions.")
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @_writes_a_table
@@ -200,7 +210,7 @@ def predict(**options: Any) -> Result:
     return (completing if is_recommender else predicting).predict(**options)
 
 
-@main.command()
+@main.command(short_help="Score a model on held-out data.")
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @_top("Score each row's first K columns.  [default: 10, for a model of clicks]", None)
@@ -224,12 +234,12 @@ def evaluate(top: int | None, **options: Any) -> Result:
     return ranking.evaluate(top=top, **options)
 
 
-@main.command()
+@main.command(short_help="Write the best items for each user.")
 @click.argument("model_path", metavar="MODEL")
-@_top("Most for a row.  [default: 10]")
+@_top("How many columns (items) to list for each row (user).  [default: 10]")
 @_writes_a_table
 @_ids("--rows", "The rows to recommend for.  [default: all of the fit's, or of --history]")
-@_ids("--columns", "The candidates.  [default: all]")
+@_ids("--columns", "The columns that may be recommended.  [default: all]")
 @click.option(
     "--history", multiple=True, metavar="DATA", help="The entries of rows that were not in the fit."
 )
@@ -237,7 +247,7 @@ def evaluate(top: int | None, **options: Any) -> Result:
 @_does_work
 @_reported
 def recommend(**options: Any) -> Result:
-    """Write each row's best columns, among those that it does not have.
+    """Recommend to each row (user) the best columns (items) that it does not have.
 
     A model of ratings ranks by predicted rating. To rank what a row is likely to pick, fit with
     --model implicit or --model ease.
@@ -250,20 +260,20 @@ def recommend(**options: Any) -> Result:
 
 @main.command()
 @click.argument("model_path", metavar="MODEL")
-@_top("Most for a column.  [default: 10]")
+@_top("How many similar columns to list for each.  [default: 10]")
 @_writes_a_table
 @_ids("--columns", "The columns to find similar ones for.  [default: all]")
 @_does_work
 @_reported
 def similar(**options: Any) -> Result:
-    """Write the columns that are most like each column."""
+    """Write the columns (items) that are most like each one."""
     with importing():
         from bigridge.cli import ranking
 
     return ranking.similar(**options)
 
 
-@main.command()
+@main.command(short_help="Write a linear model's coefficients by name.")
 @click.argument("model_path", metavar="MODEL")
 @_writes_a_table
 @click.option(

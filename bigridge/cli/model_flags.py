@@ -2,7 +2,7 @@
 
 import click
 
-from bigridge.cli.flags import Decorator, together
+from bigridge.cli.flags import Decorator, together, under
 
 _CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
 _PENALTY = ("alpha", "alphas", "cv")
@@ -59,140 +59,169 @@ def _neighbours(text: str) -> str | int:
     return int(text)
 
 
+_model = under("Model")
+_penalty = under("Penalty")
+_kernel = under("Kernel (for --model kernel)")
+_solving = under("Solving")
+
+
 def _tuned(flag: str, help: str) -> Decorator:
-    return click.option(
+    return _penalty(
         flag, type=_number_or_auto, default="auto", show_default=True, metavar="X|auto", help=help
     )
 
 
 def _seed(help: str) -> Decorator:
     seeds = click.IntRange(0, 2**32 - 1)
-    return click.option("--seed", type=seeds, default=0, metavar="N", help=f"{help}  [default: 0]")
+    return _solving("--seed", type=seeds, default=0, metavar="N", help=f"{help}  [default: 0]")
 
 
 def _stopping(tol: float, tol_help: str, max_iter_help: str) -> Decorator:
     return together(
-        click.option("--tol", type=float, default=tol, show_default=True, help=tol_help),
-        click.option("--max-iter", type=click.IntRange(min=1), metavar="N", help=max_iter_help),
+        _solving("--tol", type=float, default=tol, metavar="X", help=tol_help),
+        _solving("--max-iter", type=click.IntRange(min=1), metavar="N", help=max_iter_help),
     )
 
 
 regression_flags = together(
-    click.option(
+    _model(
         "--model",
         type=click.Choice(list(FLAGS_OF_MODEL)),
         default="ridge",
         show_default=True,
-        help="Kind of model.",
+        help="Use logistic for labels and poisson for counts. The others predict a number.",
     ),
-    click.option(
-        "--alpha", type=float, metavar="A", help="The penalty.  [default: cross-validated]"
-    ),
-    click.option("--alphas", type=_numbers, metavar="A,B,...", help="Penalties to choose from."),
-    click.option(
-        "--cv",
-        type=_cv,
-        metavar="HOW",
-        help=f"A number of folds or, for ridge, {', '.join(_CV_METHODS)}.  [default: auto]",
-    ),
-    click.option("--alpha-per-target", is_flag=True, help="Choose a penalty for each target."),
-    _seed("Seed of the folds and of other random choices."),
-    click.option("--no-intercept", is_flag=True, help="Fit no intercept."),
-    click.option("--standardize", is_flag=True, help="Penalise as if columns had unit variance."),
-    click.option(
-        "--standardize-numbers",
-        is_flag=True,
-        help="The same, but not for columns of 0 and 1, or words.  "
-        "[default: for a table, without --alpha or --alphas]",
-    ),
-    click.option("--no-standardize", is_flag=True, help="Penalise columns in their own units."),
-    click.option(
-        "--solver",
-        type=click.Choice(["auto", "cg", "direct", "rsvd"]),
-        help="Conjugate gradients, a factorisation or a randomized SVD.  [default: auto]",
-    ),
-    _stopping(
-        1e-6,
-        "Relative distance from the exact fit at which to stop.",
-        "Most iterations of a solve, or Newton steps.",
-    ),
-    click.option(
+    _model("--no-intercept", is_flag=True, help="Fit no intercept."),
+    _model(
         "--l1-ratio",
         type=click.FloatRange(0, 1),
         metavar="X",
-        help="The lasso's share of an elastic net.  [default: 0.5]",
+        help="For elastic-net: the lasso's fraction of the penalty.  [default: 0.5]",
     ),
-    click.option("--positive", is_flag=True, help="Keep a lasso's coefficients at 0 or above."),
-    click.option(
+    _model(
+        "--positive",
+        is_flag=True,
+        help="For lasso and elastic-net: keep every coefficient at 0 or above.",
+    ),
+    _model(
         "--class-weight",
         type=click.Choice(["balanced"]),
-        help="Give every class the same total weight.",
+        help="For logistic: give every class the same total weight.",
     ),
-    click.option(
+    _model(
         "--rate",
         type=click.FloatRange(0, 1, max_open=True),
         metavar="X",
-        help="The share of entries that dropout drops.  [default: 0.5]",
+        help="For dropout: the fraction of entries dropped.  [default: 0.5]",
     ),
-    click.option(
-        "--kernel", type=click.Choice(["linear", "polynomial", "rbf"]), help="[default: rbf]"
+    _penalty(
+        "--alpha",
+        type=float,
+        metavar="A",
+        help="Fit at this penalty.  [default: chosen by cross-validation]",
     ),
-    click.option(
+    _penalty(
+        "--alphas",
+        type=_numbers,
+        metavar="A,B,...",
+        help="Choose among these penalties.  [default: a grid that suits the data]",
+    ),
+    _penalty(
+        "--cv",
+        type=_cv,
+        metavar="HOW",
+        help="A number of folds. Ridge also takes loo (leave-one-out), approximate_loo and gcv. "
+        "auto is loo where that is cheap, and otherwise 5 folds.  [default: auto]",
+    ),
+    _penalty(
+        "--alpha-per-target", is_flag=True, help="For ridge: choose a penalty for each target."
+    ),
+    _penalty("--standardize", is_flag=True, help="Penalise as if every column had unit variance."),
+    _penalty(
+        "--standardize-numbers",
+        is_flag=True,
+        help="Standardize all columns except words and those that hold only 0 and 1. This is "
+        "the default for a table, unless --alpha or --alphas is given.",
+    ),
+    _penalty("--no-standardize", is_flag=True, help="Penalise columns in their own units."),
+    _kernel(
+        "--kernel",
+        type=click.Choice(["linear", "polynomial", "rbf"]),
+        help="The kernel function.  [default: rbf]",
+    ),
+    _kernel(
         "--gamma",
         type=click.FloatRange(0, min_open=True),
         metavar="X",
-        help="A kernel's scale.  [default: 1/columns]",
+        help="The kernel's scale.  [default: 1/columns]",
     ),
-    click.option(
+    _kernel(
         "--degree",
         type=click.IntRange(min=1),
         metavar="N",
         help="A polynomial kernel's degree.  [default: 3]",
     ),
-    click.option(
+    _kernel(
         "--coef0",
         type=click.FloatRange(0),
         metavar="X",
         help="A polynomial kernel's constant.  [default: 1]",
     ),
-    click.option(
+    _kernel(
         "--n-centers",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Approximate a kernel by so many rows.  [default: exact]",
+        help="Approximate the fit with this many rows as centres.  [default: the exact fit]",
     ),
+    _solving(
+        "--solver",
+        type=click.Choice(["auto", "cg", "direct", "rsvd"]),
+        help="For ridge and dropout: conjugate gradients, a factorisation or a randomized SVD.  "
+        "[default: auto]",
+    ),
+    _stopping(
+        1e-6,
+        "Stop at this relative distance from the exact fit.  [default: 1e-6]",
+        "The iteration limit.  [default: 10,000, or 200 for logistic and poisson]",
+    ),
+    _seed("The seed of the folds and of other random choices."),
 )
 
 completion_flags = together(
-    click.option(
+    _model(
         "--model",
         type=click.Choice(list(FLAGS_OF_RECOMMENDER)),
         default="ratings",
         show_default=True,
-        help="The first predicts ratings. The others rank what a row is likely to pick.",
+        help="ratings predicts a rating. implicit and ease rank what a user is likely to pick.",
     ),
-    click.option(
+    _model(
         "--rank",
         type=click.IntRange(min=1),
         default=32,
         metavar="R",
-        help="Most factors.  [default: 32, or 64 for implicit]",
+        help="The number of factors for each user and item.  [default: 32, or 64 for implicit]",
     ),
-    _tuned("--alpha", "The penalty."),
-    _tuned("--count-power", "The power of a row's or column's count that scales its penalty."),
-    _tuned("--bias-alpha", "The penalty on the biases."),
-    click.option("--no-biases", is_flag=True, help="Fit the factors alone."),
-    _tuned("--confidence", "How much more than an empty cell each click weighs, for implicit."),
-    click.option(
+    _model("--no-biases", is_flag=True, help="For ratings: fit no mean and no biases."),
+    _model(
         "--n-neighbors",
         type=_neighbours,
         metavar="N|all|auto",
-        help="The columns that ease regresses each column on.  [default: all if they fit, or 200]",
+        help="For ease: how many other items each item is predicted from.  "
+        "[default: all if they fit in memory, or else 200]",
     ),
+    _tuned("--alpha", "The penalty. auto chooses it on held-out entries."),
+    _tuned(
+        "--count-power",
+        "For ratings: scale a user's or item's penalty by its number of ratings to this power.",
+    ),
+    _tuned("--bias-alpha", "For ratings: the penalty on the biases."),
+    _tuned("--confidence", "For implicit: how much more a click weighs than an empty cell."),
     _stopping(
         1e-4,
-        "Relative change at which to stop; 0 runs --max-iter sweeps. For implicit, 1e-6.",
-        "Most sweeps.",
+        "Stop when a sweep lowers the objective by less than this fraction. With 0, make exactly "
+        "--max-iter sweeps.  [default: 1e-4, or 1e-6 for implicit]",
+        "The limit on sweeps over the users and items.  [default: 200, or 1,000 for implicit]",
     ),
-    _seed("Seed of the first factors and of the held-out entries."),
+    _seed("The seed of the first factors and of the held-out entries."),
 )

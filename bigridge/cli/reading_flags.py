@@ -1,91 +1,104 @@
 """The flags that say how to read raw files. Each is a keyword of `convert`."""
 
+from collections.abc import Callable
+
 import click
 
-from bigridge.cli.flags import Decorator, together
+from bigridge.cli.flags import Decorator, together, under
+
+_file = under("Reading files")
+_column = under("Columns of a table")
+_text = under("How a text table is written")
 
 
-def names(flag: str, help: str, metavar: str = "COL,...") -> Decorator:
+def names(
+    flag: str, help: str, metavar: str = "COL,...", option: Callable[..., Decorator] = _column
+) -> Decorator:
     """A flag for several names, which may be repeated or hold a list between commas."""
 
     def joined(context: object, parameter: object, values: tuple[str, ...]) -> str | None:
         return ",".join(values) if values else None
 
-    return click.option(flag, multiple=True, callback=joined, metavar=metavar, help=help)
+    return option(flag, multiple=True, callback=joined, metavar=metavar, help=help)
 
 
 _files = together(
-    click.option(
+    _file(
         "--format",
         metavar="FORMAT",
-        help="Format of raw files: svmlight, table, triplets, clicks, csv, tsv, parquet, mtx, "
+        help="The files' format: svmlight, table, triplets, clicks, csv, tsv, parquet, mtx, "
         "10x, npz, npy, h5ad or zarr.  [default: by the name's ending]",
     ),
-    click.option(
+    _file(
         "--index-base",
         type=click.IntRange(0, 1),
         metavar="0|1",
-        help="Number of an svmlight file's first column.  [default: inferred]",
+        help="The number of an svmlight file's first column.  [default: inferred]",
     ),
-    click.option(
+    _file(
         "--dtype",
         type=click.Choice(["float32", "float64"]),
-        help="Type in which to store a raw file's values.  [default: without loss]",
+        help="The type in which to store a raw file's values.  [default: without loss]",
     ),
-    click.option("--layer", metavar="NAME", help="The AnnData layer to read in place of X."),
-    click.option(
-        "--transpose", is_flag=True, default=None, help="Take a matrix's columns as the rows."
-    ),
+    _file("--layer", metavar="NAME", help="The AnnData layer to read in place of X."),
+    _file("--transpose", is_flag=True, default=None, help="Swap a matrix file's rows and columns."),
 )
 _roles = together(
-    names("--target", "The columns of a table, or of AnnData's obs, that hold y."),
-    click.option("--target-file", metavar="FILE", help="A file with y, a line for each row."),
-    click.option("--weight", metavar="COL", help="The column of the rows' weights."),
-    click.option(
+    names("--target", "The columns to predict, in a table or in AnnData's obs."),
+    _file("--target-file", metavar="FILE", help="A file of targets, with a line for each row."),
+    _column("--weight", metavar="COL", help="The column of the rows' weights."),
+    _column(
         "--offset",
         metavar="COL",
-        help="The column of a known part of each score. For poisson, the log of the exposure.",
+        help="A column that is added to each score. For poisson, the log of the exposure.",
     ),
-    click.option("--id", metavar="COL", help="A table's column of row ids."),
-    click.option("--group", metavar="COL", help="The column of labels that folds keep together."),
-    names("--drop", "Columns of a table to leave out."),
-    names("--categorical", "Columns of a table whose numbers are codes, to be one-hot."),
+    _column(
+        "--id", metavar="COL", help="The column of row ids, which is copied to the predictions."
+    ),
+    _column("--group", metavar="COL", help="Rows that agree in this column stay in the same fold."),
+    names("--drop", "Columns to leave out."),
+    names("--categorical", "Columns to read as categories, such as numeric codes."),
     names("--text", "Columns of free text, whose words and word pairs become features."),
     names("--dates", "Columns of dates, which become a trend, a month, a weekday and an hour."),
-    click.option(
+    _column(
         "--date-format",
         metavar="FORMAT",
         help="How dates are written, such as %d/%m/%Y.  [default: ISO 8601]",
     ),
-    click.option(
+    _column(
         "--missing",
         type=click.Choice(["zero", "mean", "drop"]),
-        help="What to do about a table's empty number cells.  [default: refuse them]",
+        help="Fill an empty number cell with 0 or the mean, or drop its row.  [default: refuse]",
     ),
 )
 _dialect = together(
-    click.option(
+    _column(
         "--triplets",
         metavar="ROW,COL,VALUE",
-        help="A table's columns, by name or by position from 0.  [default: the first three]",
+        help="The columns of the user, the item and the rating, by name or by position from 0. "
+        "Give two for clicks.  [default: the first three]",
     ),
-    click.option(
+    _text(
         "--separator",
         metavar="TEXT",
-        help="What stands between cells, such as :: or space.  [default: inferred]",
+        help="The text between cells, such as ::, tab or space.  [default: inferred]",
     ),
-    click.option(
+    _text(
         "--quote",
         metavar="CHAR|none",
-        help='What stands around a cell that holds a separator.  [default: "]',
+        help='The character around a cell that holds a separator.  [default: "]',
     ),
-    click.option("--escape", metavar="CHAR", help="What makes a quote ordinary, such as \\."),
-    click.option("--decimal", type=click.Choice([".", ","]), help="Decimal mark.  [default: .]"),
-    click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16.  [default: utf-8]"),
-    click.option(
+    _text("--escape", metavar="CHAR", help="The character that escapes a quote, such as \\."),
+    _text("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: .]"),
+    _text(
+        "--encoding",
+        metavar="NAME",
+        help="The text's encoding, such as cp1252 or utf-16.  [default: utf-8]",
+    ),
+    _text(
         "--header/--no-header",
         default=None,
-        help="Whether a table starts with names.  [default: inferred]",
+        help="Whether the first row holds the columns' names.  [default: inferred]",
     ),
 )
 # For convert, fit and predict; and for complete.
