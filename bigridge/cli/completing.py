@@ -1,15 +1,11 @@
 """The command `complete`, and `predict` and `evaluate` for a model of ratings."""
 
-import math
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from contextvars import Context
-from dataclasses import dataclass
 from typing import Any
 
 import click
-import numpy as np
 from click.core import ParameterSource
 
 import bigridge
@@ -22,6 +18,7 @@ from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.models import options
+from bigridge.models.scores import RatingTally
 
 _PREDICTIONS = ("row", "column", "prediction")
 _MODELS: dict[str, Any] = {
@@ -76,7 +73,7 @@ def predict(
     source = find_data(sources, "triplets", **reading)
     inputs = [model_path, *source.paths]
     output = TableFile(out, inputs, [",".join(_PREDICTIONS)], overwrite=overwrite)
-    tally = _Tally()
+    tally = RatingTally()
     with closing(_predictions(model_path, source, budget, tally)) as slices:
         output.write_table(_PREDICTIONS, slices)
     scores = {"rmse": tally.scores()["rmse"]} if tally.rated else {}
@@ -86,7 +83,7 @@ def predict(
 def evaluate(
     model_path: str, sources: Sequence[str], memory_limit: str | None, **reading: Any
 ) -> Result:
-    source, tally = find_data(sources, "triplets", **reading), _Tally()
+    source, tally = find_data(sources, "triplets", **reading), RatingTally()
     for _ in _predictions(model_path, source, MemoryBudget(memory_limit), tally):
         pass
     if not tally.rated:
@@ -94,31 +91,8 @@ def evaluate(
     return tally.counts() | tally.scores()
 
 
-@dataclass
-class _Tally:
-    pairs: int = 0
-    unseen: int = 0
-    rated: int = 0
-    squared_errors: float = 0.0
-    # Of the ratings' distances from the model's mean, about which no digits cancel.
-    total: float = 0.0
-    squares: float = 0.0
-
-    def counts(self) -> Result:
-        return {"pairs": self.pairs, "unseen": self.unseen, "rated": self.rated}
-
-    def scores(self) -> Result:
-        about_mean = max(self.squares - self.total**2 / self.rated, 0)
-        return {
-            "r2": 1 - self.squared_errors / about_mean if about_mean else None,
-            "constant_r2": 0.0,
-            "rmse": math.sqrt(self.squared_errors / self.rated),
-            "constant_rmse": math.sqrt(about_mean / self.rated),
-        }
-
-
 def _predictions(
-    model_path: str, source: RawFiles | StoredData, budget: MemoryBudget, tally: _Tally
+    model_path: str, source: RawFiles | StoredData, budget: MemoryBudget, tally: RatingTally
 ) -> Generator[Slice]:
     model = bigridge.load_model(model_path).set_params(memory_limit=budget.limit)
     if model._values != "ratings":
@@ -129,14 +103,4 @@ def _predictions(
     budget.hold(model.row_factors_.nbytes + model.column_factors_.nbytes, "Holding the model")
     with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:
         for rows, columns, ratings in batches:
-            # In a context without listeners, or the bar would start again for each batch.
-            predictions, unseen = Context().run(model._predict_counting_unseen, rows, columns)
-            is_rated = ~np.isnan(ratings)
-            known = ratings[is_rated].astype(np.float64)
-            tally.pairs += len(rows)
-            tally.unseen += int(unseen)
-            tally.rated += known.size
-            tally.squared_errors += float(np.sum((known - predictions[is_rated]) ** 2))
-            tally.total += float(np.sum(known - model.mean_))
-            tally.squares += float(np.sum((known - model.mean_) ** 2))
-            yield rows, columns, predictions
+            yield rows, columns, tally.predict(model, rows, columns, ratings)

@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from bigridge.cli import table_defaults
@@ -38,15 +39,20 @@ def fit(
     if isinstance(source, RawFiles) and chooses:
         source.find_dates()
 
-    def prepare(data: Dataset) -> None:
+    def prepare(data: Dataset) -> dict[str, Any]:
         if data.y is None:
             raise DataError(
                 f"{data._name} has no targets, so there is nothing to fit.\n"
                 "Name them with --target, or give --target-file."
             )
         table_defaults.scale_numbers(estimator, data, settings)
+        facts = {}
+        if data._columns.encoding is None and reading.get("target"):  # in AnnData's obs
+            facts["targets"] = reading["target"].split(",")
         if search is not None:
             estimator.set_params(alpha=search.best(estimator, data))
+            facts |= search.facts
+        return facts
 
     job_settings = {key: x for key, x in settings.items() if x or key not in _LATER_FLAGS}
     result = fit_once(estimator, source, job_settings, out, overwrite=overwrite, prepare=prepare)
@@ -62,9 +68,12 @@ def fit_once(
     out: str,
     *,
     overwrite: bool,
-    prepare: Callable[[Dataset], None] = lambda data: None,
+    prepare: Callable[[Dataset], dict[str, Any]] = lambda data: {},
 ) -> Result:
-    """Fit and save, unless the output already holds the fit of this data with these settings."""
+    """Fit and save, unless the output already holds the fit of this data with these settings.
+
+    `prepare` returns any facts for the report that the estimator cannot know.
+    """
     started = time.monotonic()
     check_place(out, source.paths)
     job = job_of(source.identity, settings)
@@ -72,8 +81,9 @@ def fit_once(
     kept = _place_for_data(estimator.checkpoint, source, out) if estimator.checkpoint else None
     if not reused:
         with source.opened(estimator.memory_limit, keep_at=kept) as data:
-            prepare(data)
+            facts = prepare(data)
             estimator.fit(data)
+            estimator._facts_ = replace(estimator._facts_, **facts)
             # While the data is open, because a completion saves which pairs are rated.
             save_model(estimator, out, overwrite=overwrite, job=job)
     if kept is not None:

@@ -11,9 +11,10 @@ import scipy.sparse as sp
 from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import RowSubset, read_whole
-from bigridge.fitting.ranking import Ranked, recall_and_ndcg
+from bigridge.fitting.ranking import Ranked, by_popularity, recall_and_ndcg
 from bigridge.operators.ratings import Holdout
 
 CUTOFF = 20  # of the recall by which settings are chosen
@@ -67,6 +68,7 @@ class Validation:
     rows: np.ndarray
     history: sp.csr_array
     held_out: sp.csr_array
+    counts: np.ndarray  # of each column's entries that are trained on, in the sampled rows
 
     @classmethod
     def of(cls, engine: Engine, rng: np.random.Generator) -> "Validation | None":
@@ -82,12 +84,17 @@ class Validation:
         useful = np.flatnonzero(np.diff(history.indptr) * np.diff(held_out.indptr))
         if held_out[useful].nnz < _FEWEST_HELD_OUT:
             return None
-        return cls(holdout, rows[useful], history[useful], held_out[useful])
+        counts = np.bincount(history.indices, minlength=engine.shape[1])
+        return cls(holdout, rows[useful], history[useful], held_out[useful], counts)
 
     def recall(self, ranked: Ranked) -> float:
         totals = np.diff(self.held_out.indptr)
         recall, _ = recall_and_ndcg(ranked.columns, self.held_out, totals, CUTOFF)
         return float(recall / totals.size)
+
+    def popular_recall(self, budget: MemoryBudget) -> float:
+        everything = np.arange(self.counts.size)
+        return self.recall(by_popularity(self.history, self.counts, everything, CUTOFF, budget))
 
 
 Levels = tuple[int, ...]

@@ -45,6 +45,7 @@ class EaseFit(NamedTuple):
     alpha: float
     n_neighbours: int | None
     trials: pd.DataFrame
+    popular_recall: float | None
 
 
 def exact_bytes(n_columns: int, threads: int) -> int:
@@ -69,9 +70,9 @@ def fit_ease(
             return _Exact(engine, cut)
         return _OnNeighbours(engine, cut, n_neighbours, first)
 
-    def search() -> dict[Levels, float]:
+    def search() -> tuple[dict[Levels, float], float | None]:
         if (validation := Validation.of(engine, np.random.default_rng(seed))) is None:
-            return {}
+            return {}, None
         trained = solver(rewritten(validation.holdout.left_out))
 
         def score(levels: Levels, number: int, part: Checkpoint) -> float:
@@ -80,16 +81,16 @@ def fit_ease(
             candidates = np.arange(n_columns)
             return validation.recall(by_weights(validation.history, B, candidates, CUTOFF, budget))
 
-        return climb(score, [(1,)], _MOST_TRIALS, checkpoint)
+        return climb(score, [(1,)], _MOST_TRIALS, checkpoint), validation.popular_recall(budget)
 
     with budget.temporarily():
-        scores = search() if alpha is None else {}
+        scores, popular_recall = search() if alpha is None else ({}, None)
     [level] = max(scores, key=scores.__getitem__, default=(0,))
     with checkpoint.part("final") as part:
         weights = solver(as_stored).weights(first * _STEP**level, "Fitting", part)
     tried = [(first * _STEP**level, recall) for (level,), recall in scores.items()]
     trials = pd.DataFrame(tried, columns=["alpha", "recall"], dtype=float)
-    return EaseFit(weights, first * _STEP**level, n_neighbours, trials)
+    return EaseFit(weights, first * _STEP**level, n_neighbours, trials, popular_recall)
 
 
 def _too_weak(alpha: float) -> DataError:

@@ -64,6 +64,7 @@ class GLM:
         without_targets = regression._replace(y=np.empty((weights.size, 0)))
         problem = make_problem(engine, without_targets, checkpoint)
         self._design, columns = problem.design, problem.design.columns
+        self.columns = columns
         self._data_scale = columns.typical_eigenvalue * self._curvature
         self._least_alpha = _LEAST_DUAL_ALPHA * columns.squared_norms.max() * self._curvature
         weakest = _WEAKEST_EXPECTED * self._data_scale if alphas is None else alphas.min()

@@ -43,6 +43,7 @@ class ImplicitFit(NamedTuple):
     trials: pd.DataFrame
     outcome: Outcome
     stopped_early: bool
+    popular_recall: float | None
 
 
 class ImplicitAlternation(Alternation):
@@ -137,6 +138,7 @@ def fit_implicit(
         trials.assign(recall=list(scores.values())),
         outcome,
         stopped_early=best.sweeps < settings.max_iter and outcome.error > settings.tol,
+        popular_recall=validation.popular_recall(engine.budget) if validation else None,
     )
 
 

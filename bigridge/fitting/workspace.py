@@ -68,7 +68,7 @@ def moments(blocks: Blocks) -> Workspace:
     """Measuring the columns, and finding their scales and norms from that."""
     n, p = (blocks.width, blocks.height) if blocks.axis else (blocks.height, blocks.width)
     sums = blocks.collect_bytes(3) if blocks.axis else _floats(p, 4 * blocks.sums_held + 1)
-    summarising = {"summary": _floats(3, p), "masks": 3 * p}
+    summarising = {"summary": _floats(4, p), "masks": 4 * p}
     return Workspace(
         moments=_floats(3, p), weights=_floats(n), **_larger({"sums": sums}, summarising)
     )
@@ -78,6 +78,7 @@ def design(shape: tuple[int, int], columns: ColumnSummary) -> Workspace:
     """What stays, once the columns are measured."""
     return Workspace(
         norms=_floats(shape[1]),
+        spreads=_floats(shape[1]) + shape[1],
         scales=0 if columns.scale is None else _floats(2, shape[1]),
         basis=_floats(1 + columns.free.size, shape[0]),
     )

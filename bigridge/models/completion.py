@@ -123,7 +123,7 @@ class MatrixCompletion(FactorModel):
         self.row_bias_, self.column_bias_ = state.rows.biases.copy(), state.columns.biases.copy()
         self.history_ = pd.DataFrame(state.history)
         self.history_.insert(0, "sweep", self.history_.index + 1)
-        self._adopt_data(job, *ids)
+        self._adopt_data(job, *ids, baseline=ratings.spread)
         self._finish(job, outcome, settings)
         return self
 

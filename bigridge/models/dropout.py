@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.problem import Regression, make_problem, measure_columns
 from bigridge.models import options
+from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
 from bigridge.store.location import PathLike
@@ -68,6 +69,7 @@ class DropoutRidge(LinearModel):
             problem = make_problem(job.engine, regression._replace(options=linear), checkpoint)
             fits = fit_ridge(problem, alphas, settings, checkpoint)
             self._adopt(job, regression, fits, checkpoint)
+        self._facts_ = regression_facts(job.data, y, regression, problem.design.columns)
         self.convergence_ = job.convergence(fits.outcome, settings, penalty="rate")
         return self
 

@@ -69,8 +69,8 @@ class EASE(Recommender):
         ids = ids_of(job.data)
         with job.fitting("EASE") as checkpoint:
             fit = fit_ease(job.engine, alpha, count, seed, checkpoint)
-        self.weights_, self.alpha_, self.n_neighbors_, self.trials_ = fit
-        self._adopt_data(job, *ids)
+        self.weights_, self.alpha_, self.n_neighbors_, self.trials_, popular_recall = fit
+        self._adopt_data(job, *ids, baseline=popular_recall)
         self.convergence_ = Convergence(True, 0.0, 1, job.engine.passes)
         return self
 

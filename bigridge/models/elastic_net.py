@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from bigridge.fitting.elastic_net import elastic_net_problem, fit_at
 from bigridge.models import options
+from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
 from bigridge.operators.design import Standardize
@@ -78,6 +79,7 @@ class ElasticNet(LinearModel):
             )
             fits = fit_at(problem, alphas, penalty, settings, checkpoint)
             self._adopt(job, regression, fits)
+        self._facts_ = regression_facts(job.data, y, regression, problem.design.columns)
         self.convergence_ = job.convergence(fits.outcome, settings)
         return self
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bigridge.fitting.baselines import constant_error
 from bigridge.fitting.curve import Curve
 from bigridge.fitting.diagnostics import largest_columns
 from bigridge.fitting.elastic_net import (
@@ -18,6 +19,7 @@ from bigridge.fitting.problem import Regression
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
 from bigridge.models.enet_path import warn_if_cut_short
+from bigridge.models.facts import fold_facts, regression_facts
 from bigridge.models.job import Job
 from bigridge.models.linear import LinearModel
 from bigridge.models.splits import make_folds
@@ -114,7 +116,9 @@ class ElasticNetCV(Tuned, LinearModel):
         self.alpha_, self.alphas_ = float(fits.alphas[best]), fits.alphas
         self.cv_errors_, self.cv_method_ = errors.mean(axis=1), "kfold"
         # For the report, which has only the saved model to go on.
-        self._traced_columns_ = largest_columns(np.atleast_2d(self.coef_)[0])
+        held_out = fold_facts(constant_error(regression, folds), folds)
+        self._facts_ = regression_facts(job.data, y, regression, problem.design.columns, **held_out)
+        self._traced_columns_ = largest_columns(self._facts_.effects(np.atleast_2d(self.coef_)[0]))
         self._traced_coefs_ = fits.some_coefficients(self._traced_columns_)[:, 0]
         # No larger α can change a fit that has selected nothing.
         is_empty = self.alphas is None or not fits.norms[best].any()

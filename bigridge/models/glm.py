@@ -9,11 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from bigridge.core.convergence import Convergence
+from bigridge.fitting.baselines import constant_deviance
 from bigridge.fitting.glm import GLM, GLMFit
 from bigridge.fitting.losses import Loss
 from bigridge.fitting.problem import Regression
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
+from bigridge.models.facts import fold_facts, regression_facts
 from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.linear import Linear
 from bigridge.models.splits import make_folds
@@ -62,6 +64,7 @@ class AtOnePenalty(GeneralisedLinear):
             glm = GLM(job.engine, regression, loss, np.array([alpha]), checkpoint)
             fit = checkpoint.run("fit", glm.fit, alpha, None, settings)
         self._take(job, fit)
+        self._facts_ = regression_facts(job.data, y, regression, glm.columns)
         self.convergence_ = job.convergence(fit.outcome, settings, hint=SCALING_HINT, unit=_UNIT)
         return self
 
@@ -96,6 +99,8 @@ class CrossValidated(Tuned, GeneralisedLinear):
             self.alpha_ = float(curve.alphas[curve.best(False)[0]])
             fit = checkpoint.run("fit", glm.fit, self.alpha_, start, settings)
         self._take(job, fit)
+        held_out = fold_facts(constant_deviance(regression, loss, folds), folds)
+        self._facts_ = regression_facts(job.data, y, regression, glm.columns, **held_out)
         self.alphas_, self.cv_errors_, self.cv_method_ = curve.alphas, curve.errors[:, 0], "kfold"
         self._warn_of_edges()
         outcome, subject = fit.outcome, "The fit"

@@ -90,7 +90,7 @@ class ImplicitALS(FactorModel):
         self.column_factors_ = padded(fit.factors.columns.factors, rank)
         self.history_ = pd.DataFrame(fit.factors.history)[["objective"]]
         self.history_.insert(0, "sweep", self.history_.index + 1)
-        self._adopt_data(job, *ids)
+        self._adopt_data(job, *ids, baseline=fit.popular_recall)
         self._finish(job, fit.outcome, settings, stopped_early=fit.stopped_early)
         return self
 

@@ -20,6 +20,7 @@ from bigridge.fitting.nystrom import Centres, fit_on_centres, threads_for_centre
 from bigridge.fitting.problem import Regression
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
+from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
 from bigridge.models.regressor import Regressor
 from bigridge.models.training_rows import copy_bytes, open_rows, own_copy, write_rows
@@ -124,6 +125,7 @@ class KernelRidge(Regressor):
         self.intercept_ = float(fit.intercepts[0]) if regression.y.ndim == 1 else fit.intercepts
         self.n_iter_, self.solver_ = np.full(regression.n_targets, fit.outcome.iterations), "cg"
         self._function, self._columns = function, job.data._columns.in_memory()
+        self._facts_ = regression_facts(job.data, y, regression, None)
         self.convergence_ = job.convergence(fit.outcome, settings, hint=_SCALING_HINT)
         return self
 

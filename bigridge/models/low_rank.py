@@ -12,6 +12,7 @@ from bigridge.fitting.plan import OVERSAMPLES
 from bigridge.fitting.problem import Regression, make_problem
 from bigridge.fitting.svd import leading_singular_vectors
 from bigridge.models import options
+from bigridge.models.facts import facts_of
 from bigridge.models.job import Job
 from bigridge.models.linear import linear_predictions
 from bigridge.models.saving import SavedModel
@@ -92,6 +93,8 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.singular_values_, self.n_iter_ = values, found.outcome.iterations
         self.rank_ = int(np.count_nonzero(values > _COUNTS_TO_RANK * values.max(initial=0)))
         self._columns = job.data._columns.in_memory()
+        squares = problem.design.columns.squared_norms.sum()
+        self._facts_ = facts_of(job.data, baseline=squares / len(job.data) / n_columns)
         self.convergence_ = job.convergence(found.outcome, settings, penalty="rank")
         return self
 

@@ -26,6 +26,7 @@ from bigridge.fitting.ranking import Ranked, by_popularity, n_in_both, recall_an
 from bigridge.formats.in_memory.observations import as_observations
 from bigridge.formats.triplets.options import Values
 from bigridge.models import options
+from bigridge.models.facts import facts_of
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions
 from bigridge.models.job import Job, depth_of_caller
 from bigridge.models.saving import SavedModel
@@ -104,13 +105,17 @@ class Recommender(SavedModel, BaseEstimator):
         Returns:
             `recall`, `ndcg`, `popular_recall` and `popular_ndcg`.
         """
+        return self._evaluate_at(X, [options.whole_number(k, "k", 1)])[0]
+
+    def _evaluate_at(self, X: Any, cutoffs: list[int]) -> list[dict[str, float]]:
+        """The scores at each cutoff, from one ranking."""
         check_is_fitted(self)
-        k, budget = options.whole_number(k, "k", 1), self._budget()
+        k, budget = max(cutoffs), self._budget()
         data = as_observations(X, budget, self._columns, "any")
         places, moved = self._rows_of(data), self._columns_of(data)
         warn_of_unseen(data.row_ids, places, "rows", self._for_unseen_rows, _USUAL_UNSEEN)
         warn_of_unseen(data.column_ids, moved, "columns", "count as missed", _USUAL_UNSEEN)
-        sums, everything = np.zeros(4), np.arange(self.n_features_in_)
+        sums, everything = np.zeros((len(cutoffs), 4)), np.arange(self.n_features_in_)
         n_rows = n_trained_on = start = 0
         for block in row_blocks(data._source, budget):
             scored = np.flatnonzero(totals := np.diff(block.indptr))
@@ -118,8 +123,10 @@ class Recommender(SavedModel, BaseEstimator):
             for run, rows in self._known_rows(places[start + scored], k, budget):
                 ranked, _ = self._rank_or_popular(rows, everything, k, budget)
                 popular = by_popularity(rows.history, self._popularity, everything, k, budget)
-                wanted = held_out[scored[run]], totals[scored[run]], k
-                sums += np.ravel([recall_and_ndcg(x.columns, *wanted) for x in (ranked, popular)])
+                wanted = held_out[scored[run]], totals[scored[run]]
+                for total, cutoff in zip(sums, cutoffs, strict=True):
+                    firsts = (x.columns[:, :cutoff] for x in (ranked, popular))
+                    total += np.ravel([recall_and_ndcg(x, *wanted, cutoff) for x in firsts])
                 n_trained_on += n_in_both(wanted[0], rows.history)
                 progress.report("Evaluating", (start + scored[run][-1]) / len(data))
             n_rows, start = n_rows + scored.size, start + block.height
@@ -129,9 +136,9 @@ class Recommender(SavedModel, BaseEstimator):
             message = (
                 f"{n_trained_on:,} of {data.nnz:,} entries were trained on, and count as missed."
             )
-            warnings.warn(f"{message}\nGive entries that were held out.", stacklevel=2)
+            warnings.warn(f"{message}\nGive entries that were held out.", stacklevel=3)
         names = "recall", "ndcg", "popular_recall", "popular_ndcg"
-        return dict(zip(names, (sums / n_rows).tolist(), strict=True))
+        return [dict(zip(names, means, strict=True)) for means in (sums / n_rows).tolist()]
 
     def _recommend_in_blocks(
         self, rows: ArrayLike | None, k: int, history: Any = None, columns: ArrayLike | None = None
@@ -293,7 +300,10 @@ class Recommender(SavedModel, BaseEstimator):
             raise DataError(f"{job.data._name} holds no {self._values}.")
         return job
 
-    def _adopt_data(self, job: Job, row_ids: np.ndarray, column_ids: np.ndarray) -> None:
+    def _adopt_data(
+        self, job: Job, row_ids: np.ndarray, column_ids: np.ndarray, baseline: float | None
+    ) -> None:
+        self._facts_ = facts_of(job.data, baseline=baseline)
         self.row_ids_, self.column_ids_ = row_ids, column_ids
         self._columns = job.data._columns.in_memory()
         self._attach(job.engine.source_along(Axis.ROWS))

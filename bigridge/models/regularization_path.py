@@ -15,6 +15,7 @@ from bigridge.fitting.diagnostics import largest_columns
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.problem import Problem, Regression
 from bigridge.models import options
+from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
 from bigridge.models.linear import Fits, LinearModel
 from bigridge.report.plots import plot_path
@@ -136,6 +137,8 @@ class RegularizationPath(ABC):
             )
             fits = self._solve(alphas)
             model._adopt(job, self._regression, fits)
+        columns = self._problem.design.columns
+        model._facts_ = regression_facts(job.data, None, self._regression, columns)
         model.convergence_ = job.convergence(fits.outcome, self._settings, hint=self._hint)
         return model
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.problem import make_problem
 from bigridge.models import options
+from bigridge.models.facts import regression_facts
 from bigridge.models.inference import RidgeModel
 from bigridge.models.job import SCALING_HINT, Job
 from bigridge.operators.design import Standardize
@@ -98,5 +99,6 @@ class Ridge(RidgeModel):
             problem = make_problem(job.engine, regression, checkpoint)
             fits = fit_ridge(problem, alphas[None], settings, checkpoint)
             self._adopt(job, regression, fits, checkpoint)
+        self._facts_ = regression_facts(job.data, y, regression, problem.design.columns)
         self.convergence_ = job.convergence(fits.outcome, settings, hint=SCALING_HINT)
         return self

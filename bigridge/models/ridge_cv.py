@@ -11,6 +11,7 @@ from bigridge.fitting.problem import make_problem
 from bigridge.fitting.spectrum import find_spectrum
 from bigridge.formats.fields import as_labels
 from bigridge.models import options
+from bigridge.models.facts import regression_facts
 from bigridge.models.inference import RidgeModel
 from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.tuned import Tuned
@@ -124,8 +125,12 @@ class RidgeCV(Tuned, RidgeModel):
 
             df = diagnostics.degrees_of_freedom(problem, spectrum, chosen, settings, checkpoint)
             # For the report, which has only the saved model to go on.
+            self._facts_ = facts = regression_facts(
+                job.data, y, regression, problem.design.columns, **validation.facts
+            )
             self._spectrum_ = tuning.singular_values
-            self._traced_columns_ = diagnostics.largest_columns(np.atleast_2d(self.coef_)[0])
+            first = np.atleast_2d(self.coef_)[0]
+            self._traced_columns_ = diagnostics.largest_columns(facts.effects(first))
             tracing = problem, spectrum, curve.alphas, self._traced_columns_, settings
             self._traced_coefs_ = checkpoint.run("traced", diagnostics.trace_coefficients, *tracing)
             if regression.prior_mean is not None:

@@ -16,6 +16,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.models.facts import Facts
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
@@ -29,6 +30,7 @@ class SavedModel:
     """An estimator whose state is its parameters, its public fitted attributes and its columns."""
 
     _columns: Columns
+    _facts_ = Facts()
     memory_limit: int | str | None
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -111,6 +113,11 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
         return np.asarray(value).item()
     if isinstance(value, Convergence):
         return {"convergence": asdict(value)}
+    if isinstance(value, Facts):
+        facts = {key: _encode(x, f"{name}{key}", container) for key, x in vars(value).items()}
+        return {"facts": facts}
+    if name == "_facts_targets":
+        return value
     if isinstance(value, pd.DataFrame):
         # A list, because a fingerprint sorts keys and would miss a change in their order.
         columns = [(key, _plain(value[key].to_numpy())) for key in value]
@@ -144,6 +151,8 @@ def _decode(value: Any, container: Container) -> Any:
         return value
     if "convergence" in value:
         return Convergence(**value["convergence"])
+    if "facts" in value:
+        return Facts(**{key: _decode(x, container) for key, x in value["facts"].items()})
     if "csr" in value:
         arrays = tuple(_decode(part, container) for part in value["csr"])
         return sp.csr_array(arrays, tuple(value["shape"]))

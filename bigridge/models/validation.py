@@ -8,11 +8,13 @@ import numpy as np
 
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
+from bigridge.fitting.baselines import constant_error
 from bigridge.fitting.cross_validation import Search, Tuning, tune
 from bigridge.fitting.curve import Curve
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.problem import Problem, Regression
 from bigridge.fitting.spectrum import Spectrum
+from bigridge.models.facts import fold_facts
 from bigridge.models.job import Job
 from bigridge.models.splits import make_folds
 
@@ -24,6 +26,7 @@ class Validation:
 
     Attributes:
         method: "loo", "approximate_loo", "gcv" or "kfold". Until `choose` has run, also "auto".
+        facts: The number of folds and a constant's error, once `choose` has run.
     """
 
     def __init__(
@@ -34,7 +37,8 @@ class Validation:
         groups: np.ndarray | None,
         settings: Settings,
     ) -> None:
-        self._settings = settings
+        self._settings, self._regression = settings, regression
+        self.facts: dict[str, Any] = {}
         self.method = cv if isinstance(cv, str) else "kfold"
         if self.method not in (*_BY_ROW, "auto", "kfold") or (
             isinstance(cv, str) and cv == "kfold"
@@ -69,6 +73,7 @@ class Validation:
         def tune_by(method: str) -> Tuning:
             self.method = method
             folds = (self._folds or self._make_folds()) if method == "kfold" else None
+            self.facts = fold_facts(constant_error(self._regression, folds), folds)
             search = Search(method, alphas, per_target, folds)
             return checkpoint.run(method, tune, problem, search, spectrum, self._settings)
 

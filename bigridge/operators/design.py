@@ -64,6 +64,9 @@ class ColumnSummary:
     # The columns that a preconditioner should treat exactly, the most deserving first.
     heavy: np.ndarray = field(default_factory=_no_columns)
     heavy_counts: np.ndarray = field(default_factory=_no_values)
+    # For a report: each column's standard deviation, and whether its mean is above ½.
+    spreads: np.ndarray | None = None
+    is_common: np.ndarray | None = None
 
 
 def summarise(
@@ -83,6 +86,7 @@ def summarise(
     """
     (means, squares, counts), (fit_intercept, standardize, factors, _) = moments, options
     total, n_weighted = weights.sum(), np.count_nonzero(weights)
+    spreads, is_common = np.sqrt(squares / total), means > 0.5
     full = np.flatnonzero((2 * counts > n_weighted) & fit_intercept)
     centred = full[total * means[full] ** 2 > _CENTRING_RATIO * squares[full]]
     centred_means, means[centred] = means[centred], 0
@@ -121,6 +125,8 @@ def summarise(
         means[free] * fit_intercept,
         heavy,
         counts[heavy],
+        spreads,
+        is_common,
     )
 
 

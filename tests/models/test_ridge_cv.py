@@ -123,7 +123,7 @@ def test_the_model_keeps_the_path_of_its_largest_coefficients(shape, is_cheap, n
     options = {"standardize": True, "penalty_factor": np.arange(shape[1]) >= n_free}
     model = br.RidgeCV(**options).fit(words, y + 9 * words[:, [1]].toarray()[:, 0])
     path = br.ridge_path(words, y + 9 * words[:, [1]].toarray()[:, 0], model.alphas_, **options)
-    assert model._traced_columns_[0] == np.abs(model.coef_).argmax()
+    assert model._traced_columns_[0] == np.abs(model.coef_ * words.toarray().std(axis=0)).argmax()
     np.testing.assert_allclose(
         model._traced_coefs_, path.coefs[:, model._traced_columns_], atol=0.1
     )

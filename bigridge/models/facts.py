@@ -1,0 +1,80 @@
+"""What a fit learns of its data, which only its report needs."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bigridge.engine.dataset import Dataset
+from bigridge.fitting.problem import Regression
+from bigridge.operators.design import ColumnSummary
+from bigridge.operators.weights import Folds
+
+_IN_MEMORY = "X"  # the name of data that has no other
+_SECRETS = r"(?<=://)[^/@\s]*@|\?\S*"  # a URL's password and its query
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A model keeps these as `_facts_`. Any may be unknown, as all are if 0.1.0 saved it."""
+
+    source: str | None = None  # the files or the store
+    n_rows: int | None = None
+    n_entries: int | None = None
+    targets: list[str] = field(default_factory=list)
+    is_weighted: bool = False
+    has_offset: bool = False
+    # Of each column: the weighted standard deviation, and whether the mean is above ½. Together
+    # they give the share of the rows that have a category's level.
+    spreads: np.ndarray | None = None
+    is_common: np.ndarray | None = None
+    # The score of a constant, or of popularity, by the measure that chose the settings.
+    baseline: float | None = None
+    n_folds: int | None = None
+    # The penalties and their errors, as two rows, if they were tried outside of the model.
+    search: np.ndarray | None = None
+
+    def effects(self, coefficients: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
+        """What one standard deviation of each of these columns adds to the score, if known."""
+        return coefficients if self.spreads is None else coefficients * self.spreads[columns]
+
+
+def facts_of(data: Dataset, **more: Any) -> Facts:
+    return Facts(source_of(data._name), len(data), data.nnz, **more)
+
+
+def regression_facts(
+    data: Dataset, y: Any, regression: Regression, columns: ColumnSummary | None, **more: Any
+) -> Facts:
+    """`y` is as the user gave it."""
+    if columns is not None:
+        more |= {"spreads": columns.spreads, "is_common": columns.is_common}
+    return facts_of(
+        data,
+        targets=_target_names(data, y),
+        is_weighted=regression.weights is not None,
+        has_offset=regression.offset is not None,
+        **more,
+    )
+
+
+def fold_facts(baseline: float, folds: Folds | None) -> dict[str, Any]:
+    """A fold that holds nothing out is the fit itself."""
+    n_folds = None if folds is None else int(folds.test.any(axis=1).sum())
+    return {"baseline": baseline, "n_folds": n_folds}
+
+
+def source_of(name: str) -> str | None:
+    """A report may be passed on, so it holds nothing that gives access to the data."""
+    if name == _IN_MEMORY:
+        return None
+    return re.sub(_SECRETS, "", name) if "://" in name else name
+
+
+def _target_names(data: Dataset, y: Any) -> list[str]:
+    """A table's targets have names, and so may a Series or a DataFrame."""
+    if y is None:
+        return list(data._columns.encoding.target) if data._columns.encoding else []
+    names = list(getattr(y, "columns", ())) if np.ndim(y) == 2 else [getattr(y, "name", None)]
+    return names if all(isinstance(name, str) and name for name in names) else []
