@@ -30,6 +30,7 @@ __all__ = [
     "Ridge",
     "RidgeCV",
     "convert",
+    "dashboard_link",
     "enet_path",
     "load_model",
     "open_zarr",

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, Nanny, performance_report
 from bigridge.core.errors import ClusterError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.workers import check_scheduler
-from bigridge.report.live import page_address
+from bigridge.report.live import dashboard_link
 from bigridge.store import location
 
 log = logging.getLogger("bigridge")
@@ -98,7 +98,7 @@ def _wait_for(file: Path) -> None:
 @contextmanager
 def shown(client: Client, report: str | None) -> Iterator[None]:
     """Say where the dashboard is, and save Dask's report of the work if it comes to an end."""
-    if address := page_address(client):
+    if address := dashboard_link(client):
         log.info("Dashboard: %s", address)
     if report is None:
         yield

@@ -27,7 +27,7 @@ from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.resuming import checkpointing, job_fingerprint
 from bigridge.operators.design import Options
-from bigridge.report.live import shown_live
+from bigridge.report.live import show_convergence, shown_live
 
 # On small matrices BLAS threads gain nothing, and on a busy machine they wait for each other.
 _WORTH_BLAS_THREADS = 1000
@@ -74,6 +74,7 @@ class Job:
         self.engine = Engine(self.data._source, self.budget)
         # Beside X and the parameters, what the result depends on: arrays, numbers and text.
         self.inputs: dict[str, Any] = {}
+        self._shown_as: str | None = None  # the fit's id on the dashboard, until it is judged
 
     def regression(self, y: Any, sample_weight: Any) -> Regression:
         """Check the targets, the weights and the options of a model that takes no offset."""
@@ -114,7 +115,7 @@ class Job:
     @contextmanager
     def fitting(self, name: str) -> Iterator[Checkpoint]:
         """Around a fit's passes: `running`, on the dashboard, and with its checkpoints."""
-        with self.running(), shown_live(name, self.engine):
+        with self.running(), shown_live(name, self.engine) as self._shown_as:
             if (folder := self._parameters["checkpoint"]) is None:
                 yield Checkpoint()
                 return
@@ -162,15 +163,18 @@ class Job:
     ) -> Convergence:
         """How the work ended, with a warning if it stopped short."""
         error, iterations, tol = float(outcome.error), int(outcome.iterations), settings.tol
+        remark = f"It met tol={tol:g}, with an error of {error:.2g}."
         if not error <= tol:
             advice = _ADVICE["truncated" if settings.truncate else outcome.cause].format(
                 iterations=iterations, penalty=penalty, hint=hint, unit=unit, rank=settings.rank
             )
-            warnings.warn(
-                f"{subject} stopped at an error of {error:.2g}, short of tol={tol:g}, {advice}.",
-                ConvergenceWarning,
-                stacklevel=depth_of_caller(),
+            remark = (
+                f"{subject} stopped at an error of {error:.2g}, short of tol={tol:g}, {advice}."
             )
+        show_convergence(self._shown_as, error <= tol, remark)
+        self._shown_as = None  # What a path solves later, on request, is not that fit.
+        if not error <= tol:
+            warnings.warn(remark, ConvergenceWarning, stacklevel=depth_of_caller())
         return Convergence(error <= tol, error, iterations, self.engine.passes)
 
 

@@ -19,7 +19,7 @@ class FitStatus:
     """A progress listener. Another thread may take its events."""
 
     def __init__(self, name: str, engine: Engine) -> None:
-        self._id, self._name, self._engine = uuid4().hex, name, engine
+        self.id, self._name, self._engine = uuid4().hex, name, engine
         self._lock, self._started = Lock(), time.monotonic()
         self._latest = Progress("Starting", None, "")
         self._phases = self._sweeps = 0
@@ -39,7 +39,7 @@ class FitStatus:
                 self._add_point(event.measure)
             self._latest = event
 
-    def next_event(self, state: str) -> dict[str, Any]:
+    def next_event(self, state: str, reason: str = "") -> dict[str, Any]:
         """Plain numbers and text. `points` are those that no earlier event had."""
         with self._lock:
             now, latest, running = time.monotonic(), self._latest, state == "running"
@@ -48,10 +48,11 @@ class FitStatus:
             (start, before), (stop, after) = (self._reads[0], self._reads[-1]) if running else whole
             phase_end = self._phase_end if running else None
         return {
-            "fit": self._id,
+            "fit": self.id,
             "name": self._name,
             "shape": [int(length) for length in self._engine.shape],
             "state": state,
+            "reason": reason,
             "phase": latest.phase,
             "fraction": None if latest.fraction is None else float(latest.fraction),
             "detail": latest.detail,

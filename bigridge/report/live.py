@@ -5,12 +5,13 @@ goes wrong there leaves the fit alone.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 from queue import Empty, SimpleQueue
 from threading import Thread
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import cloudpickle
@@ -18,6 +19,7 @@ import dask
 from distributed import Client, span
 
 from bigridge.core import progress
+from bigridge.core.stopping import Stopped
 from bigridge.engine.passes import Engine
 from bigridge.engine.schedulers import active_client
 from bigridge.report import dashboard
@@ -27,13 +29,22 @@ log = logging.getLogger("bigridge")
 
 _SECONDS_BETWEEN_EVENTS = 0.5
 _SECONDS_FOR_THE_LAST_EVENT = 3.0
+_LONGEST_REASON = 1000  # characters
 
 cloudpickle.register_pickle_by_value(dashboard)  # the scheduler may not have bigridge
 _addresses: WeakKeyDictionary[Client, str | None] = WeakKeyDictionary()
 
 
-def page_address(client: Client) -> str | None:
-    """The URL of the dashboard's bigridge page, which is added if need be. None if it cannot be."""
+def dashboard_link(client: Client) -> str | None:
+    """Add the bigridge page to the dashboard of a client's cluster, and return its URL.
+
+    The first fit adds the page too, so call this to have it open beforehand. The page stays for
+    as long as the scheduler runs.
+
+    Returns:
+        The URL, or None if the page cannot be added. The logger `bigridge` then gives the cause
+        at level DEBUG.
+    """
     if client not in _addresses:
         try:
             html = files(__package__).joinpath("dashboard.html").read_text(encoding="utf-8")
@@ -48,24 +59,42 @@ def page_address(client: Client) -> str | None:
 
 
 @contextmanager
-def shown_live(name: str, engine: Engine) -> Iterator[None]:
-    """Around a fit. Without a cluster, it does nothing."""
+def shown_live(name: str, engine: Engine) -> Iterator[str | None]:
+    """Around a fit, whose id on the page it gives. Without a cluster, it does nothing."""
     if (client := active_client()) is None:
-        yield
+        yield None
         return
-    status, ending = FitStatus(name, engine), SimpleQueue[str]()
-    sender = Thread(target=_send, args=(client, status, ending), name="bigridge-live", daemon=True)
-    sender.start()
+    status, ending = FitStatus(name, engine), SimpleQueue[tuple[str, str]]()
+    sender = _in_background(_follow, client, status, ending)
     try:
         with _span_of(name), progress.listening(status):
-            yield
+            yield status.id
     except BaseException as error:
-        ending.put("failed" if isinstance(error, Exception) else "stopped")
+        ending.put(("failed" if isinstance(error, Exception) else "stopped", _reason_for(error)))
         raise
     else:
-        ending.put("done")
+        ending.put(("done", ""))
     finally:
         sender.join(_SECONDS_FOR_THE_LAST_EVENT)
+
+
+def show_convergence(fit: str | None, converged: bool, reason: str) -> None:
+    """Tell the page whether a fit that `shown_live` has ended met its tolerance."""
+    if fit is not None and (client := active_client()) is not None:
+        event = {"fit": fit, "converged": bool(converged), "reason": reason}
+        sender = _in_background(_send, client, dashboard.CONVERGENCE_TOPIC, event)
+        sender.join(_SECONDS_FOR_THE_LAST_EVENT)
+
+
+def _reason_for(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
+    reason = str(error)
+    if not isinstance(error, Stopped):
+        reason = f"{type(error).__name__}: {reason}".removesuffix(": ")
+    # A file's name may hold bytes that are not UTF-8, and Dask would refuse the whole event.
+    reason = reason.encode(errors="backslashreplace").decode()
+    return reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}…"
 
 
 def _span_of(name: str) -> AbstractContextManager[object]:
@@ -81,16 +110,26 @@ def _shared_span(name: str) -> object:
         return dask.get_annotations()["span"]
 
 
-def _send(client: Client, status: FitStatus, ending: SimpleQueue[str]) -> None:
+def _in_background(function: Callable[..., None], *arguments: Any) -> Thread:
+    thread = Thread(target=function, args=arguments, name="bigridge-live", daemon=True)
+    thread.start()
+    return thread
+
+
+def _follow(client: Client, status: FitStatus, ending: SimpleQueue[tuple[str, str]]) -> None:
     """Send events at a steady rate, however long a pass takes, and one more at the fit's end."""
-    page_address(client)
-    state = "running"
+    dashboard_link(client)
+    state, reason = "running", ""
     while True:
-        try:
-            client.log_event(dashboard.TOPIC, status.next_event(state))
-        except Exception:
-            log.debug("A progress event was not sent.", exc_info=True)
+        _send(client, dashboard.TOPIC, status.next_event(state, reason) | {"client": client.id})
         if state != "running":
             return
         with suppress(Empty):
-            state = ending.get(timeout=_SECONDS_BETWEEN_EVENTS)
+            state, reason = ending.get(timeout=_SECONDS_BETWEEN_EVENTS)
+
+
+def _send(client: Client, topic: str, event: dict[str, Any]) -> None:
+    try:
+        client.log_event(topic, event)
+    except Exception:
+        log.debug("A progress event was not sent.", exc_info=True)

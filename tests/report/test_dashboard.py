@@ -1,8 +1,6 @@
-"""Fits on a real cluster, as its events, its spans and its dashboard in a browser show them."""
+"""Fits on a real cluster, as its events, its spans and the page's feed show them."""
 
 import json
-import math
-import shutil
 import subprocess
 import sys
 import time
@@ -14,17 +12,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 from distributed import Client, LocalCluster, span
-from playwright.sync_api import expect, sync_playwright
 
 import bigridge as br
 from bigridge.core import progress
 from bigridge.report import dashboard, fit_status
-from bigridge.report.live import page_address, shown_live
-
-SECONDS = 60  # before a wait gives up
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-OFFLINE = ["--disable-quic", "--no-proxy-server", "--disable-background-networking"]
-OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+from bigridge.report.live import dashboard_link, shown_live
+from tests.report.browsing import SECONDS, until
 
 rng = np.random.default_rng(0)
 X = scipy.sparse.random(200, 40, density=0.2, format="csr", random_state=rng)
@@ -42,14 +35,6 @@ def engine():
 def fetch(url):
     with build_opener(ProxyHandler({})).open(url, timeout=SECONDS) as response:
         return response.read().decode()
-
-
-def until(condition):
-    deadline = time.monotonic() + SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
 
 
 def events_until_the_end(client, earlier):
@@ -83,79 +68,11 @@ def client(prefixed):
         yield prefixed
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if CHROMIUM is None:
-        pytest.skip("Chromium is not on PATH")
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE) as browser,
-    ):
-        expect.set_options(timeout=1000 * SECONDS)
-        yield browser
-
-
-@pytest.fixture
-def page(browser, client):
-    with browser.new_page() as page:
-        errors, requests = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address := page_address(client))
-        yield page
-        assert not errors
-        assert set(requests) <= {address, f"{address}.json"}
-
-
-def test_the_page_changes_during_a_fit(page):
-    card, seen = page.locator("section").first, []
-
-    def hold(event):
-        if event.detail == "iteration 3":
-            seen.append(event.measure.value)
-        if event.detail in ("iteration 4", "iteration 9"):
-            # Listeners run in the order that they began, so the page is one step behind this one.
-            step = int(event.detail.split()[1]) - 1
-            expect(card.locator(".detail")).to_have_text(f"iteration {step}")
-            expect(card.locator(".state")).to_have_text("running")
-            expect(card.locator(".phase")).to_have_text("Fitting")
-            assert len(card.locator("polyline").get_attribute("points").split()) == step
-            assert card.locator(".rate").inner_text()[0].isdigit()
-            seen.append(card.locator("figcaption b").inner_text())
-            seen.append(card.locator(".left").inner_text())
-
-    with progress.listening(hold):
-        model = ridge().fit(X, y)
-    error, shown, _, shown_later, left = seen
-    assert float(shown) == pytest.approx(error, rel=0.06)
-    assert float(shown_later) < float(shown)
-    assert left.endswith(" s")
-    expect(card.locator(".state")).to_have_text("done")
-    expect(card.locator(".passes")).to_have_text(str(model.convergence_.passes))
-
-
-def test_the_page_shows_names_as_text_and_errors_on_a_log_scale(page):
-    name, work = "<img src=x onerror=alert(1)> &amp; </script>", engine()
-    with shown_live(name, work):
-        for work.passes, error in enumerate([math.inf, 1.0, 1e-3, 1e-6, 0.0]):
-            progress.report(name, None, name, progress.Measure("error", error))
-            progress.report(name, None, name, progress.Measure("validation RMSE", 0.875))
-        card = page.locator("section").first
-        for part in (".name", ".phase", ".detail"):
-            expect(card.locator(part)).to_have_text(name)
-    expect(card.locator(".state")).to_have_text("done")
-    expect(card.locator("figcaption", has_text="Validation RMSE by sweep")).to_contain_text("0.875")
-    line = card.locator("figure", has_text="Error by pass").locator("polyline")
-    top, middle, bottom = (float(at.split(",")[1]) for at in line.get_attribute("points").split())
-    assert middle - top == pytest.approx(bottom - middle)
-    assert top < middle
-
-
 def test_the_dashboard_links_to_the_page_once(client):
     with Client(client.cluster, set_as_default=False) as second:
-        assert page_address(second) == page_address(client)
-    assert page_address(client).endswith("/behind/proxy/bigridge")
-    status = page_address(client).removesuffix("bigridge") + "status"
+        assert dashboard_link(second) == dashboard_link(client)
+    assert dashboard_link(client).endswith("/behind/proxy/bigridge")
+    status = dashboard_link(client).removesuffix("bigridge") + "status"
     assert fetch(status).count('href="bigridge"') == 1
 
 
@@ -172,12 +89,30 @@ def test_events_follow_the_fit_at_a_bounded_rate(client):
     assert errors[-1] <= model.tol < errors[0]
 
 
-@pytest.mark.parametrize(("error", "state"), [(KeyboardInterrupt, "stopped"), (OSError, "failed")])
-def test_the_last_event_says_how_a_fit_ended(client, error, state):
+@pytest.mark.parametrize(
+    ("error", "state", "reason"),
+    [
+        (KeyboardInterrupt(), "stopped", "Interrupted."),
+        (MemoryError(), "failed", "MemoryError"),
+        (OSError("caf\udce9.csv"), "failed", r"OSError: caf\udce9.csv"),
+        (ValueError("x" * 10**6), "failed", "ValueError: ".ljust(1000, "x") + "…"),
+    ],
+    ids=["Ctrl-C", "no message", "a name that is not UTF-8", "a long message"],
+)
+def test_the_last_event_says_how_a_fit_ended(client, error, state, reason):
     earlier = client.get_events("bigridge")
-    with pytest.raises(error), shown_live("Ridge", engine()):
+    with pytest.raises(type(error)), shown_live("Ridge", engine()):
         raise error
-    assert events_until_the_end(client, earlier)[-1]["state"] == state
+    last = events_until_the_end(client, earlier)[-1]
+    assert (last["state"], last["reason"]) == (state, reason)
+
+
+def test_what_a_path_solves_on_request_is_not_taken_for_its_fit(client):
+    path = br.ridge_path(X, y, alphas=[1.0, 10.0])
+    judged = client.get_events("bigridge-convergence")
+    assert judged[-1][1]["fit"] == client.get_events("bigridge")[-1][1]["fit"]
+    path.at_norm(path.norms.mean())
+    assert client.get_events("bigridge-convergence") == judged
 
 
 def test_time_left_and_rate_follow_from_the_steps_so_far(monkeypatch):
@@ -212,7 +147,8 @@ def test_tasks_have_readable_names_in_spans_that_do_not_grow(client):
 
 
 def test_the_page_keeps_a_bounded_amount_over_many_passes_and_fits():
-    fits, work = dashboard.Fits(), engine()
+    scheduler = SimpleNamespace(workers={"one"}, running={"one"})
+    fits, work = dashboard.Fits(scheduler), engine()
     status = fit_status.FitStatus("long", work)
     for work.passes in range(1, 20_001):
         status(progress.Progress("Fitting", None, "", progress.Measure("error", 1 / work.passes)))
@@ -227,8 +163,8 @@ def test_the_page_keeps_a_bounded_amount_over_many_passes_and_fits():
     assert (passes[0], passes[-1], len(others)) == (1, 20_000, dashboard.MOST_FITS - 1)
     assert len(passes) <= dashboard.MOST_POINTS
     assert np.diff(passes).max() < 500
-    long["heard"] -= dashboard.SILENT_SECONDS + 1
-    assert fits.shown()[-1]["state"] == "silent"
+    fits._fits[status.id]["heard"] -= dashboard.SILENT_SECONDS + 1
+    assert fits.shown()[-1]["status"] == "silent"
 
 
 BARE_SCHEDULER = """
@@ -249,7 +185,7 @@ def test_a_scheduler_without_bigridge_or_bokeh_serves_the_page():
             with Client(scheduler.stdout.readline().decode().strip(), timeout=SECONDS) as client:
                 with shown_live("Ridge", engine()):
                     pass
-                [fit] = until(lambda: json.loads(fetch(f"{page_address(client)}.json"))["fits"])
+                [fit] = until(lambda: json.loads(fetch(f"{dashboard_link(client)}.json"))["fits"])
         finally:
             scheduler.kill()
     assert fit["name"] == "Ridge"
@@ -260,5 +196,5 @@ def test_a_fit_does_not_depend_on_the_page_or_the_events(prefixed, monkeypatch):
     monkeypatch.delattr(prefixed.cluster.scheduler, "http_application")
     with Client(prefixed.cluster) as client:
         monkeypatch.setattr(client, "log_event", None)
-        assert page_address(client) is None
+        assert dashboard_link(client) is None
         np.testing.assert_allclose(ridge().fit(X, y).coef_, expected, atol=1e-7)

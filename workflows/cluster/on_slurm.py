@@ -16,7 +16,6 @@ from distributed import Client
 from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
-from bigridge.report.live import page_address
 from data_generators import Text
 
 LOOPBACK = "127.0.0.1"
@@ -66,7 +65,7 @@ def main(folder: Path, rows: int, columns: int, jobs: int) -> None:
 
     with SLURMCluster(**listening_options()) as cluster, Client(cluster) as client:
         cluster.scale(jobs=jobs)
-        click.echo(f"Asked SLURM for {jobs} jobs. Dashboard: {page_address(client)}")
+        click.echo(f"Asked SLURM for {jobs} jobs. Dashboard: {br.dashboard_link(client)}")
         client.wait_for_workers(1)  # for as long as the queue takes
         data = br.convert(raw, folder / "documents.zarr", overwrite=True)
         train, test = data[: rows * 4 // 5], data[rows * 4 // 5 :]
