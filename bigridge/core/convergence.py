@@ -11,7 +11,7 @@ class Convergence:
         converged: Whether `tol` was met.
         error: The distance of the fitted values from the exact fit's, over the norm of the
             centred target, at its largest over targets and penalties. It is a bound wherever
-            floating point can give one, and an estimate elsewhere (see docs/accuracy.md). For
+            floating point can give one, and an estimate elsewhere (see docs/methods.md). For
             the lasso and the elastic net it is the duality gap over ‖y‖²/n.
         iterations: The most steps that any one solve took.
         passes: How many times this run read the matrix. Sweeps over the preconditioner's copy of

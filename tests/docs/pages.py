@@ -1,5 +1,6 @@
 """The manual's pages, and the examples, links and headings in each."""
 
+import doctest
 import re
 import shlex
 from dataclasses import dataclass
@@ -16,12 +17,13 @@ _FENCE = re.compile(r"^( *)```(?P<language>.*)\n(?P<code>(?:.*\n)*?)\1```$", re.
 
 @dataclass(frozen=True)
 class Example:
-    """A block of Python, or one shell command."""
+    """A piece of Python or one shell command, and its output if the page shows that."""
 
     path: Path
     line: int
     code: str
     is_python: bool
+    shown: str | None = None
 
     @property
     def words(self):
@@ -36,7 +38,7 @@ class Page:
     path: Path
 
     def __str__(self):
-        return self.path.name
+        return "/".join(self.path.parts[-2:]) if self.path.parent != ROOT else self.path.name
 
     @cached_property
     def _text(self):
@@ -54,11 +56,20 @@ class Page:
             first = self._text.count("\n", 0, fence.start("code")) + 1
             if language == "python":
                 found.append(Example(self.path, first, code, True))
+            elif language == "pycon":
+                for step in doctest.DocTestParser().get_examples(code):
+                    line = first + step.lineno
+                    found.append(Example(self.path, line, step.source, True, step.want))
+            elif language == "console":
+                for offset, command, shown in _prompts(code):
+                    found.append(Example(self.path, first + offset, command, False, shown))
             elif language in _SHELL:
                 for offset, command in _commands(code):
                     found.append(Example(self.path, first + offset, command, False))
             elif language not in _NOT_CODE:
-                raise ValueError(f"{self}, line {first - 1}: mark this block python, sh or text.")
+                raise ValueError(
+                    f"{self}, line {first - 1}: mark this block python, pycon, sh, console or text."
+                )
         return found
 
     @cached_property
@@ -91,5 +102,15 @@ def _commands(script):
                 yield script.count("\n", 0, line.start()), shlex.join(command)
 
 
+def _prompts(session):
+    """Each command that follows a $, between the number of lines above it and its output."""
+    if not session.startswith("$ "):
+        raise ValueError(f"A console block must start with a $ and a command:\n{session}")
+    for step in re.finditer(r"^\$ ((?:\\\n|.)+)\n((?:(?!\$ ).*\n)*)", session, re.MULTILINE):
+        [(_, command)] = _commands(step[1])
+        yield session.count("\n", 0, step.start()), command, step[2]
+
+
 README = Page(ROOT / "README.md")
-PAGES = [README, *map(Page, sorted(ROOT.glob("docs/*.md")))]
+MANUAL = [*map(Page, sorted(ROOT.glob("docs/*.md")))]
+PAGES = [README, *MANUAL, Page(ROOT / "data_generators/README.md")]

@@ -1,10 +1,11 @@
 """Running an example in this process, or checking one that cannot run."""
 
 import ast
+import io
 import re
 import runpy
 import sys
-from contextlib import chdir
+from contextlib import chdir, redirect_stdout
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +14,9 @@ from unittest import mock
 import click
 
 from bigridge.cli.main import main
+from bigridge.cli.running import BAD_INPUT
 from tests.cli import invoking
+from tests.docs import outputs
 from tests.docs.pages import ROOT
 
 # A URL, a host with a port, or a path outside the working folder.
@@ -34,16 +37,28 @@ def places_elsewhere(example):
 def run(example, namespace):
     if places := places_elsewhere(example):
         raise ValueError(f"{places} is outside the test's folder. Change it, or exempt it.")
-    if example.is_python:
-        exec(_compiled(example), namespace)
-        return
+    with redirect_stdout(io.StringIO()) as printed:
+        if example.is_python:
+            exec(_compiled(example), namespace)
+        else:
+            _run_command(example)
+    if example.shown is not None:
+        outputs.check(example.shown, printed.getvalue())
+
+
+def _run_command(example):
     match example.words:
+        case ["bigridge", *arguments] if (example.shown or "").startswith("Error: "):
+            log = invoking.run(arguments, BAD_INPUT).stderr
+            print(log[log.index("Error: ") :], end="")
         case ["bigridge", *arguments] | ["python", "-m", "bigridge", *arguments]:
-            invoking.run(arguments)
+            print(invoking.run(arguments).stdout, end="")
             if "--out" in arguments:
                 assert Path(arguments[arguments.index("--out") + 1]).exists()
         case ["python", "-m", module, *arguments] if _is_ours(module):
             _run_module(module, arguments)
+        case ["head", "-n", count, file]:
+            print(*Path(file).read_text(encoding="utf-8").splitlines()[: int(count)], sep="\n")
         case _:
             raise ValueError("Only the project's programs are run. Exempt this, or mark it text.")
 
@@ -67,8 +82,9 @@ def parse(example):
 
 
 def _compiled(example):
+    mode = "exec" if example.shown is None else "single"  # which prints a value, as a prompt does
     # Padded, so that a traceback shows the page's own line.
-    return compile("\n" * (example.line - 1) + example.code, example.path, "exec")
+    return compile("\n" * (example.line - 1) + example.code, example.path, mode)
 
 
 def _is_ours(module):

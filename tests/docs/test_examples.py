@@ -1,7 +1,10 @@
 """Each page's examples, in order and in a folder of its own, as a reader would type them.
 
 A block marked `python` runs in the page's namespace, which starts empty. One marked `sh`, or not
-at all, is shell commands. One marked `text` is not an example. Input files come from `stock.py`.
+at all, is shell commands. Blocks marked `pycon` and `console` are the same with prompts, and what
+they show is compared with what is printed. One marked `text` is not an example.
+
+A tutorial starts in an empty folder. Other pages get their input files from `stock.py`.
 """
 
 import json
@@ -15,14 +18,14 @@ import pytest
 from distributed import Client, LocalCluster
 from matplotlib import pyplot
 
-from tests.docs import running, stock
+from tests.docs import outputs, running, stock
 from tests.docs.pages import PAGES, Example, Page
 
 # Examples that match are parsed, and not run.
 EXEMPT = {
     r"^(python -m )?pip install ": "It would change the environment.",
     r"^python -m pytest\b": "It runs these tests.",
-    r"^python -m workflows\.(quickstart|matrix_completion|studies --folder)": (
+    r"^python -m workflows\.(quickstart|studies --folder)": (
         "It is slow, and tests/workflows runs it."
     ),
     r"^python -m workflows\.benchmarks": "It takes up to an hour.",
@@ -77,7 +80,9 @@ def test_a_page_can_be_followed(page, inputs, folder, request):
     # What the page makes for itself must not be there already.
     made = re.findall(r"""convert\W[^#\n]*?[ "](\w+\.zarr)""", code)
     made += re.findall(r"-m data_generators \w+ (\S+)", code)
-    shutil.copytree(inputs, folder, ignore=shutil.ignore_patterns(*made), dirs_exist_ok=True)
+    made += [f"{name}*" for name in re.findall(r"-m data_generators.samples (\w+)", code)]
+    if not page.path.name.startswith("tutorial"):
+        shutil.copytree(inputs, folder, ignore=shutil.ignore_patterns(*made), dirs_exist_ok=True)
     if "scheduler.json" in code:
         address = request.getfixturevalue("two_processes").scheduler.address
         (folder / "scheduler.json").write_text(json.dumps({"address": address}))
@@ -101,6 +106,11 @@ def test_every_exemption_is_needed(pattern):
         ("", "python -m workflows.studies --folder lost", click.BadParameter, "lost"),
         ("", "bigridge info ../x.zarr", ValueError, "outside the test's folder"),
         ("", "true", ValueError, "Exempt this"),
+        ("pycon", ">>> 1 + 1\n3", AssertionError, "prints\n2"),
+        ("pycon", ">>> print('unshown')", AssertionError, "prints\nunshown"),
+        ("console", "$ bigridge --version\nbigridge, version 0", AssertionError, "The page shows"),
+        ("console", "$ bigridge --version\nError: none", AssertionError, "bigridge, version"),
+        ("console", "bigridge --version", ValueError, "must start with"),
         ("py", "x = 1", ValueError, "mark this block"),
     ],
 )
@@ -108,6 +118,25 @@ def test_a_broken_example_fails(language, code, error, message, folder):
     (path := folder / "page.md").write_text(f"```{language}\n{code}\n```\n")
     with pytest.raises(error, match=message):
         follow(Page(path))
+
+
+def test_last_digits_timings_and_omitted_lines_may_differ():
+    outputs.check("R²  0.931288\n...\nseconds  0.7\n", "R²     0.9313\nrows  5\nseconds  31\n")
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        "R²  0.92\nrows  2,000\nseconds  1\n",
+        "R²  0.93\nrows  2,001\nseconds  1\n",
+        "RMSE  0.93\nrows  2,000\nseconds  1\n",
+        "R²  0.93\nrows  2,000\n",
+        "R²  0.93\nrows  2,000\nseconds  1\nreused  no\n",
+    ],
+)
+def test_other_output_is_noticed(printed):
+    with pytest.raises(AssertionError, match="The page shows"):
+        outputs.check("R²  0.93\n...\nrows  2,000\nseconds  1\n", printed)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.docs.pages import PAGES, README, ROOT, Page
+from tests.docs.pages import MANUAL, PAGES, README, ROOT, Page
 
 
 def broken_links(page):
@@ -18,7 +18,7 @@ def test_links_and_anchors_resolve(page):
 
 def test_the_readme_lists_every_page():
     listed = {path for path, _ in README.links}
-    assert [str(page) for page in PAGES[1:] if page.path not in listed] == []
+    assert [str(page) for page in MANUAL if page.path not in listed] == []
 
 
 def test_every_image_is_shown():

@@ -13,7 +13,7 @@ from bigridge.core import limits
 from bigridge.formats.tables.text_copy import LONGEST_LINE
 from bigridge.operators.ratings import MAX_RANK
 from bigridge.store.container import FORMAT_VERSION
-from tests.docs.pages import PAGES, ROOT
+from tests.docs.pages import MANUAL, ROOT
 
 
 def text_of(name):
@@ -32,7 +32,7 @@ def first_column(heading):
 
 @pytest.fixture(scope="module")
 def named():
-    return set().union(*(words_in_code(page.path.read_text(encoding="utf-8")) for page in PAGES))
+    return set().union(*(words_in_code(page.path.read_text(encoding="utf-8")) for page in MANUAL))
 
 
 def test_every_command_and_flag_is_named(named):
@@ -59,7 +59,7 @@ def test_every_public_name_and_parameter_is_named(named):
         ("store.md", f"from {1 / limits.MAX_VALUE:g} to {limits.MAX_VALUE:g}"),
         ("store.md", f"The version is {FORMAT_VERSION}."),
         ("tables.md", f"| A line | {LONGEST_LINE:,} bytes"),
-        ("completion.md", f"The rank is at most {MAX_RANK:,},"),
+        ("recommending.md", f"The rank is at most {MAX_RANK:,},"),
     ],
 )
 def test_a_limit_is_stated(page, statement):
@@ -67,7 +67,7 @@ def test_a_limit_is_stated(page, statement):
 
 
 def test_the_least_memory_limit_is_stated():
-    [least] = re.findall(r"The least limit is (\d+MB)", text_of("memory.md"))
+    [least] = re.findall(r"The least limit is (\d+MB)", text_of("large-jobs.md"))
     with pytest.raises(MemoryError, match=f"at least {least},"):
         br.Ridge(memory_limit="1MB").fit(np.eye(2), [0, 1])
 

@@ -213,7 +213,7 @@ def settings():
         keys = re.findall(r'config\.get\(\s*"([^"]+)"', source.read_text(encoding="utf-8"))
         yield from (f"Dask key {key}" for key in keys if "._" not in key)
     project = tomllib.loads((PIN.parents[2] / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"].keys() - {"benchmark", "lint", "test"}
+    extras = project["optional-dependencies"].keys() - {"benchmark", "docs", "lint", "test"}
     yield from (f"extra {name}" for name in extras)
     yield from (f"program {name}" for name in project["scripts"])
 

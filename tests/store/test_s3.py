@@ -148,10 +148,9 @@ def test_the_commands_from_raw_files_to_predictions(bucket):
 
 def test_the_manual_can_be_followed(bucket):
     bucket["raw/part-1.svm.gz"] = gzip.compress(svmlight())
-    for example in Page(ROOT / "docs/s3.md").examples:
-        program, *arguments = example.words
-        if program == "bigridge":
-            run([word.replace("s3://corpus", bucket.url) for word in arguments])
+    for example in Page(ROOT / "docs/cluster.md").examples:
+        if example.code.startswith("bigridge") and "s3://" in example.code:
+            run([word.replace("s3://corpus", bucket.url) for word in example.words[1:]])
     assert len(pd.read_csv(io.BytesIO(bucket["predictions.csv"]))) == len(y)
 
 

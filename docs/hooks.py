@@ -1,0 +1,47 @@
+"""What MkDocs adds to the plain pages: the README as a home page, and the generated reference."""
+
+import re
+from pathlib import Path
+
+import click
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
+
+import bigridge
+from bigridge.cli.main import main
+
+README = Path(__file__).parents[1] / "README.md"
+PLACEHOLDER = re.compile(r"<!-- The site's generated reference .*-->")
+PRIVATE_CONSTRUCTORS = ("Dataset", "RegularizationPath")
+
+
+def on_files(files: Files, config: MkDocsConfig) -> Files:
+    home = README.read_text(encoding="utf-8").replace("](docs/", "](")
+    files.append(File.generated(config, "index.md", content=home))
+    return files
+
+
+def on_page_markdown(markdown: str, **_: object) -> str:
+    markdown = markdown.replace("](../README.md", "](index.md")
+    return PLACEHOLDER.sub(lambda _: _commands() + _python(), markdown)
+
+
+def _commands() -> str:
+    """Return each command's own help, which keeps the headings that its flags stand under."""
+    program = click.Context(main, info_name="bigridge", terminal_width=90, **main.context_settings)
+    sections = ["## Every command's flags\n\n"]
+    for name, command in main.commands.items():
+        text = command.get_help(click.Context(command, program, name))
+        sections.append(f"### bigridge {name}\n\n```text\n{text}\n```\n\n")
+    return "".join(sections)
+
+
+def _python() -> str:
+    """Return the directives that mkdocstrings replaces with each name's docstrings."""
+    sections = ["## Python\n\n"]
+    for name in sorted(bigridge.__all__, key=str.lower):
+        sections.append(f"::: bigridge.{name}\n")
+        if name in PRIVATE_CONSTRUCTORS:
+            sections.append("    options: {merge_init_into_class: false}\n")
+        sections.append("\n")
+    return "".join(sections)
