@@ -46,6 +46,7 @@ class Dataset:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and of columns."""
         return self._source.shape
 
     @property
@@ -55,6 +56,7 @@ class Dataset:
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the matrix's values."""
         return self._source.dtype
 
     @property
@@ -64,6 +66,7 @@ class Dataset:
 
     @property
     def sample_weight(self) -> np.ndarray | None:
+        """A weight for each row, or None."""
         return self._field("sample_weight")
 
     @property
@@ -78,6 +81,7 @@ class Dataset:
 
     @property
     def row_ids(self) -> np.ndarray | None:
+        """A number or text that identifies each row, or None."""
         return self._field("row_ids")
 
     @property

@@ -31,7 +31,9 @@ _VALUES_AT_ONCE = 2**20
 
 
 class MatrixCompletion(FactorModel):
-    """Predicts xᵢⱼ as μ + gᵢ + hⱼ + aᵢ·bⱼ. Over the observed entries, it minimises
+    """A model of ratings, which learns from some of a matrix's entries and predicts the rest.
+
+    Predicts xᵢⱼ as μ + gᵢ + hⱼ + aᵢ·bⱼ. Over the observed entries, it minimises
 
         Σ (xᵢⱼ − μ − gᵢ − hⱼ − aᵢ·bⱼ)² + α(Σ nᵢ^ν‖aᵢ‖² + Σ nⱼ^ν‖bⱼ‖²) + α_bias(‖g‖² + ‖h‖²),
 

@@ -16,7 +16,9 @@ from bigridge.store.location import PathLike
 
 
 class DropoutRidge(LinearModel):
-    """Minimises the mean squared error over all dropout masks, without drawing any.
+    """The linear model that training with dropout would give.
+
+    Minimises the mean squared error over all dropout masks, without drawing any.
 
     Dropping each entry with probability φ, and scaling the rest by 1/(1 − φ), leaves its mean and
     gives it the variance x²φ/(1 − φ). The expected loss is therefore ridge's, with α = φ/(1 − φ)

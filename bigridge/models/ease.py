@@ -18,7 +18,9 @@ _FOR_THE_MATRICES = 0.8  # of the free memory. The rest holds the rows to tune o
 
 
 class EASE(Recommender):
-    """Scores row x as x·B, where B has a zero diagonal and minimises ‖X − XB‖² + α‖B‖².
+    """A recommender for clicks, which predicts each column (item) from the others.
+
+    Scores row x as x·B, where B has a zero diagonal and minimises ‖X − XB‖² + α‖B‖².
 
     Args:
         alpha: The penalty α, above 0. With "auto", it is chosen by how held-out entries are ranked.

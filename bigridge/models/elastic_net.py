@@ -14,7 +14,9 @@ from bigridge.store.location import PathLike
 
 
 class ElasticNet(LinearModel):
-    """Minimises (1/2n) Σ wᵢ(yᵢ − b − xᵢ·β)² + α Σ cⱼ(ρ|βⱼ| + ½(1 − ρ)βⱼ²), with Σ wᵢ scaled to n.
+    """Linear regression that selects columns, by a mix of the lasso's and ridge's penalties.
+
+    Minimises (1/2n) Σ wᵢ(yᵢ − b − xᵢ·β)² + α Σ cⱼ(ρ|βⱼ| + ½(1 − ρ)βⱼ²), with Σ wᵢ scaled to n.
 
     Only the columns that may be selected are held in memory. The others get exactly zero.
 
@@ -85,7 +87,11 @@ class ElasticNet(LinearModel):
 
 
 class Lasso(ElasticNet):
-    """`ElasticNet` with `l1_ratio=1`: minimises (1/2n) Σ wᵢ(yᵢ − b − xᵢ·β)² + α Σ cⱼ|βⱼ|."""
+    """Linear regression that sets most coefficients to zero.
+
+    Minimises (1/2n) Σ wᵢ(yᵢ − b − xᵢ·β)² + α Σ cⱼ|βⱼ|. It is `ElasticNet` with `l1_ratio=1`, and
+    has that class's other arguments and attributes.
+    """
 
     def __init__(
         self,

@@ -138,7 +138,10 @@ class ElasticNetCV(Tuned, LinearModel):
 
 
 class LassoCV(ElasticNetCV):
-    """`ElasticNetCV` with `l1_ratio=1`."""
+    """`Lasso` with α chosen by cross-validation.
+
+    It is `ElasticNetCV` with `l1_ratio=1`, and has that class's other arguments and attributes.
+    """
 
     def __init__(
         self,

@@ -22,7 +22,9 @@ DEFAULT_MAX_ITER = 1000
 
 
 class ImplicitALS(FactorModel):
-    """Scores a pair as aᵢ·bⱼ. Over all cells, it minimises
+    """A recommender for clicks, with a short vector for each row (user) and column (item).
+
+    Scores a pair as aᵢ·bⱼ. Over all cells, it minimises
 
         Σ cᵢⱼ(pᵢⱼ − aᵢ·bⱼ)² + α(‖A‖² + ‖B‖²),
 

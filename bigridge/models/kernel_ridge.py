@@ -33,7 +33,9 @@ _SCALING_HINT = " or, for a linear or polynomial kernel, centre and scale the co
 
 
 class KernelRidge(Regressor):
-    """Minimises Σ wᵢ(yᵢ − b − f(xᵢ))² + α‖f‖² over f(x) = Σ aᵢ k(x, xᵢ), in bounded memory.
+    """Nonlinear regression, from each row's similarity k to the training rows.
+
+    Minimises Σ wᵢ(yᵢ − b − f(xᵢ))² + α‖f‖² over f(x) = Σ aᵢ k(x, xᵢ), in bounded memory.
 
     Args:
         alpha: The penalty α, as in scikit-learn, or one for each target. It must be above 0.

@@ -86,7 +86,9 @@ class Classifier(ClassifierMixin, GeneralisedLinear):
 
 
 class LogisticRidge(Classifier, AtOnePenalty):
-    """Minimises Σ wᵢ devianceᵢ + α Σ cⱼ(βⱼ − mⱼ)², where the deviance is twice the log loss.
+    """A classifier: logistic regression with a ridge penalty.
+
+    Minimises Σ wᵢ devianceᵢ + α Σ cⱼ(βⱼ − mⱼ)², where the deviance is twice the log loss.
 
     Two classes have one vector β. More have one each, joined by a softmax. Labels may be numbers,
     text or booleans.

@@ -25,7 +25,9 @@ _MARGIN = 1e-2
 
 
 class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Minimises ‖X − ABᵀ‖² + α‖A‖² + α‖B‖² over factors of a given rank. Absent entries are zeros.
+    """A matrix's leading components, with shrunken singular values.
+
+    Minimises ‖X − ABᵀ‖² + α‖A‖² + α‖B‖² over factors of a given rank. Absent entries are zeros.
 
     Among the factorisations of M = ABᵀ, the least penalty is 2α times the sum of M's singular
     values. That leaves M's singular vectors free, and by von Neumann's trace inequality the best

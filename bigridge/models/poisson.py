@@ -74,7 +74,9 @@ class CountModel(RegressorMixin, GeneralisedLinear):
 
 
 class PoissonRidge(CountModel, AtOnePenalty):
-    """Minimises Σ wᵢ devianceᵢ + α Σ cⱼ(βⱼ − mⱼ)², for counts whose mean is exp(b + offset + x·β).
+    """A model of counts: Poisson regression with a ridge penalty.
+
+    Minimises Σ wᵢ devianceᵢ + α Σ cⱼ(βⱼ − mⱼ)², for counts whose mean is exp(b + offset + x·β).
 
     Counts need not be whole. For rates, give the logarithm of the exposure as the offset.
 

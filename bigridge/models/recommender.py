@@ -72,7 +72,7 @@ class Recommender(SavedModel, BaseEstimator):
         history: Any = None,
         columns: ArrayLike | None = None,
     ) -> pd.DataFrame:
-        """Each row's k best columns among those that it does not have, or as many as there are.
+        """Recommend to each row (user) up to k columns (items) that it does not have.
 
         Args:
             rows: Ids. By default, all those of the fit or, if it is given, of `history`.

@@ -115,6 +115,7 @@ class RegularizationPath(ABC):
 
     @cached_property
     def intercepts(self) -> np.ndarray:
+        """The intercept at each α."""
         with self._running():
             return self._shaped(self._fits.intercepts())
 

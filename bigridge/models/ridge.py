@@ -15,7 +15,10 @@ from bigridge.store.location import PathLike
 
 
 class Ridge(RidgeModel):
-    """Minimises Σ wᵢ(yᵢ − b − oᵢ − xᵢ·β)² + α Σ cⱼ(βⱼ − mⱼ)², on a matrix of any size.
+    """Ridge regression at a given penalty, on a matrix of any size.
+
+    Minimises Σ wᵢ(yᵢ − b − oᵢ − xᵢ·β)² + α Σ cⱼ(βⱼ − mⱼ)², where w holds the rows' weights
+    and o their offsets. `RidgeCV` chooses α for you.
 
     Args:
         alpha: The penalty α, as in scikit-learn, or one for each target. With 0, the result is

@@ -40,17 +40,24 @@ class SavedModel:
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns in the training matrix."""
         return self._columns.count
 
     @property
     def feature_names_in_(self) -> np.ndarray:
+        """The names of the training data's columns, if it had any."""
         names = self._columns.names
         if names is None or names.dtype != TEXT:
             raise AttributeError("The training data's columns had no names.")
         return names.astype(object)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the fitted model to a store, all or nothing. `load_model` reads it back."""
+        """Write the fitted model to a store, all or nothing. `load_model` reads it back.
+
+        Args:
+            path: A path or an fsspec URL.
+            overwrite: Whether to replace a model that is already there.
+        """
         save_model(self, path, overwrite=overwrite)
 
     def _output_names(self) -> list[str]:
