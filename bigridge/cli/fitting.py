@@ -8,13 +8,14 @@ from typing import Any
 
 from bigridge.cli import table_defaults
 from bigridge.cli.estimators import regressor
-from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
+from bigridge.cli.inputs import READING_OPTIONS, Kept, RawFiles, StoredData, find_data
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
 from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.engine.dataset import Dataset
+from bigridge.formats.resuming import own_folder
 from bigridge.models.saving import save_model
 from bigridge.store import location
 from bigridge.store.container import fingerprint_of
@@ -80,14 +81,14 @@ def fit_once(
     reused = is_already_done(out, "model", job, overwrite=overwrite)
     kept = _place_for_data(estimator.checkpoint, source, out) if estimator.checkpoint else None
     if not reused:
-        with source.opened(estimator.memory_limit, keep_at=kept) as data:
+        with source.opened(estimator.memory_limit, kept=kept) as data:
             facts = prepare(data)
             estimator.fit(data)
             estimator._facts_ = replace(estimator._facts_, **facts)
             # While the data is open, because a completion saves which pairs are rated.
             save_model(estimator, out, overwrite=overwrite, job=job)
     if kept is not None:
-        location.remove(kept)
+        location.remove(kept.store)
     for remove in (supervisor.get() or Supervisor()).removers:
         remove()
 
@@ -101,9 +102,9 @@ def fit_once(
     return result
 
 
-def _place_for_data(checkpoint: str, source: RawFiles | StoredData, out: str) -> str:
-    """Where raw files are converted to, so that a resumed command need not read them again."""
+def _place_for_data(checkpoint: str, source: RawFiles | StoredData, out: str) -> Kept:
     name = fingerprint_of([source.identity, location.resolve(out)])[:16]
     place = f"{location.resolve(checkpoint)}/data-{name}"
     check_place(place, [*source.paths, out])
-    return place
+    can_resume = source.identity is not None and location.is_local(place)
+    return Kept(place, own_folder(checkpoint, out) if can_resume else None)

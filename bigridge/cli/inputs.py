@@ -1,9 +1,10 @@
 """A command's DATA: a store, or raw files that are converted for as long as it runs."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from bigridge.engine.dataset import Dataset, open_anndata, open_zarr
 from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.choice import OPTIONS, Input
 from bigridge.formats.convert import convert_as_job
+from bigridge.formats.resuming import discard
 from bigridge.formats.triplets.options import Values
 from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset, pairs_in_files
 from bigridge.models.ids import UNSEEN, as_ids
@@ -25,6 +27,13 @@ from bigridge.store.container import Container
 from bigridge.store.foreign_zarr import is_anndata
 
 READING_OPTIONS = ("format", "dtype", *OPTIONS)
+
+
+class Kept(NamedTuple):
+    """Where raw files are converted, so that a resumed command need not start them again."""
+
+    store: str
+    folder: Path | None  # of the unfinished conversion
 
 
 class RawFiles:
@@ -39,7 +48,7 @@ class RawFiles:
         self._name, self._dtype = " ".join(sources), reading.pop("dtype", None)
         self._input = given = replace(Input.of(sources, usual, **reading), values=values)
         self.paths = [file.name for file in given.files + given.target_files]
-        keys = [file.identity for file in given.files + given.target_files]
+        keys = given.identities
         self.facts: Result = {}  # about how the files were read, once they have been
         settings = [usual, given.format, given.options, self._dtype]
         settings += [values] * (values in ("counts", "any"))
@@ -55,33 +64,31 @@ class RawFiles:
         job: str | None,
         memory_limit: int | str | None,
         like: Any,
+        folder: Path | None,
         *,
         overwrite: bool,
     ) -> None:
-        convert_as_job(
-            job,
-            self._input,
-            store,
-            like=like,
-            dtype=self._dtype,
-            memory_limit=memory_limit,
-            overwrite=overwrite,
-        )
+        """The work is saved in `folder` as it goes."""
+        given, dtype = self._input, self._dtype
+        convert_as_job(job, given, store, like, dtype, memory_limit, folder, overwrite=overwrite)
 
     @contextmanager
     def opened(
-        self, memory_limit: int | str | None, like: Any = None, keep_at: str | None = None
+        self, memory_limit: int | str | None, like: Any = None, kept: Kept | None = None
     ) -> Iterator[Dataset]:
-        """The converted files. A store at `keep_at` stays, and serves the next run that asks."""
+        """The converted files. What is `kept` serves the next run that asks."""
         if (in_place := self._in_place(like)) is not None:
             yield in_place
             return
         # A model in memory has no fingerprint, so what was lined up with one is not used again.
         job = job_of(self.identity, self._input.finds_dates or None) if like is None else None
-        with scratch_folder() as folder:
-            store = keep_at or str(folder / "data.zarr")
+        with ExitStack() as stack:
+            store, folder = kept or (f"{stack.enter_context(scratch_folder())}/data.zarr", None)
             if not _holds(store, job):
-                self.convert(store, job, memory_limit, like, overwrite=location.is_local(store))
+                overwrite = location.is_local(store)
+                self.convert(store, job, memory_limit, like, folder, overwrite=overwrite)
+            elif folder:
+                discard(folder)
             data = open_zarr(store)
             data._name = self._name  # so that messages do not name the temporary store
             self.facts = reading_facts(Container(store))
@@ -144,7 +151,7 @@ class StoredData:
 
     @contextmanager
     def opened(
-        self, memory_limit: int | str | None, like: Any = None, keep_at: str | None = None
+        self, memory_limit: int | str | None, like: Any = None, kept: Kept | None = None
     ) -> Iterator[Dataset]:
         yield open_zarr(self.paths[0])
 

@@ -113,6 +113,7 @@ main.command_class = CommandWithHeadings
 @click.argument("store")
 @click.option("--like", metavar="STORE|MODEL", help="Use the columns of this dataset or model.")
 @reads_any_file
+@_resumes
 @_does_work
 @_reported
 def convert(**options: Any) -> Result:

@@ -9,6 +9,7 @@ from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
 from bigridge.engine.dataset import ROW_FIELDS
+from bigridge.formats.resuming import discard, own_folder
 from bigridge.store import location
 from bigridge.store.anndata import AnnData
 from bigridge.store.container import Container
@@ -31,15 +32,21 @@ def convert(
     store: str,
     like: str | None,
     memory_limit: str | None,
+    checkpoint: str | None,
     overwrite: bool,
     **reading: Any,
 ) -> Result:
     started, files = time.monotonic(), RawFiles(sources, **reading)
-    check_place(store, [*files.paths, *([like] if like else [])])
+    inputs = [*files.paths, *([like] if like else [])]
+    check_place(store, inputs)
+    if folder := None if checkpoint is None else own_folder(checkpoint, store):
+        check_place(str(folder), inputs)
     job = job_of(files.identity, like and _identity(like))
     reused = is_already_done(store, "dataset", job, overwrite=overwrite)
     if not reused:
-        files.convert(store, job, memory_limit, like, overwrite=overwrite)
+        files.convert(store, job, memory_limit, like, folder, overwrite=overwrite)
+    elif folder:
+        discard(folder)  # A kill may have come just after the store was published.
     return info(store) | {"reused": reused, "seconds": round(time.monotonic() - started, 2)}
 
 

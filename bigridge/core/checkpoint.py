@@ -8,9 +8,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import dask.config
+from dask.utils import parse_timedelta
+
 Value = TypeVar("Value")
 State = dict[str, Any]
 PART = "part in hand"
+
+_MOST_OF_THE_TIME = 0.05  # that saving may take
+_SHORTEST_GAP = 2.0
+# Long jobs save less often, which spares a shared file system.
+_WORTH_LOSING, _LONGEST_GAP = 0.02, 600.0
+
+
+def gap_between_saves(seconds_to_save: float, seconds_running: float) -> float:
+    if (configured := dask.config.get("bigridge.checkpoint-interval", None)) is not None:
+        return parse_timedelta(configured)
+    return max(
+        _SHORTEST_GAP,
+        seconds_to_save * (1 / _MOST_OF_THE_TIME - 1),
+        min(_WORTH_LOSING * seconds_running, _LONGEST_GAP),
+    )
 
 
 class Checkpoint:

@@ -1,8 +1,10 @@
 """Temporary folders, under Dask's `temporary-directory`."""
 
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,9 +12,23 @@ import dask.config
 
 from bigridge.store.location import naming_full_disk
 
+MORE_SCRATCH = "point DASK_TEMPORARY_DIRECTORY, or a conversion's checkpoint, at a larger disk"
+_parent: ContextVar[Path | None] = ContextVar("scratch_parent", default=None)
+
+
+@contextmanager
+def scratch_under(parent: Path) -> Iterator[None]:
+    """For a job that can be resumed, which then finds and removes what a killed run has left."""
+    token = _parent.set(parent)
+    try:
+        yield
+    finally:
+        _parent.reset(token)
+
 
 def scratch_parent() -> Path:
-    parent = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+    configured = _parent.get() or dask.config.get("temporary-directory", None)
+    parent = Path(configured or tempfile.gettempdir())
     parent.mkdir(parents=True, exist_ok=True)
     return parent
 
@@ -30,8 +46,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def naming_full_scratch(folder: Path) -> AbstractContextManager[None]:
-    advice = "Free some space, or point DASK_TEMPORARY_DIRECTORY at a larger disk"
-    return naming_full_disk(f"temporary files in {folder}", advice)
+    return naming_full_disk(f"temporary files in {folder}", f"Free some space, or {MORE_SCRATCH}")
 
 
 @contextmanager
@@ -41,6 +56,9 @@ def scratch_file(path: Path) -> Iterator[BinaryIO]:
 
 
 def write_scratch(path: Path, *contents: memoryview) -> None:
-    with scratch_file(path) as file:
+    """By way of a rename, as a task that is repeated may write a file while another reads it."""
+    unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    with scratch_file(unfinished) as file:
         for content in contents:
             file.write(content)
+    unfinished.replace(path)

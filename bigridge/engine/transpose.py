@@ -15,13 +15,15 @@ from pathlib import Path
 import numpy as np
 
 from bigridge.core import progress
-from bigridge.core.block import Block
+from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.plan import cut, entry_bytes
-from bigridge.engine.scratch import scratch_folder, write_scratch
+from bigridge.engine.scratch import write_scratch
+from bigridge.engine.stages import Stage
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.kernels.transpose import count_by_panel, sort_by_column, sort_by_panel
+from bigridge.store.container import ContainerWriter
 from bigridge.store.matrix import MatrixReader, MatrixWriter
 
 _Part = Callable[[], np.ndarray]  # reads a bucket's records in one file
@@ -41,46 +43,58 @@ def transpose_bytes(shape: tuple[int, int]) -> int:
 
 
 def write_columns(
-    writer: MatrixWriter,
-    rows: MatrixReader,
-    n_rows: int,
-    column_offsets: np.ndarray,
-    budget: MemoryBudget,
+    container: ContainerWriter, indptr: np.ndarray, budget: MemoryBudget, stage: Stage
 ) -> None:
-    """Append the matrix's columns in order, with each column's rows in order."""
-    with scratch_folder() as folder:
-        is_large = column_offsets[-1] * entry_bytes(writer.dtype) > budget.block_bytes
-        pool = WorkerPool.sharing(folder, [f"{rows.url}/zarr.json"], budget) if is_large else None
-        if pool and not pool.has_room(_WORKER_BYTES_PER_COLUMN * column_offsets.size):
-            pool = None
-        block_bytes = (pool.budget if pool else budget).block_bytes
-        panels = _Panels(rows, n_rows, column_offsets, writer.dtype, block_bytes, folder)
+    """Add the column-major copy, which has this indptr, to a store whose rows are written."""
+    shape, dtype = container.description["shape"], np.dtype(container.description["dtype"])
+    rows = MatrixReader.of_unfinished(container, shape[1])
+    is_large = indptr[-1] * entry_bytes(dtype) > budget.block_bytes
+    pool = WorkerPool.sharing([f"{rows.url}/zarr.json"], budget, stage) if is_large else None
+    if pool and not pool.has_room(_WORKER_BYTES_PER_COLUMN * indptr.size):
+        pool = None
+    with stage.in_blocks("sort", (pool or budget).block_bytes) as (part, folder, block_bytes):
+        panels = _Panels(rows, shape[0], indptr, dtype, block_bytes, folder)
+        with part.step():
+            kept = part.state.setdefault("arrays", {})
+            writer = MatrixWriter(container, Axis.COLUMNS, dtype, budget.threads, kept)
         if pool is None:
-            _on_threads(writer, panels, budget.threads)
+            _on_threads(writer, panels, budget.threads, part)
         else:
-            _on_workers(writer, panels, pool)
+            _on_workers(writer, panels, pool, part)
+    writer.close(shape)
 
 
-def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int) -> None:
-    for done, _ in enumerate(map_in_order(panels.sort_rows, panels.runs, threads), 1):
+def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int, stage: Stage) -> None:
+    first = stage.keep("sorted runs", int)
+    sorts = map_in_order(panels.sort_rows, panels.runs[first:], threads)
+    for done, _ in enumerate(sorts, first + 1):
+        with stage.step():
+            stage.state["sorted runs"] = done
         progress.report(_PHASE, done / len(panels.runs) / 2)
-    readers = panels.readers(range(panels.edges.size - 1))
+    buckets = panels.buckets_from(writer.n_lines)
     # Closed on an error, so that no thread is still reading when the folder is removed.
-    with closing(map_in_order(operator.call, readers, threads)) as blocks:  # type: ignore[type-var]
-        for block in blocks:
-            writer.append(block)
-            progress.report(_PHASE, 0.5 + writer.nnz / max(panels.starts[-1], 1) / 2)
+    with closing(map_in_order(operator.call, panels.readers(buckets), threads)) as blocks:  # type: ignore[type-var]
+        for bucket in buckets:
+            with stage.step():
+                while writer.n_lines < panels.edges[bucket + 1]:
+                    writer.append(next(blocks))
+                    progress.report(_PHASE, 0.5 + writer.nnz / max(panels.starts[-1], 1) / 2)
 
 
-def _on_workers(writer: MatrixWriter, panels: "_Panels", pool: WorkerPool) -> None:
-    shares = pool.runs([1] * len(panels.runs))
-    pool.do("sort-rows", _PHASE, [partial(_sort, panels, panels.runs[own]) for own in shares])
-    starts, jobs = panels.starts, []
-    for own in pool.runs(np.diff(starts)):
-        part = writer.part_from(int(panels.edges[own.start]), int(starts[own.start]))
-        jobs.append(partial(_gather, panels, range(own.start, own.stop), part))
+def _on_workers(writer: MatrixWriter, panels: "_Panels", pool: WorkerPool, stage: Stage) -> None:
+    first = stage.keep("sorted runs", int)
+    runs = panels.runs[first:]
+    shares = pool.runs([pool.block_bytes] * len(runs))
+    sorts = [partial(_sort, panels, runs[share]) for share in shares]
+    for _, share in zip(pool.do("sort-rows", _PHASE, sorts), shares, strict=True):
+        with stage.step():
+            stage.state["sorted runs"] = first + share.stop
+    buckets, blank = panels.buckets_from(writer.n_lines), writer.part_from(0, 0)
+    nbytes = np.diff(panels.starts[buckets.start :]) * entry_bytes(writer.dtype)
+    jobs = [partial(_gather, panels, buckets[share], blank) for share in pool.runs(nbytes)]
     for part in pool.do("write-columns", "Writing columns", jobs):
-        writer.join(part)
+        with stage.step():
+            writer.join(part)
 
 
 def _sort(panels: "_Panels", runs: list[slice]) -> None:
@@ -88,8 +102,9 @@ def _sort(panels: "_Panels", runs: list[slice]) -> None:
         panels.sort_rows(run)
 
 
-def _gather(panels: "_Panels", numbers: range, part: MatrixWriter) -> MatrixWriter:
-    for read in panels.readers(numbers):
+def _gather(panels: "_Panels", buckets: range, blank: MatrixWriter) -> MatrixWriter:
+    part = blank.part_from(int(panels.edges[buckets[0]]), int(panels.starts[buckets[0]]))
+    for read in panels.readers(buckets):
         part.append(read())
     return part
 
@@ -124,6 +139,9 @@ class _Panels:
     @cached_property
     def _bucket_of_column(self) -> np.ndarray:
         return _numbered(self.edges)
+
+    def buckets_from(self, column: int) -> range:
+        return range(np.searchsorted(self.edges, column), self.edges.size - 1)
 
     def sort_rows(self, run: slice) -> None:
         block = self._rows.block(run.start, run.stop)

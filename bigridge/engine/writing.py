@@ -16,14 +16,15 @@ from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.plan import cut, entry_bytes
-from bigridge.engine.scratch import write_scratch
+from bigridge.engine.scratch import scratch_folder, write_scratch
 from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
+from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import transpose_bytes, write_columns
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.kernels.transpose import count_positions, lines_are_sorted
 from bigridge.store.arrays import ArrayWriter
 from bigridge.store.container import ContainerWriter
-from bigridge.store.matrix import MatrixReader, MatrixWriter
+from bigridge.store.matrix import MatrixWriter
 
 _COUNTS_AT_ONCE = 2**18
 
@@ -35,6 +36,12 @@ class Rows:
     block: Block
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
 
+    def without_first(self, count: int) -> "Rows":
+        if count <= 0:
+            return self
+        fields = {name: values[count:] for name, values in self.fields.items()}
+        return Rows(self.block.pick(slice(count, None)), fields)
+
 
 def write_matrix(
     container: ContainerWriter,
@@ -42,18 +49,34 @@ def write_matrix(
     dtype: np.dtype | None,
     budget: MemoryBudget,
 ) -> tuple[int, int]:
-    """Write the rows, their fields and the column-major copy. Returns the shape.
+    """Write the rows, their fields and the column-major copy. Returns the shape."""
+    column_indptr = write_batches(container, batches, dtype, budget, Stage())
+    write_columns(container, column_indptr, budget, Stage())
+    return tuple(container.description["shape"])
+
+
+def write_batches(
+    container: ContainerWriter,
+    batches: Iterable[Rows],
+    dtype: np.dtype | None,
+    budget: MemoryBudget,
+    stage: Stage,
+) -> np.ndarray:
+    """Write the rows and their fields. Returns the indptr that the column-major copy will have.
 
     The first block sets the width, the fields and, unless it is given, the type of the values.
+    Rows that the stage has written already are passed over.
     """
-    writer = None
+    writer, n_rows = None, 0
     for batch in batches:
-        writer = writer or _RowWriter(container, batch, dtype, budget)
-        writer.append(batch)
+        with stage.step():
+            writer = writer or _RowWriter(container, batch, dtype, budget, stage)
+            writer.append_from(n_rows, batch)
+        n_rows += batch.block.height
         del batch  # before the next one is made
     if writer is None:
         raise DataError("X has no rows.")
-    return _finish(container, writer, budget)
+    return writer.close(stage)
 
 
 class Waiting(Protocol):
@@ -68,52 +91,52 @@ class Waiting(Protocol):
     def read(self) -> Rows: ...
 
 
-def write_matrix_by(
+def write_batches_by(
     pool: WorkerPool,
     container: ContainerWriter,
     batches: Sequence[Waiting],
-    scratch: Path,
     budget: MemoryBudget,
-) -> tuple[int, int]:
-    """`write_matrix`, with each worker's thread writing a run of the batches.
+    stage: Stage,
+) -> np.ndarray:
+    """`write_batches`, with workers' threads writing runs of the batches.
 
-    Each needs `transpose_bytes` of room, and leaves its counts of the columns in `scratch`.
+    Each needs `transpose_bytes` of free memory, and leaves its counts of the columns in a file.
     """
-    writer = _RowWriter(container, batches[0].read(), None, budget)
     starts = np.cumsum([(0, 0), *((batch.n_lines, batch.nnz) for batch in batches)], axis=0)
-    runs = pool.runs(np.diff(starts[:, 1]))
-    paths = [scratch / f"counts-{run.start}" for run in runs]
-    jobs = [
-        partial(_write_part, writer.part_from(*map(int, starts[run.start])), batches[run], path)
-        for run, path in zip(runs, paths, strict=True)
-    ]
-    for part, path in zip(pool.do("write-rows", "Writing", jobs), paths, strict=True):
-        writer.join(part)
-        for start in range(0, writer.column_counts.size, _COUNTS_AT_ONCE):
-            counts = np.fromfile(path, np.int64, _COUNTS_AT_ONCE, offset=8 * start)
-            writer.column_counts[start : start + counts.size] += counts
-    return _finish(container, writer, budget)
+    with stage.step():
+        writer = _RowWriter(container, batches[0].read(), None, budget, stage)
+        first = int(np.searchsorted(starts[:, 0], writer.n_rows))
+        if starts[first, 0] > writer.n_rows:  # An earlier run cut the rows elsewhere.
+            writer.append_from(int(starts[first - 1, 0]), batches[first - 1].read())
+    batches, starts, counts = batches[first:], starts[first:], writer.column_counts
+    runs = pool.runs(np.diff(starts[:, 1]) * entry_bytes(writer.dtype), counts.nbytes)
+    with scratch_folder() as folder:
+        paths, blank = [folder / str(run.start) for run in runs], writer.part_from(0, 0)
+        jobs = [
+            partial(_write_part, blank, starts[run.start].tolist(), batches[run], path)
+            for run, path in zip(runs, paths, strict=True)
+        ]
+        for part, path in zip(pool.do("write-rows", "Writing", jobs), paths, strict=True):
+            with stage.step():
+                writer.join(part)
+                for start in range(0, counts.size, _COUNTS_AT_ONCE):
+                    own = counts[start : start + _COUNTS_AT_ONCE]
+                    own += np.fromfile(path, np.int64, own.size, offset=8 * start).reshape(
+                        own.shape
+                    )
+            path.unlink()
+    return writer.close(stage)
 
 
-def _write_part(part: "_RowWriter", batches: Sequence[Waiting], counts: Path) -> "_RowWriter":
+def _write_part(
+    blank: "_RowWriter", start: list[int], batches: Sequence[Waiting], counts: Path
+) -> "_RowWriter":
+    part = blank.part_from(*start)
     for batch in batches:
         part.append(batch.read())
     write_scratch(counts, part.column_counts.data)
     del part.column_counts
     return part
-
-
-def _finish(
-    container: ContainerWriter, writer: "_RowWriter", budget: MemoryBudget
-) -> tuple[int, int]:
-    shape = writer.close()
-    columns = MatrixWriter(container, Axis.COLUMNS, writer.dtype, budget.threads)
-    rows = MatrixReader.of_unfinished(container, shape[1])
-    indptr = np.cumsum(writer.column_counts, out=writer.column_counts)
-    write_columns(columns, rows, shape[0], indptr, budget)
-    columns.close(shape)
-    container.description.update(shape=list(shape), nnz=columns.nnz, dtype=writer.dtype.name)
-    return shape
 
 
 def write_rows(container: ContainerWriter, blocks: Iterable[Block], budget: MemoryBudget) -> None:
@@ -136,25 +159,37 @@ def require_room_to_write(shape: tuple[int, int], budget: MemoryBudget) -> None:
 
 class _RowWriter:
     def __init__(
-        self, container: ContainerWriter, first: Rows, dtype: np.dtype | None, budget: MemoryBudget
+        self,
+        container: ContainerWriter,
+        first: Rows,
+        dtype: np.dtype | None,
+        budget: MemoryBudget,
+        stage: Stage,
     ) -> None:
         self._container, self._budget, self._width = container, budget, first.block.width
         require_room_to_write((first.block.height, self._width), budget)
         self._may_round = dtype is not None
         self.dtype = first.block.values.dtype if dtype is None else dtype
-        self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype, budget.threads)
+        kept = stage.state.setdefault("arrays", {})
+        self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype, budget.threads, kept)
         self._fields = {
-            name: ArrayWriter(container.group, name, values.dtype, values.shape[1:])
+            name: ArrayWriter(container.group, name, values.dtype, values.shape[1:], kept=kept)
             for name, values in first.fields.items()
         }
+        self.column_counts = stage.keep("column counts", lambda: self.column_counts)
+
+    @property
+    def n_rows(self) -> int:
+        return self._matrix.n_lines
 
     @cached_property
     def column_counts(self) -> np.ndarray:
         return np.zeros(self._width + 1, np.int64)  # led by a zero, to become indptr
 
     def part_from(self, n_rows: int, nnz: int) -> "_RowWriter":
-        """Of a writer that has nothing yet. See `ArrayWriter.part_from`."""
+        """A writer of the rows that follow, with its own counts. See `ArrayWriter.part_from`."""
         part = copy.copy(self)
+        vars(part).pop("column_counts", None)
         part._matrix = self._matrix.part_from(n_rows, nnz)
         part._fields = {name: own.part_from(n_rows) for name, own in self._fields.items()}
         return part
@@ -164,9 +199,14 @@ class _RowWriter:
         for name, writer in self._fields.items():
             writer.join(part._fields[name])
 
+    def append_from(self, first_row: int, batch: Rows) -> None:
+        """Append what is not yet written of a batch that starts at this row."""
+        if self.n_rows == first_row or self.n_rows < first_row + batch.block.height:
+            self.append(batch.without_first(self.n_rows - first_row))
+
     def append(self, batch: Rows) -> None:
         block = batch.block
-        require_room_to_write((self._matrix.n_lines + block.height, self._width), self._budget)
+        require_room_to_write((self.n_rows + block.height, self._width), self._budget)
         if not lines_are_sorted(block.indptr, block.indices):
             block = Block.from_scipy(block.to_scipy().sorted_indices())
         self._matrix.append(block._replace(values=self._stored_values(block)))
@@ -182,19 +222,22 @@ class _RowWriter:
         lost = np.isinf(values) if self._may_round else values != block.values
         if lost.any():
             entry = lost.argmax()
-            row = self._matrix.n_lines + np.searchsorted(block.indptr, entry, side="right") - 1
+            row = self.n_rows + np.searchsorted(block.indptr, entry, side="right") - 1
             raise DataError(
                 f"X, row {row}, column {block.indices[entry]}: {block.values[entry]} cannot be "
                 'stored as float32.\nPass dtype="float64" (--dtype float64).'
             )
         return values
 
-    def close(self) -> tuple[int, int]:
-        shape = (self._matrix.n_lines, self._width)
+    def close(self, stage: Stage) -> np.ndarray:
+        shape, counts = (self.n_rows, self._width), self.column_counts
         self._matrix.close(shape)
         for name, writer in self._fields.items():
             self._container.close_array(name, writer)
-        return shape
+        facts = {"shape": list(shape), "nnz": self._matrix.nnz, "dtype": self.dtype.name}
+        self._container.description.update(facts)
+        with stage.step():
+            return stage.keep("column indptr", lambda: np.cumsum(counts, out=counts))
 
 
 def row_blocks(source: Source, budget: MemoryBudget) -> Iterator[Block]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from bigridge.core.memory import MemoryBudget
@@ -72,6 +73,11 @@ class Input:
         target_files = find_files(given["target_file"]) if "target_file" in given else []
         format = "svmlight" if format == "libsvm" else format
         return cls(find_files(source), format, given, target_files, usual)
+
+    @cached_property
+    def identities(self) -> list[str | None]:
+        """Of each file. See `File.identity`."""
+        return [file.identity for file in self.files + self.target_files]
 
     def reader(self, like_is_a_table: bool = False) -> str:
         """A key of `READERS`. An option that is not for that reader is refused."""

@@ -1,8 +1,10 @@
 """From files to a store, in bounded memory."""
 
+import json
 import os
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Collection, Sequence, Set
+from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,20 @@ from numpy.typing import DTypeLike
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
+from bigridge.engine.stages import Stage
+from bigridge.engine.transpose import write_columns
 from bigridge.formats.choice import OPTIONS, Input
 from bigridge.formats.features.writing import write_table
 from bigridge.formats.files import Sources, name_of
 from bigridge.formats.in_memory.arrays import storage_type
 from bigridge.formats.matrix_files.writing import write_matrix_files
+from bigridge.formats.resuming import discard, own_folder, write_resumably
 from bigridge.formats.svmlight.writing import write_svmlight
 from bigridge.formats.triplets.loading import tables_in
 from bigridge.formats.triplets.writing import write_triplets
 from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
-from bigridge.store.container import Container, creating
+from bigridge.store.container import Container, ContainerWriter, creating, fingerprint_of
 from bigridge.store.foreign_zarr import is_anndata
 from bigridge.store.location import PathLike, resolve
 
@@ -57,6 +62,7 @@ def convert(
     dates: Names | None = None,
     date_format: str | None = None,
     offset: str | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Dataset:
     """Convert files to a store, all or nothing, and open it.
 
@@ -102,54 +108,120 @@ def convert(
         dates: Columns of a table that hold dates, which become a trend and calendar parts.
         date_format: How dates are written, such as "%d/%m/%Y". By default, as in ISO 8601.
         offset: The column that holds a known part of each row's score, such as log(exposure).
+        checkpoint: A folder on a disk, in which to save the work as it goes. The same call then
+            carries on after a kill, or opens the store if that is finished. A call for the same
+            store with other or changed files, or with other options, is refused.
     """
     arguments = locals()
     given = Input.of(source, format=format, **{name: arguments[name] for name in OPTIONS})
-    return convert_as_job(
-        None, given, store, like=like, dtype=dtype, memory_limit=memory_limit, overwrite=overwrite
-    )
+    folder = None if checkpoint is None else own_folder(checkpoint, store)
+    convert_as_job(None, given, store, like, dtype, memory_limit, folder, overwrite=overwrite)
+    return open_zarr(store)
 
 
 def convert_as_job(
     job: str | None,
     given: Input,
     store: PathLike,
-    *,
     like: Any,
     dtype: DTypeLike | None,
     memory_limit: int | str | None,
+    folder: Path | None,
+    *,
     overwrite: bool,
-) -> Dataset:
-    """`convert`, recording in the store which command's result it is."""
-    stored_type, budget, files = storage_type(dtype), MemoryBudget(memory_limit), given.files
-    columns, text_type = _columns_of(like), np.dtype(stored_type or np.float64)
+) -> None:
+    """`convert`, recording in the store which command's result it is, and saving in `folder`."""
+    stored_type, budget, columns = (
+        storage_type(dtype),
+        MemoryBudget(memory_limit),
+        _columns_of(like),
+    )
     reader = given.reader(like_is_a_table=columns is not None and columns.encoding is not None)
-    options = given.reader_options()
 
-    with creating(store, "dataset", overwrite=overwrite, job=job) as container:
-        targets = given.targets(budget)
-        check_rows = targets.check_rows if targets else lambda n_rows: None
-        if reader == "svmlight":
-            write_svmlight(container, files, columns, text_type, budget, **options)
-        elif reader == "triplets":
-            how = given.triplet_options(columns)
-            with closing(tables_in(files, how, budget)) as tables:
-                write_triplets(container, tables, name_of(files), how, columns, text_type, budget)
-        elif reader == "table":
-            write_table(container, files, given.table_options(), columns, text_type, budget)
-        else:
-            write_matrix_files(
-                container, files, reader, columns, stored_type, budget, check_rows, **options
+    def write(container: ContainerWriter, stage: Stage) -> None:
+        arguments = container, given, reader, columns, stored_type, budget
+        indptr, description, manifest = stage.finish("rows", _write_rows, *arguments)
+        container.description, container.manifest = dict(description), dict(manifest)
+        container.manifest = stage.finish("columns", _write_columns, container, indptr, budget)
+
+    if folder is None:
+        with creating(store, "dataset", overwrite=overwrite, job=job) as container:
+            write(container, Stage())
+        return
+    inputs = _fingerprint(given, reader, columns, stored_type)
+    if job is None and not overwrite and _is_result_of(inputs, store):
+        discard(folder)  # A kill may have come just after the store was published.
+    else:
+        write_resumably(write, folder, inputs, store, job=job or inputs, overwrite=overwrite)
+
+
+def _write_rows(
+    container: ContainerWriter,
+    given: Input,
+    reader: str,
+    like: Columns | None,
+    dtype: np.dtype | None,
+    budget: MemoryBudget,
+    stage: Stage,
+) -> tuple[np.ndarray, dict[str, Any], dict[str, Any]]:
+    """All but the column-major copy. Returns its indptr, the description and the manifest."""
+    files, options, targets = given.files, given.reader_options(), given.targets(budget)
+    text_type = np.dtype(dtype or np.float64)
+    check_rows = targets.check_rows if targets else lambda n_rows: None
+    if reader == "svmlight":
+        indptr = write_svmlight(container, files, like, text_type, budget, stage, **options)
+    elif reader == "triplets":
+        how, name = given.triplet_options(like), name_of(files)
+        with closing(tables_in(files, how, budget)) as tables:
+            indptr = write_triplets(container, tables, name, how, like, text_type, budget, stage)
+    elif reader == "table":
+        roles = given.table_options()
+        indptr = write_table(container, files, roles, like, text_type, budget, stage)
+    else:
+        indptr = write_matrix_files(
+            container, files, reader, like, dtype, budget, stage, check_rows, **options
+        )
+    if targets:
+        if "y" in container.manifest:
+            raise DataError(
+                f"{name_of(files)} has targets of its own.\nLeave out target_file (--target-file)."
             )
-        if targets:
-            if "y" in container.manifest:
-                raise DataError(
-                    f"{name_of(files)} has targets of its own.\n"
-                    "Leave out target_file (--target-file)."
-                )
-            check_rows(container.description["shape"][0])
-            container.add_array("y", targets.y)
-    return open_zarr(store)
+        check_rows(container.description["shape"][0])
+        container.add_array("y", targets.y)
+    return indptr, container.description, container.manifest
+
+
+def _write_columns(
+    container: ContainerWriter, indptr: np.ndarray, budget: MemoryBudget, stage: Stage
+) -> dict[str, Any]:
+    write_columns(container, indptr, budget, stage)
+    return container.manifest
+
+
+def _fingerprint(given: Input, reader: str, like: Columns | None, dtype: np.dtype | None) -> str:
+    """Of all that decides what the store holds."""
+    if None in given.identities:
+        raise ValueError(
+            "A pipe cannot be read again, so its conversion cannot be resumed.\n"
+            "Save it as a file, or leave out checkpoint (--checkpoint)."
+        )
+    options = {name: value for name, value in given.options.items() if name != "target_file"}
+    settings = [reader, given.format, given.finds_dates, given.values, len(given.files), str(dtype)]
+    plain = json.dumps(options, sort_keys=True, default=_as_json)
+    return fingerprint_of([given.identities, settings, plain, like and like.fingerprint])
+
+
+def _as_json(option: Any) -> Any:
+    """Columns may be given as any collection, and positions as NumPy's integers."""
+    if isinstance(option, Set):
+        return sorted(option, key=str)
+    return list(option) if isinstance(option, Collection) else str(option)
+
+
+def _is_result_of(job: str, store: PathLike) -> bool:
+    with suppress(DataError, FileNotFoundError):
+        return Container(store, "dataset").job == job
+    return False
 
 
 def _columns_of(like: Any) -> Columns | None:

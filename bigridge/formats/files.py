@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from glob import has_magic
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -137,6 +137,7 @@ class Chunk:
     text: bytes
     file_name: str
     first_line: int
+    file_number: int = 0  # among the files that are read
 
     def place(self, line: int) -> str:
         """For a message: the place of a line, counted from 0 in this chunk."""
@@ -217,17 +218,18 @@ def _natural_order(path: str) -> list[str | int]:
     return [int(part) if position % 2 else part for position, part in enumerate(parts)]
 
 
-def text_chunks(files: list[File], budget: MemoryBudget) -> Generator[Chunk]:
+def text_chunks(files: list[File], budget: MemoryBudget, first_file: int = 0) -> Generator[Chunk]:
     """The files' text, decompressed, in chunks small enough for every thread to parse one."""
     sizes = [file.filesystem.size(file.path) or 0 for file in files]
-    total, done = sum(sizes), 0
-    for file, size in zip(files, sizes, strict=True):
+    total, done = sum(sizes), sum(sizes[:first_file])
+    for number in range(first_file, len(files)):
+        file, size = files[number], sizes[number]
         with (
             file.decompressed(raw := file.open()) as stream,
             io.TextIOWrapper(stream, "utf-8-sig", errors="replace") as text,
         ):
             for chunk in _chunks(text, file.name, budget):
-                yield chunk
+                yield replace(chunk, file_number=number)
                 progress.report("Reading", (done + raw.tell()) / total if size else None)
         done += size
 

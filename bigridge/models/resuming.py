@@ -10,11 +10,9 @@ from numbers import Integral
 from time import monotonic
 from typing import Any
 
-import dask.config
 import numpy as np
-from dask.utils import parse_timedelta
 
-from bigridge.core.checkpoint import Checkpoint, State
+from bigridge.core.checkpoint import Checkpoint, State, gap_between_saves
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.passes import Engine
@@ -25,10 +23,6 @@ from bigridge.store.container import fingerprint_of
 
 log = logging.getLogger("bigridge")
 
-_MOST_OF_THE_TIME = 0.05  # that saving may take
-_SHORTEST_GAP = "2s"
-# Long jobs save less often, which spares a shared file system.
-_WORTH_LOSING, _LONGEST_GAP = 0.02, 600.0
 _started_here: set[str] = set()  # such as the other folds of a search, which are no surprise
 
 
@@ -128,9 +122,8 @@ class _Saver:
     ) -> None:
         self._folder, self._engine, self._watcher = folder, engine, watcher
         self._earlier_passes, self._saved_passes = earlier_passes, 0
-        self._gap = dask.config.get("bigridge.checkpoint-interval", None)
         self._started = monotonic()
-        self._due = self._started + self._gap_after(0.0)
+        self._due = self._started + gap_between_saves(0.0, 0.0)
 
     def offer(self, state: State, *, now: bool = False) -> None:
         if now or self._watcher.wants_stop or monotonic() >= self._due:
@@ -142,13 +135,5 @@ class _Saver:
     def save(self, state: State) -> None:
         before, self._saved_passes = monotonic(), self._engine.passes
         self._folder.save(state, self._earlier_passes + self._saved_passes)
-        self._due = (after := monotonic()) + self._gap_after(after - before)
-
-    def _gap_after(self, seconds_to_save: float) -> float:
-        if self._gap is not None:
-            return parse_timedelta(self._gap)
-        return max(
-            parse_timedelta(_SHORTEST_GAP),
-            seconds_to_save * (1 / _MOST_OF_THE_TIME - 1),
-            min(_WORTH_LOSING * (monotonic() - self._started), _LONGEST_GAP),
-        )
+        after = monotonic()
+        self._due = after + gap_between_saves(after - before, after - self._started)

@@ -10,6 +10,7 @@ import hashlib
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, cast
 
@@ -32,10 +33,20 @@ CODECS = BloscCodec(**_LZ4, shuffle="shuffle"), Crc32cCodec()  # as the metadata
 _BLOSC = Blosc(**_LZ4, shuffle=Blosc.SHUFFLE)
 
 
+@dataclass
+class Appended:
+    """What an `ArrayWriter` has been given, from which another can carry on."""
+
+    open_chunk: np.ndarray
+    length: int = 0
+    written: list[tuple[int, str]] = field(default_factory=list)  # checksums and digests of chunks
+
+
 class ArrayWriter:
     """Appends along the first axis. Each chunk is written once and whole, by one thread.
 
     A `derived` array follows from others in the store, so its values stay out of the digest.
+    The writer's state lives in `kept`, under its name. It carries on from one that it finds there.
     """
 
     def __init__(
@@ -47,23 +58,28 @@ class ArrayWriter:
         *,
         threads: int = 1,
         derived: bool = False,
+        kept: dict[str, Appended] | None = None,
     ) -> None:
         self._group, self._name, self._threads, self._derived = group, name, threads, derived
-        self.dtype, self.length = dtype if dtype == TEXT else dtype.newbyteorder("<"), 0
+        self.dtype = dtype if dtype == TEXT else dtype.newbyteorder("<")
         chunk_rows = max(1, CHUNK_LENGTH // math.prod(row_shape))
-        self._open_chunk = np.zeros((chunk_rows, *row_shape), self.dtype)
+        empty = Appended(np.zeros((chunk_rows, *row_shape), self.dtype))
+        self._state = empty if kept is None else kept.setdefault(name, empty)
         self._first_chunk = 0
-        self._written: list[tuple[int, bytes]] = []  # each chunk's checksum and digest
         self._head: list[np.ndarray] = []
+
+    @property
+    def length(self) -> int:
+        return self._state.length
 
     def part_from(self, start: int) -> "ArrayWriter":
         """A writer of the values from `start` on, to be filled in another process and joined.
 
         It writes the chunks that it alone fills, and keeps what it has of the two at its ends.
         """
-        part, size = copy.copy(self), len(self._open_chunk)
-        part.length, part._first_chunk, part._threads = start, -(-start // size), 1
-        part._open_chunk, part._written, part._head = np.zeros_like(self._open_chunk), [], []
+        part, open_chunk = copy.copy(self), np.zeros_like(self._state.open_chunk)
+        part._state, part._head = Appended(open_chunk, start), []
+        part._first_chunk, part._threads = -(-start // len(open_chunk)), 1
         return part
 
     def join(self, part: "ArrayWriter") -> None:
@@ -71,31 +87,34 @@ class ArrayWriter:
         for values in part._head:
             self.append(values)
         if part.length > self.length:
-            self._written += part._written
-            self.length, self._open_chunk = part.length, part._open_chunk
+            self._state.written += part._state.written
+            self._state.length, self._state.open_chunk = part.length, part._state.open_chunk
 
     def append(self, values: np.ndarray) -> None:
-        size = len(self._open_chunk)
-        if (before_first := self._first_chunk * size - self.length) > 0:
+        state, size = self._state, len(self._state.open_chunk)
+        if (before_first := self._first_chunk * size - state.length) > 0:
             self._head.append(values[:before_first].copy())
-            self.length, values = self.length + len(self._head[-1]), values[before_first:]
-        filled = self.length % size
+            state.length, values = state.length + len(self._head[-1]), values[before_first:]
+        filled = state.length % size
         head, rest = values[: size - filled], values[size - filled :]
-        self._open_chunk[filled : filled + len(head)] = head
-        self.length += len(values)
+        state.open_chunk[filled : filled + len(head)] = head
+        state.length += len(values)
         if filled + len(head) == size:
             *whole, tail = np.split(rest, range(size, len(rest) + 1, size))
-            self._write([self._open_chunk, *whole])
-            self._open_chunk[: len(tail)] = tail
+            state.written += self._write([state.open_chunk, *whole])
+            state.open_chunk[: len(tail)] = tail
 
     def close(self) -> str:
-        """Write what is left, and return a digest that does not depend on how the values came."""
-        size = len(self._open_chunk)
-        chunk_rows = min(size, max(1, self.length))
-        if filled := self.length % size:
-            self._open_chunk[filled:] = np.zeros((), self.dtype)
-            self._write([self._open_chunk[:chunk_rows]])
-        row_shape = self._open_chunk.shape[1:]
+        """Write what is left, and return a digest that does not depend on how the values came.
+
+        The state stays as it is, so a writer that carries on from it can close again.
+        """
+        open_chunk, written = self._state.open_chunk, self._state.written
+        chunk_rows = min(len(open_chunk), max(1, self.length))
+        if filled := self.length % len(open_chunk):
+            open_chunk[filled:] = np.zeros((), self.dtype)
+            written = written + self._write([open_chunk[:chunk_rows]])
+        row_shape = open_chunk.shape[1:]
         # Made apart from the group, as Zarr would write to that on threads that outlive an error.
         files: dict[str, Buffer] = {}
         zarr.create_array(
@@ -108,28 +127,37 @@ class ArrayWriter:
             attributes={
                 "encoding-type": "string-array" if self.dtype == TEXT else "array",
                 "encoding-version": "0.2.0",
-                "crc32c": [checksum for checksum, _ in self._written],
+                "crc32c": [checksum for checksum, _ in written],
             },
         )
-        self._put("zarr.json", files["zarr.json"])
-        digests = (digest for _, digest in self._written)
+        put(self._group, f"{self._name}/zarr.json", files["zarr.json"])
+        digests = (bytes.fromhex(digest) for _, digest in written)
         heading = f"{self.dtype.name} {row_shape}".encode()
         return hashlib.sha256(b"".join([heading, *digests])).hexdigest()
 
-    def _put(self, key: str, content: Buffer) -> None:
-        sync((self._group.store_path / self._name / key).set(content))
-
-    def _write(self, chunks: list[np.ndarray]) -> None:
+    def _write(self, chunks: list[np.ndarray]) -> list[tuple[int, str]]:
         with ThreadPoolExecutor(self._threads, thread_name_prefix="bigridge") as pool:
-            numbers = count(self._first_chunk + len(self._written))
-            self._written += pool.map(self._write_one, numbers, chunks)
+            numbers = count(self._first_chunk + len(self._state.written))
+            return list(pool.map(self._write_one, numbers, chunks))
 
-    def _write_one(self, index: int, chunk: np.ndarray) -> tuple[int, bytes]:
+    def _write_one(self, index: int, chunk: np.ndarray) -> tuple[int, str]:
         chunk = np.ascontiguousarray(chunk, self.dtype)
         plain = VLenUTF8().encode(chunk.astype(object)) if self.dtype == TEXT else chunk.data
         stored = CRC32C().encode(_BLOSC.encode(plain))
-        self._put(_chunk_key(index, chunk.ndim), cpu.Buffer.from_bytes(stored))
-        return _checksum_of(stored), b"" if self._derived else hashlib.sha256(plain).digest()
+        key = f"{self._name}/{_chunk_key(index, chunk.ndim)}"
+        put(self._group, key, cpu.Buffer.from_bytes(stored))
+        return _checksum_of(stored), "" if self._derived else hashlib.sha256(plain).hexdigest()
+
+
+def write_group(parent: zarr.Group, name: str, attributes: dict[str, Any]) -> None:
+    """Only its metadata, whatever is there. Zarr would refuse, or else delete the arrays below."""
+    files: dict[str, Buffer] = {}
+    zarr.create_group(MemoryStore(files), zarr_format=3, attributes=attributes)
+    put(parent, f"{name}/zarr.json", files["zarr.json"])
+
+
+def put(group: zarr.Group, key: str, content: Buffer) -> None:
+    sync((group.store_path / key).set(content))
 
 
 def read_rows(array: zarr.Array, start: int, stop: int, url: str) -> np.ndarray:

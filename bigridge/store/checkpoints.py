@@ -15,7 +15,7 @@ from bigridge.core.aligned import aligned_zeros
 from bigridge.core.checkpoint import State
 from bigridge.core.errors import DataError
 from bigridge.store import location
-from bigridge.store.arrays import slabs
+from bigridge.store.arrays import TEXT, slabs
 from bigridge.store.container import Container, ContainerWriter, creating
 
 _NAME_LENGTH = 16  # of a job's folder, in digits of its fingerprint
@@ -137,7 +137,7 @@ def _decode(tree: Any, container: Container, records: Records) -> Any:
 def _read_aligned(container: Container, name: str) -> np.ndarray:
     """Kernels would run slower after a resume on arrays that lay anywhere."""
     stored, filled = container.array(name), 0
-    values = aligned_zeros(stored.shape, stored.dtype)
+    values = (np.zeros if stored.dtype == TEXT else aligned_zeros)(stored.shape, stored.dtype)
     for slab in slabs(stored, container.url):
         values[filled : filled + len(slab)] = slab
         filled += len(slab)

@@ -1,5 +1,6 @@
 """What a dataset's or a model's columns are, so that new data can be lined up with them."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -7,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bigridge.core.errors import DataError
-from bigridge.store.container import Container, ContainerWriter
+from bigridge.store.container import Container, ContainerWriter, fingerprint_of
 from bigridge.store.encoding import Encoding
 
 
@@ -53,6 +54,15 @@ class Columns:
             container.description["labels"] = self.labels
         if self.triplets is not None:
             container.description.setdefault("triplets", self.triplets)
+
+    @property
+    def fingerprint(self) -> str:
+        names = hashlib.sha256()
+        for name in () if self.names is None else self.names:
+            names.update(f"{name!r}\n".encode())
+        encoding = self.encoding and self.encoding.as_json()
+        facts = self.count, self.index_base, encoding, self.layer, self.triplets, self.labels
+        return fingerprint_of([facts, names.hexdigest()])
 
     def in_memory(self) -> "Columns":
         """The same columns, no longer tied to a store."""

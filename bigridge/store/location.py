@@ -3,6 +3,7 @@
 import errno
 import glob
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -71,6 +72,19 @@ def remove(url: str) -> None:
             # `rm` would take the path for a pattern, and in fsspec 2025.3 even an escaped one.
             for name in filesystem.find(inner):
                 filesystem.rm_file(name)
+
+
+def link_or_copy(file: Path, url: str) -> None:
+    """For a file that will never change, as a link shares its content."""
+    if not is_local(url):
+        filesystem, inner = filesystem_of(url)
+        filesystem.pipe_file(inner, file.read_bytes())
+        return
+    Path(url).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(file, url)
+    except OSError:  # It is on another file system, or on one without links.
+        shutil.copyfile(file, url)
 
 
 def recover(url: str) -> None:

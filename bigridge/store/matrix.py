@@ -7,8 +7,7 @@ import numpy as np
 import zarr
 
 from bigridge.core.block import Axis, Block, check_entries
-from bigridge.store import location
-from bigridge.store.arrays import ArrayWriter, damaged, read_rows
+from bigridge.store.arrays import Appended, ArrayWriter, damaged, read_rows, write_group
 from bigridge.store.container import Container, ContainerWriter
 
 GROUP_NAME = {Axis.ROWS: "X", Axis.COLUMNS: "X_csc"}
@@ -17,35 +16,43 @@ _PARTS = ("indptr", "indices", "data")
 
 
 class MatrixWriter:
-    """Appends blocks of rows, or of columns, in order."""
+    """Appends blocks of rows, or of columns, in order. `kept` is as for `ArrayWriter`."""
 
     def __init__(
-        self, container: ContainerWriter, axis: Axis, dtype: np.dtype, threads: int = 1
+        self,
+        container: ContainerWriter,
+        axis: Axis,
+        dtype: np.dtype,
+        threads: int = 1,
+        kept: dict[str, Appended] | None = None,
     ) -> None:
         self._container, self._axis, self.dtype = container, axis, dtype
-        self._group = location.new_group(f"{container.url}/{GROUP_NAME[axis]}")
-        writer = partial(ArrayWriter, self._group, threads=threads, derived=axis is Axis.COLUMNS)
-        self._offsets = writer("indptr", np.dtype(np.int64))
-        self._indices = writer("indices", np.dtype(np.int32))
-        self._values = writer("data", dtype)
-        self._offsets.append(np.zeros(1, np.int64))
-        self.nnz = 0
+        name, derived = GROUP_NAME[axis], axis is Axis.COLUMNS
+        writer = partial(ArrayWriter, container.group, threads=threads, derived=derived, kept=kept)
+        self._offsets = writer(f"{name}/indptr", np.dtype(np.int64))
+        self._indices = writer(f"{name}/indices", np.dtype(np.int32))
+        self._values = writer(f"{name}/data", dtype)
+        if self._offsets.length == 0:
+            self._offsets.append(np.zeros(1, np.int64))
 
     @property
     def n_lines(self) -> int:
         return self._offsets.length - 1
+
+    @property
+    def nnz(self) -> int:
+        return self._indices.length
 
     def append(self, block: Block) -> None:
         """Entries past the block's last offset open a line that a later block ends."""
         self._offsets.append(global_offsets(block.indptr, self.nnz))
         self._indices.append(block.indices)
         self._values.append(block.values)
-        self.nnz += block.indices.size
 
     def part_from(self, n_lines: int, nnz: int) -> "MatrixWriter":
         """A writer of what follows so many lines and entries. See `ArrayWriter.part_from`."""
         part = copy.copy(self)
-        part._offsets, part.nnz = self._offsets.part_from(n_lines + 1), nnz
+        part._offsets = self._offsets.part_from(n_lines + 1)
         part._indices, part._values = self._indices.part_from(nnz), self._values.part_from(nnz)
         return part
 
@@ -53,18 +60,13 @@ class MatrixWriter:
         self._offsets.join(part._offsets)
         self._indices.join(part._indices)
         self._values.join(part._values)
-        self.nnz = part.nnz
 
     def close(self, shape: tuple[int, int]) -> None:
+        name = GROUP_NAME[self._axis]
         for part, writer in zip(_PARTS, (self._offsets, self._indices, self._values), strict=True):
-            self._container.close_array(f"{GROUP_NAME[self._axis]}/{part}", writer)
-        self._group.attrs.update(
-            {
-                "encoding-type": _ENCODING[self._axis],
-                "encoding-version": "0.1.0",
-                "shape": list(shape),
-            }
-        )
+            self._container.close_array(f"{name}/{part}", writer)
+        encoding = {"encoding-type": _ENCODING[self._axis], "encoding-version": "0.1.0"}
+        write_group(self._container.group, name, encoding | {"shape": list(shape)})
 
 
 def global_offsets(block_offsets: np.ndarray, entries_before: int) -> np.ndarray:

@@ -28,7 +28,7 @@ def replacing(target: Path) -> Iterator[Path]:
         folder = _new_folder(target, stack)
         try:
             yield folder / "new"
-            _sync_tree(folder / "new")
+            SyncedFiles().add_trees(folder / "new")  # A rename can reach the disk before these do.
             if not (folder / "lock").exists():  # some file systems lock within one machine only
                 raise FileExistsError(f"Another process began to write {target}, so this one ends.")
             if target.is_dir():
@@ -39,10 +39,38 @@ def replacing(target: Path) -> Iterator[Path]:
             _discard(folder, target)
 
 
-def _sync_tree(root: Path) -> None:
-    """A rename can reach the disk before the content does."""
-    for path in (*root.rglob("*"), root):
-        _sync(path)
+class SyncedFiles:
+    """Files that are known to be on the disk, so that a growing tree can be synced often."""
+
+    def __init__(self) -> None:
+        self._versions: set[int] = set()
+
+    def add_trees(self, *roots: Path) -> None:
+        for root in filter(Path.exists, roots):
+            for path in (*root.rglob("*"), root):
+                if path.is_dir():
+                    _sync(path)
+                elif is_finished_file(path):
+                    self._add(path)
+
+    def _add(self, path: Path) -> None:
+        status = path.stat()
+        if (version := hash((path, status.st_ino, status.st_mtime_ns))) not in self._versions:
+            _sync(path)
+            self._versions.add(version)
+
+
+def is_finished_file(path: Path) -> bool:
+    """Chunks and scratch files are written under such a name, and then renamed."""
+    return path.suffix != ".partial" and path.is_file()
+
+
+def make_folder(folder: Path) -> None:
+    """With its parents, each of which is lost in a crash unless the one above it is synced."""
+    for path in reversed((folder, *folder.parents)):
+        if not path.is_dir():
+            path.mkdir(exist_ok=True)
+            _sync(path.parent)
 
 
 def _sync(path: Path) -> None:
@@ -70,7 +98,8 @@ def _new_folder(target: Path, stack: ExitStack) -> Path:
     """A neighbour that is locked until the stack closes."""
     while True:
         folder = target.with_name(f".{_short_name(target)}.{uuid.uuid4().hex[:8]}.partial")
-        folder.mkdir(parents=True)
+        make_folder(folder.parent)
+        folder.mkdir()
         try:
             stack.enter_context(lock_file(folder / "lock"))
         except FileNotFoundError:

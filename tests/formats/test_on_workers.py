@@ -102,9 +102,9 @@ def test_nothing_as_long_as_the_columns_travels(tmp_path, cluster, monkeypatch):
     sizes, do = [], WorkerPool.do
 
     def measuring(pool, name, phase, jobs):
-        results = do(pool, name, phase, jobs)
+        results = list(do(pool, name, phase, jobs))
         sizes.extend((name, len(cloudpickle.dumps(item))) for item in (*jobs, *results))
-        return results
+        yield from results
 
     monkeypatch.setattr(WorkerPool, "do", measuring)
     rows = (f"1 {i + 1}:1 {4_000_000 - i}:2\n" for i in range(40_000))

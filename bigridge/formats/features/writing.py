@@ -10,7 +10,8 @@ import pyarrow as pa
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
-from bigridge.engine.writing import Rows, write_matrix
+from bigridge.engine.stages import Stage
+from bigridge.engine.writing import Rows, write_batches
 from bigridge.formats.features.encoder import Encoder
 from bigridge.formats.features.kinds import Kind
 from bigridge.formats.features.layout import feature_names
@@ -34,8 +35,9 @@ def write_table(
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
-) -> None:
-    """Write the matrix with its fields and encoding, and record and warn of what was left out."""
+    stage: Stage,
+) -> np.ndarray:
+    """`write_batches`, with the encoding. It records and warns of what was left out."""
     name = name_of(files)
     if like is not None and like.encoding is not None:
         options = options.after(like.encoding)
@@ -70,7 +72,7 @@ def write_table(
         pa.default_memory_pool().release_unused()
 
     with closing(batches()) as rows:
-        write_matrix(container, rows, dtype, budget)
+        return write_batches(container, rows, dtype, budget, stage)
 
 
 def _warn_of_partitions(files: list[File], table: Table) -> None:

@@ -15,7 +15,9 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.stages import Stage
 from bigridge.engine.temporary import written_temporarily
+from bigridge.engine.transpose import write_columns
 from bigridge.formats.fields import as_labels
 from bigridge.formats.in_memory.arrays import as_dataset, is_dask_array
 from bigridge.formats.in_memory.frames import is_numeric
@@ -23,6 +25,7 @@ from bigridge.formats.tables.frames import FrameTable, as_pandas, is_lazy
 from bigridge.formats.triplets.options import TripletOptions, Values, no_ratings
 from bigridge.formats.triplets.writing import write_triplets
 from bigridge.store.columns import Columns
+from bigridge.store.container import ContainerWriter
 from bigridge.store.foreign import as_floats
 
 _BYTES_TO_SORT_AN_ENTRY = 64
@@ -79,11 +82,13 @@ def _from_lazy_triplets(X: Any, options: TripletOptions, budget: MemoryBudget) -
     with scratch_folder() as folder:
         table = FrameTable.computed(X, folder, budget)
         _check_is_triplets(next(filter(len, table.partitions()), pd.DataFrame()))
-        source = written_temporarily(
-            lambda store: write_triplets(
-                store, [table], "X", options, None, np.dtype(float), budget
-            )
-        )
+
+        def write(store: ContainerWriter) -> None:
+            dtype, stage = np.dtype(float), Stage()
+            indptr = write_triplets(store, [table], "X", options, None, dtype, budget, stage)
+            write_columns(store, indptr, budget, stage)
+
+        source = written_temporarily(write)
     row_ids = partial(source.container.read, "row_ids")
     return Dataset(source, Columns.of_store(source.container), {"row_ids": row_ids})
 

@@ -12,7 +12,8 @@ import pandas as pd
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.writing import Rows, require_room_to_write, write_matrix
+from bigridge.engine.stages import Stage
+from bigridge.engine.writing import Rows, require_room_to_write, write_batches
 from bigridge.formats.dropped import Dropped
 from bigridge.formats.fields import with_fields
 from bigridge.formats.files import File, name_of
@@ -43,12 +44,13 @@ def write_matrix_files(
     like: Columns | None,
     dtype: np.dtype | None,
     budget: MemoryBudget,
+    stage: Stage,
     check_rows: Callable[[int], None],
     *,
     transpose: bool = False,
     **options: Any,
-) -> None:
-    """`check_rows` is given the number of rows as soon as the last file's header tells it."""
+) -> np.ndarray:
+    """`write_batches`. `check_rows` gets the number of rows as soon as the last header tells it."""
     if transpose and (roles := options.keys() - {"layer"}):
         raise ValueError(
             f"With transpose, obs describes the columns, so {min(roles)} (--{min(roles)}) cannot "
@@ -87,10 +89,11 @@ def write_matrix_files(
                     yield from with_fields(blocks, fields)
 
     with closing(batches()) as rows:
-        write_matrix(container, rows, dtype, budget)
+        column_indptr = write_batches(container, rows, dtype, budget, stage)
     assert columns is not None
     replace(columns, layer=options.get("layer")).write(container)
     dropped.record(container, name_of(files))
+    return column_indptr
 
 
 def _columns_of(matrix: FileMatrix) -> Columns:

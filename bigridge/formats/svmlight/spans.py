@@ -4,12 +4,12 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import BinaryIO
 
 from fsspec.utils import infer_compression, read_block
 
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.stages import Stage
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.formats.files import Chunk, File, text_chunks
 from bigridge.store.container import ContainerWriter
@@ -40,28 +40,31 @@ class Span:
 
 
 def pool_for(
-    files: list[File], container: ContainerWriter, scratch: Path, budget: MemoryBudget
+    files: list[File], container: ContainerWriter, budget: MemoryBudget, stage: Stage
 ) -> WorkerPool | None:
     """A cluster's workers, if they can read the files themselves, which they cannot a pipe."""
     if not all(file.filesystem.isfile(file.path) for file in files):
         return None
     ends = [file.filesystem.unstrip_protocol(file.path) for file in (files[0], files[-1])]
-    return WorkerPool.sharing(scratch, [*ends, f"{container.url}/zarr.json"], budget)
+    return WorkerPool.sharing([*ends, f"{container.url}/zarr.json"], budget, stage)
 
 
-def spans_of(files: list[File], pool: WorkerPool) -> list[Span]:
+def spans_of(files: list[File], pool: WorkerPool, budget: MemoryBudget, stage: Stage) -> list[Span]:
     """A compressed file is one span. In a plain one, workers first count lines, for messages."""
     sizes = [file.filesystem.size(file.path) for file in files]
+    # A resumed conversion must cut the files as before, whatever workers it has.
+    n_jobs = stage.keep("jobs", max, pool.threads, pool.fewest_jobs(sum(sizes), budget.block_bytes))
     spans, origins = [], []
     for origin, (file, size) in enumerate(zip(files, sizes, strict=True)):
-        count = -(-size * pool.threads // max(sum(sizes), 1))
-        own = _cut(file, size, count, pool.budget.block_bytes) if count > 1 else [Span([file])]
+        count = -(-size * n_jobs // max(sum(sizes), 1))
+        own = _cut(file, size, count, budget.block_bytes) if count > 1 else [Span([file])]
         spans += own
         origins += [origin] * len(own)
 
     counted = [i for i in range(len(spans) - 1) if origins[i] == origins[i + 1]]
-    jobs = [partial(_count_lines, spans[i], pool.budget) for i in counted]
-    for i, count in zip(counted, pool.do("count-lines", "Counting lines", jobs), strict=True):
+    jobs = [partial(_count_lines, spans[i], budget) for i in counted]
+    counts: list[int] = stage.keep("lines", list, pool.do("count-lines", "Counting lines", jobs))
+    for i, count in zip(counted, counts, strict=True):
         spans[i + 1] = replace(spans[i + 1], lines_before=spans[i].lines_before + count)
     return spans
 

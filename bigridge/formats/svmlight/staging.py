@@ -11,10 +11,12 @@ from bigridge.core import progress
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import write_scratch
+from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.worker_pool import WorkerPool
-from bigridge.engine.writing import Rows, write_matrix, write_matrix_by
+from bigridge.engine.writing import Rows, write_batches, write_batches_by
 from bigridge.formats.dropped import Dropped
+from bigridge.formats.svmlight.lines import Summary
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 
@@ -23,18 +25,19 @@ from bigridge.store.container import ContainerWriter
 class StagedRows:
     """A batch of rows in a scratch file."""
 
-    path: Path
+    path: str
     width: int
     names: list[str]
-    layouts: list[tuple[np.dtype, tuple[int, ...]]]
+    layouts: list[tuple[str, tuple[int, ...]]]
     index_base: int = 0  # taken off the indices as they are read
 
     @classmethod
     def of(cls, rows: Rows, path: Path) -> "StagedRows":
+        """It has only the file's name, as the folder of a checkpoint may move."""
         arrays = [*rows.block.arrays, *rows.fields.values()]
         write_scratch(path, *(array.data for array in arrays))
-        layouts = [(array.dtype, array.shape) for array in arrays]
-        return cls(path, rows.block.width, list(rows.fields), layouts)
+        layouts = [(array.dtype.str, array.shape) for array in arrays]
+        return cls(path.name, rows.block.width, list(rows.fields), layouts)
 
     @property
     def n_lines(self) -> int:
@@ -45,7 +48,7 @@ class StagedRows:
         return self.layouts[1][1][0]
 
     def read(self) -> Rows:
-        with self.path.open("rb") as file:
+        with Path(self.path).open("rb") as file:
             offsets, indices, values, *fields = [
                 np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
                 for dtype, shape in self.layouts
@@ -57,8 +60,17 @@ class StagedRows:
     def take(self) -> Rows:
         """Read it for the last time, and free its disk."""
         rows = self.read()
-        self.path.unlink()
+        Path(self.path).unlink()
         return rows
+
+
+@dataclass
+class Parsed:
+    """The input up to a position: the number of a span, or that of a file and a line in it."""
+
+    staged: list[StagedRows] = field(default_factory=list)
+    seen: Summary | None = None
+    position: tuple[int, int] = (0, 0)
 
 
 @dataclass
@@ -80,23 +92,23 @@ class Reading:
         dtype: np.dtype,
         budget: MemoryBudget,
         pool: WorkerPool | None,
-    ) -> None:
+        stage: Stage,
+    ) -> np.ndarray:
         """Workers must know where each batch starts, so they help only if nothing is dropped."""
+        self.columns.write(container)
         base, width = self.index_base, self.columns.count
         drops = self.smallest_index < base or self.largest_index >= base + width
         if pool and not drops and pool.has_room(transpose_bytes((0, width))):
             batches = [replace(own, width=width, index_base=base) for own in self.staged]
-            write_matrix_by(pool, container, batches, batches[0].path.parent, budget)
-        else:
-            write_matrix(container, self._batches(budget), dtype, budget)
-        self.columns.write(container)
+            return write_batches_by(pool, container, batches, budget, stage)
+        return write_batches(container, self._batches(budget, stage), dtype, budget, stage)
 
-    def _batches(self, budget: MemoryBudget) -> Iterator[Rows]:
+    def _batches(self, budget: MemoryBudget, stage: Stage) -> Iterator[Rows]:
         width, n_bytes = self.columns.count, self.largest_index // 8 + 1
         budget.require(2 * n_bytes, f"Counting the columns of {self.name}")
         is_dropped = np.zeros(n_bytes, np.uint8)  # a bit an index
         for done, staged in enumerate(self.staged, 1):
-            rows = staged.take()
+            rows = staged.read() if stage.is_saved else staged.take()
             offsets, indices, values = rows.block.arrays
             outside = np.flatnonzero(
                 (indices < self.index_base) | (indices >= width + self.index_base)

@@ -4,8 +4,10 @@ A file does not say how many columns it has, or whether they are numbered from 0
 chunks are parsed in parallel and staged on disk, and both are decided once every shard is read.
 """
 
-from collections.abc import Generator
+import copy
+from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,15 +17,18 @@ from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.pipeline import map_in_order
-from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.stages import Stage
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.engine.writing import require_room_to_write
 from bigridge.formats.files import Chunk, File, name_of, text_chunks
 from bigridge.formats.svmlight.lines import TABLE_ADVICE, Index, Summary, parse
 from bigridge.formats.svmlight.spans import Span, pool_for, spans_of
-from bigridge.formats.svmlight.staging import Reading, StagedRows
+from bigridge.formats.svmlight.staging import Parsed, Reading, StagedRows
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
+
+_Position = tuple[int, int]
+_Result = tuple[_Position, list[tuple[StagedRows, Summary]]]
 
 _ZERO_AGAINST_ONE_BASED = (
     "{place} has index 0, but the training columns are numbered from 1. If this file numbers the "
@@ -37,33 +42,30 @@ def write_svmlight(
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
+    stage: Stage,
     index_base: int | None = None,
-) -> None:
+) -> np.ndarray:
+    """`write_batches`. It records and warns of entries that were dropped."""
     base = None if index_base is None else int(index_base)
-    with scratch_folder() as folder:
-        pool = pool_for(files, container, folder, budget)
-        reading = _read(files, folder, like, dtype, base, budget, pool)
-        reading.write(container, dtype, budget, pool)
+    pool, check = (
+        pool_for(files, container, budget, stage),
+        partial(_check_so_far, like, base, budget),
+    )
+    with stage.in_blocks("parse", (pool or budget).block_bytes) as (parsing, folder, block_bytes):
+        sized = copy.copy(budget)
+        sized.block_bytes = block_bytes
+        parsed = parsing.finish("parsed", _parse_all, files, folder, dtype, sized, pool, check)
+        reading = _reading(parsed, name_of(files), folder, like, base)
+        column_indptr = reading.write(container, dtype, budget, pool, stage)
     reading.dropped.record(container, reading.name, reading.advice)
+    return column_indptr
 
 
-def _read(
-    files: list[File],
-    folder: Path,
-    like: Columns | None,
-    dtype: np.dtype,
-    index_base: int | None,
-    budget: MemoryBudget,
-    pool: WorkerPool | None,
+def _reading(
+    parsed: Parsed, name: str, folder: Path, like: Columns | None, index_base: int | None
 ) -> Reading:
-    name = name_of(files)
-    staged, seen = [], None
-    # Closed on an error, so that no thread is still writing when the folder is removed.
-    with closing(_staged(files, folder, dtype, budget, pool)) as results:
-        for rows, summary in filter(None, results):
-            staged.append(rows)
-            seen = summary if seen is None else seen.followed_by(summary)
-            _check_so_far(seen, like, index_base, budget)
+    seen = parsed.seen
+    staged = [replace(rows, path=str(folder / rows.path)) for rows in parsed.staged]
     if seen is None:
         raise DataError(f"{name} has no rows.")
     # Rows may all be empty if their width is given, but numbers between commas are then a table.
@@ -85,41 +87,68 @@ def _read(
     return Reading(name, staged, like, base, *span, advice)
 
 
-def _staged(
-    files: list[File], folder: Path, dtype: np.dtype, budget: MemoryBudget, pool: WorkerPool | None
-) -> Generator[tuple[StagedRows, Summary] | None]:
+def _parse_all(
+    files: list[File],
+    folder: Path,
+    dtype: np.dtype,
+    budget: MemoryBudget,
+    pool: WorkerPool | None,
+    check: Callable[[Summary], None],
+    stage: Stage,
+) -> Parsed:
+    parsed = stage.keep("by threads" if pool is None else "by workers", Parsed)
     if pool is None:
-        stage = partial(_stage, folder=folder, dtype=dtype)
-        with closing(text_chunks(files, budget)) as chunks:
-            yield from map_in_order(stage, enumerate(chunks), budget.threads)
-        return
-    jobs = [
-        partial(_stage_span, span, folder / f"span-{number}", dtype, pool.budget)
-        for number, span in enumerate(spans_of(files, pool))
-    ]
-    for results in pool.do("parse", "Reading", jobs):
-        yield from results
+        results = _by_threads(files, parsed.position, folder, dtype, budget)
+    else:
+        spans = spans_of(files, pool, budget, stage)
+        jobs = [
+            partial(_stage_span, spans[i], (i + 1, 0), folder, dtype, budget)
+            for i in range(parsed.position[0], len(spans))
+        ]
+        results = pool.do("parse", "Reading", jobs)
+    # Closed on an error, so that nothing is still writing when the folder is removed.
+    with closing(results):
+        for position, batches in results:
+            with stage.step():
+                parsed.position = position
+                for rows, summary in batches:
+                    parsed.staged.append(rows)
+                    parsed.seen = parsed.seen.followed_by(summary) if parsed.seen else summary
+                    check(parsed.seen)
+    return parsed
+
+
+def _by_threads(
+    files: list[File], done: _Position, folder: Path, dtype: np.dtype, budget: MemoryBudget
+) -> Generator[_Result]:
+    def stage(chunk: Chunk) -> _Result:
+        position = chunk.file_number, chunk.first_line
+        return position, _stage(chunk, folder / "{}-{}".format(*position), dtype)
+
+    with closing(text_chunks(files, budget, first_file=done[0])) as chunks:
+        left = (chunk for chunk in chunks if (chunk.file_number, chunk.first_line) > done)
+        yield from map_in_order(stage, left, budget.threads)
 
 
 def _stage_span(
-    span: Span, folder: Path, dtype: np.dtype, budget: MemoryBudget
-) -> list[tuple[StagedRows, Summary] | None]:
-    folder.mkdir(exist_ok=True)
-    return [_stage(numbered, folder, dtype) for numbered in enumerate(span.chunks(budget))]
+    span: Span, position: _Position, folder: Path, dtype: np.dtype, budget: MemoryBudget
+) -> _Result:
+    batches = []
+    for chunk in span.chunks(budget):
+        batches += _stage(chunk, folder / f"span-{position[0]}-{chunk.first_line}", dtype)
+    return position, batches
 
 
-def _stage(
-    numbered: tuple[int, Chunk], folder: Path, dtype: np.dtype
-) -> tuple[StagedRows, Summary] | None:
-    number, chunk = numbered
+def _stage(chunk: Chunk, path: Path, dtype: np.dtype) -> list[tuple[StagedRows, Summary]]:
+    """One batch, or none if the chunk has no rows."""
     if (parsed := parse(chunk, dtype)) is None:
-        return None
+        return []
     rows, summary = parsed
-    return StagedRows.of(rows, folder / str(number)), summary
+    return [(StagedRows.of(rows, path), summary)]
 
 
 def _check_so_far(
-    seen: Summary, like: Columns | None, index_base: int | None, budget: MemoryBudget
+    like: Columns | None, index_base: int | None, budget: MemoryBudget, seen: Summary
 ) -> None:
     """Refuse at once what no later line can mend."""
     if like is not None:

@@ -7,7 +7,8 @@ import duckdb
 
 from bigridge.core.errors import MemoryLimitError
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.scratch import scratch_folder
+from bigridge.core.stopping import Stopped, Supervisor, supervisor
+from bigridge.engine.scratch import MORE_SCRATCH, scratch_folder
 
 Database = duckdb.DuckDBPyConnection
 
@@ -38,12 +39,13 @@ def database(budget: MemoryBudget, purpose: str) -> Iterator[Database]:
         except duckdb.OutOfMemoryException as error:
             raise MemoryLimitError(
                 f"{purpose} ran out of memory or of temporary disk space, at a limit of "
-                f"{budget.limit // 10**6}MB.\nRaise memory_limit (--memory-limit), or point "
-                "DASK_TEMPORARY_DIRECTORY at a larger disk."
+                f"{budget.limit // 10**6}MB.\nRaise memory_limit (--memory-limit), or "
+                f"{MORE_SCRATCH}."
             ) from error
         except RuntimeError as error:
-            if str(error) == "Query interrupted":  # how DuckDB passes on Ctrl-C
-                raise KeyboardInterrupt from None
+            if str(error) == "Query interrupted":  # how DuckDB passes on a signal
+                is_stopped = (supervisor.get() or Supervisor()).wants_stop
+                raise (Stopped("Stopped.") if is_stopped else KeyboardInterrupt()) from None
             raise
 
 

@@ -12,7 +12,8 @@ from bigridge.core.block import Block
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.writing import Rows, write_matrix
+from bigridge.engine.stages import Stage
+from bigridge.engine.writing import Rows, write_batches
 from bigridge.formats.tables.cells import WITH_EXPONENT
 from bigridge.formats.tables.table import Table
 from bigridge.formats.triplets.database import Database, database, hold_beside
@@ -48,8 +49,9 @@ def write_triplets(
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
-) -> None:
-    """Write the matrix with its ids, and record and warn of whatever was left out."""
+    stage: Stage,
+) -> np.ndarray:
+    """`write_batches`, with the ids. It records and warns of whatever was left out."""
     counts = Counter[str]()
 
     def batches() -> Generator[Rows]:
@@ -79,11 +81,12 @@ def write_triplets(
             yield from _sorted_rows(db, row_ids, columns.count, budget, counts, adds)
 
     with closing(batches()) as rows:
-        write_matrix(container, rows, dtype, budget)
+        column_indptr = write_batches(container, rows, dtype, budget, stage)
     container.description.update(counts)
     for key, note in _NOTES.items():
         if counts[key]:
             warnings.warn(f"{name}: {note.format(counts[key])}", stacklevel=4)
+    return column_indptr
 
 
 def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[str]) -> np.ndarray:

@@ -1,0 +1,300 @@
+"""Conversions that are cut short and run again, held to one that ran straight through."""
+
+import gzip
+import os
+import shutil
+import signal
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import anndata
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.io
+import scipy.sparse as sp
+from sklearn.datasets import dump_svmlight_file
+
+import bigridge as br
+from bigridge.core import progress
+from bigridge.formats import resuming
+from bigridge.formats.svmlight import writing as svmlight
+from bigridge.store import arrays, staging
+from bigridge.store.checkpoints import CheckpointFolder
+from bigridge.store.container import Container
+from tests.cli.invoking import facts, run
+from tests.formats.converting import working_in
+
+X = sp.random_array((40, 30), density=0.2, rng=0, format="coo")
+Y = np.arange(40.0)
+
+
+class Killed(BaseException):
+    """Like SIGKILL, it gives a conversion no chance to save."""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "CHUNK_LENGTH", 100)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only to save time
+    settings = {"bigridge.checkpoint-interval": "0s", "bigridge.block-size": 4000, "num_workers": 1}
+    with working_in(tmp_path), dask.config.set(settings):
+        yield tmp_path
+
+
+def svmlight_files():
+    dump_svmlight_file(X.toarray()[:25], Y[:25], "1.svm", zero_based=False)
+    with gzip.open("2.svm.gz", "wb") as file:
+        dump_svmlight_file(X.toarray()[25:], Y[25:], file, zero_based=False)
+    return {"source": ["1.svm", "2.svm.gz"]}
+
+
+def table():
+    frame = pd.DataFrame(X.toarray()[:, :3]).add_prefix("x")
+    frame.assign(y=Y, name=[f"é{i}" for i in Y], kind=list("abcd") * 10).to_csv(
+        "t.csv", index=False
+    )
+    return {"source": "t.csv", "target": "y", "id": "name"}
+
+
+def triplets():
+    frame = pd.DataFrame({"user": [f"u{i}" for i in X.row], "film": X.col, "stars": X.data})
+    pd.concat([frame, frame[:5]]).to_csv("r.csv", index=False)
+    return {"source": "r.csv"}
+
+
+def matrix_market():
+    scipy.io.mmwrite("m.mtx", X)
+    np.save("y.npy", Y)
+    return {"source": "m.mtx", "target_file": Path("y.npy")}
+
+
+def npz_files():
+    sp.save_npz("1.npz", X.tocsc())
+    sp.save_npz("2.npz", X.tocsr())
+    return {"source": "*.npz", "dtype": "float32"}
+
+
+def h5ad():
+    obs = pd.DataFrame({"y": Y}, index=pd.Index([f"cell{i}" for i in Y], dtype=object))
+    var = pd.DataFrame(index=pd.Index([f"gene{j}" for j in range(30)], dtype=object))
+    anndata.AnnData(sp.csr_matrix(X), obs=obs, var=var).write_h5ad("a.h5ad")
+    return {"source": "a.h5ad", "target": "y"}
+
+
+def killed(is_time, **options):
+    """Convert until a progress event for which `is_time` holds."""
+
+    def listener(event):
+        if is_time(event):
+            raise Killed
+
+    with progress.listening(listener), pytest.raises(Killed):
+        br.convert(store="data", checkpoint="saved", **options)
+    assert not Path("data").exists()
+
+
+def late_in(phase):
+    return lambda event: event.phase == phase and event.fraction > 0.7
+
+
+def phases_of(**options):
+    phases = Counter()
+    with progress.listening(lambda event: phases.update([event.phase])):
+        br.convert(**options)
+    return phases
+
+
+def assert_same_store(ours="data", theirs="whole"):
+    def files(store):
+        paths = filter(Path.is_file, Path(store).glob("*/**/*"))
+        return {path.relative_to(store): path.read_bytes() for path in paths}
+
+    assert Container(ours).fingerprint == Container(theirs).fingerprint
+    assert files(ours) == files(theirs)
+    assert not list(Path("saved").iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:.*ratings replaced")
+@pytest.mark.parametrize("make", [svmlight_files, table, triplets, matrix_market, npz_files, h5ad])
+def test_a_conversion_killed_again_and_again_gives_the_same_store(make, monkeypatch):
+    options, save, saves = make(), CheckpointFolder.save, []
+    br.convert(store="whole", **options)
+
+    def save_then_die(folder, state, passes):
+        """Each run gets a little further, as it saves once more than the last."""
+        saves[-1] += 1
+        if saves[-1] > len(saves):
+            raise Killed
+        save(folder, state, passes)
+
+    monkeypatch.setattr(CheckpointFolder, "save", save_then_die)
+    while not Path("data").exists():
+        saves.append(0)
+        with suppress(Killed):
+            br.convert(store="data", checkpoint="saved", **options)
+    assert len(saves) > 3
+    assert_same_store()
+
+
+def test_what_is_finished_is_not_done_again(monkeypatch):
+    options, parse, lines = svmlight_files(), svmlight.parse, []
+    whole = phases_of(store="whole", **options)
+
+    def counting(chunk, dtype):
+        lines.append(chunk.text.count(b"\n"))
+        return parse(chunk, dtype)
+
+    monkeypatch.setattr(svmlight, "parse", counting)
+    killed(late_in("Reading"), **options)
+    killed(late_in("Writing"), **options)
+    assert 40 <= sum(lines) <= 40 + 2 * max(lines) < 60  # Those in flight are lost.
+    killed(late_in("Transposing"), **options)
+    last = phases_of(store="data", checkpoint="saved", **options)
+    assert not last["Reading"] + last["Writing"]
+    assert 0 < last["Transposing"] < whole["Transposing"] / 2
+    assert_same_store()
+
+
+@pytest.mark.parametrize("phase", ["Reading", "Writing", "Transposing"])
+@pytest.mark.parametrize("block_size", [2500, 9000])
+def test_the_memory_may_change_between_runs(phase, block_size):
+    options = svmlight_files()
+    br.convert(store="whole", **options)
+    killed(late_in(phase), **options)
+    with dask.config.set({"bigridge.block-size": block_size}):
+        br.convert(store="data", checkpoint="saved", **options)
+    assert_same_store()
+
+
+@pytest.mark.parametrize("phase", ["Reading", "Writing", "Transposing", "Writing columns"])
+def test_workers_and_threads_carry_on_from_each_other(phase, two_processes, monkeypatch):
+    monkeypatch.setattr(arrays, "CHUNK_LENGTH", 2**10)
+    dump_svmlight_file(np.tile(X.toarray(), (8, 1)), np.tile(Y, 8), "rows.svm")
+    br.convert("rows.svm", "whole")
+    with dask.config.set({"bigridge.checkpoint-interval": "1h"}):  # Only the signal saves.
+        with dask.config.set(scheduler=two_processes), signalled(late_in(phase)):
+            run("convert rows.svm data --checkpoint saved", code=75)
+        shutil.copytree("saved", "copy")
+        br.convert("rows.svm", "data", checkpoint="copy")
+        shutil.move("data", "by-threads")
+        with dask.config.set(scheduler=two_processes):
+            br.convert("rows.svm", "data", checkpoint="saved")
+    assert_same_store()
+    assert_same_store("by-threads")
+
+
+def signalled(is_time, number=signal.SIGTERM):
+    return progress.listening(lambda event: is_time(event) and signal.raise_signal(number))
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["convert r.csv out", "fit 1.svm --alpha 1 --out out", "complete r.csv --rank 1 --out out"],
+)
+@pytest.mark.filterwarnings("ignore:.*ratings replaced")
+def test_a_signal_saves_and_the_same_command_carries_on(command):
+    svmlight_files(), triplets()
+    command += " --checkpoint saved" + " --alpha 1 --tol 0.1" * ("complete" in command)
+    with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
+        with signalled(late_in("Transposing"), signal.SIGUSR1):
+            assert "conversion so far saved" in run(command, code=75).stderr
+        log = run(command).stderr
+    assert "Transposing" in log.splitlines()[0]
+    assert not list(Path("saved").iterdir())
+
+
+def test_other_files_and_options_are_refused_and_the_checkpoint_stays():
+    options = svmlight_files()
+    like = br.convert(store="whole", **options)
+    killed(late_in("Writing"), **options)
+    for change in ({"source": "1.svm"}, {"dtype": "float32"}, {"index_base": 0}, {"like": like}):
+        with pytest.raises(ValueError, match="unfinished conversion to the same output"):
+            br.convert(store="data", checkpoint="saved", **options | change)
+    assert not phases_of(store="data", checkpoint="saved", **options)["Reading"]
+
+    with signalled(late_in("Writing")):
+        run("fit 1.svm --alpha 1 --out model --checkpoint saved", code=75)
+    Path("1.svm").write_text("1 1:1\n")
+    assert "have changed" in run("fit 1.svm --alpha 1 --out model --checkpoint saved", 2).stderr
+
+
+def test_files_are_on_the_disk_before_a_state_counts_on_them(monkeypatch):
+    synced, save, checked = set(), CheckpointFolder.save, []
+
+    def version(path):
+        return path.resolve(), path.stat().st_ino
+
+    def checking(folder, state, passes):
+        if paths := list(Path("saved").glob("*/draft/X_csc/**/*")):  # No thread is writing now.
+            checked.append(
+                {*map(version, [*paths, *Path("saved").glob("*/stages/**/*")])} <= synced
+            )
+        save(folder, state, passes)
+
+    monkeypatch.setattr(staging, "_sync", lambda path: synced.add(version(path)))
+    monkeypatch.setattr(CheckpointFolder, "save", checking)
+    br.convert(store="data", checkpoint="saved", **svmlight_files())
+    assert set(checked) == {True}
+
+
+def test_a_kill_just_after_publishing_leaves_only_the_clearing_up(monkeypatch):
+    options = svmlight_files()
+    with monkeypatch.context() as patch:
+        patch.setattr(resuming, "discard", lambda folder: None)
+        br.convert(store="data", checkpoint="saved", **options)
+        run("convert 1.svm other --checkpoint saved")
+    assert not phases_of(store="data", checkpoint="saved", **options)
+    assert facts("convert 1.svm other --checkpoint saved")["reused"]
+    assert not list(Path("saved").iterdir())
+
+
+def test_a_draft_that_has_lost_a_chunk_is_never_published():
+    options = svmlight_files()
+    br.convert(store="whole", **options)
+    killed(late_in("Publishing"), **options)
+    next(Path("saved").glob("*/draft/X_csc/data/c/0")).unlink()
+    with pytest.raises(br.DataError, match=r"(?s)X_csc/data/c/0 is missing.*afresh"):
+        br.convert(store="data", checkpoint="saved", **options)
+    br.convert(store="data", checkpoint="saved", **options)
+    assert_same_store()
+
+
+def test_a_file_with_a_bad_line_can_be_mended_and_converted():
+    Path("rows.svm").write_text("1 1:1\n" * 500 + "1 1:one\n")
+    assert "line 501" in run("convert rows.svm data --checkpoint saved", 2).stderr
+    Path("rows.svm").write_text("1 1:1\n" * 501)
+    assert facts("convert rows.svm data --checkpoint saved")["rows"] == 501
+
+
+def test_a_store_elsewhere_gets_a_copy(monkeypatch):
+    def link(source, target, link=os.link):
+        if ("saved" in Path(source).parts) != ("saved" in Path(target).parts):
+            raise OSError("Invalid cross-device link")
+        link(source, target)
+
+    options = svmlight_files()
+    monkeypatch.setattr(os, "link", link)
+    for store in ("data", f"memory://{Path.cwd().name}"):
+        data = br.convert(store=store, checkpoint="saved", **options)
+        np.testing.assert_allclose(data.to_scipy().toarray(), X.toarray())
+        Container(store).verify()
+
+
+def test_checkpoints_that_cannot_work_are_refused():
+    svmlight_files()
+    os.mkfifo("pipe")
+    for arguments, message in {
+        "1.svm data --checkpoint memory://saved": "on a local or shared disk",
+        "1.svm data --checkpoint data/saved": "lies within the output",
+        "pipe data --checkpoint saved": "A pipe cannot be read again",
+    }.items():
+        assert message in run(f"convert {arguments}", 2).stderr
+
+    def meanwhile(event):
+        assert "Another process" in run("convert 1.svm data --checkpoint saved", 2).stderr
+        return True
+
+    killed(meanwhile, source="1.svm")
