@@ -9,7 +9,7 @@ import scipy.io
 from sklearn.linear_model import Ridge
 
 import bigridge as br
-from bigridge.cli.inputs import RawFiles
+from bigridge.cli.inputs import Kept, RawFiles
 from bigridge.formats.choice import Input
 from tests.cli.invoking import facts, run
 from tests.formats.converting import convert, working_in
@@ -93,7 +93,7 @@ def test_a_fit_is_repeated_only_if_its_targets_are_the_same():
 
 def test_a_kept_conversion_is_used_again_until_its_input_changes():
     def inode_and_rows():
-        with RawFiles(["a.npy"]).opened(None, keep_at="kept.zarr") as data:
+        with RawFiles(["a.npy"]).opened(None, kept=Kept("kept.zarr", None)) as data:
             return Path("kept.zarr").stat().st_ino, len(data)
 
     assert inode_and_rows() == inode_and_rows()
