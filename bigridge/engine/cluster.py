@@ -22,7 +22,7 @@ from bigridge.core.errors import ClusterError, DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.graphs import Build, Graph, Key, Traffic, new_keys
 from bigridge.engine.partitions import Partition
-from bigridge.engine.workers import Worker, results_of, usable_workers, wait_for
+from bigridge.engine.workers import Worker, results_of, usable_workers, wait_for, workers_of
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 1.0
 _HEADROOM = 2  # times a pass's traffic, so that a somewhat larger one keeps the blocks
@@ -50,7 +50,7 @@ class Cluster:
         if time.monotonic() - self._counted < _SECONDS_BETWEEN_HEAD_COUNTS:
             return False
         self._counted = time.monotonic()
-        return set(self._client.nthreads()) != {worker.address for worker in self._workers}
+        return set(workers_of(self._client)) != {worker.address for worker in self._workers}
 
     def assign(self, partitions: list[Partition]) -> None:
         # Sums of neighbouring partitions are added first, which then takes no transfer.
@@ -149,7 +149,7 @@ def _unseal(pickled: bytes) -> Any:
         raise ClusterError(
             f"The worker at {get_worker().address} does not see the files that this process does: "
             f"{str(error).splitlines()[0]}\nKeep stores, and Dask's temporary-directory, on a file "
-            "system or an object store that all workers partition."
+            "system or an object store that all workers share."
         ) from error
 
 

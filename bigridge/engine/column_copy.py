@@ -16,8 +16,9 @@ import numpy as np
 
 from bigridge.core.block import Axis, Block
 from bigridge.engine.plan import WORTH_A_THREAD, LazyBlock, entry_bytes
-from bigridge.engine.scratch import naming_full_scratch, scratch_parent
+from bigridge.engine.scratch import naming_full_scratch
 from bigridge.engine.sources import Cut, Source
+from bigridge.engine.workers import local_scratch
 from bigridge.kernels.selection import select_columns
 
 
@@ -75,7 +76,7 @@ class _Spill:
         return _Spill, ()
 
     def read(self, index: int, first_read: Callable[[], Block]) -> Block:
-        with self._lock, naming_full_scratch(scratch_parent()):
+        with self._lock, naming_full_scratch(local_scratch()):
             file = self._file
             if index in self._contents:
                 start, layout, width = self._contents[index]
@@ -92,6 +93,6 @@ class _Spill:
 
     @cached_property
     def _file(self) -> BufferedRandom:
-        file = tempfile.TemporaryFile(dir=scratch_parent())  # noqa: SIM115
+        file = tempfile.TemporaryFile(dir=local_scratch())  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file

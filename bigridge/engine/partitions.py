@@ -27,6 +27,10 @@ class Partition:
     resident: list[Block] = field(default_factory=list)  # of the first few lazy blocks
     quota: float = 0.0  # of a worker's memory, claimed before the blocks are read
 
+    def __reduce__(self) -> tuple[type, tuple[list[LazyBlock]]]:
+        """Dask moves a retiring worker's results to others, which have no room for its blocks."""
+        return Partition, (self.lazy_blocks,)
+
     @property
     def nbytes(self) -> int:
         """The most that all of its blocks take."""

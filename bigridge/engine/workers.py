@@ -5,12 +5,14 @@ import concurrent.futures
 import logging
 import pkgutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from distributed import Client, Future, KilledWorker, Scheduler, secede
+from distributed import Client, Future, KilledWorker, Scheduler, get_worker, secede
 
 from bigridge.core.errors import ClusterError, MemoryLimitError
 from bigridge.core.memory import (
@@ -23,6 +25,7 @@ from bigridge.core.memory import (
 )
 from bigridge.core.stopping import Stopped, supervisor
 from bigridge.engine.graphs import FAN_IN, Traffic, new_keys
+from bigridge.engine.scratch import scratch_parent
 
 log = logging.getLogger("bigridge")
 
@@ -71,9 +74,10 @@ class Worker:
 def usable_workers(client: Client, default_limit: int) -> list[Worker]:
     """All the workers that there are now, and at least one."""
     _give_up_slot()
-    while not (found := _workers_of(client)):
-        _await_a_worker(client)
-    _check_workers(client, set(found))
+    with _naming_the_cause(client):
+        while not (found := workers_of(client)):
+            _await_a_worker(client)
+        _check_workers(client, set(found))
     return [
         Worker(address, facts["nthreads"], facts["memory_limit"] or default_limit)
         for address, facts in sorted(found.items())
@@ -87,19 +91,56 @@ def _give_up_slot() -> None:
         secede()
 
 
-def _workers_of(client: Client) -> dict[str, dict[str, Any]]:
-    return client.scheduler_info(n_workers=-1)["workers"]
+def workers_of(client: Client) -> dict[str, dict[str, Any]]:
+    """What the scheduler knows of each, by address."""
+    # `scheduler_info` may answer from a cache that is stale, or that lists only five workers.
+    with _naming_the_cause(client):
+        return client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+
+
+def local_scratch() -> Path:
+    """Where to keep files that no other process reads. On a worker, `--local-directory` says."""
+    try:
+        return Path(get_worker().local_directory)
+    except ValueError:
+        return scratch_parent()
+
+
+@contextmanager
+def _naming_the_cause(client: Client) -> Iterator[None]:
+    """Dask's own errors name a task, or whatever a client without a scheduler trips over."""
+    try:
+        yield
+    except ClusterError:
+        raise
+    except KilledWorker as error:
+        raise ClusterError(
+            f"{error.allowed_failures + 1} workers died while running one task, the last at "
+            f"{error.last_worker.address}.\nIf their logs show that memory ran out, give each more "
+            "memory or fewer threads."
+        ) from error
+    except Exception as error:
+        if client.status != "running":
+            cause = "The connection to the scheduler was lost"
+        elif isinstance(error, concurrent.futures.CancelledError):
+            cause = "The cluster cancelled the job's tasks, as it does when it is restarted"
+        else:
+            raise
+        raise ClusterError(
+            f"{cause}.\nRun the job again. With a checkpoint, it carries on from there."
+        ) from error
 
 
 def wait_for(client: Client, future: Future | concurrent.futures.Future[Any]) -> None:
     """Until it is done or has failed. Dask alone would wait for ever if no worker can run it."""
-    while not future.done():
-        try:
-            future.exception(timeout=_SECONDS_BETWEEN_LOOKS)
-        except TimeoutError:
-            if _why_idle(client):
-                _await_a_worker(client)
-            client.run_on_scheduler(_start_stranded_tasks)
+    with _naming_the_cause(client):
+        while not future.done():
+            try:
+                future.exception(timeout=_SECONDS_BETWEEN_LOOKS)
+            except TimeoutError:
+                if _why_idle(client):
+                    _await_a_worker(client)
+                client.run_on_scheduler(_start_stranded_tasks)
 
 
 def _start_stranded_tasks(dask_scheduler: Scheduler) -> None:
@@ -110,24 +151,19 @@ def _start_stranded_tasks(dask_scheduler: Scheduler) -> None:
 
 def results_of(client: Client, futures: list[Future]) -> list[Any]:
     """Fetching is watched too, as a finished result is lost with its worker."""
-    fetching = client.gather(futures, asynchronous=True)
-    loop = client.loop.asyncio_loop  # type: ignore[union-attr]
-    pending = asyncio.run_coroutine_threadsafe(fetching, loop)
-    try:
-        wait_for(client, pending)
-        return pending.result()
-    except KilledWorker as error:
-        raise ClusterError(
-            f"{error.allowed_failures + 1} workers died while running one task, the last at "
-            f"{error.last_worker.address}.\nIf their logs show that memory ran out, give each more "
-            "memory or fewer threads."
-        ) from error
-    finally:
-        pending.cancel()
+    with _naming_the_cause(client):
+        fetching = client.gather(futures, asynchronous=True)
+        loop = client.loop.asyncio_loop  # type: ignore[union-attr]
+        pending = asyncio.run_coroutine_threadsafe(fetching, loop)
+        try:
+            wait_for(client, pending)
+            return pending.result()
+        finally:
+            pending.cancel()
 
 
 def _why_idle(client: Client) -> str | None:
-    statuses = {facts["status"] for facts in _workers_of(client).values()}
+    statuses = {facts["status"] for facts in workers_of(client).values()}
     if statuses == {"paused"}:
         return "Dask has paused every worker, as their memory is nearly full"
     return None if statuses else "The cluster has no worker"

@@ -16,6 +16,8 @@ import yaml
 from click.testing import CliRunner
 
 import bigridge as br
+from bigridge.core import progress
+from bigridge.engine.scratch import scratch_parent
 from data_generators import Text
 from tests.reference import dense_ridge
 from tests.workflows.one_node_slurm import SECONDS, is_loopback, one_node_slurm
@@ -131,6 +133,32 @@ def test_the_jobqueue_workflow_runs_on_loopback(slurm, tmp_path):
     coef, intercept = dense_ridge(X[:400], y[:400], model.alpha_)
     np.testing.assert_allclose(model.predict(X), X @ coef + intercept, atol=1e-3)
     assert "RidgeCV" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.slow
+def test_a_fit_outlasts_the_job_of_its_only_worker(slurm, tmp_path, monkeypatch):
+    for name in ("SLURM_CONF", "PATH"):
+        monkeypatch.setenv(name, slurm.environment[name])
+    job = {"cores": 1, "processes": 1, "memory": "1GiB", "log-directory": str(tmp_path / "logs")}
+    settings = {f"jobqueue.slurm.{key}": value for key, value in job.items()}
+    X, y = Text(300, 200, per_row=10).in_memory()
+    ended = []
+
+    def end_the_job(event):
+        if event.detail == "iteration 3" and not ended:
+            ended.append(slurm.run("squeue", "--noheader", "--format=%i"))
+            slurm.run("scancel", *ended)  # with SIGTERM, as at the time limit
+            slurm.until(lambda: not client.nthreads())
+
+    with (
+        dask.config.set(settings | {"distributed.deploy.lost-worker-timeout": "1s"}),
+        on_slurm.workers_in_jobs(1, tmp_path) as client,
+        progress.listening(end_the_job),
+    ):
+        assert scratch_parent() == tmp_path
+        model = br.Ridge(0.1, solver="cg", tol=1e-9).fit(X, y)
+    assert slurm.job(*ended)["JobState"] == "CANCELLED"
+    np.testing.assert_allclose(model.coef_, dense_ridge(X, y, 0.1)[0], atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,9 @@
 jobqueue:
   slurm:
     cores: 8  # of one job
-    processes: 1  # the kernels release the GIL, so one worker can use them all
+    # The kernels release the GIL, so one worker can use them all. With more, Dask would not
+    # replace a job that reaches its time limit.
+    processes: 1
     memory: 32GiB
     walltime: "02:00:00"
     # queue: compute

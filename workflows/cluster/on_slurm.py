@@ -6,6 +6,8 @@ The cluster's settings are Dask's `jobqueue.slurm`: see jobqueue.yaml beside thi
 
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,18 @@ def listening_options() -> dict[str, Any]:
     return {"scheduler_options": scheduler, "worker_extra_args": worker}
 
 
+@contextmanager
+def workers_in_jobs(jobs: int, shared: Path) -> Iterator[Client]:
+    """So many jobs for as long as the block lasts, with another for each that ends."""
+    with SLURMCluster(**listening_options()) as cluster, Client(cluster) as client:
+        # With `scale`, a job that reached its time limit would not be replaced.
+        cluster.adapt(minimum_jobs=jobs, maximum_jobs=jobs)
+        # Workers share a conversion only if they see its temporary files, which /tmp would hide.
+        temporary = dask.config.get("temporary-directory", None) or str(shared)
+        with dask.config.set({"temporary-directory": temporary}):
+            yield client
+
+
 def generate(path: Path, rows: int, columns: int) -> None:
     with path.open("wb") as file:
         for X, y in Text(rows, columns, per_row=50).blocks():
@@ -63,8 +77,7 @@ def main(folder: Path, rows: int, columns: int, jobs: int) -> None:
     click.echo(f"Generating {rows:,} documents over {columns:,} words.")
     generate(raw, rows, columns)
 
-    with SLURMCluster(**listening_options()) as cluster, Client(cluster) as client:
-        cluster.scale(jobs=jobs)
+    with workers_in_jobs(jobs, folder) as client:
         click.echo(f"Asked SLURM for {jobs} jobs. Dashboard: {br.dashboard_link(client)}")
         client.wait_for_workers(1)  # for as long as the queue takes
         data = br.convert(raw, folder / "documents.zarr", overwrite=True)
