@@ -298,7 +298,15 @@ def coefficients(**options: Any) -> Result:
 @main.command()
 @click.argument("model_path", metavar="MODEL")
 @click.option("--out", required=True, metavar="FILE.html", help="Where to write the report.")
-@_overwrites
+@click.option(
+    "--data",
+    "sources",
+    multiple=True,
+    metavar="DATA",
+    help="Held-out data, to add scores and plots. It is read as for evaluate.",
+)
+@reads_any_file
+@_does_work
 @_reported
 def report(**options: Any) -> Result:
     """Explain a model in one self-contained HTML file."""

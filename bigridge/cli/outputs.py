@@ -1,36 +1,17 @@
 """Where a command writes: checked before it does any work, and written all or nothing."""
 
-import os
 import time
-from collections.abc import Iterable
-from pathlib import Path, PurePath
 
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
-from bigridge.store import location
 from bigridge.store.container import Container, Kind, check_writable, fingerprint_of
+from bigridge.store.plain_file import PlainFile
+from bigridge.store.plain_file import check_place as check_place
 
 
 def job_of(identity: object, settings: object) -> str | None:
     """What tells one command's result from another's. Input from a pipe has no identity."""
     return None if identity is None else fingerprint_of([identity, settings])
-
-
-def check_place(out: str, inputs: Iterable[str]) -> None:
-    """Refuse an output that would harm an input, or that cannot be created."""
-    url = location.resolve(out)
-    for given in inputs:
-        ours, theirs = PurePath(url), PurePath(location.resolve(given))
-        if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
-            raise FileExistsError(
-                f"Writing {out} would change the input {given}.\nChoose another path."
-            )
-    if location.is_local(url):
-        folder = next(parent for parent in Path(url).parents if parent.exists())
-        if not folder.is_dir():
-            raise NotADirectoryError(f"{out} cannot be written, because {folder} is not a folder.")
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise PermissionError(f"{out} cannot be written, because {folder} is read-only.")
 
 
 def is_already_done(out: str, kind: Kind, job: str | None, *, overwrite: bool) -> bool:
@@ -49,43 +30,7 @@ def is_already_done(out: str, kind: Kind, job: str | None, *, overwrite: bool) -
     return True
 
 
-class OutputFile:
-    """A file to write. One that is there already, and may not be replaced, must match instead."""
-
-    def __init__(self, path: str, inputs: Iterable[str], *, overwrite: bool) -> None:
-        check_place(path, inputs)
-        self.url = location.resolve(path)
-        self._filesystem, self._path = location.filesystem_of(self.url)
-        exists = self._filesystem.exists(self._path)
-        if exists and not self._filesystem.isfile(self._path):
-            raise FileExistsError(f"{path} exists and is not a plain file.\nChoose another path.")
-        self.is_kept: bool = exists and not (overwrite and location.is_local(self.url))
-
-    def check_starts_with(self, *beginnings: bytes) -> None:
-        """Refuse, before the content is known, a file that cannot match it."""
-        if self.is_kept:
-            head = self._filesystem.head(self._path, max(map(len, beginnings)))
-            if not head.startswith(beginnings):
-                raise self._differs()
-
-    def write(self, pieces: Iterable[bytes]) -> None:
-        if self.is_kept:
-            with self._filesystem.open(self._path, "rb") as file:
-                if any(file.read(len(piece)) != piece for piece in pieces) or file.read(1):
-                    raise self._differs()
-            return
-        with location.all_or_nothing(self.url) as staging:
-            filesystem, path = location.filesystem_of(staging)
-            with filesystem.open(path, "wb") as file:
-                for piece in pieces:
-                    file.write(piece)
-
+class OutputFile(PlainFile):
     def result(self, facts: Result, started: float) -> Result:
         seconds = round(time.monotonic() - started, 2)
         return {"path": self.url, **facts, "reused": self.is_kept, "seconds": seconds}
-
-    def _differs(self) -> FileExistsError:
-        remedy = "pass --overwrite" if location.is_local(self.url) else "delete it first"
-        return FileExistsError(
-            f"{self.url} already exists, with other content.\nChoose another path, or {remedy}."
-        )

@@ -14,6 +14,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.fitting.als import Alternation, Factors
@@ -59,6 +60,12 @@ def choose_bias_alpha(
 
 def can_validate(ratings: Ratings) -> bool:
     return min(ratings.n_held_out, ratings.n_trained) >= _FEWEST_HELD_OUT
+
+
+def errors_of_trials(history: pd.DataFrame) -> np.ndarray:
+    """The held-out error at the end of each. The first trial is twice as long."""
+    errors = history["validation_rmse"].dropna().to_numpy(float)
+    return errors[2 * _SWEEPS_A_TRIAL - 1 :: _SWEEPS_A_TRIAL]
 
 
 class Search:

@@ -1,6 +1,7 @@
 """What a fit learns of its data, which only its report needs."""
 
 import re
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from bigridge.fitting.problem import Regression
 from bigridge.operators.design import ColumnSummary
 from bigridge.operators.weights import Folds
 
+_ROWS_AT_ONCE = 2**12
 _IN_MEMORY = "X"  # the name of data that has no other
 _SECRETS = r"(?<=://)[^/@\s]*@|\?\S*"  # a URL's password and its query
 
@@ -23,6 +25,7 @@ class Facts:
     n_rows: int | None = None
     n_entries: int | None = None
     targets: list[str] = field(default_factory=list)
+    checksum: int | None = None  # of the targets, by which the training data is known again
     is_weighted: bool = False
     has_offset: bool = False
     # Of each column: the weighted standard deviation, and whether the mean is above ½. Together
@@ -53,6 +56,7 @@ def regression_facts(
     return facts_of(
         data,
         targets=_target_names(data, y),
+        checksum=checksum_of(regression.y),
         is_weighted=regression.weights is not None,
         has_offset=regression.offset is not None,
         **more,
@@ -63,6 +67,13 @@ def fold_facts(baseline: float, folds: Folds | None) -> dict[str, Any]:
     """A fold that holds nothing out is the fit itself."""
     n_folds = None if folds is None else int(folds.test.any(axis=1).sum())
     return {"baseline": baseline, "n_folds": n_folds}
+
+
+def checksum_of(y: np.ndarray) -> int:
+    checksum = 0
+    for start in range(0, len(y), _ROWS_AT_ONCE):
+        checksum = zlib.crc32(y[start : start + _ROWS_AT_ONCE].astype(float).tobytes(), checksum)
+    return checksum
 
 
 def source_of(name: str) -> str | None:

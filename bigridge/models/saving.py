@@ -60,6 +60,21 @@ class SavedModel:
         """
         save_model(self, path, overwrite=overwrite)
 
+    def report(
+        self, path: PathLike, X: Any = None, y: Any = None, *, overwrite: bool = False
+    ) -> None:
+        """Explain the fitted model in one self-contained HTML file.
+
+        Args:
+            path: A path or an fsspec URL.
+            X, y: Held-out data, to add scores and plots. A dataset brings its own targets, weights
+                and offset. A recommender takes entries, as in its `evaluate`.
+            overwrite: Whether to replace a file that has other content.
+        """
+        from bigridge.models.reports.writing import write_report  # which imports every model
+
+        write_report(self, path, X, y, overwrite=overwrite)
+
     def _output_names(self) -> list[str]:
         return self._columns.encoding.target if self._columns.encoding else []
 

@@ -1,22 +1,25 @@
-"""A report's contents, and their rendering as one HTML file that needs nothing else."""
+"""A report's contents, and their rendering as one HTML file that needs nothing else.
+
+All text is escaped as it is rendered, so any of it may hold users' names.
+"""
 
 import io
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from enum import IntEnum
 from importlib.resources import files
+from itertools import count
 
 import jinja2
 from markupsafe import Markup
 
 from bigridge.report.names import legible
-from bigridge.report.plots import COLOURS
-
-Plot = Callable[..., object]  # draws on the axes that it is given as `ax`
+from bigridge.report.plots import COLOURS, shorten_ticks
 
 _LONGEST_NAME = 100
-_WIDTH, _HEIGHT = 8.6, 3.5  # inches
+_WIDTH, _HEIGHT = 4.4, 3.3  # inches, so that the labels can be read on a phone
 _PLOT_STYLE = {
     "axes.edgecolor": "#aab1bb",
     "axes.formatter.useoffset": False,
@@ -24,8 +27,11 @@ _PLOT_STYLE = {
     "axes.labelcolor": "#59626e",
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "font.size": 9.5,
+    "axes.axisbelow": True,
+    "font.size": 10.5,
     "grid.color": "#eceff3",
+    "legend.edgecolor": "none",
+    "legend.framealpha": 0.9,
     "svg.fonttype": "none",
     "xtick.color": "#59626e",
     "ytick.color": "#59626e",
@@ -34,31 +40,86 @@ _PLOT_STYLE = {
 
 @dataclass(frozen=True)
 class Table:
-    """Each row is a name followed by numbers. With `bars`, the first number is also drawn."""
+    """Each row is a name followed by numbers, or by text."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
-    bars: bool = False
-    folded_under: str = ""  # the table opens on a click of this text
+
+
+@dataclass(frozen=True)
+class Bar:
+    name: object
+    value: float
+    note: str = ""
+    is_plain: bool = False  # whether it is grey, as a baseline or a size without a sign is
+
+
+@dataclass(frozen=True)
+class Bars:
+    bars: Sequence[Bar]
+    diverge: bool = False  # whether negative ones go to the left
+
+
+@dataclass(frozen=True)
+class Figure:
+    draw: Callable[..., object]  # on the axes that it is given as `ax`
+    key: Sequence[object] = ()  # the names of its lines
+    values: Table | None = None  # shown on a click
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    content: Table | Bars | Figure | dict[str, object]
+    note: str = ""
+    is_wide: bool = False
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     text: str = ""
-    plot: Plot | None = None
-    key: Sequence[object] = ()  # the names of the plot's lines
-    table: Table | None = None
-    facts: dict[str, object] = field(default_factory=dict)
+    panels: Sequence[Panel] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A card on the first screen."""
+
+    question: str
+    headline: str
+    text: str
+    bars: Panel | None = None
+    command: str = ""
+
+
+class Level(IntEnum):
+    GOOD = 0
+    CARE = 1
+    BAD = 2
+
+
+@dataclass(frozen=True)
+class Check:
+    """A reason to trust the fit, or not to."""
+
+    level: Level
+    text: str
 
 
 @dataclass(frozen=True)
 class Page:
+    kind: str
     title: str
-    subtitle: str
-    headlines: dict[str, object]
-    cautions: Sequence[str]
+    summary: str
+    scores: Sequence[Answer]
+    setting: Answer
+    checks: Sequence[Check]
     sections: Sequence[Section]
+
+    @property
+    def level(self) -> Level:
+        return max(check.level for check in self.checks)
 
 
 def render(page: Page, version: str) -> bytes:
@@ -66,8 +127,13 @@ def render(page: Page, version: str) -> bytes:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    numbers = count()
     environment.filters.update(
-        name=lambda name: legible(name, _LONGEST_NAME), shown=shown, svg=_svg
+        name=lambda name: legible(name, _LONGEST_NAME),
+        shown=shown,
+        shown_beside=_shown_beside,
+        svg=lambda figure: _svg(figure, next(numbers)),
+        kind=lambda content: type(content).__name__,
     )
     template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
     return template.render(page=page, colours=COLOURS, version=version).encode()
@@ -85,7 +151,7 @@ def shown(value: object) -> str:
         case float(number) if math.isnan(number):
             return "–"
         case float(number):
-            return format(number, ",.0f" if 1e4 <= abs(number) < 1e12 else ".5g").replace("-", "−")
+            return format(number, ",.0f" if 1e3 <= abs(number) < 1e12 else ".4g").replace("-", "−")
         case [first, second, *_, last] as items if len(items) > 8:
             return f"{shown([first, second])}, …, {shown([last])} ({len(items):,} values)"
         case [*items]:
@@ -93,21 +159,31 @@ def shown(value: object) -> str:
     return legible(value, _LONGEST_NAME)
 
 
-def _svg(section: Section) -> Markup:
-    """Users' names never enter a plot: they stay in the HTML, where any font can show them."""
-    import matplotlib.style
-    from matplotlib.figure import Figure
+def _shown_beside(value: float, largest: float) -> str:
+    """With as many decimals as the largest has, unless that leaves under two digits."""
+    if not 1e-3 <= largest < 1e12 or abs(value) < largest / 100:
+        return shown(float(value))
+    decimals = max(0, 3 - math.floor(math.log10(largest)))
+    return f"{value:,.{decimals}f}".replace("-", "−")
 
-    assert section.plot is not None
+
+def _svg(content: Figure, number: int) -> Markup:
+    """Users' names never enter a plot: they stay in the HTML, where any font can show them."""
+    import matplotlib.figure
+    import matplotlib.style
+
     text = io.StringIO()
     # The salt makes ids the same from run to run, and distinct from plot to plot.
-    with matplotlib.style.context(["default", _PLOT_STYLE, {"svg.hashsalt": section.title}]):
-        figure = Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
+    with matplotlib.style.context(["default", _PLOT_STYLE, {"svg.hashsalt": str(number)}]):
+        figure = matplotlib.figure.Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
         ax = figure.subplots()
-        section.plot(ax=ax)
-        ax.set_title("", loc="left")  # the section has one
+        content.draw(ax=ax)
+        ax.set_title("", loc="left")  # the panel has one
+        shorten_ticks(ax)
+        if legend := ax.get_legend():  # In so small a plot, it may have to cover a line.
+            legend.set_frame_on(True)
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(text, format="svg", metadata=no_metadata)
     # HTML needs no prologue or namespaces, and the ids of groups would repeat.
     drawing = "<svg" + text.getvalue().partition("<svg")[2]
-    return Markup(re.sub(r' xmlns(:\w+)?="[^"]*"|(?<=<g) id="[^"]*"', "", drawing))
+    return Markup(re.sub(r' xmlns(:\w+)?="[^"]*"|(?<=<g) id="[^"]*"|(?<=\n) +', "", drawing))

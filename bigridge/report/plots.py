@@ -28,7 +28,7 @@ COLOURS = (
     *("#1f62b5", "#e0761a", "#23915a", "#cf3440", "#7d52c0", "#8a5a3c"),
     *("#dd6bb5", "#14a8bd", "#9fa51c", "#16304f", "#8b939e", "#edb90f"),
 )
-_GUIDE = "#59626e"
+_GUIDE, _BASELINE = "#59626e", "#9aa4b1"
 _LONGEST_LABEL = 30
 
 
@@ -69,12 +69,13 @@ def plot_path(
     names: Iterable[object],
     chosen: ArrayLike | None = None,
     ax: Axes | None = None,
+    label: str = "coefficient",
 ) -> Axes:
     """Coefficients, of shape (alphas, columns), against the penalty. Line j has `COLOURS[j]`."""
     ax = _or_new(ax)
     lines = _draw_against_penalty(ax, alphas, coefs, marker="o" if np.size(alphas) < 3 else "")
     ax.axhline(0, color=_GUIDE, linewidth=0.6, zorder=1.8)
-    ax.set_ylabel("coefficient")
+    ax.set_ylabel(label)
     ax.set_title("Path of the largest coefficients", loc="left")
     if chosen is not None:
         _mark_chosen(ax, np.ravel(chosen))
@@ -113,6 +114,54 @@ def plot_sweeps(
     _count_along(ax, "sweep")
     ax.set_ylabel(label)
     return ax
+
+
+def plot_against_actual(predicted: ArrayLike, actual: ArrayLike, ax: Axes | None = None) -> Axes:
+    ax = _or_new(ax)
+    ax.plot(predicted, actual, "o", color=COLOURS[0], markersize=3, markeredgewidth=0, alpha=0.4)
+    _draw_diagonal(ax, predicted, "predicted", "actual")
+    return ax
+
+
+def plot_calibration(
+    predicted: ArrayLike, actual: ArrayLike, labels: Sequence[str], ax: Axes | None = None
+) -> Axes:
+    """The means of groups of rows, in the order of their predictions."""
+    ax = _or_new(ax)
+    ax.plot(predicted, actual, color=COLOURS[0], marker="o", markersize=5)
+    _draw_diagonal(ax, predicted, *labels)
+    return ax
+
+
+def plot_recall(
+    cutoffs: ArrayLike, recalls: ArrayLike, popular: ArrayLike, ax: Axes | None = None
+) -> Axes:
+    ax = _or_new(ax)
+    ax.plot(cutoffs, recalls, color=COLOURS[0], marker="o", markersize=4, label="this model")
+    ax.plot(cutoffs, popular, color=_BASELINE, marker="o", markersize=4, label="most popular")
+    ax.legend(frameon=False)
+    ax.set(xlim=(0, None), ylim=(0, None), ylabel="recall")
+    _count_along(ax, "k")
+    return ax
+
+
+def shorten_ticks(ax: Axes) -> None:
+    """Write 200k for 200000, so that labels fit on a narrow plot."""
+    from matplotlib.ticker import EngFormatter
+
+    for axis in (ax.xaxis, ax.yaxis):
+        low, high = axis.get_view_interval()
+        size = max(abs(low), abs(high))
+        is_far_apart = high - low > 1e-3 * size  # Else they would need more digits than it gives.
+        if 1e4 <= size < 1e12 and is_far_apart and (axis.get_scale() == "linear" or low >= 1):
+            axis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _draw_diagonal(ax: Axes, predicted: ArrayLike, x_label: str, y_label: str) -> None:
+    ends = np.min(predicted), np.max(predicted)
+    ax.plot(ends, ends, color=_GUIDE, linestyle="--", linewidth=1)
+    ax.locator_params(nbins=6)
+    ax.set(xlabel=x_label, ylabel=y_label)
 
 
 def _or_new(ax: Axes | None) -> Axes:

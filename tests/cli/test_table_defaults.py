@@ -79,7 +79,7 @@ def test_words_are_named_in_the_coefficients_and_the_report():
     run("coefficients m --out c.csv")
     run("report m --out r.html")
     assert pd.read_csv("c.csv", index_col="column").coefficient.idxmax() == "note:very good"
-    assert "note:very good" in Path("r.html").read_text(encoding="utf-8")
+    assert "<bdi>very good</bdi>" in Path("r.html").read_text(encoding="utf-8")
 
 
 def test_the_lassos_grid_goes_on_for_levels_beside_a_strong_number():

@@ -1,165 +1,123 @@
-"""Reports as the command writes them, read back with the standard library's HTML parser."""
+"""The command `report` and the method of that name: what they read, write and refuse."""
 
 import json
-import re
 import subprocess
 import sys
-from html.parser import HTMLParser
 from pathlib import Path
 
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse as sp
-from click.testing import CliRunner
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Ridge
+from sklearn.exceptions import NotFittedError
 
 import bigridge as br
-from bigridge.cli.main import main
+from tests.cli.invoking import facts, run
+from tests.report.reading import Report, as_shown, bars_of, report_on
+
+pytestmark = pytest.mark.usefixtures("folder")
 
 rng = np.random.default_rng(0)
-X = rng.normal(size=(60, 25))
-Y = X @ rng.normal(size=(25, 2)) + 2 * rng.normal(size=(60, 2))
-y = Y[:, 0]
-ALPHAS = [1000, 0.001, 3]
+X = rng.normal(size=(60, 5))
+y = X @ rng.normal(size=5) + rng.normal(size=60)
+REPORT = "report model --out report.html"
 
 
-class Document(HTMLParser):
-    """The tags, the attributes, and each section's text in pieces."""
+def test_data_is_read_as_evaluate_reads_it():
+    table = pd.DataFrame({"area": X[:, 0], "city": np.where(X[:, 1] > 0, "Oslo", "Lyon")})
+    table = table.assign(w=1 + np.arange(60) % 3, price=y)
+    table[:40].to_csv("train.csv", index=False)
+    table[40:].iloc[:, ::-1].to_csv("test.txt", index=False, sep=";", decimal=",")
+    run("fit train.csv --target price --weight w --alpha 1 --out model")
+    reading = "test.txt --format csv --separator ; --decimal ,"
+    scores = facts(f"evaluate model {reading}")
+    run(f"{REPORT} --data {reading}")
+    report = Report()
+    assert report.title == "Predicting price"
+    assert "40 weighted rows of train.csv, with 2 columns" in report.first_screen
+    assert report.table("Scores")["RMSE"] == as_shown([scores["rmse"], scores["constant_rmse"]])
+    assert list(report.sections) == [
+        "What drives the prediction",
+        "Scores on test.txt",
+        "How it was fitted",
+    ]
+    assert "training data" not in report.first_screen
 
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.attributes, self.sections = [], [], {}
-        self._pieces = self.top = []
-        self.feed(Path(path).read_text("utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.attributes += attributes
-
-    def handle_data(self, text):
-        if text.strip() and self.tags[-1] == "h2":
-            self._pieces = self.sections[text] = []
-        elif text.strip():
-            self._pieces.append(text)
-
-    def table(self, title, last_heading, width):
-        pieces = self.sections[title]
-        start = len(pieces) - pieces[::-1].index(last_heading)
-        cells = [piece.replace("−", "-").replace(",", "") for piece in pieces[start:]]
-        return np.reshape(cells, (-1, width))
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+    run(f"{REPORT} --data ./train.csv --overwrite")
+    assert "looks like the training data" in Report().first_screen
+    assert "has not been scored on held-out data" in Report().first_screen
 
 
-def run(arguments="model.zarr --out report.html", code=0):
-    result = CliRunner().invoke(main, f"report {arguments}", catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
+@pytest.mark.parametrize("kind", ["ratings", "ease"])
+def test_entries_are_read_as_evaluate_reads_them(kind):
+    entries = pd.DataFrame(np.argwhere(X > -0.5), columns=["user", "film"])
+    entries["stars"] = (3 + X[X > -0.5]).round()
+    entries[entries.index % 4 > 0].to_csv("train.csv", index=False)
+    entries[::4].to_csv("test.csv", index=False)
+    run(f"complete train.csv --model {kind} --alpha 2 --out model")
+    scores = facts("evaluate model test.csv" + " --top 20" * (kind == "ease"))
+    run(f"{REPORT} --data test.csv")
+    keys = ["rmse", "constant_rmse"] if kind == "ratings" else ["recall", "popular_recall"]
+    [card] = Report().scores
+    assert list(bars_of(card).values()) == as_shown([scores[key] for key in keys])
+    assert "training data" not in Report().first_screen
+    if kind == "ratings":
+        assert Report().title == "Predicting stars from user and film"
+        run(f"{REPORT} --data train.csv --overwrite")
+        assert "looks like the training data" in Report().first_screen
 
 
-def report_on(model):
-    model.save("model.zarr")
-    run()
-    return Document("report.html")
+def test_the_method_and_the_command_write_the_same_file():
+    br.to_zarr("test.zarr", X[40:], y[40:])
+    model = br.Ridge().fit(X[:40], y[:40])
+    model.save("model")
+    model.report("report.html", "test.zarr")
+    assert facts(f"{REPORT} --data test.zarr --memory-limit 1GB")["reused"]
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        model.report("report.html")
+    with pytest.raises(FileExistsError, match="not a plain file"):
+        model.report("model", overwrite=True)
 
 
-def after(label, pieces):
-    return pieces[pieces.index(label) + 1]
-
-
-def test_a_tuned_model_has_every_part_and_the_right_coefficients():
-    page = report_on(br.RidgeCV(ALPHAS, cv="loo").fit(X, y))
-    assert page.tags.count("svg") == 3
-    assert after("penalty α", page.top) == "3"
-    assert after("cv", page.sections["Settings"]) == "loo"
-    assert not re.search("approximate|did not converge|edge of the grid", " ".join(page.top))
-
-    expected = Ridge(3).fit(X, y).coef_
-    largest = np.argsort(-np.abs(expected))
-    table = page.table("Largest coefficients", "coefficient", 2).astype(float)
-    np.testing.assert_allclose(table, np.c_[largest, expected[largest]][:20], rtol=1e-4)
-    assert page.sections["Path of the largest coefficients"][-12:] == list(map(str, largest[:12]))
-
-
-def test_names_stay_text_and_nothing_is_fetched():
-    names = ["<script>alert(1)</script>", '"><img src=x>', "</svg>{{ 7*7 }}", "$_{", "_a", "价格"]
-    table = pd.DataFrame(X[:, :7], columns=[*names, "a\nb\u202e"])
-    page = report_on(br.RidgeCV(ALPHAS).fit(table, X[:, :7].sum(axis=1) + y / 3))
-    for title in ("Largest coefficients", "Path of the largest coefficients"):
-        assert {*names, r"a\nb\u202e"} <= set(page.sections[title])
-    assert not {"script", "img", "link"} & set(page.tags)
-    ids = [value for name, value in page.attributes if name == "id"]
-    links = {value for name, value in page.attributes if name.endswith(("href", "src"))}
-    assert len(ids) == len(set(ids))
-    assert links <= {f"#{name}" for name in ids}
-
-
-def test_a_plain_fit_that_stopped_short_says_so():
-    with pytest.warns(ConvergenceWarning):
-        page = report_on(br.Ridge(solver="cg", max_iter=2).fit(X, y))
-    assert "This fit did not converge" in " ".join(page.top)
-    assert list(page.sections) == ["Largest coefficients", "Convergence", "Settings"]
-
-
-@pytest.mark.parametrize("cv", ["gcv", "approximate_loo"])
-def test_approximate_errors_and_the_edge_of_the_grid_are_pointed_out(cv):
-    with pytest.warns(UserWarning, match="edge"):
-        model = br.RidgeCV([1e3, 1e4], cv=cv, alpha_per_target=True).fit(X, Y)
-    page = report_on(model)
-    assert re.search("errors are approximate.* 1000, is at the edge", " ".join(page.top))
-    table = page.table("Largest coefficients", "target 1", 3).astype(float)
-    expected = Ridge(1e3).fit(X, Y).coef_[:, table[:, 0].astype(int)]
-    np.testing.assert_allclose(table[:, 1:], expected.T, rtol=1e-3)
-
-
-def test_low_rank_shows_the_shrunken_singular_values():
-    page = report_on(br.LowRank(5, alpha=2).fit(X))
-    values = page.table("Spectrum", "singular value", 2)[:, 1].astype(float)
-    np.testing.assert_allclose(values, np.linalg.svd(X, compute_uv=False)[:5] - 2, rtol=1e-4)
-
-
-@pytest.mark.parametrize("alpha", ["auto", 2.0])
-def test_completion_shows_its_sweeps_and_its_low_rank_part(alpha):
-    observed = np.random.default_rng(0).random((60, 25)) < 0.8
-    model = br.MatrixCompletion(3, alpha=alpha).fit(sp.csr_array(Y @ X[:2] * observed))
-    page = report_on(model)
-    assert ("Choice of the penalties" in page.sections) == (alpha == "auto")
-    assert after("rank", page.top) == str(model.rank_)
-    objectives = page.table("Objective", "stage", 4)[:, 1].astype(float)
-    np.testing.assert_allclose(objectives, model.history_["objective"], rtol=1e-4)
-    product = model.row_factors_.astype(float) @ model.column_factors_.T
-    values = page.table("Spectrum", "singular value", 2)[:, 1].astype(float)
-    np.testing.assert_allclose(values, np.linalg.svd(product)[1][: model.rank_], rtol=1e-4)
-
-
-@pytest.mark.parametrize("model", [br.LowRank(alpha=1e6), br.MatrixCompletion(2, alpha=1e6)])
-def test_a_penalty_that_leaves_nothing(model):
-    assert "No component survives" in report_on(model.fit(X)).sections["Spectrum"][0]
+def test_rows_of_the_same_shape_are_not_taken_for_the_training_data():
+    model = br.Ridge().fit(X[:30], y[:30])
+    assert "training data" not in report_on(model, X[30:], y[30:]).first_screen
+    assert "training data" in report_on(model, X[:30], y[:30]).first_screen
 
 
 @pytest.mark.slow
 def test_the_same_report_is_kept_and_another_needs_overwrite():
-    br.LowRank(3).fit(X).save("model.zarr")
+    br.RidgeCV().fit(X[:40], y[:40]).save("model")
+    br.to_zarr("test.zarr", X[40:], y[40:])
     with matplotlib.rc_context({"lines.linewidth": 9}):
-        run()
-    again = [sys.executable, "-m", "bigridge", "report", "model.zarr", "--out", "report.html"]
-    assert json.loads(subprocess.check_output([*again, "--json"]))["reused"]
+        run(command := f"{REPORT} --data test.zarr")
+    again = [sys.executable, "-m", "bigridge", *command.split(), "--json"]
+    assert json.loads(subprocess.check_output(again))["reused"]
 
-    br.Ridge().fit(X, y).save("model.zarr", overwrite=True)
-    assert "--overwrite" in run(code=2)
-    run("model.zarr --out report.html --overwrite")
-    assert "Largest coefficients" in Document("report.html").sections
+    br.LowRank(3).fit(X).save("model", overwrite=True)
+    assert "--overwrite" in run(REPORT, 2).output
+    run(f"{REPORT} --overwrite")
+    assert "Component 1" in Report().panels
 
 
-def test_bad_paths_are_refused():
+def test_bad_input_is_refused():
     br.to_zarr("data.zarr", X, y)
-    assert "a model is needed" in run("data.zarr --out report.html", code=2)
-    assert "no store" in run("absent.zarr --out report.html", code=2)
-    assert "would change the input" in run("data.zarr --out data.zarr/zarr.json --overwrite", 2)
+    br.to_zarr("no-targets.zarr", X)
+    model = br.Ridge().fit(X, y)
+    model.save("model")
+    Path("test.svm").write_text("1 1:1\n")
+    for arguments, message in {
+        "data.zarr --out report.html": "a model is needed",
+        "absent.zarr --out report.html": "no store",
+        "model --out model/zarr.json --overwrite": "would change the input",
+        "model --data test.svm --out test.svm --overwrite": "would change the input",
+        "model --data no-targets.zarr --out report.html": "has no targets",
+        "model --target y --out report.html": "--target says how to read --data",
+    }.items():
+        assert message in run(f"report {arguments}", 2).output
+    for data, message in [((X,), "Pass them as y"), ((None, y), "without X"), ((X, y[1:]), "59")]:
+        with pytest.raises(ValueError, match=message):
+            model.report("report.html", *data)
+    with pytest.raises(NotFittedError):
+        br.Ridge().report("report.html")
     assert not Path("report.html").exists()

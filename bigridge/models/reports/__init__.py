@@ -1,49 +1,58 @@
-"""What a report says about each kind of model."""
+"""What a report says about each kind of model, in the order that a reader asks for it."""
 
-from copy import copy
-from dataclasses import replace
 from typing import Any
 
 from bigridge.models.completion import MatrixCompletion
-from bigridge.models.dropout import DropoutRidge
 from bigridge.models.ease import EASE
 from bigridge.models.implicit import ImplicitALS
+from bigridge.models.job import HOW_IT_RUNS
 from bigridge.models.kernel_ridge import KernelRidge
 from bigridge.models.linear import Linear
 from bigridge.models.low_rank import LowRank
-from bigridge.models.reports.clicks import ease_page, implicit_page
-from bigridge.models.reports.factors import completion_page, low_rank_page
-from bigridge.models.reports.kernel import kernel_page
-from bigridge.models.reports.linear import linear_page
-from bigridge.report.page import Page
+from bigridge.models.reports.clicks import ease_draft, implicit_draft
+from bigridge.models.reports.common import Draft
+from bigridge.models.reports.held_out import HeldOut
+from bigridge.models.reports.kernel import kernel_draft
+from bigridge.models.reports.linear import linear_draft
+from bigridge.models.reports.low_rank import low_rank_draft
+from bigridge.models.reports.ratings import ratings_draft
+from bigridge.models.reports.scoring import baseline_check
+from bigridge.report.page import Page, Panel, Section
 
 
-def page_of(model: Any) -> Page:
-    match model:
-        case DropoutRidge():
-            return _dropout_page(model)
-        case KernelRidge():
-            return kernel_page(model)
-        case Linear():
-            return linear_page(model)
-        case LowRank():
-            return low_rank_page(model)
-        case MatrixCompletion():
-            return completion_page(model)
-        case ImplicitALS():
-            return implicit_page(model)
-        case EASE():
-            return ease_page(model)
-    raise ValueError(f"There is no report for a {type(model).__name__}.")
-
-
-def _dropout_page(model: Any) -> Page:
-    """That of the ridge which it amounts to."""
-    as_ridge = copy(model)
-    as_ridge.alpha = model.rate / (1 - model.rate)
-    page = linear_page(as_ridge)
-    return replace(
-        page,
-        subtitle=f"{page.subtitle} Each column's penalty is α times its sum of squares.",
-        headlines={"dropout rate": model.rate} | page.headlines,
+def page_of(model: Any, held_out: HeldOut | None = None) -> Page:
+    draft = _draft_of(model)
+    scores, checks, sections = [draft.score], list(draft.checks), [draft.drivers]
+    if held_out is not None:
+        scores = [score for score in scores if score.is_held_out] + [held_out.score]
+        checks += held_out.checks
+        sections.append(held_out.section)
+    given = model.get_params(deep=False)
+    parameters = {key: value for key, value in given.items() if key not in HOW_IT_RUNS}
+    settings = Panel(f"Settings of {type(model).__name__}", parameters)
+    return Page(
+        draft.kind,
+        draft.title,
+        draft.summary,
+        [score.answer for score in scores],
+        draft.setting,
+        [baseline_check(scores), *checks],
+        [*sections, Section("How it was fitted", "", [*draft.details, settings])],
     )
+
+
+def _draft_of(model: Any) -> Draft:
+    match model:
+        case KernelRidge():
+            return kernel_draft(model)
+        case Linear():
+            return linear_draft(model)
+        case LowRank():
+            return low_rank_draft(model)
+        case MatrixCompletion():
+            return ratings_draft(model)
+        case ImplicitALS():
+            return implicit_draft(model)
+        case EASE():
+            return ease_draft(model)
+    raise ValueError(f"There is no report for a {type(model).__name__}.")

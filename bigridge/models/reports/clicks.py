@@ -2,93 +2,108 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bigridge.fitting.clicks import CUTOFF
 from bigridge.models.ease import EASE
 from bigridge.models.implicit import ImplicitALS
-from bigridge.models.recommender import Recommender
-from bigridge.models.reports.common import closing_sections, counted
-from bigridge.models.reports.factors import SWEEP_ERROR, factor_spectrum, sweep_cautions
-from bigridge.report.page import Page, Section, Table
+from bigridge.models.reports import recommending, scoring
+from bigridge.models.reports.common import GIVEN, SETTING, Draft, Score, counted, quoted
+from bigridge.models.reports.low_rank import spectrum
+from bigridge.report.page import Answer, Check, Figure, Level, Panel, Section, Table, shown
 from bigridge.report.plots import plot_sweeps
 
-_COLUMNS_SHOWN = 20
+_HOW_WELL = "How well does it recommend?"
+_DRIVERS = "What drives the recommendations"
+_POPULAR = "Those that the most rows have, which an unknown row is offered"
 
 
-def implicit_page(model: ImplicitALS) -> Page:
-    cautions, converged = sweep_cautions(model)
-    if model.stopped_early_:
-        converged = "stopped early"
-        cautions.append(
-            f"This fit stopped short of the minimum, after {counted(model.n_iter_, 'sweep')}, "
-            "because held-out entries were ranked best there."
-        )
+def implicit_draft(model: ImplicitALS) -> Draft:
+    check, convergence = recommending.sweep_ending(model)
     sweeps, objectives = model.history_["sweep"], model.history_["objective"]
-    objective = Section(
-        "Objective",
-        "What the fit minimises, after each sweep.",
-        partial(plot_sweeps, sweeps, objectives, ["final"] * len(sweeps), "objective"),
+    draw = partial(plot_sweeps, sweeps, objectives, ["final"] * len(sweeps), "objective")
+    text = (
+        f"Each row and each column has {counted(model.rank, 'factor')}. A row is offered the "
+        "columns whose factors match its own, which are those that similar rows have."
     )
-    settings = {"rank": model.rank, "penalty α": model.alpha_, "confidence": model.confidence_}
-    return Page(
-        "ImplicitALS",
-        _size(model),
-        settings | {"converged": converged},
-        cautions,
+    note = f"{_POPULAR}, and the columns whose factors are nearest to theirs."
+    is_free = "auto" in (model.alpha, model.confidence)
+    return Draft(
+        "Recommender by implicit ALS",
+        _title(model),
+        recommending.summary_of(model, "entry", "entries"),
+        _score(model, is_free),
+        Answer(
+            SETTING,
+            f"α = {shown(model.alpha_)}, confidence {shown(model.confidence_)}",
+            f"{_why(model, is_free)} α is the penalty, and confidence is the extra weight of an "
+            "entry over a blank.",
+        ),
+        [check],
+        Section(_DRIVERS, text, [recommending.similar_panel(model, note)]),
         [
             *_trials(model.trials_),
-            objective,
-            factor_spectrum(model.row_factors_, model.column_factors_, "the scores"),
-            _popular_columns(model),
-            *closing_sections(model, SWEEP_ERROR, converged=converged),
+            Panel("Objective", Figure(draw), "What the fit minimises, after each sweep."),
+            *spectrum(recommending.singular_values(model, model.rank), "Of the matrix of scores."),
+            convergence,
         ],
     )
 
 
-def ease_page(model: EASE) -> Page:
-    neighbours = model.n_neighbors_
-    approximate = f"Each column is regressed on {neighbours} related columns, and not on them all."
-    return Page(
-        "EASE",
-        _size(model),
-        {
-            "penalty α": model.alpha_,
-            "neighbours": neighbours or "all",
-            "weights": model.weights_.nnz,
-        },
-        [approximate] if neighbours else [],
-        [
-            *_trials(model.trials_),
-            _popular_columns(model),
-            Section("Settings", facts=model.get_params(deep=False)),
-        ],
+def ease_draft(model: EASE) -> Draft:
+    check = Check(Level.GOOD, "It was solved exactly.")
+    if neighbours := model.n_neighbors_:
+        related = counted(neighbours, "related column")
+        check = Check(Level.CARE, f"Each column is regressed on {related}, and not on them all.")
+    text = (
+        "Each column that a row has votes for others, with a weight for each. The row is offered "
+        "those with the most votes."
+    )
+    note = f"{_POPULAR}, and the columns that they vote for most."
+    is_free = model.alpha == "auto"
+    why = f"{_why(model, is_free)} A larger one gives a simpler model."
+    size = {"neighbours": neighbours or "all", "weights": model.weights_.nnz}
+    return Draft(
+        "Recommender by EASE",
+        _title(model),
+        recommending.summary_of(model, "entry", "entries"),
+        _score(model, is_free),
+        Answer(SETTING, f"Penalty α = {shown(model.alpha_)}", why),
+        [check],
+        Section(_DRIVERS, text, [recommending.similar_panel(model, note)]),
+        [*_trials(model.trials_), Panel("Size", size)],
     )
 
 
-def _size(model: Recommender) -> str:
-    return f"{counted(model.row_ids_.size, 'row')} and {counted(model.n_features_in_, 'column')}."
+def _title(model: Any) -> str:
+    if names := recommending.axis_names(model):
+        return f"Recommending {quoted(names[1])} for each {quoted(names[0])}"
+    return "Recommending columns for each row"
 
 
-def _trials(trials: pd.DataFrame) -> Iterator[Section]:
+def _score(model: Any, is_free: bool) -> Score:
+    if len(model.trials_):
+        recall, how = model.trials_["recall"].max(), "These entries also chose the setting."
+        return scoring.of_ranking(_HOW_WELL, how, recall, model._facts_.baseline, CUTOFF)
+    if is_free:
+        return scoring.no_score("There were too few entries to hold some out.", "", _HOW_WELL)
+    reason = "The penalty was given, so no entries were held out."
+    return scoring.no_score(reason, "For a score, leave out --alpha. ", _HOW_WELL)
+
+
+def _why(model: Any, is_free: bool) -> str:
+    if len(model.trials_):
+        return f"It ranked held-out entries best in {counted(len(model.trials_), 'trial')}."
+    return "It is a guess from the data’s size." if is_free else GIVEN
+
+
+def _trials(trials: pd.DataFrame) -> Iterator[Panel]:
     if len(trials):
         rows = [[number, *trial] for number, trial in enumerate(trials.itertuples(index=False), 1)]
-        yield Section(
+        yield Panel(
             "Choice of the settings",
-            f"The share of held-out entries that each trial ranks among a row's first {CUTOFF}. "
-            "As these entries guide the choice, the best figure is a little optimistic.",
-            table=Table(["trial", *trials.columns], rows),
+            Table(["trial", *trials.columns], rows),
+            f"The held-out recall at {CUTOFF} of each trial. The best is a little optimistic.",
         )
-
-
-def _popular_columns(model: Recommender) -> Section:
-    counts = model._popularity
-    order = np.argsort(-counts, kind="stable")[:_COLUMNS_SHOWN]
-    rows = list(zip(model.column_ids_[order].tolist(), counts[order].tolist(), strict=True))
-    return Section(
-        "Popular columns",
-        "The columns that the most rows have. An unknown row is offered these.",
-        table=Table(["column", "rows"], rows, bars=True),
-    )

@@ -1,21 +1,78 @@
 """The parts of every report."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from bigridge.report.page import Section
+from bigridge.report.names import legible
+from bigridge.report.page import Answer, Check, Level, Panel, Section
+
+SETTING = "Which setting, and why?"
+GIVEN = "It was given or left at its default, and no other was tried."
+UNRECORDED = "as the model has no such record"
+_LONGEST_NAME, _LONGEST_PATH = 40, 24
 
 
-def counted(count: int, unit: str) -> str:
-    return f"{count:,} {unit}{'' if count == 1 else 's'}"
+class Score(NamedTuple):
+    """How well a model does on some data."""
+
+    answer: Answer
+    gain: float | None = None  # the share of the baseline's error that the model avoids
+    is_held_out: bool = True
 
 
-def convergence_cautions(model: Any) -> list[str]:
+class Draft(NamedTuple):
+    """What a model says of itself. Any data to score it on adds to this."""
+
+    kind: str
+    title: str
+    summary: str
+    score: Score
+    setting: Answer
+    checks: Sequence[Check]
+    drivers: Section
+    details: Sequence[Panel]
+
+
+def counted(count: int, unit: str, units: str = "") -> str:
+    return f"{count:,} {unit if count == 1 else units or f'{unit}s'}"
+
+
+def listed(items: Iterable[str], word: str = "and") -> str:
+    *others, last = items
+    return f"{', '.join(others)} {word} {last}" if others else last
+
+
+def short(name: object) -> str:
+    return legible(name, _LONGEST_NAME)
+
+
+def quoted(name: object) -> str:
+    return f"“{short(name)}”"
+
+
+def source_name(source: str) -> str:
+    """A long path is known by its end."""
+    if len(source) > _LONGEST_PATH and "/" in source[1:-1]:
+        source = "…/" + source.rstrip("/").rpartition("/")[2]
+    return short(source)
+
+
+def percent(share: float) -> str:
+    """With enough digits to tell it from none and from all."""
+    nearest = min(abs(share), abs(1 - share))
+    if 0 < nearest < 0.0005:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{share:.{int(0 < nearest < 0.05)}%}"
+
+
+def convergence_check(model: Any) -> Check:
     if model.convergence_.converged:
-        return []
-    return [
+        return Check(Level.GOOD, "The solver converged.")
+    return Check(
+        Level.BAD,
         f"This fit did not converge: it stopped at an error of {model.convergence_.error:.2g}, "
-        f"short of tol={model.tol:g}. Every figure below is approximate."
-    ]
+        f"short of tol={model.tol:g}. Every figure here is approximate.",
+    )
 
 
 def distance_from(exact: str) -> str:
@@ -26,8 +83,7 @@ def distance_from(exact: str) -> str:
     )
 
 
-def closing_sections(model: Any, meaning_of_error: str, **more: object) -> list[Section]:
-    """How the fit ended, and what it was asked for."""
+def convergence_panel(model: Any, meaning_of_error: str, **more: object) -> Panel:
     record = model.convergence_
     facts = {
         "converged": record.converged,
@@ -36,7 +92,4 @@ def closing_sections(model: Any, meaning_of_error: str, **more: object) -> list[
         "iterations": record.iterations,
         "passes over the data": record.passes,
     }
-    return [
-        Section("Convergence", f"The error is {meaning_of_error}.", facts=facts | more),
-        Section("Settings", facts=model.get_params(deep=False)),
-    ]
+    return Panel("Convergence", facts | more, f"The error is {meaning_of_error}.")

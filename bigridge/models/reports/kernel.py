@@ -4,15 +4,23 @@ from typing import Any
 
 import numpy as np
 
+from bigridge.models.reports import regression
 from bigridge.models.reports.common import (
-    closing_sections,
-    convergence_cautions,
+    GIVEN,
+    SETTING,
+    UNRECORDED,
+    Draft,
+    convergence_check,
+    convergence_panel,
     counted,
     distance_from,
 )
-from bigridge.report.page import Page, Section, Table
+from bigridge.models.reports.drivers import DRIVERS
+from bigridge.models.reports.effects import largest
+from bigridge.models.reports.scoring import no_score
+from bigridge.report.page import Answer, Bar, Bars, Check, Level, Panel, Section
 
-_LISTED_ROWS = 20
+_LISTED_ROWS = 15
 _FORMULAS = {
     "linear": "x·z",
     "polynomial": "({0.gamma:.5g} x·z + {0.coef0:.5g})^{0.degree}",
@@ -20,46 +28,55 @@ _FORMULAS = {
 }
 
 
-def kernel_page(model: Any) -> Page:
-    coefficients = np.atleast_2d(model.dual_coef_.T)
-    (n_targets, n_rows), first = coefficients.shape, coefficients[0]
+def kernel_draft(model: Any) -> Draft:
     function, centres = model._function, model._centres_
+    checks, details = [convergence_check(model)], []
+    why, reason = GIVEN, "The penalty was given, so no rows were held out."
+    if model._facts_.n_rows is None:
+        why = f"How it was chosen is unknown, {UNRECORDED}."
+        reason = f"Any score is unknown, {UNRECORDED}."
+    score = no_score(reason, "For a score, run bigridge fit without --alpha. ")
+    if search := regression.search_of(model):
+        why, score = regression.why_chosen(search), regression.tuned_score(model, search)
+        checks += regression.search_checks(model, search)
+        details.append(regression.curve_panel(model, search))
+    if centres is not None and model.n_centers < len(model.dual_coef_):
+        confined = f"The model is confined to {counted(centres.size, 'centre')}"
+        checks.append(Check(Level.CARE, f"{confined}, so it approximates exact kernel ridge."))
+    exact = f"those of the best fit{'' if centres is None else ' on these centres'}"
+    more = {"solver": model.solver_, "intercept": model.intercept_}
     formula = _FORMULAS[function.name].format(function)
-    subtitle = (
-        f"{counted(n_rows, 'row')}, {counted(model.n_features_in_, 'column')} and "
-        f"{counted(n_targets, 'target')}, with k(x, z) = {formula}."
+    return Draft(
+        "Kernel ridge regression",
+        regression.title_of(model),
+        regression.summary_of(model),
+        score,
+        Answer(
+            SETTING,
+            f"Penalty {regression.penalty_in_words(model.alpha)}",
+            f"{why} Rows are compared by the {function.name} kernel, {formula}.",
+        ),
+        checks,
+        _rows(model),
+        [*details, convergence_panel(model, distance_from(exact), **more)],
     )
-    headlines = {"penalty α": model.alpha, "kernel": function.name}
-    cautions, scope = convergence_cautions(model), ""
+
+
+def _rows(model: Any) -> Section:
+    coefficients = np.atleast_2d(model.dual_coef_.T)
     text = (
-        "A row's coefficient is its residual times its weight, over α. So these rows, counted "
+        "A kernel model has no coefficient for a column. It predicts from the training rows that "
+        "are most like a new one, and columns with large values count most in that likeness."
+    )
+    note = (
+        "A row’s coefficient is its residual times its weight, over α. So these rows, counted "
         "from 0, are those that the model fits worst for their weight."
     )
-    if centres is not None:
-        headlines["centres"], scope = centres.size, " on these centres"
-        text = "Of the centres, by their rows' positions from 0. Close centres offset each other."
-        if model.n_centers < n_rows:
-            cautions.append(
-                f"The model is confined to {counted(centres.size, 'centre')}, so it approximates "
-                "exact kernel ridge. The error below does not measure that difference."
-            )
-    if n_targets == 1:
-        headlines["intercept"] = model.intercept_
-    else:
-        text += f" They are for the first of {n_targets:,} targets."
-    rows = np.arange(n_rows) if centres is None else centres
-    rows = rows[np.argsort(-np.abs(first[rows]), kind="stable")[:_LISTED_ROWS]]
-    listed = list(zip(rows.tolist(), first[rows].tolist(), strict=True))
-    table = Table(["row", "coefficient"], listed, bars=True)
-    return Page(
-        type(model).__name__,
-        subtitle,
-        headlines | {"converged": model.convergence_.converged},
-        cautions,
-        [
-            Section("Largest dual coefficients", text, table=table),
-            *closing_sections(
-                model, distance_from(f"those of the best fit{scope}"), solver=model.solver_
-            ),
-        ],
-    )
+    if model._centres_ is not None:
+        note = "Of the centres, by their rows’ positions from 0. Close centres offset each other."
+    if len(coefficients) > 1:
+        note += f" They are for the first of {len(coefficients):,} targets."
+    first = coefficients[0]
+    bars = [Bar(f"row {row}", first[row]) for row in largest(np.abs(first), _LISTED_ROWS)]
+    panel = Panel("Rows with the most pull", Bars(bars, diverge=True), note, is_wide=True)
+    return Section(DRIVERS, text, [panel] if bars else [])

@@ -5,27 +5,30 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
+from bigridge.models.dropout import DropoutRidge
 from bigridge.models.glm import GeneralisedLinear
+from bigridge.models.logistic import Classifier
+from bigridge.models.poisson import CountModel
+from bigridge.models.reports import regression
 from bigridge.models.reports.common import (
-    closing_sections,
-    convergence_cautions,
+    GIVEN,
+    SETTING,
+    Draft,
+    Score,
+    convergence_check,
+    convergence_panel,
     counted,
     distance_from,
 )
-from bigridge.report.page import Page, Section, Table
-from bigridge.report.plots import METHODS, plot_curve, plot_path, plot_spectrum
+from bigridge.models.reports.drivers import drivers_section
+from bigridge.models.reports.effects import column_names, runs_of
+from bigridge.models.reports.regression import Search, penalty_in_words
+from bigridge.models.reports.scoring import no_score
+from bigridge.report.page import Answer, Figure, Panel, shown
+from bigridge.report.plots import plot_path, plot_spectrum
 
-_LISTED_COLUMNS = 20
-_LISTED_TARGETS = 4
 _RESOLVED = 3e-7  # a singular value, over the largest, below which it is rounding
-_APPROXIMATIONS = {
-    "approximate_loo": "The errors are approximate. They rest on estimated leverages, so exact "
-    "leave-one-out may choose another penalty.",
-    "gcv": "The errors are approximate. Generalised cross-validation gives every row the mean "
-    "leverage, so leave-one-out may choose another penalty.",
-}
 _MEANING_OF_GAP = (
     "the duality gap, which bounds how far the objective is from its minimum, over the mean square "
     "of the centred target"
@@ -36,43 +39,20 @@ _MEANING_OF_GRADIENT = (
 )
 
 
-def linear_page(model: Any) -> Page:
-    coefficients = np.atleast_2d(model.coef_)
-    n_targets, n_columns = coefficients.shape
-    outputs = (
-        f"{model.classes_.size:,} classes" if is_classifier(model) else counted(n_targets, "target")
-    )
-    subtitle = f"{counted(n_columns, 'column')} and {outputs}"
-    cautions, sections = convergence_cautions(model), [_largest(model, coefficients)]
-    if hasattr(model, "cv_errors_"):
-        subtitle += f", with the penalty chosen by {METHODS[model.cv_method_]}"
-        headlines = {
-            "penalty α": model.alpha_,
-            f"cross-validated {model._error_name.removeprefix('mean ')}": np.nanmin(
-                model.cv_errors_, axis=0
-            ).mean(),
-        }
-        cautions += _tuning_cautions(model)
-        sections = [_curve(model), *_path(model), *sections]
-    else:
-        headlines = {"penalty α": model.alpha}
-    if hasattr(model, "df_"):
-        headlines["degrees of freedom"] = model.df_
-        sections += _spectrum(model)
-    if _selects(model):
-        headlines["ℓ1 ratio"] = model.l1_ratio
-        headlines["selected columns"] = int(coefficients.any(axis=0).sum())
-    meaning = _MEANING_OF_GAP if _selects(model) else distance_from("the exact fit's")
-    if isinstance(model, GeneralisedLinear):
-        meaning = _MEANING_OF_GRADIENT
-    if n_targets == 1:
-        headlines["intercept"] = np.ravel(model.intercept_)[0]
-    return Page(
-        type(model).__name__,
-        f"{subtitle}.",
-        headlines | {"converged": model.convergence_.converged},
-        cautions,
-        [*sections, *closing_sections(model, meaning, solver=model.solver_)],
+def linear_draft(model: Any) -> Draft:
+    checks, details = [convergence_check(model)], []
+    if search := regression.search_of(model):
+        checks += regression.search_checks(model, search)
+        details += [regression.curve_panel(model, search), *_path(model), *_spectrum(model)]
+    return Draft(
+        _kind(model),
+        regression.title_of(model),
+        regression.summary_of(model),
+        regression.tuned_score(model, search) if search else _no_score(model),
+        _setting(model, search),
+        checks,
+        drivers_section(model),
+        [*details, _convergence(model)],
     )
 
 
@@ -80,80 +60,86 @@ def _selects(model: Any) -> bool:
     return hasattr(model, "l1_ratio")
 
 
-def _tuning_cautions(model: Any) -> Iterator[str]:
-    if model.cv_method_ in _APPROXIMATIONS:
-        yield _APPROXIMATIONS[model.cv_method_]
-    yield from model._edge_notices()
+def _kind(model: Any) -> str:
+    match model:
+        case Classifier():
+            return "Logistic regression"
+        case CountModel():
+            return "Poisson regression"
+        case DropoutRidge():
+            return "Regression under dropout"
+    if _selects(model):
+        return "Lasso" if model.l1_ratio == 1 else "Elastic net"
+    return "Ridge regression"
 
 
-def _curve(model: Any) -> Section:
-    alphas, errors = model.alphas_, model.cv_errors_
-    means = errors.reshape(alphas.size, -1).mean(axis=1)
-    rows = [(f"{alphas[i]:.5g}", means[i]) for i in np.argsort(alphas)]
-    label = model._error_name + (
-        ""
-        if len(np.atleast_2d(model.coef_)) == 1 or is_classifier(model)
-        else ", averaged over targets"
-    )
-    return Section(
-        "Choice of the penalty",
-        f"The error at each penalty, by {METHODS[model.cv_method_]}.",
-        partial(
-            plot_curve, alphas, errors, model.cv_method_, model.alpha_, label=model._error_name
-        ),
-        table=Table(["α", label], rows, folded_under="Show the values"),
+def _no_score(model: Any) -> Score:
+    if isinstance(model, DropoutRidge):
+        return no_score("The rate was given, so no rows were held out.")
+    return no_score(
+        "The penalty was given, so no rows were held out.",
+        f"For a score, leave out --alpha, or use {type(model).__name__}CV. ",
     )
 
 
-def _path(model: Any) -> Iterator[Section]:
+def _setting(model: Any, search: Search | None) -> Answer:
+    if isinstance(model, DropoutRidge):
+        alpha = penalty_in_words(model.rate / (1 - model.rate))
+        text = f"{GIVEN} It amounts to ridge at {alpha}, times each column’s sum of squares."
+        return Answer(SETTING, f"Dropout rate {shown(float(model.rate))}", text)
+    headline = f"Penalty {penalty_in_words(search.chosen if search else model.alpha)}"
+    sentences = [regression.why_chosen(search) if search else GIVEN]
+    if _selects(model):
+        headline += f", ℓ1 ratio {shown(model.l1_ratio)}" * (model.l1_ratio != 1)
+        count = model.n_features_in_
+        kept = (np.atleast_2d(model.coef_[..., run]).any(axis=0) for run in runs_of(0, count))
+        sentences.append(f"It keeps {sum(map(np.sum, kept)):,} of {counted(count, 'feature')}.")
+    else:
+        sentences.append("A larger one gives a simpler model.")
+    encoding = model._columns.encoding
+    has_numbers = encoding is None or encoding.n_numbers or encoding.date_columns
+    if model.standardize and has_numbers:
+        scaled = "Numbers" if model.standardize == "numbers" else "Columns"
+        sentences.append(f"{scaled} were scaled, so their units do not matter.")
+    return Answer(SETTING, headline, " ".join(sentences))
+
+
+def _convergence(model: Any) -> Panel:
+    meaning = _MEANING_OF_GAP if _selects(model) else distance_from("the exact fit’s")
+    if isinstance(model, GeneralisedLinear):
+        meaning = _MEANING_OF_GRADIENT
+    more = {"solver": model.solver_, "features": model.n_features_in_}
+    if hasattr(model, "df_"):
+        more["degrees of freedom"] = model.df_
+    intercepts = np.ravel(model.intercept_)
+    more["intercept"] = intercepts[0] if intercepts.size == 1 else intercepts
+    return convergence_panel(model, meaning, **more)
+
+
+def _path(model: Any) -> Iterator[Panel]:
     if isinstance(model, GeneralisedLinear):
         return
-    whose = "The" if model.coef_.ndim == 1 else "The first target's"
-    yield Section(
-        "Path of the largest coefficients",
-        f"{whose} largest coefficients at the chosen penalty (dashed), as the penalty varies.",
-        partial(plot_path, model.alphas_, model._traced_coefs_, (), np.ravel(model.alpha_)[0]),
-        key=_names(model, model._traced_columns_),
+    columns, facts = model._traced_columns_, model._facts_
+    label = "coefficient" if facts.spreads is None else "coefficient × standard deviation"
+    effects, chosen = facts.effects(model._traced_coefs_, columns), np.ravel(model.alpha_)[0]
+    draw = partial(plot_path, model.alphas_, effects, (), chosen, label=label)
+    whose = "The" if model.coef_.ndim == 1 else "The first target’s"
+    yield Panel(
+        "Path of the strongest features",
+        Figure(draw, key=column_names(model, columns)),
+        f"{whose} strongest at the chosen penalty (dashed), as the penalty varies.",
     )
 
 
-def _largest(model: Any, coefficients: np.ndarray) -> Section:
-    n_targets, n_columns = coefficients.shape
-    sizes, count = np.abs(coefficients[0]), min(_LISTED_COLUMNS, n_columns)
-    largest = np.sort(np.argpartition(sizes, -count)[-count:])
-    largest = largest[np.argsort(-sizes[largest], kind="stable")]
-    if _selects(model):
-        largest = largest[coefficients[:_LISTED_TARGETS, largest].any(axis=0)]
-        if largest.size == 0:
-            text = "No column is selected" + " for the first target" * (n_targets > 1)
-            return Section("Largest coefficients", f"{text}. A smaller α would select some.")
-    listed = coefficients[:_LISTED_TARGETS, largest]
-    header = [f"target {k}" for k in range(len(listed))] if n_targets > 1 else ["coefficient"]
-    whose = "absolute value" + (f" for the first of {n_targets:,} targets" * (n_targets > 1))
-    if is_classifier(model):  # One vector is for the second of two classes.
-        header = [f"for {name}" for name in model.classes_[n_targets == 1 :][: len(listed)]]
-        whose = whose.replace("targets", "classes")
-    rows = list(zip(_names(model, largest), *listed.tolist(), strict=True))
-    return Section(
-        "Largest coefficients",
-        f"In the data's own units, by {whose}.",
-        table=Table(["column", *header], rows, bars=True),
-    )
-
-
-def _spectrum(model: Any) -> Iterator[Section]:
-    if model._spectrum_ is None or not model._spectrum_.any():
+def _spectrum(model: Any) -> Iterator[Panel]:
+    spectrum = getattr(model, "_spectrum_", None)
+    if spectrum is None or not spectrum.any():
         return
-    values = model._spectrum_[model._spectrum_ > _RESOLVED * model._spectrum_[0]]
+    values = spectrum[spectrum > _RESOLVED * spectrum[0]]
     text = (
         f"The leading {counted(values.size, 'singular value')} of the matrix as ridge sees it, "
         "after any centring and scaling. Ridge keeps more than half of a direction above √α."
     )
-    if model.cv_method_ in _APPROXIMATIONS:
+    if model.cv_method_ in ("approximate_loo", "gcv"):
         text += " These values and the degrees of freedom may be estimates."
-    yield Section("Spectrum", text, partial(plot_spectrum, values, np.ravel(model.alpha_)[0]))
-
-
-def _names(model: Any, positions: np.ndarray) -> list[object]:
-    ids = model._columns.ids
-    return (positions if ids is None else ids[positions]).tolist()
+    yield Panel("Spectrum", Figure(partial(plot_spectrum, values, np.ravel(model.alpha_)[0])), text)

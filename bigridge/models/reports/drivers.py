@@ -1,0 +1,157 @@
+"""What drives a linear model's prediction: by the table's own columns, and then within them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bigridge.models.logistic import Classifier
+from bigridge.models.poisson import CountModel
+from bigridge.models.reports.common import UNRECORDED, counted, percent, quoted
+from bigridge.models.reports.effects import (
+    Effects,
+    Group,
+    column_names,
+    groups_of,
+    largest,
+    strongest,
+)
+from bigridge.models.reports.regression import target_names
+from bigridge.report.page import Bar, Bars, Panel, Section, shown
+
+DRIVERS = "What drives the prediction"
+_COLUMNS, _LEVELS, _WORDS = 15, 10, 12  # that a panel lists
+_OPENED_GROUPS, _OUTPUTS = 4, 6
+
+
+def drivers_section(model: Any) -> Section:
+    count = np.size(model.intercept_)
+    panels = [
+        panel
+        for output in range(min(count, _OUTPUTS))
+        for panel in _panels(Effects(model, output), _output_name(model, output))
+    ]
+    if not panels:
+        advice = "No column is selected. A smaller α would select some."
+        return Section(
+            DRIVERS, advice if hasattr(model, "l1_ratio") else "No column has an effect."
+        )
+    if model._facts_.spreads is None:
+        text = (
+            f"The columns’ spread is unknown, {UNRECORDED}. So these are plain coefficients, and a "
+            "rare level or a column of small values can rank high without mattering much. Fit the "
+            "model again to compare columns."
+        )
+    else:
+        text = (
+            f"Bars measure changes in {_scale(model)}. Blue raises it, and orange lowers it. "
+            "These are associations, which related columns share, and not causes."
+        )
+    if count > _OUTPUTS:
+        outputs = "classes" if isinstance(model, Classifier) else "targets"
+        text += f" The first {_OUTPUTS} of {count:,} {outputs} are shown."
+    return Section(DRIVERS, text, panels)
+
+
+def _scale(model: Any) -> str:
+    if isinstance(model, Classifier):
+        is_binary = model.classes_.size == 2
+        return f"the log-odds of {quoted(model.classes_[1]) if is_binary else 'a class'}"
+    if isinstance(model, CountModel):
+        return "the logarithm of the expected count, where 0.1 is about 10%"
+    names = target_names(model)
+    return f"the predicted {quoted(names[0])}" if len(names) == 1 else "the prediction"
+
+
+def _output_name(model: Any, output: int) -> str:
+    """For the end of a title. It is empty if there is only one."""
+    if np.size(model.intercept_) == 1:
+        return ""
+    names = model.classes_ if isinstance(model, Classifier) else target_names(model)
+    return f", for {quoted(names[output]) if len(names) else f'target {output}'}"
+
+
+def _panels(effects: Effects, whose: str) -> Iterator[Panel]:
+    model = effects.model
+    groups = [] if model._facts_.spreads is None else groups_of(model)
+    n_numbers = groups[0].run.start if groups else model.n_features_in_
+    sizes = {group.name: effects.size(group) for group in groups}
+    groups = sorted((x for x in groups if sizes[x.name]), key=lambda x: -sizes[x.name])
+    bars = _number_bars(effects, n_numbers)
+    bars += [Bar(x.name, sizes[x.name], _described(x), is_plain=True) for x in groups]
+    bars = sorted(bars, key=lambda bar: -abs(bar.value))[:_COLUMNS]
+    n_columns = n_numbers + len(sizes)
+    if bars and not (groups and n_columns == 1):
+        title = "Largest coefficients" if model._facts_.spreads is None else "Strongest columns"
+        note = _overview_note(model, len(bars), n_columns, bool(groups))
+        yield Panel(title + whose, Bars(bars, diverge=not groups), note, is_wide=not whose)
+    for group in groups[: 1 if whose else _OPENED_GROUPS]:
+        yield from (_words if group.kind == "text" else _levels)(effects, group, whose)
+
+
+def _overview_note(model: Any, n_shown: int, n_columns: int, has_groups: bool) -> str:
+    note = f"The first {n_shown} of {n_columns:,}. " if n_shown < n_columns else ""
+    if model._facts_.spreads is not None:
+        note += "A number’s bar is its coefficient times its standard deviation, so units cancel."
+    if has_groups:
+        note += " A grey bar is the standard deviation of what all its levels, words or parts add."
+    return note
+
+
+def _number_bars(effects: Effects, n_numbers: int) -> list[Bar]:
+    model, bars = effects.model, []
+    for position, effect in strongest(effects.effects, slice(0, n_numbers), _COLUMNS):
+        [name] = column_names(model, [position])
+        [coefficient] = effects.coefficients(slice(position, position + 1))
+        note = "" if model._facts_.spreads is None else f"{shown(coefficient)} per unit"
+        bars.append(Bar(name, effect, note))
+    return bars
+
+
+def _described(group: Group) -> str:
+    count = group.run.stop - group.run.start
+    if group.kind == "category":
+        return counted(count, "level")
+    return f"{counted(count, 'term') if group.kind == 'text' else 'a date'}, estimated"
+
+
+def _levels(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
+    runs = [group.run] if group.kind == "category" else effects.calendar(group)
+    note, bars = "Each against the average row.", []
+    if runs:
+        levels = [effects.levels(run) for run in runs]
+        differences = np.concatenate([part.differences for part in levels])
+        shares = np.concatenate([part.shares for part in levels])
+        # A level that few rows have matters little, however far it is from the others.
+        best = largest(shares * differences**2, _LEVELS)
+        best = best[np.argsort(-differences[best], kind="stable")]
+        names = _labels(effects.model, group, runs[0].start + best)
+        for name, k in zip(names, best, strict=True):
+            bars.append(Bar(name, differences[k], f"{percent(shares[k])} of rows"))
+        if best.size < shares.size:
+            note = f"The {best.size} of {shares.size:,} that matter most, against the average row."
+    if group.kind == "date":
+        first = slice(group.run.start, group.run.start + 1)
+        for _, effect in strongest(effects.effects, first, 1):
+            bars.append(Bar("trend", effect, f"{shown(effects.coefficients(first)[0])} per day"))
+        note += " Times are in UTC."
+    if bars:
+        yield Panel(f"Within {quoted(group.name)}{whose}", Bars(bars, diverge=True), note)
+
+
+def _words(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
+    """Words share a unit, and the penalty has shrunk the rare ones unless they were scaled."""
+    read, note = effects.coefficients, "Coefficients. A text of n terms gets each one’s over √n."
+    if getattr(effects.model, "standardize", True) not in (False, "numbers"):
+        read, note = effects.effects, "Each one’s coefficient times its standard deviation."
+    is_one_of_many = bool(whose) and isinstance(effects.model, Classifier)
+    for sign, verb in ((1, "raise"), (-1, "lower"))[: 1 if is_one_of_many else 2]:
+        if found := strongest(read, group.run, _WORDS, sign):
+            positions, values = zip(*found, strict=True)
+            bars = list(map(Bar, _labels(effects.model, group, positions), values))
+            yield Panel(f"Words in {quoted(group.name)} that {verb} it{whose}", Bars(bars), note)
+
+
+def _labels(model: Any, group: Group, positions: Any) -> list[str]:
+    """Without the column's name, and the sign that follows it."""
+    return [str(name)[len(group.name) + 1 :] for name in column_names(model, positions)]

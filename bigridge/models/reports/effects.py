@@ -1,0 +1,114 @@
+"""How much each feature, and each of a table's columns, moves a linear model's score.
+
+A feature's effect is its coefficient times its standard deviation, which no change of units
+alters. A column's is the standard deviation of the sum of its features' terms. The levels of a
+category exclude each other, so that follows exactly from their shares. Words, and the parts of a
+date, are taken as uncorrelated, which makes theirs an estimate.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_COLUMNS_AT_ONCE = 2**20
+
+
+class Group(NamedTuple):
+    """A column of a table that became several features."""
+
+    name: str
+    kind: str  # "category", "date" or "text"
+    run: slice
+
+
+class Levels(NamedTuple):
+    differences: np.ndarray  # of each one's coefficient from the mean over the rows
+    shares: np.ndarray  # of the rows
+    variance: float
+
+
+@dataclass(frozen=True)
+class Effects:
+    """On one target or class. The coefficients are read a run at a time."""
+
+    model: Any
+    output: int
+
+    def coefficients(self, run: slice) -> np.ndarray:
+        coef = self.model.coef_
+        return np.asarray(coef[run] if coef.ndim == 1 else coef[self.output, run])
+
+    def effects(self, run: slice) -> np.ndarray:
+        return self.model._facts_.effects(self.coefficients(run), run)
+
+    def size(self, group: Group) -> float:
+        if group.kind == "category":
+            return self.levels(group.run).variance ** 0.5
+        if group.kind == "text":
+            return self._squares(group.run) ** 0.5
+        trend = self._squares(slice(group.run.start, group.run.start + 1))
+        return (trend + sum(self.levels(run).variance for run in self.calendar(group))) ** 0.5
+
+    def _squares(self, run: slice) -> float:
+        return float(np.sum(self.effects(run) ** 2))
+
+    def levels(self, run: slice) -> Levels:
+        facts, coefficients = self.model._facts_, self.coefficients(run)
+        # A level's variance is p(1 − p). This is the smaller root, in a form that keeps its digits.
+        variances = facts.spreads[run] ** 2
+        rarer = 2 * variances / (1 + np.sqrt(np.maximum(1 - 4 * variances, 0)))
+        shares = np.where(facts.is_common[run], 1 - rarer, rarer)
+        differences = coefficients - (mean := shares @ coefficients)
+        empty_cells = max(1 - shares.sum(), 0) * mean**2
+        return Levels(differences, shares, float(shares @ differences**2 + empty_cells))
+
+    def calendar(self, date: Group) -> list[slice]:
+        """The runs of its months, weekdays and hours, which follow the trend."""
+        first = date.run.start + 1
+        parts = [
+            name.rpartition("=")[0] for name in self.model._columns.names[first : date.run.stop]
+        ]
+        starts = {part: first + parts.index(part) for part in parts}
+        return [slice(start, start + parts.count(part)) for part, start in starts.items()]
+
+
+def groups_of(model: Any) -> list[Group]:
+    if (encoding := model._columns.encoding) is None:
+        return []
+    kinds = ["category"] * len(encoding.text_columns) + ["date"] * len(encoding.date_columns)
+    kinds += ["text"] * len(encoding.word_columns)
+    return list(map(Group, encoding.encoded_columns, kinds, encoding.runs()))
+
+
+def strongest(
+    read: Callable[[slice], np.ndarray], run: slice, count: int, sign: int = 0
+) -> list[tuple[int, float]]:
+    """Positions and values, the largest first, of one sign or of both. Zeros are left out."""
+    found: list[tuple[int, float]] = []
+    for some in runs_of(run.start, run.stop):
+        values = read(some)
+        best = largest(sign * values if sign else np.abs(values), count)
+        found += zip((some.start + best).tolist(), values[best].tolist(), strict=True)
+    return sorted(found, key=lambda pair: -abs(pair[1]))[:count]
+
+
+def runs_of(start: int, stop: int, step: int = _COLUMNS_AT_ONCE) -> Iterator[slice]:
+    return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
+
+
+def largest(values: np.ndarray, count: int) -> np.ndarray:
+    """The positions of so many positive values, the largest first."""
+    positions = np.flatnonzero(values > 0)
+    if positions.size > count:
+        positions = np.sort(positions[np.argpartition(values[positions], -count)[-count:]])
+    return positions[np.argsort(-values[positions], kind="stable")]
+
+
+def column_names(model: Any, positions: Any) -> list[object]:
+    """Their ids, their numbers in the file that they came from, or their positions."""
+    columns, positions = model._columns, np.asarray(positions, int)
+    if columns.index_base is None and columns.names is not None:
+        return columns.names[positions].tolist()
+    return [f"column {position + (columns.index_base or 0)}" for position in positions]

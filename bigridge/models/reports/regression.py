@@ -1,0 +1,167 @@
+"""The first screen of a model that predicts a target from a row's columns."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigridge.models.logistic import Classifier
+from bigridge.models.poisson import CountModel
+from bigridge.models.reports import scoring
+from bigridge.models.reports.common import (
+    UNRECORDED,
+    Score,
+    counted,
+    listed,
+    short,
+    source_name,
+)
+from bigridge.report.page import Check, Figure, Level, Panel, Table, shown
+from bigridge.report.plots import plot_curve
+
+_NAMES_IN_A_TITLE = 3
+_APPROXIMATIONS = {
+    "approximate_loo": "The errors are approximate. They rest on estimated leverages, so exact "
+    "leave-one-out may choose another penalty.",
+    "gcv": "The errors are approximate. Generalised cross-validation gives every row the mean "
+    "leverage, so leave-one-out may choose another penalty.",
+}
+
+
+class Search(NamedTuple):
+    """The penalties that were tried, whether by the model or by the command."""
+
+    alphas: np.ndarray
+    errors: (
+        np.ndarray
+    )  # the mean squared error or deviance, of shape (alphas,) or (alphas, targets)
+    method: str
+    chosen: np.ndarray
+
+
+def search_of(model: Any) -> Search | None:
+    if hasattr(model, "cv_errors_"):
+        return Search(model.alphas_, model.cv_errors_, model.cv_method_, np.ravel(model.alpha_))
+    if (search := model._facts_.search) is not None:
+        return Search(search[0], search[1], "kfold", np.ravel(model.alpha))
+    return None
+
+
+def target_names(model: Any) -> list[str]:
+    """Empty unless each target has one. A table without a header has only positions."""
+    encoding = model._columns.encoding
+    names = model._facts_.targets or (encoding.target if encoding else [])
+    if encoding and encoding.headerless_width and names == encoding.target:
+        names = [f"column {name}" for name in names]
+    return names if len(names) == n_targets(model) else []
+
+
+def n_targets(model: Any) -> int:
+    return 1 if isinstance(model, Classifier) else np.size(model.intercept_)
+
+
+def title_of(model: Any) -> str:
+    names, count = target_names(model), n_targets(model)
+    if isinstance(model, Classifier):
+        classes = f"one of {model.classes_.size:,} classes"
+        if model.classes_.size <= _NAMES_IN_A_TITLE:
+            classes = listed(map(short, model.classes_), "or")
+        return f"Predicting {short(names[0]) if names else 'a label'}: {classes}"
+    if 0 < len(names) <= _NAMES_IN_A_TITLE:
+        return f"Predicting {listed(map(short, names))}"
+    if count > 1:
+        return f"Predicting {count:,} targets"
+    return f"Predicting a {'count' if isinstance(model, CountModel) else 'number'}"
+
+
+def summary_of(model: Any) -> str:
+    """Which data the model was fitted on."""
+    facts, columns = model._facts_, _columns_in_words(model)
+    if facts.n_rows is None:
+        return f"It was fitted on {columns}. The data’s name and length are unknown, {UNRECORDED}."
+    rows = counted(facts.n_rows, "weighted row" if facts.is_weighted else "row")
+    source = f" of {source_name(facts.source)}" if facts.source else ""
+    return f"It was fitted on {rows}{source}, with {'an offset and ' * facts.has_offset}{columns}."
+
+
+def _columns_in_words(model: Any) -> str:
+    encoding = model._columns.encoding
+    if encoding is None or not encoding.encoded_columns:
+        return counted(model.n_features_in_, "column")
+    counts = {
+        "numbers": encoding.n_numbers,
+        "categories": len(encoding.text_columns),
+        "dates": len(encoding.date_columns),
+        "text": len(encoding.word_columns),
+    }
+    kinds = {kind: count for kind, count in counts.items() if count}
+    total = counted(sum(kinds.values()), "column")
+    if len(kinds) == 1:
+        return f"{total} of {next(iter(kinds))}"
+    return f"{total}: {listed(f'{count:,} of {kind}' for kind, count in kinds.items())}"
+
+
+def tuned_score(model: Any, search: Search) -> Score:
+    facts, question = model._facts_, scoring.HOW_WELL
+    error, baseline = float(np.nanmin(search.errors, axis=0).mean()), facts.baseline
+    how = _how_held_out(search.method, facts.n_folds)
+    with_offset = {"guess": "The offset and a constant"} if facts.has_offset else {}
+    if isinstance(model, Classifier):
+        halved = None if baseline is None else baseline / 2
+        return scoring.of_classes(question, how, error / 2, halved, **with_offset)
+    if isinstance(model, CountModel):
+        guess = with_offset.get("guess", scoring.THE_MEAN)
+        return scoring.of_deviance(question, how, error, baseline, guess)
+    if n_targets(model) > 1:
+        how += " The targets’ errors are pooled."
+    root = None if baseline is None else math.sqrt(baseline)
+    return scoring.of_numbers(question, how, math.sqrt(error), root, **with_offset)
+
+
+def _how_held_out(method: str, n_folds: int | None) -> str:
+    if method == "kfold":
+        folds = f", in {counted(n_folds, 'fold')}" if n_folds else ""
+        return f"Rows were predicted by fits that had not seen them{folds}."
+    if method == "loo":
+        return "Each row was predicted by the fit to all the others."
+    return "This estimates how each row is predicted by the fit to all the others."
+
+
+def penalty_in_words(alphas: Any) -> str:
+    alphas = np.ravel(alphas)
+    return f"α = {shown(alphas[0] if np.ptp(alphas) == 0 else alphas)}"
+
+
+def why_chosen(search: Search) -> str:
+    if (count := np.unique(search.alphas).size) == 1:
+        return "It was the only one tried."
+    each = ", for each target" if search.chosen.size > 1 else ""
+    span = f"from {shown(search.alphas.min())} to {shown(search.alphas.max())}"
+    return f"It had the least held-out error of {count:,} penalties {span}{each}."
+
+
+def search_checks(model: Any, search: Search) -> Iterator[Check]:
+    if search.method in _APPROXIMATIONS:
+        yield Check(Level.CARE, _APPROXIMATIONS[search.method])
+    if hasattr(model, "cv_errors_"):
+        yield from (Check(Level.CARE, notice) for notice in model._edge_notices())
+    elif np.ptp(search.alphas) and search.chosen[0] in (search.alphas.min(), search.alphas.max()):
+        yield Check(Level.CARE, "The best α is at the edge of the grid. Widen it with --alphas.")
+
+
+def curve_panel(model: Any, search: Search) -> Panel:
+    """In the measure of the first screen."""
+    alphas, errors, method, chosen = search
+    pooled = errors.reshape(alphas.size, -1).mean(axis=1)
+    if isinstance(model, Classifier):
+        label, errors, pooled = "log loss", errors / 2, pooled / 2
+    elif isinstance(model, CountModel):
+        label = "deviance"
+    else:
+        label, errors, pooled = "RMSE", np.sqrt(errors), np.sqrt(pooled)
+    values = Table(["α", label], [(shown(alphas[i]), pooled[i]) for i in np.argsort(alphas)])
+    draw = partial(plot_curve, alphas, errors, method, chosen, label=label)
+    note = "The held-out error at each penalty. Its least value is a little optimistic."
+    return Panel("Choice of the penalty", Figure(draw, values=values), note)

@@ -1,0 +1,131 @@
+"""Each kind of report in a browser, with names that would do harm if they were not text."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bigridge as br
+from tests.report.browsing import chromium, opened
+
+pytestmark = [
+    pytest.mark.usefixtures("folder"),
+    pytest.mark.filterwarnings("ignore:The best alpha"),
+]
+
+SCRIPT = "<script>alert(1)</script>"
+NUMBERS = [SCRIPT, '"><img src=//127.0.0.1:9/x>', "</svg>{{ 7*7 }}", r"$\frac{$", "W" * 300]
+LEVELS = ["</title><b>价格", "a\nb\u202e", "W" * 90]
+TARGET, FILE = "</title><h1>{0}", "<i onclick=x>&amp;.csv"
+PHONE, DESKTOP = {"width": 375, "height": 812}, {"width": 1280, "height": 720}
+
+# The elements that stick out of the window or of their box, and the smallest text in any plot.
+STICKING_OUT = """() => [...document.querySelectorAll("body *:not(svg *)")].filter(
+    x => x.getBoundingClientRect().right > innerWidth || x.scrollWidth > x.clientWidth + 1
+).map(x => x.outerHTML.slice(0, 100))"""
+SMALLEST_LABEL = """() => Math.min(99, ...[...document.querySelectorAll("svg text")].map(
+    x => parseFloat(getComputedStyle(x).fontSize) * x.ownerSVGElement.getScreenCTM().a
+))"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+def table(target, n=90):
+    """Training and held-out rows."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(n, len(NUMBERS))), columns=NUMBERS)
+    frame["<style>*{display:none}"] = np.array(LEVELS)[codes := rng.integers(3, size=n)]
+    frame[TARGET] = target(frame[NUMBERS].sum(axis=1) + codes + rng.normal(size=n))
+    frame.to_csv(FILE, index=False)
+    data = br.convert(FILE, "<u>.zarr", target=[TARGET])
+    return data[:60], data[60:]
+
+
+def entries():
+    rng = np.random.default_rng(0)
+    rows, columns = np.nonzero(rng.random((60, 30)) < np.linspace(0.9, 0.2, 30))
+    ids = np.array([*NUMBERS, *LEVELS, *map(str, range(22))], object)
+    ratings = 3 + 2 * (columns == 0) + np.cos(rows) * np.cos(columns)
+    frame = pd.DataFrame({"<b>user": rows, SCRIPT: ids[columns], TARGET: ratings})
+    return frame[frame.index % 5 > 0], frame[::5]
+
+
+def numbers():
+    return table(lambda y: 1e6 * y)
+
+
+def labels():
+    return table(lambda y: np.array(LEVELS)[np.digitize(y, [0, 2])])
+
+
+def counts():
+    return table(lambda y: np.floor(np.exp(y / 3)))
+
+
+def along_a_path(data):
+    return br.ridge_path(data, alphas=[1.0]).at_norm(1e6)
+
+
+KINDS = {
+    "ridge": (br.RidgeCV(standardize="numbers").fit, numbers, "Predicted against actual"),
+    "path": (along_a_path, numbers, "Predicted against actual"),
+    "lasso": (br.LassoCV([1e3, 1e4, 1e6], cv=2).fit, numbers, "Predicted against actual"),
+    "elastic net": (br.ElasticNet(0.1).fit, numbers, "Predicted against actual"),
+    "logistic": (br.LogisticRidgeCV([0.1, 1], cv=2).fit, labels, "Calibration"),
+    "poisson": (br.PoissonRidgeCV([0.1, 1], cv=2).fit, counts, "Calibration"),
+    "kernel": (br.KernelRidge().fit, numbers, "Predicted against actual"),
+    "dropout": (br.DropoutRidge().fit, numbers, "Predicted against actual"),
+    "low rank": (br.LowRank(5).fit, numbers, "Spectrum"),
+    "completion": (br.MatrixCompletion(2).fit, entries, "Predicted against actual"),
+    "implicit": (br.ImplicitALS(2).fit, entries, "Recall by k"),
+    "ease": (br.EASE().fit, entries, "Recall by k"),
+}
+LIKE_RIDGE = ("path", "lasso", "elastic net", "dropout")
+
+
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind in LIKE_RIDGE)) for kind in KINDS]
+)
+def test_a_report_is_inert_and_fits_any_screen(kind, browser):
+    fit, make_data, plot = KINDS[kind]
+    train, test = make_data()
+    fit(train).save("model")
+    br.load_model("model").report("report.html", test)
+
+    with opened(browser, Path("report.html").resolve().as_uri()) as page:
+        assert (
+            page.locator("script, img, link, b, u, [onclick], body style:not(svg *)").count() == 0
+        )
+        assert page.locator("h1").count() == 1
+        text = page.locator("main").inner_text()
+        assert SCRIPT in text or kind == "kernel"
+        assert SCRIPT in page.title() or TARGET in page.title() or kind == "low rank"
+        assert "<u>.zarr" in text or make_data is entries
+        assert "\u202e" not in text
+        assert page.get_by_role("img", name=plot).locator("svg").is_visible()
+        assert page.locator("section h2").last.inner_text() == "How it was fitted"
+        ids = page.eval_on_selector_all("[id]", "found => found.map(x => x.id)")
+        assert len(ids) == len(set(ids))
+
+        page.eval_on_selector_all("details", "found => found.forEach(x => x.open = true)")
+        for size in (DESKTOP, PHONE):
+            page.set_viewport_size(size)
+            assert page.evaluate(STICKING_OUT) == []
+            assert page.evaluate(SMALLEST_LABEL) >= 10
+
+
+def test_the_first_screen_answers_the_four_questions(browser):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(50, 2)), columns=["area", "age"])
+    br.RidgeCV().fit(X, (X.area + rng.normal(size=50)).rename("price")).report("report.html")
+    with opened(browser, Path("report.html").resolve().as_uri()) as page:
+        for size in (DESKTOP, PHONE):
+            page.set_viewport_size(size)
+            for words in ("Predicting price", "Always the mean", "least held-out", "converged."):
+                box = page.get_by_text(words).bounding_box()
+                assert box["y"] + box["height"] <= size["height"]
