@@ -43,7 +43,8 @@ class Stage(Checkpoint):
             with self.part(name) as part:
                 stage = Stage(part.state, self._saver, self._folder / name)
                 self.state[name] = driver(*arguments, stage)
-        self._save_and_remove(self._folder / name)
+            self._save()
+        self._remove(name)  # even if the result is an earlier run's, which may have been killed
         return self.state[name]
 
     @contextmanager
@@ -59,13 +60,17 @@ class Stage(Checkpoint):
         size, state = self.state.setdefault(name, (block_bytes, {}))
         if size > block_bytes:
             size, state = self.state[name] = block_bytes, {}
-            self._save_and_remove(self._folder / name)
+            self._save()
+            self._remove(name)
         # A task that outlives a killed run then cannot overwrite a file with other content.
         folder = self._folder / name / str(size)
         folder.mkdir(parents=True, exist_ok=True)
         yield Stage(state, self._saver, folder), folder, size
 
-    def _save_and_remove(self, folder: Path) -> None:
+    def _save(self) -> None:
         if self._saver:
             self._saver.save()
-            shutil.rmtree(folder, ignore_errors=True)
+
+    def _remove(self, name: str) -> None:
+        if self._saver:
+            shutil.rmtree(self._folder / name, ignore_errors=True)

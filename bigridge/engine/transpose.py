@@ -1,15 +1,13 @@
 """Transposing a stored matrix in bounded memory, in time proportional to its size.
 
-Columns are cut into panels that fit in memory, and those are grouped into at most 1,024 buckets.
-Each block of rows is sorted by bucket into a scratch file. A bucket of one panel then collects its
-part of every file, and sorts that by column. A larger bucket is first split in the same way. So
-reads stay long however large the matrix is, and two levels serve a million panels.
+The entries are sorted by column, in at most 1,024 buckets at each level. As the columns' lengths
+are known, buckets are whole numbers of panels, and two levels serve a million panels.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +16,14 @@ from bigridge.core import progress
 from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.pipeline import map_in_order
-from bigridge.engine.plan import cut, entry_bytes
+from bigridge.engine.plan import LINE_BYTES, cut, entry_bytes
 from bigridge.engine.scratch import write_scratch
+from bigridge.engine.sorting import ExternalSort, Part, Runs, record_type
 from bigridge.engine.stages import Stage
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.kernels.transpose import count_by_panel, sort_by_column, sort_by_panel
 from bigridge.store.container import ContainerWriter
 from bigridge.store.matrix import MatrixReader, MatrixWriter
-
-_Part = Callable[[], np.ndarray]  # reads a bucket's records in one file
 
 _PHASE = "Transposing"
 # Sorting a panel writes all over it, which is fastest while it stays in the processor's cache.
@@ -57,6 +54,7 @@ def write_columns(
         with part.step():
             kept = part.state.setdefault("arrays", {})
             writer = MatrixWriter(container, Axis.COLUMNS, dtype, budget.threads, kept)
+        _sort_rows(panels, pool, budget.threads, part)
         if pool is None:
             _on_threads(writer, panels, budget.threads, part)
         else:
@@ -64,13 +62,23 @@ def write_columns(
     writer.close(shape)
 
 
-def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int, stage: Stage) -> None:
-    first = stage.keep("sorted runs", int)
-    sorts = map_in_order(panels.sort_rows, panels.runs[first:], threads)
-    for done, _ in enumerate(sorts, first + 1):
+def _sort_rows(panels: "_Panels", pool: WorkerPool | None, threads: int, stage: Stage) -> None:
+    left = range(stage.keep("sorted runs", int), len(panels.runs))
+    if pool is None:
+        sorts = map_in_order(panels.sort_rows, (range(i, i + 1) for i in left), threads)
+    else:
+        jobs = [
+            partial(panels.sort_rows, left[x]) for x in pool.runs([pool.block_bytes] * len(left))
+        ]
+        sorts = pool.do("sort-rows", _PHASE, jobs)
+    for done in sorts:
         with stage.step():
             stage.state["sorted runs"] = done
-        progress.report(_PHASE, done / len(panels.runs) / 2)
+        if pool is None:
+            progress.report(_PHASE, done / len(panels.runs) / 2)
+
+
+def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int, stage: Stage) -> None:
     buckets = panels.buckets_from(writer.n_lines)
     # Closed on an error, so that no thread is still reading when the folder is removed.
     with closing(map_in_order(operator.call, panels.readers(buckets), threads)) as blocks:  # type: ignore[type-var]
@@ -82,24 +90,12 @@ def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int, stage: St
 
 
 def _on_workers(writer: MatrixWriter, panels: "_Panels", pool: WorkerPool, stage: Stage) -> None:
-    first = stage.keep("sorted runs", int)
-    runs = panels.runs[first:]
-    shares = pool.runs([pool.block_bytes] * len(runs))
-    sorts = [partial(_sort, panels, runs[share]) for share in shares]
-    for _, share in zip(pool.do("sort-rows", _PHASE, sorts), shares, strict=True):
-        with stage.step():
-            stage.state["sorted runs"] = first + share.stop
     buckets, blank = panels.buckets_from(writer.n_lines), writer.part_from(0, 0)
     nbytes = np.diff(panels.starts[buckets.start :]) * entry_bytes(writer.dtype)
     jobs = [partial(_gather, panels, buckets[share], blank) for share in pool.runs(nbytes)]
     for part in pool.do("write-columns", "Writing columns", jobs):
         with stage.step():
             writer.join(part)
-
-
-def _sort(panels: "_Panels", runs: list[slice]) -> None:
-    for run in runs:
-        panels.sort_rows(run)
 
 
 def _gather(panels: "_Panels", buckets: range, blank: MatrixWriter) -> MatrixWriter:
@@ -124,120 +120,54 @@ class _Panels:
         block_bytes: int,
         folder: Path,
     ) -> None:
-        self._rows, self._n_rows, self._folder = rows, n_rows, folder
-        self._record = np.dtype([("row", np.int32), ("column", np.int32), ("value", dtype)])
+        self._rows, self._n_rows, self._indptr = rows, n_rows, folder / "indptr"
+        write_scratch(self._indptr, indptr.data)  # so that a worker is sent nothing long
         size = entry_bytes(dtype)
         preferred = max(_CACHED_PANEL_BYTES, int(indptr[-1]) * size // _MOST_CACHED_PANELS)
         panel_bytes = min(preferred, -(-block_bytes // 2))
-        self._buckets = _buckets_of(_panel_edges(indptr, size, panel_bytes))
-        self._batch = -(-panel_bytes // self._record.itemsize)
-        self.edges = _edges_of(self._buckets)
-        self.starts = indptr[self.edges]
-        write_scratch(folder / "indptr", indptr.data)  # so that a worker is sent nothing long
+        edges_of = partial(_bucket_edges, self._indptr, size, panel_bytes)
+        columns, run_length = range(indptr.size - 1), -(-panel_bytes // record_type(dtype).itemsize)
+        self._sort = ExternalSort(folder, columns, dtype, edges_of, panel_bytes, run_length)
+        self.edges, self.starts = self._sort.edges, indptr[self._sort.edges]
         self.runs = list(_row_runs(rows, n_rows, size, 2 * panel_bytes))
 
-    @cached_property
-    def _bucket_of_column(self) -> np.ndarray:
-        return _numbered(self.edges)
-
     def buckets_from(self, column: int) -> range:
-        return range(np.searchsorted(self.edges, column), self.edges.size - 1)
+        return self._sort.buckets[np.searchsorted(self.edges, column) :]
 
-    def sort_rows(self, run: slice) -> None:
-        block = self._rows.block(run.start, run.stop)
-        counts = np.zeros(self.edges.size - 1, np.int64)
-        count_by_panel(block.indices, self._bucket_of_column, counts)
-        cursors = np.cumsum(counts) - counts
-        records = np.empty(block.indices.size, self._record)
-        sort_by_panel(*block.arrays, run.start, self._bucket_of_column, cursors, records)
-        _write_run(self._folder / str(run.start), counts, records)
+    def sort_rows(self, numbers: range) -> int:
+        """Sort these runs. Returns how many are then sorted, if those before them are."""
+        for number in numbers:
+            run, table = self.runs[number], self._sort.bucket_table
+            block = self._rows.block(run.start, run.stop)
+            counts = np.zeros(self.edges.size - 1, np.int64)
+            count_by_panel(block.indices, table, counts)
+            records = np.empty(block.indices.size, record_type(self._sort.dtype))
+            sort_by_panel(*block.arrays, run.start, table, np.cumsum(counts) - counts, records)
+            self._sort.write_run(number, counts, records)
+            del block, records
+        return numbers.stop
 
     def readers(self, buckets: range) -> Iterator[Callable[[], Block]]:
-        files = [self._folder / str(run.start) for run in self.runs]
-        for number in buckets:
-            yield from self._readers(self._buckets[number], files, number)
+        for columns, parts in self._sort.panels(Runs(len(self.runs), self.starts), buckets):
+            if len(columns) == 1 and parts:
+                # A column may be too long for a panel, but it is in order as it comes.
+                yield from (partial(self._part_of_column, x, is_last=x is parts[-1]) for x in parts)
+            else:
+                yield partial(self._gather, columns, parts)
 
-    def _readers(
-        self, panels: np.ndarray, files: list[Path], number: int
-    ) -> Iterator[Callable[[], Block]]:
-        """For the bucket that has these edges of panels, and this number in the files."""
-        parts: list[_Part] = [partial(self._records, file, number) for file in files]
-        if panels.size > 2:
-            buckets = _buckets_of(panels)
-            files = list(self._split(parts, _edges_of(buckets)))
-            for inner, bucket in enumerate(buckets):
-                yield from self._readers(bucket, files, inner)
-        elif panels[1] == panels[0] + 1:
-            # A column may be too long for a panel, but it is in order as it comes.
-            yield from (partial(self._part_of_column, x, is_last=x is parts[-1]) for x in parts)
-        else:
-            yield partial(self._gather, parts, *panels)
-
-    def _split(self, parts: list[_Part], edges: np.ndarray) -> Iterator[Path]:
-        """Write a bucket's records again, a batch to a file, sorted by these smaller buckets."""
-        bucket_of_column = _numbered(edges)
-        for number, records in enumerate(_in_batches((read() for read in parts), self._batch)):
-            keys = bucket_of_column[records["column"] - edges[0]]
-            counts = np.bincount(keys, minlength=edges.size - 1)
-            file = self._folder / f"{edges[0]}-{edges[-1]}-{number}"
-            _write_run(file, counts, records[np.argsort(keys, kind="stable")])
-            yield file
-
-    def _records(self, path: Path, bucket: int) -> np.ndarray:
-        with path.open("rb") as file:
-            file.seek(8 * bucket)
-            start, stop = np.frombuffer(file.read(16), np.int64)
-            file.seek(start)
-            count = (stop - start) // self._record.itemsize  # A file that was cut short then fails.
-            return np.frombuffer(file.read(stop - start), self._record, count)
-
-    def _gather(self, parts: list[_Part], first: int, stop: int) -> Block:
-        indptr = np.fromfile(self._folder / "indptr", np.int64, stop + 1 - first, offset=8 * first)
+    def _gather(self, columns: range, parts: list[Part]) -> Block:
+        indptr = np.fromfile(self._indptr, np.int64, len(columns) + 1, offset=8 * columns.start)
         indptr -= indptr[0]
-        indices = np.empty(indptr[-1], np.int32)
-        values = np.empty(indptr[-1], self._record["value"])
+        indices, values = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], self._sort.dtype)
         block = Block(indptr.astype(np.int32), indices, values, self._n_rows)
         for read in parts:
-            sort_by_column(read(), first, indptr, indices, values)
+            sort_by_column(read(), columns.start, indptr, indices, values)
         return block
 
-    def _part_of_column(self, read: _Part, *, is_last: bool) -> Block:
+    def _part_of_column(self, read: Part, *, is_last: bool) -> Block:
         records = read()
         indptr = [0, records.size] if is_last else [0]
-        return Block(np.array(indptr, np.int32), records["row"], records["value"], self._n_rows)
-
-
-def _write_run(path: Path, counts: np.ndarray, records: np.ndarray) -> None:
-    """The offset in bytes at which each bucket starts and the last ends, and then the records."""
-    offsets = 8 * (counts.size + 1) + records.itemsize * np.append(0, np.cumsum(counts))
-    write_scratch(path, offsets.data, records.view(np.uint8).data)
-
-
-def _buckets_of(panels: np.ndarray) -> list[np.ndarray]:
-    """The edges of each bucket's panels."""
-    step = -(-(panels.size - 1) // _MOST_BUCKETS)
-    return [panels[first : first + step + 1] for first in range(0, panels.size - 1, step)]
-
-
-def _edges_of(buckets: list[np.ndarray]) -> np.ndarray:
-    return np.array([buckets[0][0], *(panels[-1] for panels in buckets)])
-
-
-def _numbered(edges: np.ndarray) -> np.ndarray:
-    return np.repeat(np.arange(edges.size - 1, dtype=np.uint16), np.diff(edges))
-
-
-def _in_batches(arrays: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
-    """Their items in order, `size` at a time. The last batch has the rest, which may be none."""
-    waiting: list[np.ndarray] = []
-    room = size
-    for array in arrays:
-        while array.size >= room:
-            yield np.concatenate([*waiting, array[:room]])
-            array, waiting, room = array[room:], [], size
-        waiting.append(array)
-        room -= array.size
-    yield np.concatenate(waiting)
+        return Block(np.array(indptr, np.int32), records["index"], records["value"], self._n_rows)
 
 
 def _row_runs(rows: MatrixReader, n_rows: int, size: int, run_bytes: int) -> Iterator[slice]:
@@ -247,12 +177,14 @@ def _row_runs(rows: MatrixReader, n_rows: int, size: int, run_bytes: int) -> Ite
             yield slice(first + run.start, first + run.stop)
 
 
-def _panel_edges(column_offsets: np.ndarray, size: int, panel_bytes: int) -> np.ndarray:
-    """The columns at which panels begin and end. One longer than a panel has its own."""
+def _bucket_edges(indptr_file: Path, size: int, panel_bytes: int, columns: range) -> np.ndarray:
+    """Buckets of equally many panels. A column that is longer than a panel has its own."""
+    indptr = np.asarray(np.memmap(indptr_file, np.int64, "r")[columns.start : columns.stop + 1])
     edges = {0}
-    for run in cut(column_offsets, size, panel_bytes):
+    for run in cut(indptr, size, panel_bytes):
         last = run.stop - 1  # only this one can take the run past its size
-        if (column_offsets[run.stop] - column_offsets[last]) * size > panel_bytes:
+        if (indptr[run.stop] - indptr[last]) * size + LINE_BYTES > panel_bytes:
             edges.add(last)
         edges.add(run.stop)
-    return np.array(sorted(edges))
+    step = -(-(len(edges) - 1) // _MOST_BUCKETS)
+    return columns.start + np.array([*sorted(edges)[:-1:step], len(columns)])

@@ -1,6 +1,7 @@
 """Entries that are left out when files are lined up with the training data."""
 
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from bigridge.store.container import ContainerWriter
@@ -12,6 +13,10 @@ class Dropped:
 
     entries: int = 0
     columns: int = 0
+
+    @classmethod
+    def total(cls, parts: Collection["Dropped"]) -> "Dropped":
+        return cls(sum(part.entries for part in parts), sum(part.columns for part in parts))
 
     def record(self, container: ContainerWriter, name: str, advice: str = "") -> None:
         entries, columns = self.entries, self.columns

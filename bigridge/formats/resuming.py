@@ -24,7 +24,9 @@ from bigridge.core.errors import DataError
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.scratch import scratch_under
+from bigridge.engine.sorting import Runs
 from bigridge.engine.stages import Stage
+from bigridge.formats.dropped import Dropped
 from bigridge.formats.svmlight.lines import Index, Layout, Summary
 from bigridge.formats.svmlight.staging import Parsed, StagedRows
 from bigridge.store import location, staging
@@ -36,7 +38,8 @@ from bigridge.store.drafts import Draft
 log = logging.getLogger("bigridge")
 
 _STATE_VERSION = 1  # of what the stages keep
-_RECORDS = {kind.__name__: kind for kind in (Appended, Index, Layout, Parsed, StagedRows, Summary)}
+_KINDS = Appended, Dropped, Index, Layout, Parsed, Runs, StagedRows, Summary
+_RECORDS = {kind.__name__: kind for kind in _KINDS}
 _BULKY = ("draft", "stages", "temporary")
 _FILES_AT_ONCE = 4
 

@@ -36,12 +36,12 @@ def sort_by_panel(
     cursors: ndarray,
     out: ndarray,
 ) -> None:
-    """Write each entry as a record (row, column, value) at its panel's cursor."""
+    """Write each entry as a record (column, row, value) at its panel's cursor."""
     for row in range(indptr.size - 1):
         for k in range(uint64(indptr[row]), uint64(indptr[row + 1])):
             panel = uint32(panel_of_column[uint32(indices[k])])
             record = out[uint64(cursors[panel])]
-            record.row, record.column, record.value = first_row + row, indices[k], values[k]
+            record.key, record.index, record.value = indices[k], first_row + row, values[k]
             cursors[panel] += 1
 
 
@@ -51,7 +51,7 @@ def sort_by_column(
 ) -> None:
     """Write each record's row and value at its column's cursor."""
     for record in records:
-        column = uint32(record.column - first_column)
+        column = uint32(record.key - first_column)
         k = uint64(cursors[column])
-        rows[k], values[k] = record.row, record.value
+        rows[k], values[k] = record.index, record.value
         cursors[column] += 1

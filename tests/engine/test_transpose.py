@@ -14,6 +14,7 @@ from anndata.io import read_elem
 
 from bigridge import to_zarr
 from bigridge.engine import transpose
+from bigridge.engine.sorting import ExternalSort
 from bigridge.store.matrix import MatrixWriter
 
 
@@ -46,14 +47,12 @@ def test_the_copy_is_scipys(tmp_path, monkeypatch, shape, block_size, dtype, thr
 
 def test_reads_grow_in_step_with_the_matrix(tmp_path, monkeypatch):
     monkeypatch.setattr(transpose, "_MOST_BUCKETS", 16)
-    counts, real = [], transpose._Panels._records
+    counts, real = [], ExternalSort._read
     for n in (30, 120):
         X = sp.random_array((n, 2000), density=0.02, rng=0, format="csr")
         with (
             dask.config.set({"bigridge.block-size": 600}),
-            mock.patch.object(
-                transpose._Panels, "_records", autospec=True, side_effect=real
-            ) as read,
+            mock.patch.object(ExternalSort, "_read", autospec=True, side_effect=real) as read,
         ):
             to_zarr(tmp_path / str(n), X)
         assert_transposed(tmp_path / str(n), X)

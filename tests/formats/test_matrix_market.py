@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import bigridge as br
 from bigridge.core.errors import MemoryLimitError
 from bigridge.formats.files import Chunk
-from bigridge.formats.matrix_files import sorting
+from bigridge.formats.matrix_files import blocks
 from bigridge.formats.matrix_files.matrix_market import entries_of, parse, read_header
 from tests.formats.converting import (
     assert_same_matrix,
@@ -146,8 +146,8 @@ def test_a_width_that_cannot_fit_is_refused_from_the_header():
 
 
 def test_skewed_rows_are_sorted_in_several_rounds(monkeypatch):
-    monkeypatch.setattr(sorting, "_MOST_BUCKETS", 4)
-    monkeypatch.setattr(sorting, "_LARGEST_RUN", 100)
+    monkeypatch.setattr(blocks, "_MOST_BUCKETS", 4)
+    monkeypatch.setattr(blocks, "_LARGEST_RUN", 100)
     rng = np.random.default_rng(0)
     rows = np.concatenate([rng.zipf(1.5, 900) % 400 + 50, [999]])
     places = rows, rng.integers(60, size=rows.size)

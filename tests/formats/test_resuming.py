@@ -7,6 +7,7 @@ import signal
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import anndata
 import dask
@@ -77,10 +78,10 @@ def npz_files():
     return {"source": "*.npz", "dtype": "float32"}
 
 
-def h5ad():
+def h5ad(layout=sp.csr_matrix):
     obs = pd.DataFrame({"y": Y}, index=pd.Index([f"cell{i}" for i in Y], dtype=object))
     var = pd.DataFrame(index=pd.Index([f"gene{j}" for j in range(30)], dtype=object))
-    anndata.AnnData(sp.csr_matrix(X), obs=obs, var=var).write_h5ad("a.h5ad")
+    anndata.AnnData(layout(X), obs=obs, var=var).write_h5ad("a.h5ad")
     return {"source": "a.h5ad", "target": "y"}
 
 
@@ -156,6 +157,17 @@ def test_what_is_finished_is_not_done_again(monkeypatch):
     assert not last["Reading"] + last["Writing"]
     assert 0 < last["Transposing"] < whole["Transposing"] / 2
     assert_same_store()
+
+
+def test_a_sorted_file_is_not_read_again_and_what_it_dropped_is_still_counted():
+    h5ad(sp.csc_matrix)
+    like = br.to_zarr("like", np.eye(20), column_ids=[f"gene{j}" for j in range(20)])
+    with mock.patch.object(arrays.ArrayWriter, "close", side_effect=Killed), pytest.raises(Killed):
+        br.convert("a.h5ad", "data", like=like, checkpoint="saved")
+    with pytest.warns(UserWarning, match=f"dropped {np.sum(X.col >= 20)} entries in 10 columns"):
+        phases = phases_of(source="a.h5ad", store="data", like=like, checkpoint="saved")
+    assert "Reading" not in phases
+    np.testing.assert_array_equal(br.open_zarr("data").to_scipy().toarray(), X.toarray()[:, :20])
 
 
 @pytest.mark.parametrize("phase", ["Reading", "Writing", "Transposing"])

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,11 @@ from bigridge.engine.writing import Rows, require_room_to_write, write_batches
 from bigridge.formats.dropped import Dropped
 from bigridge.formats.fields import with_fields
 from bigridge.formats.files import File, name_of
+from bigridge.formats.matrix_files.blocks import sorted_blocks
 from bigridge.formats.matrix_files.entries import Entries, FileMatrix
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market
 from bigridge.formats.matrix_files.numpy_files import open_npy, open_npz
 from bigridge.formats.matrix_files.single_cell import open_10x, open_anndata_zarr, open_h5ad
-from bigridge.formats.matrix_files.sorting import sorted_blocks
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
@@ -58,7 +59,8 @@ def write_matrix_files(
         )
     if like is not None and reader in ("h5ad", "zarr"):
         options.setdefault("layer", like.layer)
-    columns, dropped = like, Dropped()
+    # What each file has dropped is kept, as one that is sorted already is not read again.
+    columns, dropped = like, stage.state.setdefault("dropped", {})
 
     def batches() -> Generator[Rows]:
         nonlocal columns
@@ -75,7 +77,7 @@ def write_matrix_files(
                 if like is None:
                     _check_same_columns(matrix, columns, files[0].name)
                 else:
-                    matrix = _lined_up(matrix, like, dropped, budget)
+                    matrix = _lined_up(matrix, like, partial(dropped.__setitem__, number), budget)
                 fields = matrix.fields | (
                     {} if matrix.row_ids is None else {"row_ids": matrix.row_ids}
                 )
@@ -85,14 +87,14 @@ def write_matrix_files(
                         f"{file.name} has groups or ids of another type than {files[0].name}.\n"
                         "Give them one type in every file."
                     )
-                with closing(sorted_blocks(matrix, budget)) as blocks:
+                with closing(sorted_blocks(matrix, budget, stage, number)) as blocks:
                     yield from with_fields(blocks, fields)
 
     with closing(batches()) as rows:
         column_indptr = write_batches(container, rows, dtype, budget, stage)
     assert columns is not None
     replace(columns, layer=options.get("layer")).write(container)
-    dropped.record(container, name_of(files))
+    Dropped.total(dropped.values()).record(container, name_of(files))
     return column_indptr
 
 
@@ -119,7 +121,7 @@ def _are_same(names: np.ndarray | None, others: np.ndarray) -> bool:
 
 
 def _lined_up(
-    matrix: FileMatrix, like: Columns, dropped: Dropped, budget: MemoryBudget
+    matrix: FileMatrix, like: Columns, report: Callable[[Dropped], None], budget: MemoryBudget
 ) -> FileMatrix:
     """By name if both sides have names, and otherwise by position."""
     names, known, (n_rows, width) = matrix.column_ids, like.names, matrix.shape
@@ -150,13 +152,13 @@ def _lined_up(
         )
 
     def entries() -> Iterator[Entries]:
-        is_dropped = np.zeros(width, bool)
+        is_dropped, n_entries = np.zeros(width, bool), 0
         for part in matrix.entries:
             moved = positions[part.columns].astype(np.int32)
             is_dropped[unknown := part.columns[moved < 0]] = True
-            dropped.entries += unknown.size
+            n_entries += unknown.size
             yield part._replace(columns=moved).pick(moved >= 0)
-        dropped.columns += int(is_dropped.sum())
+        report(Dropped(n_entries, int(is_dropped.sum())))
 
     return replace(matrix, shape=(n_rows, like.count), entries=entries())
 
