@@ -16,7 +16,8 @@ PRIVATE_CONSTRUCTORS = ("Dataset", "RegularizationPath")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    home = README.read_text(encoding="utf-8").replace("](docs/", "](")
+    home = README.read_text(encoding="utf-8")
+    home = re.sub(r'(?<=[("])docs/', "", home)  # Its links start from the folder above.
     files.append(File.generated(config, "index.md", content=home))
     return files
 

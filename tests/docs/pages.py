@@ -75,7 +75,8 @@ class Page:
     @cached_property
     def links(self):
         """The file and the anchor of each relative link or image."""
-        targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", self._prose))
+        prose = re.sub(r"`[^`]*`", "", self._prose)
+        targets = re.findall(r"\]\(([^)\s]+)\)", prose) + re.findall(r'<img src="([^"]+)"', prose)
         return [
             (
                 (self.path.parent / unquote(url.path or self.path.name)).resolve(),

@@ -80,13 +80,23 @@ def test_a_page_can_be_followed(page, inputs, folder, request):
     # What the page makes for itself must not be there already.
     made = re.findall(r"""convert\W[^#\n]*?[ "](\w+\.zarr)""", code)
     made += re.findall(r"-m data_generators \w+ (\S+)", code)
-    made += [f"{name}*" for name in re.findall(r"-m data_generators.samples (\w+)", code)]
-    if not page.path.name.startswith("tutorial"):
+    is_tutorial = page.path.name.startswith("tutorial")
+    if not is_tutorial:
         shutil.copytree(inputs, folder, ignore=shutil.ignore_patterns(*made), dirs_exist_ok=True)
     if "scheduler.json" in code:
         address = request.getfixturevalue("two_processes").scheduler.address
         (folder / "scheduler.json").write_text(json.dumps({"address": address}))
     follow(page)
+    if is_tutorial:
+        assert_the_report_has_the_parts_described(page, folder)
+
+
+def assert_the_report_has_the_parts_described(page, folder):
+    section = page.path.read_text(encoding="utf-8").partition("## Read the report")[2]
+    parts = re.findall(r"\*\*(.+?)\*\*", section)
+    [report] = (file.read_text(encoding="utf-8") for file in folder.glob("*.html"))
+    assert parts
+    assert [part for part in parts if part not in report] == []
 
 
 @pytest.mark.parametrize("pattern", EXEMPT)
