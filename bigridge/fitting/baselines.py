@@ -12,17 +12,16 @@ from bigridge.fitting.newton import Objective
 from bigridge.fitting.problem import Regression
 from bigridge.operators.weights import Folds
 
+_ROWS_AT_ONCE = 2**13
 _ENOUGH = 1e-12  # of the weights' sum: what may be left to gain in the intercept
 
 
 def constant_error(regression: Regression, folds: Folds | None) -> float:
     """The mean squared error, averaged over targets. Without folds, each row is left out."""
-    y, weights = np.atleast_2d(regression.y.T), regression.row_weights
-    offsets = np.broadcast_to(0.0 if regression.offset is None else regression.offset, y.shape)
-    targets = (target - offset for target, offset in zip(y, offsets, strict=True))
+    targets = range(regression.n_targets)
     if folds is None:
-        return float(np.mean([_left_out_error(target, weights) for target in targets]))
-    return float(np.mean([_fold_error(target, weights, folds) for target in targets]))
+        return float(np.mean([_left_out_error(regression, target) for target in targets]))
+    return float(np.mean([_fold_error(regression, target, folds) for target in targets]))
 
 
 def constant_deviance(regression: Regression, loss: Loss, folds: Folds) -> float:
@@ -30,7 +29,8 @@ def constant_deviance(regression: Regression, loss: Loss, folds: Folds) -> float
     shape = loss.n_scores, len(regression.y)
     offset = np.zeros((1, 1)) if regression.offset is None else regression.offset
     ones, deviance, total = np.ones((1, shape[1])), 0.0, 0.0
-    for train, test in _weights_by_fold(regression.row_weights, folds):
+    for counts in zip(folds.train, folds.test, strict=True):
+        train, test = (regression.row_weights * times for times in counts)
         first = loss.first_intercept(np.broadcast_to(offset, shape), train)
         intercepts = np.full((loss.n_scores, 1), first)
         Objective(loss, offset, ones, train).fit_basis(0.0, intercepts, _ENOUGH * train.sum())
@@ -40,26 +40,44 @@ def constant_deviance(regression: Regression, loss: Loss, folds: Folds) -> float
     return float(deviance / total)
 
 
-def _left_out_error(y: np.ndarray, weights: np.ndarray) -> float:
+def _left_out_error(regression: Regression, target: int) -> float:
     """A row's leverage on the mean is its share of the weight."""
-    complements = 1 - weights / weights.sum()
-    residuals = y - np.average(y, weights=weights)
-    np.divide(residuals, complements, out=residuals, where=complements > 0)
-    return _squares(residuals, weights) / weights.sum()
-
-
-def _fold_error(y: np.ndarray, weights: np.ndarray, folds: Folds) -> float:
-    squares, total = 0.0, 0.0
-    for train, test in _weights_by_fold(weights, folds):
-        squares += _squares(y - np.average(y, weights=train), test)
-        total += test.sum()
+    (mean, total), squares = _mean(regression, target, None), 0.0
+    for y, weights in _runs(regression, target, None):
+        residuals, complements = y - mean, 1 - weights / total
+        np.divide(residuals, complements, out=residuals, where=complements > 0)
+        squares += weights @ residuals**2
     return squares / total
 
 
-def _squares(residuals: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.einsum("n,n,n", residuals, residuals, weights))
-
-
-def _weights_by_fold(weights: np.ndarray, folds: Folds) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _fold_error(regression: Regression, target: int, folds: Folds) -> float:
+    squares, total = 0.0, 0.0
     for train, test in zip(folds.train, folds.test, strict=True):
-        yield weights * train, weights * test
+        mean, _ = _mean(regression, target, train)
+        for y, weights in _runs(regression, target, test):
+            squares += weights @ (y - mean) ** 2
+            total += weights.sum()
+    return squares / total
+
+
+def _mean(regression: Regression, target: int, counts: np.ndarray | None) -> tuple[float, float]:
+    """The weighted mean, and the sum of the weights."""
+    runs = _runs(regression, target, counts)
+    weighted, total = np.sum([(weights @ y, weights.sum()) for y, weights in runs], axis=0)
+    return weighted / total, total
+
+
+def _runs(
+    regression: Regression, target: int, counts: np.ndarray | None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A target less its offset, with its weights times the counts.
+
+    A few rows come at a time, as the matrix's blocks may fill the rest of the memory.
+    """
+    y, weights, offset = regression.y, regression.weights, regression.offset
+    y = y if y.ndim == 1 else y[:, target]
+    for start in range(0, y.size, _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        some = y[rows] if offset is None else y[rows] - offset[target % len(offset), rows]
+        factors = np.ones(some.size) if weights is None else weights[rows]
+        yield some, factors if counts is None else factors * counts[rows]

@@ -87,5 +87,5 @@ def _target_names(data: Dataset, y: Any) -> list[str]:
     """A table's targets have names, and so may a Series or a DataFrame."""
     if y is None:
         return list(data._columns.encoding.target) if data._columns.encoding else []
-    names = list(getattr(y, "columns", ())) if np.ndim(y) == 2 else [getattr(y, "name", None)]
+    names: list[Any] = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     return names if all(isinstance(name, str) and name for name in names) else []

@@ -138,8 +138,9 @@ class RegularizationPath(ABC):
             )
             fits = self._solve(alphas)
             model._adopt(job, self._regression, fits)
-        columns = self._problem.design.columns
-        model._facts_ = regression_facts(job.data, None, self._regression, columns)
+        y, columns = self._regression.y, self._problem.design.columns
+        given = None if job.data.y is not None and np.array_equal(job.data.y, y) else y
+        model._facts_ = regression_facts(job.data, given, self._regression, columns)
         model.convergence_ = job.convergence(fits.outcome, self._settings, hint=self._hint)
         return model
 

@@ -13,7 +13,7 @@ from importlib.resources import files
 from itertools import count
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from bigridge.report.names import legible
 from bigridge.report.plots import COLOURS, shorten_ticks
@@ -131,6 +131,7 @@ def render(page: Page, version: str) -> bytes:
     environment.filters.update(
         name=lambda name: legible(name, _LONGEST_NAME),
         shown=shown,
+        sentences=_sentences,
         shown_beside=_shown_beside,
         svg=lambda figure: _svg(figure, next(numbers)),
         kind=lambda content: type(content).__name__,
@@ -165,6 +166,13 @@ def _shown_beside(value: float, largest: float) -> str:
         return shown(float(value))
     decimals = max(0, 3 - math.floor(math.log10(largest)))
     return f"{value:,.{decimals}f}".replace("-", "−")
+
+
+def _sentences(text: str) -> Markup:
+    """A browser would break the line after a flag's hyphens."""
+    return Markup(
+        re.sub(r"(?<= )--(alphas?|data)\b", r'<span class="flag">\g<0></span>', escape(text))
+    )
 
 
 def _svg(content: Figure, number: int) -> Markup:

@@ -27,8 +27,9 @@ def test_a_loaded_model_is_the_same_and_needs_no_other_store(model, y, tmp_path)
     shutil.rmtree(tmp_path)
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
-    for name in vars(model).keys() - {"_columns"}:
+    for name in vars(model).keys() - {"_columns", "_facts_"}:
         np.testing.assert_array_equal(getattr(loaded, name), getattr(model, name))
+    np.testing.assert_equal(vars(loaded._facts_), vars(model._facts_))
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
     assert list(loaded.coefficients().index) == NAMES
 

@@ -3,8 +3,10 @@
 import json
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
+import anndata
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from sklearn.exceptions import NotFittedError
 
 import bigridge as br
 from tests.cli.invoking import facts, run
+from tests.release.fixtures import ARCHIVES
 from tests.report.reading import Report, as_shown, bars_of, report_on
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -77,6 +80,35 @@ def test_the_method_and_the_command_write_the_same_file():
         model.report("report.html")
     with pytest.raises(FileExistsError, match="not a plain file"):
         model.report("model", overwrite=True)
+
+
+def test_a_target_in_anndata_is_named():
+    obs = pd.DataFrame({"age": y}, index=pd.Index(map(str, range(60)), dtype=object))
+    anndata.AnnData(X, obs).write_h5ad("cells.h5ad")
+    run("fit cells.h5ad --target age --alpha 1 --out model")
+    run(REPORT)
+    assert Report().title == "Predicting age"
+
+
+def test_a_target_that_replaces_the_tables_does_not_take_its_name():
+    pd.DataFrame({"area": X[:, 0], "price": y}).to_csv("train.csv", index=False)
+    data = br.convert("train.csv", "data", target="price")
+    for given, title in [(None, "Predicting price"), (X[:, 0], "Predicting a number")]:
+        for model in (br.Ridge().fit(data, given), br.ridge_path(data, given, [1.0]).at_norm(0.01)):
+            assert report_on(model).title == title
+
+
+@pytest.mark.slow
+def test_every_model_of_0_1_0_says_what_is_unknown():
+    with tarfile.open(ARCHIVES / "0.1.0.tar.xz") as tar:
+        models = json.load(tar.extractfile(tar.next()))["models"]
+        tar.extractall(filter="data")
+    for name, stored in models.items():
+        command = ["report", f"models/{name}", "--out", "report.html", "--overwrite"]
+        run(command)
+        assert "unknown, as the model has no such record" in Report().first_screen
+        run([*command, "--data", f"datasets/{stored['data']}"])
+        assert list(bars_of(Report().scores[-1])) == ["This model", "Always the mean"]
 
 
 def test_rows_of_the_same_shape_are_not_taken_for_the_training_data():

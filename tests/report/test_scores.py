@@ -193,8 +193,13 @@ def test_a_model_without_facts_says_what_is_unknown():
 
 def test_a_constant_target_and_a_single_row():
     report = report_on(br.RidgeCV([1.0]).fit(X, np.ones(60)), NEW[:1], [1.0])
-    assert "Typical error 0" in report.first_screen
+    assert (report.verdict, "Typical error 0" in report.first_screen) == ("No", True)
     assert "No column has an effect" in text_of(report.root)
+
+
+def test_predictions_that_nearly_overflow():
+    model = br.PoissonRidge().fit(X, np.floor(np.exp(y / 2)))
+    assert report_on(model, 1e4 * NEW, np.arange(200)).verdict == "No"
 
 
 def test_large_data_gives_a_small_file():

@@ -133,10 +133,12 @@ def _of_predictions(model: Any, data: Dataset, found: Evaluated) -> tuple[Score,
     if isinstance(model, Classifier):
         accuracies = scores["accuracy"], scores["constant_accuracy"]
         losses = scores["log_loss"], scores["constant_log_loss"]
-        score = scoring.of_classes(question, how, *losses, accuracies=accuracies)
+        score = scoring.of_classes(
+            question, how, *losses, scoring.guess_of(model, False), accuracies
+        )
         return score, [_reliability(model, sample), _by_class(model, found), _score_table(scores)]
     if isinstance(model, CountModel):
-        guess = scoring.THE_MEAN if data.offset is None else "The offset and a constant"
+        guess = scoring.guess_of(model, data.offset is not None)
         deviances = scores["deviance"], scores["constant_deviance"]
         score = scoring.of_deviance(question, how, *deviances, guess)
     else:
@@ -184,7 +186,8 @@ def _calibration(title: str, sample: Sample, note: str, units: str, *labels: str
     means = sample.calibration()
     rows = [(number, *pair) for number, pair in enumerate(means.T.tolist(), 1)]
     figure = Figure(
-        partial(plot_calibration, *means, labels), values=Table(["group", *labels], rows)
+        partial(plot_calibration, means[0], means[1], labels),
+        values=Table(["group", *labels], rows),
     )
     return Panel(title, figure, note + _drawn_from(len(sample), sample, units))
 

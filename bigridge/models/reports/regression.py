@@ -51,8 +51,9 @@ def search_of(model: Any) -> Search | None:
 
 def target_names(model: Any) -> list[str]:
     """Empty unless each target has one. A table without a header has only positions."""
-    encoding = model._columns.encoding
-    names = model._facts_.targets or (encoding.target if encoding else [])
+    encoding, names = model._columns.encoding, model._facts_.targets
+    if encoding and model._facts_.n_rows is None:
+        names = encoding.target
     if encoding and encoding.headerless_width and names == encoding.target:
         names = [f"column {name}" for name in names]
     return names if len(names) == n_targets(model) else []
@@ -107,17 +108,16 @@ def tuned_score(model: Any, search: Search) -> Score:
     facts, question = model._facts_, scoring.HOW_WELL
     error, baseline = float(np.nanmin(search.errors, axis=0).mean()), facts.baseline
     how = _how_held_out(search.method, facts.n_folds)
-    with_offset = {"guess": "The offset and a constant"} if facts.has_offset else {}
+    guess = scoring.guess_of(model, facts.has_offset)
     if isinstance(model, Classifier):
         halved = None if baseline is None else baseline / 2
-        return scoring.of_classes(question, how, error / 2, halved, **with_offset)
+        return scoring.of_classes(question, how, error / 2, halved, guess)
     if isinstance(model, CountModel):
-        guess = with_offset.get("guess", scoring.THE_MEAN)
         return scoring.of_deviance(question, how, error, baseline, guess)
     if n_targets(model) > 1:
         how += " The targets’ errors are pooled."
     root = None if baseline is None else math.sqrt(baseline)
-    return scoring.of_numbers(question, how, math.sqrt(error), root, **with_offset)
+    return scoring.of_numbers(question, how, math.sqrt(error), root, guess)
 
 
 def _how_held_out(method: str, n_folds: int | None) -> str:

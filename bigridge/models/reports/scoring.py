@@ -5,6 +5,9 @@ None is unknown.
 """
 
 import math
+from typing import Any
+
+from sklearn.base import is_classifier
 
 from bigridge.models.reports.common import UNRECORDED, Score, percent
 from bigridge.report.page import Answer, Bar, Bars, Check, Level, Panel, shown
@@ -18,6 +21,13 @@ _COMMAND = "bigridge report MODEL --data TEST --out FILE.html"
 def no_score(reason: str, other_way: str = "", question: str = HOW_WELL) -> Score:
     text = f"{reason} {other_way}{'Or score' if other_way else 'Score'} it on data it has not seen:"
     return Score(Answer(question, "No held-out score", text, command=_COMMAND), is_held_out=False)
+
+
+def guess_of(model: Any, has_offset: bool) -> str:
+    """What a model's constant baseline is called."""
+    if has_offset:
+        return "Offset and constant"
+    return "Class frequencies" if is_classifier(model) else THE_MEAN
 
 
 def of_numbers(
@@ -47,7 +57,7 @@ def of_deviance(
     headline, text = f"Deviance {shown(deviance)}", ""
     if gain is not None:
         headline = _gain_in_words(gain, "{} less error", "No better than a constant")
-        text = f"That is the share of a constant’s deviance that it explains: D² is {gain:.3f}."
+        text = f"That is beside a constant prediction: D² is {gain:.3f}."
     measure = "Error (mean Poisson deviance). Less is better."
     return _score(question, headline, [text, how], measure, deviance, baseline, guess, gain)
 
@@ -57,7 +67,7 @@ def of_classes(
     how: str,
     log_loss: float,
     baseline: float | None,
-    guess: str = "Always the classes’ shares",
+    guess: str,
     accuracies: tuple[float, float] | None = None,
 ) -> Score:
     """`accuracies` are those of the model and of the commonest class."""
@@ -113,8 +123,9 @@ def _score(
 ) -> Score:
     bars = [Bar("This model", value)]
     if baseline is None:
-        sentences.append(f"A baseline’s score is unknown, {UNRECORDED}. --data gives one.")
+        sentences.append(f"A baseline’s score is unknown, {UNRECORDED}. Add --data to get one.")
     else:
         bars.append(Bar(guess, baseline, is_plain=True))
+        gain = gain or 0.0  # Nothing beats a baseline that has no error.
     text = " ".join(filter(None, sentences))
     return Score(Answer(question, headline, text, Panel(measure, Bars(bars))), gain)
