@@ -170,9 +170,8 @@ def _shown_beside(value: float, largest: float) -> str:
 
 def _sentences(text: str) -> Markup:
     """A browser would break the line after a flag's hyphens."""
-    return Markup(
-        re.sub(r"(?<= )--(alphas?|data)\b", r'<span class="flag">\g<0></span>', escape(text))
-    )
+    escaped = str(escape(text))
+    return Markup(re.sub(r"(?<= )--(alphas?|data)\b", r'<span class="flag">\g<0></span>', escaped))
 
 
 def _svg(content: Figure, number: int) -> Markup:

@@ -143,7 +143,7 @@ def test_recall_by_k():
 @pytest.mark.parametrize(
     ("model", "way"),
     [
-        (br.Ridge(3), "use RidgeCV"),
+        (br.Ridge(3), "leave out --alpha, or use RidgeCV"),
         (br.Lasso(0.1), "use LassoCV"),
         (br.DropoutRidge(0.2), "ridge at α = 0.25"),
         (br.KernelRidge(n_centers=7), "confined to 7 centres"),

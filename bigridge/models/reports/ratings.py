@@ -106,7 +106,7 @@ def _parts(model: MatrixCompletion) -> Panel:
 
 
 def _extreme_columns(model: MatrixCompletion) -> Iterator[Panel]:
-    biases = model.column_bias_
+    biases = np.asarray(model.column_bias_)
     bars = [
         Bar(model.column_ids_[j], biases[j], counted(int(model._popularity[j]), "rating"))
         for j in [*largest(biases, _EXTREMES), *largest(-biases, _EXTREMES)[::-1]]
