@@ -13,7 +13,6 @@ from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
 from data_generators import Text
-from workflows.text_regression import write_reviews
 
 
 def write_all(folder):
@@ -39,8 +38,6 @@ def _documents(folder):
         for name in names:
             _write(folder / name, text.getvalue())
     br.convert(folder / "reviews.svm", folder / "reviews.zarr")
-    (folder / "reviews").mkdir()
-    write_reviews(folder / "reviews/1.tsv", count=100, n_words=30)
 
 
 def _matrices(folder, rng, n=120, p=20):

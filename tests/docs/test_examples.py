@@ -25,7 +25,7 @@ from tests.docs.pages import PAGES, Example, Page
 EXEMPT = {
     r"^(python -m )?pip install ": "It would change the environment.",
     r"^python -m pytest\b": "It runs these tests.",
-    r"^python -m workflows\.(quickstart|studies --folder)": (
+    r"^python -m workflows\.(quickstart|studies|text_regression)": (
         "It is slow, and tests/workflows runs it."
     ),
     r"^python -m workflows\.benchmarks": "It takes up to an hour.",
