@@ -69,9 +69,10 @@ def write_batches(
     """
     writer, n_rows = None, 0
     for batch in batches:
-        with stage.step():
-            writer = writer or _RowWriter(container, batch, dtype, budget, stage)
-            writer.append_from(n_rows, batch)
+        if writer is None or n_rows + batch.block.height >= writer.n_rows:
+            with stage.step():
+                writer = writer or _RowWriter(container, batch, dtype, budget, stage)
+                writer.append_from(n_rows, batch)
         n_rows += batch.block.height
         del batch  # before the next one is made
     if writer is None:

@@ -22,6 +22,7 @@ from workflows.benchmarks import (
     matrix_market,
     passes,
     scale,
+    soak,
     speed,
     tables,
     tuning,
@@ -75,6 +76,7 @@ PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure | str]]
     "kernel-centres": ("Kernel ridge on centres", kernel.on_centres),
     "table": ("A CSV table", tables.large_table),
     "mtx": ("A Matrix Market file", matrix_market.matrix_market),
+    "soak": ("Commands that are killed and run again", soak.killed_and_resumed),
 }
 PARTS = (
     *dict.fromkeys(name for parts in PARTS_BY_MATRIX.values() for name in parts),
