@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bigridge import load_model
+from bigridge._api import open_model
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
@@ -28,26 +28,33 @@ def write_coefficients(
     started, source = time.monotonic(), find_data(sources, "table", **reading) if sources else None
     inputs = [model_path, *(source.paths if source else ())]
     output = TableFile(out, inputs, ["term"], overwrite=overwrite)
-    model = load_model(model_path).set_params(memory_limit=memory_limit)
+    model = open_model(model_path, memory_limit=memory_limit)
     if not isinstance(model, Linear):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which has no coefficient for each "
             "column.\nGive a linear model that `bigridge fit` wrote."
         )
-    coefficients, ids = np.atleast_2d(model.coef_), model._columns.ids
-    n_targets, n_columns = coefficients.shape
-    ids = np.arange(n_columns) if ids is None else ids
+    # Coefficients that do not fit in memory are read from the store a slice at a time.
+    coefficients, columns = model.coef_.ravel(), model._columns
+    n_targets, n_columns = np.size(model.intercept_), columns.count
     errors = {} if source is None else _standard_errors(model, source, memory_limit)
     names = ["term", "column", *headings("coefficient", model, n_targets), *errors]
     step = rows_at_once(len(names), MemoryBudget(memory_limit))
 
+    def ids(start: int, stop: int) -> np.ndarray:
+        if columns.index_base is None and columns.names is not None:
+            return columns.names[start:stop]
+        return (columns.index_base or 0) + np.arange(start, stop)
+
     def slices() -> Iterator[Slice]:
         intercepts = np.broadcast_to(model.intercept_, n_targets)[:, None]
-        blanks = [np.ma.array(column[:1], mask=True) for column in (ids, *errors.values())]
+        blanks = [np.ma.array(column[:1], mask=True) for column in (ids(0, 1), *errors.values())]
         yield [np.array(["intercept"]), blanks[0], *intercepts, *blanks[1:]]
         for start in range(0, n_columns, step):
-            run = slice(start, start + step)
-            values = [column[run] for column in (ids, *coefficients, *errors.values())]
+            stop = min(start + step, n_columns)
+            firsts = range(0, n_targets * n_columns, n_columns)
+            values = [ids(start, stop), *(coefficients[k + start : k + stop] for k in firsts)]
+            values += [column[start:stop] for column in errors.values()]
             yield [np.full(len(values[0]), "column"), *values]
 
     output.write_table(names, slices())

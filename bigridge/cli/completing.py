@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 import bigridge
+from bigridge._api import open_model
 from bigridge.cli.fitting import fit_once
 from bigridge.cli.flags import flag_of, given_flags
 from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
@@ -94,13 +95,13 @@ def evaluate(
 def _predictions(
     model_path: str, source: RawFiles | StoredData, budget: MemoryBudget, tally: RatingTally
 ) -> Generator[Slice]:
-    model = bigridge.load_model(model_path).set_params(memory_limit=budget.limit)
+    model = open_model(model_path, memory_limit=budget.limit)
     if model._values != "ratings":
         raise ValueError(
             f"{model_path} ranks columns, and predicts no ratings.\n"
             "Use `bigridge recommend`, or `bigridge evaluate` to score it."
         )
-    budget.hold(model.row_factors_.nbytes + model.column_factors_.nbytes, "Holding the model")
+    budget.hold(model._nbytes(), "Holding the model")
     with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:
         for rows, columns, ratings in batches:
             yield rows, columns, tally.predict(model, rows, columns, ratings)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bigridge import load_model
+from bigridge._api import open_model
 from bigridge.cli.inputs import find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile
@@ -35,7 +35,7 @@ def predict(
     source = find_data(sources, "table", **reading)
     headers = "prediction", "id,prediction"
     output = TableFile(out, [model_path, *source.paths], headers, overwrite=overwrite)
-    model = load_model(model_path).set_params(memory_limit=memory_limit)
+    model = open_model(model_path, memory_limit=memory_limit)
     if isinstance(model, LowRank):
         raise ValueError(f"{model_path} holds a LowRank, which has nothing to predict.")
     names = headings("prediction", model, n_outputs(model))
@@ -69,7 +69,7 @@ def evaluate(
     model_path: str, sources: Sequence[str], memory_limit: str | None, **reading: Any
 ) -> Result:
     budget, source = MemoryBudget(memory_limit), find_data(sources, "table", **reading)
-    model = load_model(model_path).set_params(memory_limit=memory_limit)
+    model = open_model(model_path, memory_limit=memory_limit)
     with source.opened(memory_limit, like=model) as data:
         if isinstance(model, LowRank):
             return {"rows": len(data), **reconstruction(model, data, budget)}

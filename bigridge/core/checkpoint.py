@@ -41,7 +41,7 @@ class Checkpoint:
 
     def __init__(self, state: State | None = None, offer: Callable[[], None] = lambda: None):
         self.state: State = {} if state is None else state
-        self.offer = offer
+        self.offer, self.is_resumed = offer, bool(state)
 
     def keep(self, name: str, compute: Callable[..., Value], *arguments: Any) -> Value:
         """The value of this name, which is `compute(*arguments)` unless it is here already."""

@@ -107,6 +107,16 @@ class MemoryBudget:
         finally:
             self._held = held
 
+    @contextmanager
+    def undone_by_refusal(self) -> Iterator[None]:
+        """The same, but only if the block ends in a `MemoryLimitError`."""
+        held = self._held
+        try:
+            yield
+        except MemoryLimitError:
+            self._held = held
+            raise
+
 
 def megabytes(nbytes: float) -> str:
     return f"{math.ceil(nbytes / 1e6)}MB"

@@ -52,6 +52,9 @@ class Cluster:
         self._counted = time.monotonic()
         return set(workers_of(self._client)) != {worker.address for worker in self._workers}
 
+    def renewed(self, budget: MemoryBudget) -> "Cluster":
+        return Cluster(self._client, budget, self._portion)
+
     def assign(self, partitions: list[Partition]) -> None:
         # Sums of neighbouring partitions are added first, which then takes no transfer.
         self._homes = sorted(self._homes[: len(partitions)], key=self._workers.index)
@@ -68,11 +71,14 @@ class Cluster:
         if resident and not self._is_resident:
             self._is_resident, self._room_for = True, Traffic(-1, -1)
 
+    def require(self, traffic: Traffic) -> None:
+        for worker in self._workers:
+            worker.require(traffic)
+
     def prepare(self, traffic: Traffic) -> None:
         if traffic.sent <= self._room_for.sent and traffic.returned <= self._room_for.returned:
             return
-        for worker in self._workers:
-            worker.require(traffic)
+        self.require(traffic)
         self._room_for = wanted = Traffic(
             max(self._room_for.sent, _HEADROOM * traffic.sent, _SMALL_TRAFFIC),
             max(self._room_for.returned, _HEADROOM * traffic.returned, _SMALL_TRAFFIC),
@@ -103,6 +109,13 @@ class Cluster:
         # their data. It never does that to tasks for which workers are named.
         return results_of(self._client, self._get(*build(None), self._workers))
 
+    def finished(self, graph: Graph, keys: list[Key]) -> list[Future]:
+        """Run a graph, and leave its results on the workers."""
+        futures = self._wait_for(self._get(graph, keys, self._workers))
+        if failed := [future for future in futures if future.status == "error"]:
+            results_of(self._client, failed)
+        return futures
+
     def close(self) -> None:
         self.partitions, self._plans, self._anchors = [], [], {}
 
@@ -131,9 +144,13 @@ def _name_of_graph(graph: _UniqueGraph) -> list[Key]:
     return list(graph)
 
 
+_submitting = Lock()
+
+
 def submit(client: Client, graph: Graph, keys: list[Key], **options: Any) -> list[Future]:
     # Inputs travel in the graph on purpose: scattered data would die with its worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
+    # Dask's settings are global, so two threads could each restore what the other had set.
+    with _submitting, dask.config.set({"distributed.admin.large-graph-warning-threshold": "1PB"}):
         return client.get(_UniqueGraph(graph), keys, sync=False, **options)
 
 

@@ -8,7 +8,7 @@ block with others is given their `LazyBlocks`, and reads them itself.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from threading import Event
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +21,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import sealed
 from bigridge.engine.column_copy import ColumnCopy
 from bigridge.engine.graphs import FAN_IN, Build, Graph, Key, Traffic, new_keys
+from bigridge.engine.keeper import Keeper
 from bigridge.engine.partitions import (
     Kernel,
     Out,
@@ -36,6 +37,7 @@ from bigridge.engine.plan import LazyBlock
 from bigridge.engine.schedulers import active_scheduler
 from bigridge.engine.sources import Cut, Source, as_stored
 from bigridge.engine.temporary import readable_along
+from bigridge.store.stored_array import StoredArray
 
 # With so few partitions on a cluster, the client gives each its inputs and adds their sums. Tasks
 # for that would only put more messages, one after another, into every pass.
@@ -64,11 +66,17 @@ THESE_BLOCKS = LazyBlocks()
 class Engine:
     """One job's access to a matrix. It counts the passes, and keeps blocks resident."""
 
-    def __init__(self, source: Source, budget: MemoryBudget) -> None:
-        self.budget, self.shape, self.passes = budget, source.shape, 0
+    def __init__(self, source: Source, budget: MemoryBudget, *, is_local: bool = False) -> None:
+        """If it `is_local`, its passes stay in this process even where a cluster is active."""
+        self.budget, self.shape, self.passes, self.is_local = budget, source.shape, 0, is_local
         self.source, self.nonzeros_read = source, 0  # over all passes
         self._sources: dict[Axis, Source] = {}
         self._blocks: dict[tuple[Axis, Cut], Blocks] = {}
+
+    @cached_property
+    def keeper(self) -> Keeper:
+        """Of the job's split arrays."""
+        return Keeper(self.budget)
 
     def along(self, axis: Axis, cut: Cut = as_stored) -> "Blocks":
         """The blocks along one axis. Any others that are resident make way for them."""
@@ -140,7 +148,7 @@ class Blocks:
 
     def _assign(self) -> None:
         """Cut the matrix for the threads that there are now, and give each its partition."""
-        self._scheduler = active_scheduler(self._budget, self._portion)
+        self._scheduler = active_scheduler(self._budget, self._portion, self._engine.is_local)
         threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
         if self._scheduler.shares_memory:
             # Each thread sums into vectors of its own, which must not crowd out the solver's.
@@ -195,6 +203,10 @@ class Blocks:
         self._budget.require(nbytes + self._excess_bytes, purpose)
         self._reserved = self.free_bytes - int(nbytes), resident
         self._scheduler.allow(self._reserved[0], resident=resident)
+
+    def require_of_workers(self, sent: int, returned: int) -> None:
+        """Refuse, before the work starts, passes whose tasks get and return so many bytes."""
+        self._scheduler.require(Traffic(sent, returned))
 
     def sum(self, name: str, kernel: Kernel, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
         """One pass in which `kernel(block, total, *arguments)` adds to a total of this shape."""
@@ -266,7 +278,7 @@ class Blocks:
                 columns.append(self._parts_of(argument))
                 continue
             argument = self.lazy_blocks if argument is THESE_BLOCKS else argument
-            is_sealed = self.is_remote and isinstance(argument, LazyBlocks)
+            is_sealed = self.is_remote and isinstance(argument, LazyBlocks | StoredArray)
             node = partial(sealed if is_sealed else DataNode, value=argument)
             if passes_on and isinstance(argument, np.ndarray | LazyBlocks):
                 [key] = new_keys("input", 1)

@@ -35,7 +35,14 @@ def entry_bytes(dtype: np.dtype) -> int:
     return 4 + dtype.itemsize
 
 
-def cut(indptr: np.ndarray, entry_size: int, block_bytes: int, threads: int = 1) -> list[slice]:
+def cut(
+    indptr: np.ndarray,
+    entry_size: int,
+    block_bytes: int,
+    threads: int = 1,
+    *,
+    line_bytes: int = LINE_BYTES,
+) -> list[slice]:
     """Runs of lines of about equal cost, in a number that `threads` divides.
 
     Lines of real data differ in length by orders of magnitude, so the cuts follow the nonzeros.
@@ -44,7 +51,7 @@ def cut(indptr: np.ndarray, entry_size: int, block_bytes: int, threads: int = 1)
     n_lines = indptr.size - 1
 
     def cost_before(line: int) -> int:
-        return int(indptr[line] - indptr[0]) * entry_size + line * LINE_BYTES
+        return int(indptr[line] - indptr[0]) * entry_size + line * line_bytes
 
     total = cost_before(n_lines)
     count = -(-total // block_bytes)

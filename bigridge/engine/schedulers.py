@@ -44,6 +44,9 @@ class Threads:
         self.assign([partition.value.trimmed(quota) for partition in self.partitions])
         self._to_load = quota if resident else None
 
+    def require(self, traffic: Traffic) -> None:
+        """Refuse a pass that workers could not hold. Threads work within the caller's budget."""
+
     def prepare(self, traffic: Traffic) -> None:
         """Before a pass, read the blocks that are to stay resident."""
         if self._to_load is not None:
@@ -74,9 +77,11 @@ def active_client() -> Client | None:
     return client if isinstance(client, Client) else None
 
 
-def active_scheduler(budget: MemoryBudget, portion: float = 1.0) -> Threads | Cluster:
+def active_scheduler(
+    budget: MemoryBudget, portion: float = 1.0, is_local: bool = False
+) -> Threads | Cluster:
     """`portion` is how much of the memory for resident blocks the caller may fill."""
-    if (client := active_client()) is not None:
+    if not is_local and (client := active_client()) is not None:
         return Cluster(client, budget, portion)
     serial = dask.base.get_scheduler() is dask.local.get_sync
     return Threads(budget, serial=serial, portion=portion)

@@ -17,7 +17,8 @@ from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.scratch import new_scratch
 from bigridge.engine.sources import Source, SparseSource, StoreSource
 from bigridge.engine.writing import Rows, rows_of, write_matrix, write_rows
-from bigridge.store.container import Container, ContainerWriter, creating
+from bigridge.store.container import Container, ContainerWriter, Kind, creating
+from bigridge.store.stored_array import StoredArray
 
 _SHARE_FOR_A_COPY = 0.25  # Stacking its blocks doubles it, and so may a transpose.
 
@@ -29,18 +30,27 @@ def temporary_store(
 
 
 def written_temporarily(write: Callable[[ContainerWriter], object]) -> StoreSource:
+    return StoreSource(_temporary_container("dataset", write))
+
+
+def temporary_array(slabs: Iterable[np.ndarray], shape: tuple[int, ...]) -> StoredArray:
+    container = _temporary_container("model", lambda writer: writer.add_flat("values", slabs))
+    return StoredArray(container, "values", shape, _is_temporary=True)
+
+
+def _temporary_container(kind: Kind, write: Callable[[ContainerWriter], object]) -> Container:
     """A store that is deleted when nothing refers to it any more."""
     scratch = new_scratch()
     path = Path(scratch.name) / "data.zarr"
     try:
-        with creating(path, "dataset", overwrite=False) as container:
-            write(container)
+        with creating(path, kind, overwrite=False) as writer:
+            write(writer)
     except BaseException:
         scratch.cleanup()
         raise
-    source = StoreSource(Container(path))
-    weakref.finalize(source, scratch.cleanup)
-    return source
+    container = Container(path)
+    weakref.finalize(container, scratch.cleanup)
+    return container
 
 
 def gathered(

@@ -8,8 +8,9 @@ the factors in balanced SVD form (Hastie, Mazumder, Lee and Zadeh 2015), which l
 without changing a prediction. Cost: two passes and O(rank) an entry a sweep; two tables.
 """
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +20,7 @@ import numpy as np
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.progress import Measure
+from bigridge.engine.split import Split, spans_of, summed, update
 from bigridge.fitting.iteration import Iterations, iterate
 from bigridge.operators.ratings import FactorMatrix, Penalty, Ratings
 
@@ -28,7 +30,6 @@ _SURVIVES = 1e-4
 DORMANT = 1e-8  # a fading one is kept at this, since from zero it could never grow back
 _LOST = 1e-14  # in the rounding of the Gram matrices
 _EXACT_FIT = 1e-6  # of the ratings' sum of squares; float32 cannot follow an objective below it
-_VALUES_AT_ONCE = 2**18
 
 
 class Sweep(NamedTuple):
@@ -48,10 +49,8 @@ class Factors:
 
     @classmethod
     def random(cls, ratings: Ratings, rank: int, rng: np.random.Generator) -> "Factors":
-        rows, columns = (FactorMatrix.zeros(axis, ratings.counts[axis].size, rank) for axis in Axis)
-        for some in _slices(columns):
-            part = columns.factors[some]
-            part[:] = math.sqrt(ratings.spread / rank) * rng.standard_normal(part.shape, np.float32)
+        rows, columns = ratings.zero_factors(rank)
+        draw_factors(columns, rank, math.sqrt(ratings.spread / rank), rng)
         return cls(rows, columns, np.zeros(rank))
 
     def surviving_rank(self, spread: float) -> int:
@@ -63,7 +62,6 @@ class Alternation:
 
     def __init__(self, ratings: Ratings, penalty: Penalty, tol: float, stage: str) -> None:
         self._ratings, self._penalty, self._tol, self._stage = ratings, penalty, tol, stage
-        self._weights = [counts**penalty.count_power for counts in ratings.counts]
 
     def run(self, state: Factors, iterations: Iterations, checkpoint: Checkpoint) -> None:
         iterate(self._sweeps(state), iterations, checkpoint, partial(self._measure, state))
@@ -108,7 +106,7 @@ class Alternation:
         L, R = (
             np.diag(np.sqrt(state.singular_values))
             if matrix.axis is unchanged
-            else _gram_root(matrix, self._weights[matrix.axis])
+            else self._gram_root(matrix)
             for matrix in matrices
         )
         U, S, Vt = np.linalg.svd(L.T @ R)
@@ -118,30 +116,67 @@ class Alternation:
         scales = np.sqrt(state.singular_values) / np.where(kept, S, 1)
         for matrix, rotation in zip(matrices, (R @ Vt.T, L @ U), strict=True):
             change = (rotation * scales).astype(np.float32)
-            for some in _slices(matrix):
-                matrix.factors[some] = matrix.factors[some] @ change
+            update(partial(_multiply_factors, matrix.lanes, change), matrix.table)
+
+    def _gram_root(self, matrix: FactorMatrix) -> np.ndarray:
+        """L with LLᵀ = Aᵀ diag(n^ν) A, which may be singular."""
+        gram = partial(_weighted_gram, matrix.lanes, self._penalty.count_power)
+        values, vectors = np.linalg.eigh(
+            summed(gram, matrix.table, self._ratings.counts[matrix.axis])
+        )
+        return vectors * np.sqrt(values.clip(0))
 
     def _balance_biases(self, state: Factors) -> float:
         """Move a constant from h to g so that ‖g‖² + ‖h‖² is least, and return that."""
-        has_row, has_column = (counts > 0 for counts in self._ratings.counts)
-        g, h = state.rows.biases[has_row], state.columns.biases[has_column]
-        g, h = g.astype(np.float64), h.astype(np.float64)
-        shift = (h.sum() - g.sum()) / (g.size + h.size)
-        state.rows.biases[has_row], state.columns.biases[has_column] = g + shift, h - shift
-        return np.square(g + shift).sum() + np.square(h - shift).sum()
+        tables, counts = (state.rows.table, state.columns.table), self._ratings.counts
+        (n_g, sum_g, squares_g), (n_h, sum_h, squares_h) = (
+            summed(partial(_bias_sums, axis), tables[axis], counts[axis]) for axis in Axis
+        )
+        shift = (sum_h - sum_g) / (n_g + n_h)
+        for axis, amount in zip(Axis, (shift, -shift), strict=True):
+            update(partial(_shift_biases, axis, amount), tables[axis], counts[axis])
+        return squares_g + squares_h - (n_g + n_h) * shift**2
 
 
-def _gram_root(matrix: FactorMatrix, weights: np.ndarray) -> np.ndarray:
-    """L with LLᵀ = Aᵀ diag(weights) A, which may be singular."""
-    gram = np.zeros((matrix.rank, matrix.rank))
-    for some in _slices(matrix):
-        weighted = matrix.factors[some] * np.sqrt(weights[some, None])
-        gram += weighted.T @ weighted
-    values, vectors = np.linalg.eigh(gram)
-    return vectors * np.sqrt(values.clip(0))
+def draw_factors(matrix: FactorMatrix, width: int, scale: float, rng: np.random.Generator) -> None:
+    """From `width` normal numbers a row, which are the same however the table is held."""
+    draw = partial(_draw, matrix.lanes, width, scale)
+    if not isinstance(matrix.table, Split):
+        return update(partial(draw, rng=rng), matrix.table)
+    # Only drawing shows where in the stream each part starts.
+    streams = []
+    for span in spans_of(matrix.table):
+        streams.append(copy.deepcopy(rng))
+        rng.standard_normal((span.stop - span.start, width), np.float32)
+    matrix.table.update(partial(_draw_from_copy, draw), streams)
 
 
-def _slices(matrix: FactorMatrix) -> Iterator[slice]:
-    """A factor matrix's rows a few at a time, so that no table is copied whole."""
-    step = _VALUES_AT_ONCE // matrix.rank
-    return (slice(start, start + step) for start in range(0, len(matrix.table), step))
+def _draw(
+    lanes: slice, width: int, scale: float, table: np.ndarray, rng: np.random.Generator
+) -> None:
+    normals = rng.standard_normal((len(table), width), np.float32)
+    table[:, lanes] = scale * normals[:, : lanes.stop - lanes.start]
+
+
+def _draw_from_copy(draw: Callable[..., None], table: np.ndarray, rng: np.random.Generator) -> None:
+    """A task may be repeated, so it leaves its generator as it was."""
+    draw(table, copy.deepcopy(rng))
+
+
+def _weighted_gram(lanes: slice, power: float, table: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    weighted = table[:, lanes] * np.sqrt(counts[:, None] ** power)
+    return weighted.T @ weighted
+
+
+def _multiply_factors(lanes: slice, change: np.ndarray, table: np.ndarray) -> None:
+    table[:, lanes] = table[:, lanes] @ change
+
+
+def _bias_sums(axis: Axis, table: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Of 1, the bias and its square, over the rows that have entries."""
+    biases = table[counts > 0, axis].astype(np.float64)
+    return np.array([biases.size, biases.sum(), np.square(biases).sum()])
+
+
+def _shift_biases(axis: Axis, amount: float, table: np.ndarray, counts: np.ndarray) -> None:
+    table[:, axis] += amount * (counts > 0)

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from bigridge.core.checkpoint import Checkpoint
+from bigridge.engine.split import Split, summed
 from bigridge.fitting.als import Alternation, Factors
 from bigridge.fitting.iteration import Iterations
 from bigridge.operators.ratings import Holdout, Penalty, Ratings
@@ -131,6 +132,10 @@ class Search:
         return Penalty(alpha, point.count_power, self._bias_alpha)
 
 
-def _typical(counts: np.ndarray) -> float:
+def _typical(counts: np.ndarray | Split) -> float:
     """The geometric mean, over the entries, of the count of an entry's row or column."""
-    return math.exp(np.average(np.log(counts.clip(1)), weights=counts))
+    return math.exp(summed(_sum_of_logarithms, counts) / summed(np.sum, counts))
+
+
+def _sum_of_logarithms(counts: np.ndarray) -> float:
+    return np.sum(counts * np.log(counts.clip(1)))

@@ -1,6 +1,7 @@
 """The driver for matrix completion: choose what is "auto", and then fit all the entries."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,19 +10,26 @@ from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.sources import Cut
+from bigridge.engine.split_matrix import SplitMatrix
 from bigridge.fitting import als_tuning, workspace
 from bigridge.fitting.als import CG_STEPS, Alternation, Factors
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
 from bigridge.fitting.plan import Plan
+from bigridge.fitting.splitting import plan_split, whole_or_split
 from bigridge.operators.ratings import (
     FactorMatrix,
     HalfSweeps,
     Holdout,
     Penalty,
     Ratings,
+    RowProblem,
     summarise,
     table_width,
 )
+from bigridge.operators.split_ratings import SplitHalfSweeps
+
+_METHOD = f"alternating ridge, by {CG_STEPS} steps of conjugate gradients a row"
+_PLANNING_BYTES = 32  # for each row and each column: transposing, and cutting into blocks
 
 
 class Request(NamedTuple):
@@ -44,11 +52,7 @@ class Completion(NamedTuple):
 def complete(
     engine: Engine, request: Request, settings: Settings, checkpoint: Checkpoint
 ) -> Completion:
-    """The caller holds `workspace.alternation`."""
     rank, rng = request.rank, np.random.default_rng(settings.seed)
-    method = f"alternating ridge, by {CG_STEPS} steps of conjugate gradients a row"
-    needed = workspace.alternation(sum(engine.shape), rank)
-    progress.explain(Plan(f"factors of rank {rank:,}", method, needed))
     tunes = request.alpha is None
     holdout = als_tuning.holdout_for(engine.source.nnz, rng) if tunes else Holdout()
     ratings = read_ratings(engine, rank, holdout, request.fit_biases, checkpoint)
@@ -73,11 +77,29 @@ def complete(
 def read_ratings(
     engine: Engine, rank: int, holdout: Holdout, centre: bool, checkpoint: Checkpoint
 ) -> Ratings:
-    """It takes two passes."""
-    passes = [_half_sweeps(blocks, rank) for blocks in engine.along_both()]
+    """It plans and holds the memory of the fit, and takes two passes."""
+    whole, split = partial(_whole, engine, rank), partial(_split, engine, rank, checkpoint)
+    passes = whole_or_split(engine, checkpoint, whole, split)
     summary = checkpoint.keep("ratings", summarise, passes, holdout, centre)
     checkpoint.offer()
     return Ratings(passes, holdout, *summary)
+
+
+def _whole(engine: Engine, rank: int) -> list[Any]:
+    (n_rows, n_columns), count = engine.shape, sum(engine.shape)
+    needed = workspace.alternation(count, rank)
+    purpose = f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {rank:,}"
+    engine.budget.require(needed.total + _PLANNING_BYTES * count, purpose)
+    engine.budget.hold(needed.total, purpose)
+    passes = [_half_sweeps(blocks, rank) for blocks in engine.along_both()]
+    progress.explain(Plan(f"factors of rank {rank:,}", _METHOD, needed))
+    return passes
+
+
+def _split(engine: Engine, rank: int, checkpoint: Checkpoint) -> list[Any]:
+    matrix = SplitMatrix(engine, 4 * table_width(rank), checkpoint)
+    progress.explain(plan_split(matrix, f"factors of rank {rank:,}", _METHOD))
+    return [SplitHalfSweeps(matrix, axis) for axis in Axis]
 
 
 def fold_in(
@@ -89,17 +111,17 @@ def fold_in(
     shared: np.ndarray | float = 0.0,
 ) -> FactorMatrix:
     """The rows' ridge regressions on fixed columns, solved to the end in one pass."""
-    rows = FactorMatrix.zeros(
-        Axis.ROWS, engine.shape[0], columns.rank, has_biases=columns.first > 0
-    )
     passes = _half_sweeps(engine.along(Axis.ROWS, cut), columns.rank, resident=False)
+    rows = FactorMatrix.zeros(Axis.ROWS, columns.rank, passes.zeros, has_biases=columns.first > 0)
     steps = 4 * (columns.rank + 1)  # a quarter would do but for rounding; a solved row stops early
-    passes.solve_factors(rows, columns, penalty, steps, mean, Holdout(), shared)
+    problem = RowProblem.of(rows, penalty, steps, shared)
+    passes.solve_factors(rows, columns, None, problem, mean, Holdout(), measures=False)
     engine.release()
     return rows
 
 
 def _half_sweeps(blocks: Blocks, rank: int, *, resident: bool = True) -> HalfSweeps:
-    sent = 4 * table_width(rank) * (blocks.height + blocks.width) * blocks.is_remote
-    blocks.reserve(sent, "Updating the factors", resident=resident)
+    own, other = (4 * table_width(rank) * count for count in (blocks.height, blocks.width))
+    blocks.reserve((own + other) * blocks.is_remote, "Updating the factors", resident=resident)
+    blocks.require_of_workers(other + own // blocks.threads, own // blocks.threads)
     return HalfSweeps(blocks)

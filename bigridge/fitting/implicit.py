@@ -17,19 +17,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bigridge.core import progress
-from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.progress import Measure
 from bigridge.engine.passes import Engine
-from bigridge.fitting import workspace
-from bigridge.fitting.als import CG_STEPS, DORMANT, Alternation, Factors, Sweep
+from bigridge.fitting.als import CG_STEPS, DORMANT, Alternation, Factors, Sweep, draw_factors
 from bigridge.fitting.clicks import CUTOFF, Levels, Validation, check_counts, climb
 from bigridge.fitting.completion import read_ratings
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
-from bigridge.fitting.plan import Plan
 from bigridge.fitting.ranking import by_factors
-from bigridge.operators.ratings import FactorMatrix, Holdout, Penalty, Ratings
+from bigridge.operators.ratings import Holdout, Penalty, Ratings
 
 _CONFIDENCE_STEP = 1.5  # The penalty and the sweeps matter less, and are doubled or halved.
 _MOVES = (0, 1, 0), (1, 0, 0), (0, 0, 1)
@@ -50,9 +46,9 @@ class ImplicitAlternation(Alternation):
     def _sweep(self, state: Factors) -> None:
         for unknown, fixed in ((state.rows, state.columns), (state.columns, state.rows)):
             shared = state.singular_values
-            loss, _ = self._ratings.half_sweep(unknown, fixed, self._penalty, CG_STEPS, shared)
+            losses = self._ratings.half_sweep(unknown, fixed, self._penalty, CG_STEPS, shared)
             self.balance(state, DORMANT, fixed.axis)
-        objective = loss + 2 * self._penalty.alpha * state.singular_values.sum()
+        objective = losses[0] + 2 * self._penalty.alpha * state.singular_values.sum()
         state.history.append(Sweep(float(objective), math.nan, self._stage))
 
     def _measure(self, state: Factors) -> Measure:
@@ -74,11 +70,8 @@ def fit_implicit(
     settings: Settings,
     checkpoint: Checkpoint,
 ) -> ImplicitFit:
-    """None stands for "auto". The caller holds `workspace.alternation`."""
+    """None stands for "auto"."""
     (n_rows, n_columns), nnz = engine.shape, engine.source.nnz
-    method = f"alternating ridge, by {CG_STEPS} steps of conjugate gradients a row"
-    needed = workspace.alternation(n_rows + n_columns, rank)
-    progress.explain(Plan(f"factors of rank {rank:,}", method, needed))
     mean = checkpoint.keep("mean count", lambda: check_counts(engine).mean)
     rng = np.random.default_rng(settings.seed)
     seed = int(rng.integers(2**63))
@@ -86,7 +79,7 @@ def fit_implicit(
     holdout = validation.holdout if validation else Holdout()
     # Whatever the counts, the values that are fitted are 0 and 1.
     ratings = replace(read_ratings(engine, rank, holdout, False, checkpoint), spread=1.0)
-    factors = checkpoint.keep("factors", _empty_factors, engine.shape, rank)
+    factors = checkpoint.keep("factors", _empty_factors, ratings, rank)
 
     # Sparser clicks need more weight to count against the empty cells, and that more penalty.
     weight = math.sqrt(n_rows * n_columns / nnz) if confidence is None else confidence * mean
@@ -117,7 +110,7 @@ def fit_implicit(
     def score(levels: Levels, number: int, part: Checkpoint) -> float:
         assert validation is not None
         fit(ratings, trial_at(levels), f"Choosing the settings, trial {number}", part)
-        A, B = factors.rows.factors[validation.rows], factors.columns.factors
+        A, B = factors.rows.factors_at(validation.rows), factors.columns.factors_at
         candidates = np.arange(n_columns)
         return validation.recall(
             by_factors(validation.history, A, B, candidates, CUTOFF, engine.budget)
@@ -142,8 +135,8 @@ def fit_implicit(
     )
 
 
-def _empty_factors(shape: tuple[int, int], rank: int) -> Factors:
-    rows, columns = (FactorMatrix.zeros(axis, shape[axis], rank, has_biases=False) for axis in Axis)
+def _empty_factors(ratings: Ratings, rank: int) -> Factors:
+    rows, columns = ratings.zero_factors(rank, has_biases=False)
     return Factors(rows, columns, np.zeros(rank))
 
 
@@ -151,6 +144,5 @@ def _randomise(factors: Factors, nnz: int, rng: np.random.Generator) -> None:
     """In place, as memory holds only one pair of tables."""
     factors.history.clear()
     for matrix in (factors.rows, factors.columns):
-        rng.standard_normal(dtype=np.float32, out=matrix.table)
-        matrix.table[:, matrix.rank :] = 0
-        matrix.factors[:] *= (nnz / matrix.rank) ** 0.25 / len(matrix.table) ** 0.5
+        scale = (nnz / matrix.rank) ** 0.25 / len(matrix.table) ** 0.5
+        draw_factors(matrix, matrix.width, scale, rng)

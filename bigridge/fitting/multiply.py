@@ -1,11 +1,14 @@
 """X v or Xᵀv for many vectors, in as few passes as memory allows."""
 
 from bisect import bisect_right
+from typing import Any
 
 import numpy as np
 
 from bigridge.core.block import Axis
-from bigridge.engine.passes import Blocks
+from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.plan import LazyBlock
+from bigridge.engine.sources import Source
 from bigridge.fitting import workspace
 from bigridge.operators import products
 
@@ -27,3 +30,15 @@ def multiply(blocks: Blocks, vectors: np.ndarray, out_axis: Axis, purpose: str) 
         else:
             out[span] = products.transpose_times(blocks, vectors[span])
     return out
+
+
+def multiply_stored(engine: Engine, values: Any, purpose: str) -> np.ndarray:
+    """X v for vectors that do not fit in memory, and lie end to end in a stored array."""
+    count, blocks = len(values) // engine.shape[1], engine.along(Axis.ROWS, _in_small_blocks)
+    blocks.reserve(8 * count * blocks.height + blocks.collect_bytes(count), purpose, resident=False)
+    return products.times_stored(blocks, values, count)
+
+
+def _in_small_blocks(source: Source, axis: Axis, block_bytes: int, threads: int) -> list[LazyBlock]:
+    """Finding an entry's value takes several times the entry's own bytes."""
+    return source.lazy_blocks(axis, -(-block_bytes // 4), threads)

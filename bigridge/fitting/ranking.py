@@ -1,5 +1,6 @@
 """Each row's k best columns, among the candidates that it does not have, and how good those are."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from bigridge.engine.sources import SparseSource, in_runs_of
 from bigridge.operators.ranking import best_by_factors, best_by_weights
 
 _FEWEST_ROWS = 256  # that are worth a thread
+_COPIES_OF_ITEMS = 8  # Those made in reading them leave half of the free memory to the rows.
 
 
 class Ranked(NamedTuple):
@@ -27,15 +29,27 @@ class Ranked(NamedTuple):
 def by_factors(
     history: sp.csr_array,
     queries: np.ndarray,
-    items: np.ndarray,
+    items_at: Callable[[np.ndarray], np.ndarray],
     candidates: np.ndarray,
     k: int,
     budget: MemoryBudget,
 ) -> Ranked:
-    """Row i scores column j as `queries[i]`·`items[j]`."""
-    arguments = Sliced(queries.T), items[candidates], slots_of(candidates, len(items))
-    with blas_threads_at_most(1):  # Dask owns the threads.
-        return _rank(history, candidates, k, budget, best_by_factors, *arguments)
+    """Row i scores column j as `queries[i]`·`items_at(j)`. Items are asked for a run at a time."""
+    step = max(k, budget.free // (_COPIES_OF_ITEMS * queries.itemsize * (queries.shape[1] + 1)))
+    best, sliced = None, Sliced(queries.T)
+    for run in np.split(candidates, range(step, candidates.size, step)):
+        arguments = sliced, np.ascontiguousarray(items_at(run)), slots_of(run, history.shape[1])
+        with blas_threads_at_most(1):  # Dask owns the threads.
+            ranked = _rank(history, run, k, budget, best_by_factors, *arguments)
+        best = ranked if best is None else _best_of_both(best, ranked, k)
+    assert best is not None
+    return best
+
+
+def _best_of_both(first: Ranked, second: Ranked, k: int) -> Ranked:
+    columns, scores = map(np.hstack, zip(first, second, strict=True))
+    order = np.argsort(-scores, kind="stable")[:, :k]
+    return Ranked(np.take_along_axis(columns, order, 1), np.take_along_axis(scores, order, 1))
 
 
 def by_weights(

@@ -5,6 +5,7 @@ change to any of them raises `store.checkpoints.STATE_VERSION`, and needs a step
 """
 
 from bigridge.core.block import Axis
+from bigridge.engine.split import Layout
 from bigridge.fitting.als import Factors, Sweep
 from bigridge.fitting.cross_validation import Tuning
 from bigridge.fitting.curve import Curve
@@ -18,6 +19,7 @@ from bigridge.fitting.nystrom import Centres, Features
 from bigridge.fitting.outer_iterations import Search
 from bigridge.fitting.plan import Plan
 from bigridge.fitting.refinement import Refinement, Solutions
+from bigridge.fitting.split_ridge import SplitFit, SplitSolution
 from bigridge.fitting.systems import Systems
 from bigridge.linalg.cg import CGState
 from bigridge.linalg.lanczos import KrylovSpace
@@ -28,6 +30,7 @@ from bigridge.operators.kernel_matrix import RowSizes
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.operators.ratings import FactorMatrix
 from bigridge.operators.screening import Candidates
+from bigridge.operators.split_design import SplitColumns
 
 RECORDS: dict[str, type] = {
     "approximation": Approximation,
@@ -48,6 +51,7 @@ RECORDS: dict[str, type] = {
     "kernel fit": KernelFit,
     "kernel function": KernelFunction,
     "krylov space": KrylovSpace,
+    "layout": Layout,
     "newton": NewtonState,
     "outcome": Outcome,
     "plan": Plan,
@@ -57,6 +61,9 @@ RECORDS: dict[str, type] = {
     "search": Search,
     "shifted cg": ShiftedState,
     "solutions": Solutions,
+    "split columns": SplitColumns,
+    "split fit": SplitFit,
+    "split solution": SplitSolution,
     "sweep": Sweep,
     "systems": Systems,
     "tuning": Tuning,

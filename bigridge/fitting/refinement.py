@@ -26,10 +26,10 @@ from bigridge.linalg.vectors import EPSILON, axpy, norms, take, zeros
 
 Preconditioner = Callable[[np.ndarray, Systems], np.ndarray]
 
-_TINY = 1e-150  # stands in for a norm or a goal of zero, so that it can be divided by
-_MARGIN = 0.95  # iterations aim a little under `tol`, so that the fresh residual meets it too
+TINY = 1e-150  # stands in for a norm or a goal of zero, so that it can be divided by
+MARGIN = 0.95  # iterations aim a little under `tol`, so that the fresh residual meets it too
 # An updated residual drifts from the true one, so after this gain a fresh one is taken.
-_MOST_GAIN = 1e-10
+MOST_GAIN = 1e-10
 _MOST_IDLE = 2  # outer iterations in which neither the bound nor the correction is halved
 
 
@@ -81,7 +81,7 @@ class Refinement:
 
 
 def y_norms(equations: Equations, systems: Systems) -> np.ndarray:
-    return np.maximum(equations.problem.y_norms[systems.fold, systems.target], _TINY)
+    return np.maximum(equations.problem.y_norms[systems.fold, systems.target], TINY)
 
 
 def error_bounds(equations: Equations, systems: Systems, residual_norms: np.ndarray) -> np.ndarray:
@@ -92,8 +92,8 @@ def error_bounds(equations: Equations, systems: Systems, residual_norms: np.ndar
 
 def residual_goals(equations: Equations, systems: Systems, tol: np.ndarray | float) -> np.ndarray:
     """The norm of a residual at which its bound meets `tol`."""
-    allowed = _MARGIN * np.maximum(tol, EPSILON) * y_norms(equations, systems)
-    return np.maximum(allowed / equations.bound_factors(systems.alpha), _TINY)
+    allowed = MARGIN * np.maximum(tol, EPSILON) * y_norms(equations, systems)
+    return np.maximum(allowed / equations.bound_factors(systems.alpha), TINY)
 
 
 def begin(
@@ -155,7 +155,7 @@ def _correct_by_cg(
         """Norms in which each entry has the same rounding."""
         return np.sqrt(np.einsum("sm,sm,m->s", r, r, scales))
 
-    stops = np.maximum(np.maximum(floors, _MOST_GAIN * scaled_norms(residuals)[active]), _TINY)
+    stops = np.maximum(np.maximum(floors, MOST_GAIN * scaled_norms(residuals)[active]), TINY)
 
     def distance(r: np.ndarray, which: np.ndarray) -> np.ndarray:
         scaled = scaled_norms(r)

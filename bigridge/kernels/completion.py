@@ -12,8 +12,8 @@ from bigridge.kernels.factor_rows import dot, load, prefetch, store
 from bigridge.kernels.jit import kernel
 
 _AHEAD = 32  # entries; without a prefetch, a pass mostly waits for rows of `other`
-_TINY = 1e-30  # keeps 0/0 out of a lane that has neither data nor penalty
-_SOLVED = 1e-10  # of the first squared gradient; float32 can resolve no less
+TINY = 1e-30  # keeps 0/0 out of a lane that has neither data nor penalty
+SOLVED = 1e-10  # of the first squared gradient; float32 can resolve no less
 
 
 @kernel
@@ -116,7 +116,7 @@ def solve_biases(
         total = loss = 0 * penalty
         for k in range(uint64(n)):
             total += targets[k] - load(other, positions[k], width)
-        bias = total / (penalty + n + _TINY)
+        bias = total / (penalty + n + TINY)
         for k in range(n, indptr[i + 1] - indptr[i]):
             residual = targets[k] - load(other, positions[k], width) - bias
             loss += residual * residual
@@ -180,11 +180,11 @@ def solve_factors(
                 diagonal += weight * b * b
                 objective += weight * (1 - fitted) ** 2 + 1 - 2 * fitted
 
-        preconditioner = is_free / (diagonal + _TINY)
+        preconditioner = is_free / (diagonal + TINY)
         direction = preconditioner * descent
         size = first_size = dot(direction, descent)
         for _ in range(steps):
-            if not size > _SOLVED * first_size + _TINY:
+            if not size > SOLVED * first_size + TINY:
                 break
             product = ridge * direction
             for k in range(uint64(n)):
@@ -193,7 +193,7 @@ def solve_factors(
                 along = dot(b, direction)
                 product += (along if confidence is None else along * targets[k]) * b
             curvature = dot(direction, product)
-            if not curvature > _SOLVED * size:
+            if not curvature > SOLVED * size:
                 break
             length = size / curvature
             x += length * direction
@@ -207,3 +207,19 @@ def solve_factors(
         losses[1, i] = 0.0
         for k in range(n, indptr[i + 1] - indptr[i]):
             losses[1, i] += (targets[k] - dot(load(other, positions[k], width), x)) ** 2
+
+
+@kernel
+def entry_products(
+    indptr: ndarray, indices: ndarray, own: ndarray, other: ndarray, width: tuple
+) -> ndarray:
+    """At each entry, the dot product of its rows of `own` and `other`."""
+    products = np.empty(indices.size, float32)
+    for i in range(indptr.size - 1):
+        x = load(own, i, width)
+        for k in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+            prefetch(
+                other, uint32(indices[min(k + uint64(_AHEAD), uint64(indices.size - 1))]), width
+            )
+            products[k] = dot(load(other, uint32(indices[k]), width), x)
+    return products

@@ -6,34 +6,37 @@ gives all of their products. Cost: one product an iteration; three vectors a sys
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 
-from bigridge.linalg.vectors import axpy, dots, take, xpay, zeros
+from bigridge.linalg.vectors import Vectors, axpy, count, dots, take, xpay, zeros_like
 
 # From some vectors, and the positions of the systems that they belong to, to a result for each.
-BySystem = Callable[[np.ndarray, np.ndarray], np.ndarray]
+BySystem = Callable[[Vectors, np.ndarray], Vectors]
 
 
 @dataclass
-class CGState:
-    x: np.ndarray
-    r: np.ndarray
-    p: np.ndarray
+class CGState(Generic[Vectors]):
+    x: Vectors
+    r: Vectors
+    p: Vectors
     rz: np.ndarray
     xb: np.ndarray  # xᵀb, which is also xᵀA x
     broke_down: np.ndarray
 
     @classmethod
-    def at_zero(cls, rhs: np.ndarray) -> "CGState":
+    def at_zero(cls, rhs: Vectors) -> "CGState[Vectors]":
         """`rhs` becomes the residual, and is overwritten."""
-        count = len(rhs)
-        x, p = zeros(*rhs.shape), zeros(*rhs.shape)
-        return cls(x, rhs, p, np.full(count, np.inf), np.zeros(count), np.zeros(count, bool))
+        x, p, n = zeros_like(rhs), zeros_like(rhs), count(rhs)
+        return cls(x, rhs, p, np.full(n, np.inf), np.zeros(n), np.zeros(n, bool))
 
 
 def conjugate_gradients(
-    product: BySystem, precondition: BySystem, distance: BySystem, state: CGState
+    product: BySystem[Vectors],
+    precondition: BySystem[Vectors],
+    distance: Callable[[Vectors, np.ndarray], np.ndarray],
+    state: CGState[Vectors],
 ) -> Iterator[float]:
     """Iterate on each system until the `distance` of its residual is at most 1."""
     active = np.flatnonzero(~state.broke_down)

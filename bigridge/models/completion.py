@@ -1,6 +1,7 @@
 """Matrix completion: from some of a matrix's entries to predictions of the others."""
 
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Self
 
@@ -9,22 +10,22 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bigridge.core.block import Axis
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
-from bigridge.engine.sources import Cut, SparseSource, as_stored, rewritten
+from bigridge.engine.sources import Cut, rewritten
 from bigridge.fitting import workspace
 from bigridge.fitting.completion import Request, complete, fold_in
 from bigridge.fitting.ranking import Ranked, by_factors
 from bigridge.formats.in_memory.observations import as_observations
 from bigridge.models import options
-from bigridge.models.factors import FactorModel, padded, rank_to_work_at, taken
+from bigridge.models.factors import FactorModel, held_ids, padded, rank_to_work_at, taken
 from bigridge.models.ids import UNSEEN, as_ids
 from bigridge.models.job import Job
-from bigridge.models.recommender import Rows, ids_of, renumbered, warn_of_unseen
+from bigridge.models.recommender import Rows, renumbered, warn_of_unseen
 from bigridge.operators.ratings import FactorMatrix, Penalty
 from bigridge.store.location import PathLike
+from bigridge.store.stored_array import StoredArray
 
 DEFAULT_MAX_ITER = 200
 _VALUES_AT_ONCE = 2**20
@@ -114,15 +115,14 @@ class MatrixCompletion(FactorModel):
             options.flag(self.fit_biases, "fit_biases"),
         )
         settings, job = self._settings(DEFAULT_MAX_ITER), self._job(X)
-        request, ids = request._replace(rank=rank_to_work_at(job, rank)), ids_of(job.data)
+        request, ids = request._replace(rank=rank_to_work_at(job, rank)), held_ids(job)
         with job.fitting("MatrixCompletion") as checkpoint:
             state, penalty, ratings, outcome = complete(job.engine, request, settings, checkpoint)
 
         self.alpha_, self.count_power_, self.bias_alpha_, _ = penalty
         self.mean_, self.rank_ = ratings.mean, state.surviving_rank(ratings.spread)
-        self.row_factors_ = padded(state.rows.factors[:, : self.rank_], rank)
-        self.column_factors_ = padded(state.columns.factors[:, : self.rank_], rank)
-        self.row_bias_, self.column_bias_ = state.rows.biases.copy(), state.columns.biases.copy()
+        self.row_bias_, self.column_bias_ = state.rows.biases(), state.columns.biases()
+        self._adopt_factors(state, self.rank_, rank)
         self.history_ = pd.DataFrame(state.history)
         self.history_.insert(0, "sweep", self.history_.index + 1)
         self._adopt_data(job, *ids, baseline=ratings.spread)
@@ -153,22 +153,19 @@ class MatrixCompletion(FactorModel):
         check_is_fitted(self)
         job = Job(X, self.get_params(deep=False), partial(as_observations, like=self._columns))
         n_columns, rank = self.column_factors_.shape
-        needed = (
-            self.row_factors_.nbytes + workspace.alternation(len(job.data) + n_columns, rank).total
-        )
+        needed = self._nbytes() + workspace.alternation(len(job.data) + n_columns, rank).total
         job.budget.hold(needed, f"Finding the factors of {len(job.data):,} rows")
         places = self._columns_of(job.data)
         warn_of_unseen(job.data.column_ids, places, "columns", "their ratings are left out")
         with job.running():
-            rows = self._fold_in(job.engine, rewritten(partial(renumbered, places, n_columns)))
-        return padded(rows.factors, rank)
+            cut = rewritten(partial(renumbered, places, n_columns))
+            return padded(self._fold_in(job.engine, cut, np.arange(n_columns)), rank)
 
-    def _fold_in(self, engine: Engine, cut: Cut) -> FactorMatrix:
-        columns = FactorMatrix.zeros(Axis.COLUMNS, len(self.column_factors_), self.rank_)
-        columns.factors[:] = self.column_factors_[:, : self.rank_]
-        columns.biases[:] = self.column_bias_
+    def _fold_in(self, engine: Engine, cut: Cut, columns: np.ndarray) -> FactorMatrix:
+        fixed = self._fixed(columns, self.rank_, has_biases=True)
+        fixed.table[:, fixed.axis] = self.column_bias_[columns]
         penalty = Penalty(self.alpha_, self.count_power_, self.bias_alpha_)
-        return fold_in(engine, cut, columns, penalty, self.mean_)
+        return fold_in(engine, cut, fixed, penalty, self.mean_)
 
     def _predict_counting_unseen(
         self, rows: ArrayLike, columns: ArrayLike
@@ -183,11 +180,15 @@ class MatrixCompletion(FactorModel):
         return predictions, int(np.sum((i == UNSEEN) | (j == UNSEEN)))
 
     def _predict_at(
-        self, factors: np.ndarray, biases: np.ndarray, i: np.ndarray, j: np.ndarray
+        self, factors: np.ndarray | StoredArray, biases: np.ndarray, i: np.ndarray, j: np.ndarray
     ) -> np.ndarray:
         """For rows that have these factors and biases."""
         predictions, step = np.full(i.size, float(self.mean_)), _VALUES_AT_ONCE // factors.shape[1]
-        for some in (slice(start, start + step) for start in range(0, i.size, step)):
+        runs: Iterable[Any] = (slice(start, start + step) for start in range(0, i.size, step))
+        if self._is_streaming:  # In order, the pairs need each chunk of factors once.
+            order = np.argsort(i if isinstance(factors, StoredArray) else j)
+            runs = map(order.__getitem__, runs)
+        for some in runs:
             a, b = taken(factors, i[some]), taken(self.column_factors_, j[some])
             predictions[some] += np.einsum("ij,ij->i", a, b, dtype=np.float64)
             predictions[some] += taken(biases, i[some])
@@ -201,11 +202,14 @@ class MatrixCompletion(FactorModel):
                 taken(self.row_bias_, rows.places),
             )
         else:
-            folded = self._fold_in(Engine(SparseSource(rows.history), budget), as_stored)
-            factors, biases = padded(folded.factors, self.row_factors_.shape[1]), folded.biases
+            folded = self._folded_in(rows.history, budget)
+            factors, biases = padded(folded, self.row_factors_.shape[1]), folded.biases()
+
+        def items_at(columns: np.ndarray) -> np.ndarray:
+            return np.column_stack([self.column_factors_[columns], self.column_bias_[columns]])
+
         queries = np.column_stack([factors, np.ones(len(factors), np.float32)])
-        items = np.column_stack([self.column_factors_, self.column_bias_])
-        columns, _ = by_factors(rows.history, queries, items, candidates, k, budget)
+        columns, _ = by_factors(rows.history, queries, items_at, candidates, k, budget)
         i = np.repeat(np.arange(len(columns)), columns.shape[1])
         scores = self._predict_at(factors, biases, i, columns.ravel())
         return Ranked(columns, scores.reshape(columns.shape))

@@ -1,41 +1,79 @@
 """What the recommenders that have factors share."""
 
+from abc import abstractmethod
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from bigridge.core.block import Axis
 from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
-from bigridge.fitting import workspace
+from bigridge.engine.passes import Engine
+from bigridge.engine.sources import Cut, SparseSource, as_stored
+from bigridge.engine.split import Split
+from bigridge.engine.temporary import temporary_array
+from bigridge.fitting.als import Factors
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.ranking import Ranked, by_factors
 from bigridge.models import options
 from bigridge.models.ids import UNSEEN
 from bigridge.models.job import Job
-from bigridge.models.recommender import Recommender
-from bigridge.operators.ratings import MAX_RANK
+from bigridge.models.recommender import Recommender, ids_of
+from bigridge.operators.ratings import MAX_RANK, FactorMatrix, table_width, zero_table
+from bigridge.store.stored_array import StoredArray
 
 # For each row and each column.
-_ID_BYTES = 64  # itself, and a sorted copy
-_PLANNING_BYTES = 32  # transposing, and cutting into blocks
+_READING_ID_BYTES = 48  # a short id, and a sorted copy
+_BIAS_BYTES = 4
 
 
 class FactorModel(Recommender):
-    row_factors_: np.ndarray
-    column_factors_: np.ndarray
+    _streamed = ("column_factors_", "row_factors_")
+    row_factors_: Any  # an array, or a `StoredArray` if it does not fit
+    column_factors_: Any
     tol: Any
     max_iter: int | None
     random_state: int | None
 
+    @abstractmethod
+    def _fold_in(self, engine: Engine, cut: Cut, columns: np.ndarray) -> FactorMatrix:
+        """The factors of the engine's rows, whose columns are these of the model's."""
+
     def _nbytes(self) -> int:
-        return self.row_factors_.nbytes + 3 * self.column_factors_.nbytes
+        factors = self.row_factors_, self.column_factors_
+        return sum(array.nbytes for array in factors if isinstance(array, np.ndarray))
+
+    def _adopt_factors(self, state: Factors, n_kept: int, rank: int) -> None:
+        """The strongest components, and zeros up to the rank that was asked for."""
+        self.row_factors_ = _strongest(state.rows, n_kept, rank)
+        self.column_factors_ = _strongest(state.columns, n_kept, rank)
+        self._read_what_fits()
+
+    def _folded_in(self, history: sp.csr_array, budget: MemoryBudget) -> FactorMatrix:
+        """It reads the factors of only those columns that the history has."""
+        used = np.union1d(history.indices, [0])
+        rank = self.column_factors_.shape[1]
+        budget.require(3 * 4 * table_width(rank) * used.size, f"A history of {used.size:,} columns")
+        entries = history.data, np.searchsorted(used, history.indices), history.indptr
+        source = SparseSource(sp.csr_array(entries, (history.shape[0], used.size)))
+        return self._fold_in(Engine(source, budget), as_stored, used)
+
+    def _fixed(self, columns: np.ndarray, rank: int, *, has_biases: bool) -> FactorMatrix:
+        zeros = partial(zero_table, columns.size)
+        fixed = FactorMatrix.zeros(Axis.COLUMNS, rank, zeros, has_biases=has_biases)
+        fixed.table[:, fixed.lanes] = self.column_factors_[columns, :rank]
+        return fixed
 
     def _most_similar(self, itself: sp.csr_array, k: int, budget: MemoryBudget) -> Ranked:
-        norms = np.linalg.norm(self.column_factors_, axis=1, keepdims=True)
-        units = self.column_factors_ / np.where(norms > 0, norms, 1)
-        return by_factors(itself, units[itself.indices], units, np.arange(len(units)), k, budget)
+        def units_at(columns: np.ndarray) -> np.ndarray:
+            norms = np.linalg.norm(factors := self.column_factors_[columns], axis=1, keepdims=True)
+            return factors / np.where(norms > 0, norms, 1)
+
+        everything = np.arange(self.n_features_in_)
+        return by_factors(itself, units_at(itself.indices), units_at, everything, k, budget)
 
     def _settings(self, default_max_iter: int) -> Settings:
         if not (isinstance(self.tol, Real) and 0 <= float(self.tol) <= 1):
@@ -55,23 +93,38 @@ class FactorModel(Recommender):
 
 
 def rank_to_work_at(job: Job, rank: int) -> int:
-    """It also holds the memory of the fit."""
-    (n_rows, n_columns), count = job.data.shape, sum(job.data.shape)
-    purpose = f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {rank:,}"
-    held = workspace.alternation(count, rank).total + _ID_BYTES * count
-    # Asked for together, so that the amount in a refusal is enough.
-    job.budget.require(held + _PLANNING_BYTES * count, purpose)
-    job.budget.hold(held, purpose)
-    if min(rank, n_rows, n_columns) > MAX_RANK:
+    if (working := min(rank, *job.data.shape)) > MAX_RANK:
         raise ValueError(f"rank is {rank:,}, past the limit of {MAX_RANK:,}.")
-    return min(rank, n_rows, n_columns)
+    return working
 
 
-def padded(factors: np.ndarray, rank: int) -> np.ndarray:
-    return np.pad(factors, ((0, 0), (0, rank - factors.shape[1])))
+def held_ids(job: Job) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the rows and of the columns. They and the biases are never split."""
+    (n_rows, n_columns), count = job.data.shape, sum(job.data.shape)
+    purpose = f"Holding the ids of a {n_rows:,} × {n_columns:,} matrix"
+    job.budget.require(_READING_ID_BYTES * count, purpose)
+    ids = ids_of(job.data)
+    job.budget.hold(sum(some.nbytes for some in ids) + _BIAS_BYTES * count, purpose)
+    return ids
 
 
-def taken(values: np.ndarray, places: np.ndarray) -> Any:
+def _strongest(matrix: FactorMatrix, n_kept: int, rank: int) -> np.ndarray | StoredArray:
+    of_table = partial(_padded_lanes, slice(matrix.first, matrix.first + n_kept), rank)
+    if isinstance(matrix.table, Split):
+        return temporary_array(matrix.table.slabs(of_table), (len(matrix.table), rank))
+    return of_table(matrix.table)
+
+
+def _padded_lanes(lanes: slice, rank: int, table: np.ndarray) -> np.ndarray:
+    return np.pad(factors := table[:, lanes], ((0, 0), (0, rank - factors.shape[1])))
+
+
+def padded(matrix: FactorMatrix, rank: int) -> np.ndarray:
+    """Its factors, with zeros up to this rank."""
+    return _padded_lanes(matrix.lanes, rank, matrix.table)
+
+
+def taken(values: np.ndarray | StoredArray, places: np.ndarray) -> Any:
     """`values[places]`, with zeros for the unseen."""
     found = values[places]
     found[places == UNSEEN] = 0

@@ -1,7 +1,7 @@
 """Finding the positions of the ids that a user gives."""
 
 import re
-from functools import cached_property
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,33 +14,41 @@ from bigridge.formats.tables.cells import WITH_EXPONENT
 from bigridge.store.arrays import TEXT
 
 UNSEEN = -1
+_IDS_AT_ONCE = 2**17
 
 
 class IdIndex:
     """Files are read as text, so 7 and "7" are the same id. "07" is another."""
 
-    def __init__(self, ids: np.ndarray) -> None:
-        self._ids = ids
+    def __init__(self, ids: np.ndarray, *, is_hashed: bool = True) -> None:
+        """Unless it `is_hashed`, which takes 100 bytes an id, each search goes through them all."""
+        self._ids, self._is_hashed = ids, is_hashed
+        self._tables: dict[Callable[..., pd.Index], pd.Index] = {}
 
     def find(self, labels: np.ndarray) -> np.ndarray:
         """Each label's position, or UNSEEN. One that is not found as it is, is respelled."""
         if TEXT not in (labels.dtype, self._ids.dtype):
-            return self._as_numbers.get_indexer(labels)
+            return self._find(pd.Index(labels), pd.Index)
         text = _text_index(labels)
-        found = self._as_text.get_indexer(text)
+        found = self._find(text, _text_index)
         for respelled in (unguarded, _plainly, "{}.0".format):
             if (missed := np.flatnonzero(found == UNSEEN)).size:
                 codes, distinct = text[missed].factorize()
-                found[missed] = self._as_text.get_indexer(distinct.map(respelled))[codes]
+                found[missed] = self._find(distinct.map(respelled), _text_index)[codes]
         return found
 
-    @cached_property
-    def _as_text(self) -> pd.Index:
-        return _text_index(self._ids)
-
-    @cached_property
-    def _as_numbers(self) -> pd.Index:
-        return pd.Index(self._ids)
+    def _find(self, labels: pd.Index, as_index: Callable[[np.ndarray], pd.Index]) -> np.ndarray:
+        if self._is_hashed:
+            if as_index not in self._tables:
+                self._tables[as_index] = as_index(self._ids)
+            return self._tables[as_index].get_indexer(labels)
+        codes, distinct = labels.factorize()
+        found = np.full(distinct.size, UNSEEN)
+        for start in range(0, self._ids.size, _IDS_AT_ONCE):
+            matches = distinct.get_indexer(as_index(self._ids[start : start + _IDS_AT_ONCE]))
+            places = np.flatnonzero(matches != UNSEEN)
+            found[matches[places]] = start + places
+        return found[codes]
 
 
 def _plainly(label: str) -> str:

@@ -5,20 +5,20 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
-from bigridge.engine.sources import SparseSource, as_stored
+from bigridge.engine.sources import Cut
 from bigridge.fitting.completion import fold_in
 from bigridge.fitting.implicit import fit_implicit
 from bigridge.fitting.ranking import Ranked, by_factors
 from bigridge.models import options
-from bigridge.models.factors import FactorModel, padded, rank_to_work_at, taken
-from bigridge.models.recommender import Rows, ids_of
+from bigridge.models.factors import FactorModel, held_ids, padded, rank_to_work_at, taken
+from bigridge.models.recommender import Rows
 from bigridge.operators.ratings import FactorMatrix, Penalty
 from bigridge.store.location import PathLike
 
 DEFAULT_MAX_ITER = 1000
+_ROWS_AT_ONCE = 2**12
 
 
 class ImplicitALS(FactorModel):
@@ -79,7 +79,7 @@ class ImplicitALS(FactorModel):
         alpha = options.number_or_auto(self.alpha, "alpha", 1e20)
         confidence = options.number_or_auto(self.confidence, "confidence", 1e12)
         settings, job = self._settings(DEFAULT_MAX_ITER), self._job(X)
-        working_rank, ids = rank_to_work_at(job, rank), ids_of(job.data)
+        working_rank, ids = rank_to_work_at(job, rank), held_ids(job)
         chooses_sweeps = alpha is None and self.max_iter is None
         with job.fitting("ImplicitALS") as checkpoint:
             fit = fit_implicit(
@@ -88,8 +88,7 @@ class ImplicitALS(FactorModel):
 
         self.alpha_, self.confidence_ = fit.alpha, fit.confidence
         self.trials_, self.stopped_early_ = fit.trials, fit.stopped_early
-        self.row_factors_ = padded(fit.factors.rows.factors, rank)
-        self.column_factors_ = padded(fit.factors.columns.factors, rank)
+        self._adopt_factors(fit.factors, working_rank, rank)
         self.history_ = pd.DataFrame(fit.factors.history)[["objective"]]
         self.history_.insert(0, "sweep", self.history_.index + 1)
         self._adopt_data(job, *ids, baseline=fit.popular_recall)
@@ -97,17 +96,18 @@ class ImplicitALS(FactorModel):
         return self
 
     def _rank(self, rows: Rows, candidates: np.ndarray, k: int, budget: MemoryBudget) -> Ranked:
-        B = self.column_factors_
         if rows.places is not None:
             queries = taken(self.row_factors_, rows.places)
         else:
-            columns = FactorMatrix.zeros(Axis.COLUMNS, len(B), min(B.shape), has_biases=False)
-            columns.factors[:] = B[:, : columns.rank]
-            # The fit leaves BᵀB diagonal.
-            shared = np.einsum("jr,jr->r", columns.factors, columns.factors, dtype=float)
-            penalty = Penalty(self.alpha_, 0.0, None, self.confidence_)
-            engine = Engine(SparseSource(rows.history), budget)
-            queries = padded(
-                fold_in(engine, as_stored, columns, penalty, 0.0, shared).factors, B.shape[1]
-            )
-        return by_factors(rows.history, queries, B, candidates, k, budget)
+            queries = padded(self._folded_in(rows.history, budget), self.row_factors_.shape[1])
+        items_at = self.column_factors_.__getitem__
+        return by_factors(rows.history, queries, items_at, candidates, k, budget)
+
+    def _fold_in(self, engine: Engine, cut: Cut, columns: np.ndarray) -> FactorMatrix:
+        B = self.column_factors_
+        fixed = self._fixed(columns, min(B.shape), has_biases=False)
+        # The fit leaves BᵀB diagonal.
+        runs = (B[start : start + _ROWS_AT_ONCE] for start in range(0, len(B), _ROWS_AT_ONCE))
+        shared = np.sum([np.einsum("jr,jr->r", run, run, dtype=float) for run in runs], axis=0)
+        penalty = Penalty(self.alpha_, 0.0, None, self.confidence_)
+        return fold_in(engine, cut, fixed, penalty, 0.0, shared[: fixed.rank])

@@ -12,7 +12,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome
-from bigridge.fitting.multiply import multiply
+from bigridge.fitting.multiply import multiply, multiply_stored
 from bigridge.fitting.problem import Regression
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models.job import Job, offsets
@@ -20,6 +20,7 @@ from bigridge.models.regressor import Regressor
 from bigridge.models.saving import SavedModel
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
+from bigridge.store.stored_array import StoredArray
 
 
 def linear_predictions(
@@ -38,7 +39,7 @@ def linear_predictions(
 
 def _predictions(
     data: Dataset,
-    coefficients: np.ndarray,
+    coefficients: np.ndarray | StoredArray,
     intercepts: np.ndarray | float,
     columns: Columns,
     model_name: str,
@@ -48,10 +49,14 @@ def _predictions(
     shape = (*coefficients.shape[:-1], len(data))
     if len(data) == 0:
         return np.empty(shape)
-    engine = Engine(data._source, budget)
+    is_local = isinstance(coefficients, StoredArray) and coefficients._is_temporary
+    engine = Engine(data._source, budget, is_local=is_local)
     try:
-        vectors = coefficients.reshape(-1, columns.count)
-        predictions = multiply(engine.along_either(), vectors, Axis.ROWS, "Predicting")
+        if isinstance(coefficients, StoredArray):
+            predictions = multiply_stored(engine, coefficients.ravel(), "Predicting")
+        else:
+            vectors = coefficients.reshape(-1, columns.count)
+            predictions = multiply(engine.along_either(), vectors, Axis.ROWS, "Predicting")
     finally:
         engine.release()
     predictions += np.reshape(intercepts, (-1, 1))
@@ -93,7 +98,7 @@ class Linear(SavedModel):
         data = as_dataset(X, budget, like=self._columns)
         name = type(self).__name__
         scores = _predictions(data, self.coef_, self.intercept_, self._columns, name, budget)
-        if (added := offsets(data, offset, len(np.atleast_2d(self.coef_)))) is not None:
+        if (added := offsets(data, offset, np.size(self.intercept_))) is not None:
             scores += added if scores.ndim == 2 else added[0]
         return scores.T
 
@@ -122,10 +127,21 @@ class LinearModel(Linear, Regressor):
         [intercepts] = checkpoint.keep("intercepts", fits.intercepts)
         if regression.prior_mean is not None:
             coefficients = coefficients + regression.prior_mean
-        self.coef_ = coefficients[0] if regression.n_targets == 1 else coefficients
+        self._adopt_solution(job, regression, coefficients, intercepts, fits.outcome)
+
+    def _adopt_solution(
+        self,
+        job: Job,
+        regression: Regression,
+        coefficients: Any,
+        intercepts: np.ndarray,
+        outcome: Outcome,
+    ) -> None:
+        """Each has a row for each target. The coefficients may be a `StoredArray`."""
+        self.coef_ = coefficients.ravel() if regression.n_targets == 1 else coefficients
         self.intercept_ = float(intercepts[0]) if regression.y.ndim == 1 else intercepts
-        self.n_iter_ = np.full(regression.n_targets, fits.outcome.iterations)
-        self.solver_ = fits.outcome.solver
+        self.n_iter_ = np.full(regression.n_targets, outcome.iterations)
+        self.solver_ = outcome.solver
         self._columns = job.data._columns.in_memory()
 
     def predict(self, X: Any) -> np.ndarray:

@@ -310,7 +310,10 @@ class Recommender(SavedModel, BaseEstimator):
 
     def _attach(self, rated: Source) -> None:
         self._rated = rated
-        self._row_index, self._column_index = IdIndex(self.row_ids_), IdIndex(self.column_ids_)
+        self._row_index, self._column_index = (
+            IdIndex(ids, is_hashed=not self._is_streaming)
+            for ids in (self.row_ids_, self.column_ids_)
+        )
         self.__dict__.pop("_popularity", None)
 
     def _write_bulk(self, container: ContainerWriter) -> None:

@@ -16,10 +16,12 @@ from bigridge.core.checkpoint import Checkpoint, State, gap_between_saves
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.passes import Engine
+from bigridge.engine.split import Layout, Split
 from bigridge.fitting import migration
 from bigridge.fitting.records import RECORDS
 from bigridge.store.checkpoints import STATE_VERSION, CheckpointFolder, SavedState
 from bigridge.store.container import fingerprint_of
+from bigridge.store.stored_array import StoredArray
 
 log = logging.getLogger("bigridge")
 
@@ -82,7 +84,7 @@ def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
         try:
             found = folder.open(url)
             engine.budget.require(found.nbytes, f"Resuming from {url}")
-            state = _read(found)
+            state = _read(found, engine)
         except MemoryLimitError as error:
             raise _with_way_out(error, folder) from None
         except (DataError, FileNotFoundError) as error:
@@ -103,9 +105,12 @@ def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
     return {}, 0
 
 
-def _read(found: SavedState) -> State:
+def _read(found: SavedState, engine: Engine) -> State:
+    def split(layout: Layout, saved: StoredArray) -> Split:
+        return Split.of(engine.keeper, layout, saved)
+
     if found.version == STATE_VERSION:
-        return found.read(RECORDS)
+        return found.read(RECORDS, split)
     if found.version > STATE_VERSION:
         raise ValueError(
             f"{found.container.url} is from a later bigridge.\nUpgrade bigridge, or delete it."

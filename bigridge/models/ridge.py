@@ -1,16 +1,23 @@
 """Ridge regression at a given penalty."""
 
+from functools import partial
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
+from bigridge.core.checkpoint import Checkpoint
+from bigridge.engine.temporary import temporary_array
 from bigridge.fitting.fits import fit_ridge
-from bigridge.fitting.problem import make_problem
+from bigridge.fitting.iteration import Outcome, Settings
+from bigridge.fitting.problem import Regression, make_problem
+from bigridge.fitting.split_ridge import can_split, fit_split
+from bigridge.fitting.splitting import whole_or_split
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.inference import RidgeModel
 from bigridge.models.job import SCALING_HINT, Job
-from bigridge.operators.design import Standardize
+from bigridge.operators.design import ColumnSummary, Standardize
 from bigridge.store.location import PathLike
 
 
@@ -47,6 +54,8 @@ class Ridge(RidgeModel):
         n_iter_: The iterations taken, repeated for each target.
         solver_: The solver that was used.
     """
+
+    _streamed = ("coef_",)
 
     def __init__(
         self,
@@ -99,9 +108,44 @@ class Ridge(RidgeModel):
         regression = job.with_offset(y, sample_weight, offset)
         alphas = options.for_each_target(alpha, regression.n_targets)
         with job.fitting("Ridge") as checkpoint:
-            problem = make_problem(job.engine, regression, checkpoint)
-            fits = fit_ridge(problem, alphas[None], settings, checkpoint)
-            self._adopt(job, regression, fits, checkpoint)
-        self._facts_ = regression_facts(job.data, y, regression, problem.design.columns)
-        self.convergence_ = job.convergence(fits.outcome, settings, hint=SCALING_HINT)
+            whole = partial(self._fit_whole, job, regression, alphas, settings, checkpoint)
+            split = partial(self._fit_split, job, regression, alphas, settings, checkpoint)
+            if can_split(regression, alphas, settings):
+                outcome, columns = whole_or_split(job.engine, checkpoint, whole, split)
+            else:
+                outcome, columns = whole()
+        self._facts_ = regression_facts(job.data, y, regression, columns)
+        self.convergence_ = job.convergence(outcome, settings, hint=SCALING_HINT)
         return self
+
+    def _fit_whole(
+        self,
+        job: Job,
+        regression: Regression,
+        alphas: np.ndarray,
+        settings: Settings,
+        checkpoint: Checkpoint,
+    ) -> tuple[Outcome, ColumnSummary | None]:
+        problem = make_problem(job.engine, regression, checkpoint)
+        fits = fit_ridge(problem, alphas[None], settings, checkpoint)
+        self._adopt(job, regression, fits, checkpoint)
+        return fits.outcome, problem.design.columns
+
+    def _fit_split(
+        self,
+        job: Job,
+        regression: Regression,
+        alphas: np.ndarray,
+        settings: Settings,
+        checkpoint: Checkpoint,
+    ) -> tuple[Outcome, ColumnSummary | None]:
+        fits, outcome = fit_split(job.engine, regression, alphas, settings, checkpoint), Outcome()
+        for fit in fits:
+            outcome.include(fit.outcome)
+        # They leave the workers a part at a time, so that the model outlasts its cluster.
+        slabs = (slab for fit in fits for slab in fit.coefficients.slabs())
+        coefficients = temporary_array(slabs, (len(fits), job.data.shape[1]))
+        intercepts = np.array([fit.intercept for fit in fits])
+        self._adopt_solution(job, regression, coefficients, intercepts, outcome)
+        self._read_what_fits()
+        return outcome, None

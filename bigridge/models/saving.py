@@ -21,8 +21,10 @@ from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
+from bigridge.store.stored_array import StoredArray
 
 _CSR = ("data", "indices", "indptr")
+_ALWAYS_READ = 10**6  # bytes
 _CLASSES: dict[str, Any] = {}  # bigridge's own. A subclass of one is saved as that one.
 
 
@@ -31,6 +33,7 @@ class SavedModel:
 
     _columns: Columns
     _facts_ = Facts()
+    _streamed: tuple[str, ...] = ()  # attributes that stay in a store if they do not fit
     memory_limit: int | str | None
 
     def __init_subclass__(cls, **keywords: Any) -> None:
@@ -82,6 +85,19 @@ class SavedModel:
         check_is_fitted(self)
         return as_dataset(X, MemoryBudget(self.memory_limit), like=self._columns)
 
+    @property
+    def _is_streaming(self) -> bool:
+        return any(isinstance(getattr(self, name), StoredArray) for name in self._streamed)
+
+    def _read_what_fits(self) -> None:
+        """Into half of the memory, which is the most that a fit in memory can have left."""
+        stored = {name: getattr(self, name) for name in self._streamed}
+        nbytes = 0
+        for name, array in sorted(stored.items(), key=lambda item: item[1].nbytes):
+            nbytes += array.nbytes
+            if nbytes <= _ALWAYS_READ or 2 * nbytes <= MemoryBudget(self.memory_limit).free:
+                setattr(self, name, np.asarray(array))
+
     def _write_bulk(self, container: ContainerWriter) -> None:
         """Add to the store what is too large to be an attribute."""
 
@@ -110,6 +126,11 @@ def load_model(path: PathLike) -> Any:
     Args:
         path: A path or an fsspec URL.
     """
+    return open_model(path)
+
+
+def open_model(path: PathLike, **changed: Any) -> Any:
+    """With some parameters changed. Its `memory_limit` decides what is read at once."""
     container = Container(path, "model")
     description = container.description
     if description["class"] not in _CLASSES:
@@ -120,9 +141,13 @@ def load_model(path: PathLike) -> Any:
     parameters = {
         key: _decode(value, container) for key, value in description["parameters"].items()
     }
-    model = _CLASSES[description["class"]](**parameters)
+    model = _CLASSES[description["class"]](**(parameters | changed))
     for key, value in description["attributes"].items():
-        setattr(model, key, _decode(value, container))
+        if key in model._streamed:
+            setattr(model, key, StoredArray(container, value["array"], tuple(value["shape"])))
+        else:
+            setattr(model, key, _decode(value, container))
+    model._read_what_fits()
     model._columns = Columns.of_store(container).in_memory()
     model._open_bulk(container)
     return model
@@ -158,9 +183,8 @@ def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
     if name == "cv":
         # Such an object cannot be stored without pickling. It is needed only to fit again.
         return repr(value) if hasattr(value, "split") else f"<{type(value).__name__}>"
-    # Flat, so that chunks stay small whatever the shape.
-    array = np.asarray(value)
-    container.add_array(name, array.reshape(-1))
+    array = value if isinstance(value, StoredArray) else np.asarray(value)
+    container.add_flat(name, array._slabs() if isinstance(array, StoredArray) else [array.ravel()])
     return {"array": name, "shape": list(array.shape)}
 
 

@@ -42,11 +42,16 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     else:
         blocks.collect("column-moments", block_moments, out, weights, total, n_weighted)
     moments = Moments(*out)
-    with np.errstate(over="ignore", invalid="ignore"):
-        sizes = np.sqrt(moments.squares / total)
-        sizes += np.abs(moments.means)
+    sizes = column_sizes(moments.means, moments.squares, total)
     check_scale(sizes.max(), f"X, column {sizes.argmax()}")
     return moments
+
+
+def column_sizes(means: np.ndarray, squares: np.ndarray, total_weight: float) -> np.ndarray:
+    with np.errstate(over="ignore", invalid="ignore"):
+        sizes = np.sqrt(squares / total_weight)
+        sizes += np.abs(means)
+    return sizes
 
 
 def _add_sums(
@@ -81,18 +86,18 @@ def holds_numbers(blocks: Blocks, weights: np.ndarray | None) -> np.ndarray:
     return blocks.collect("column-kinds", _has_numbers, np.empty(blocks.height, bool), weights)
 
 
-def _numbers(block: Block) -> Block:
+def ones_for_numbers(block: Block) -> Block:
     """1 in place of each value that is neither 0 nor 1, and else 0."""
     return block._replace(values=((block.values != 0) & (block.values != 1)).astype(np.float32))
 
 
 def _count_numbers(block: Block, total: np.ndarray, weights: np.ndarray | None) -> None:
-    gram_diagonal(*_numbers(block).arrays, weights, total)
+    gram_diagonal(*ones_for_numbers(block).arrays, weights, total)
 
 
 def _has_numbers(block: Block, weights: np.ndarray | None) -> np.ndarray:
     weights = np.ones(block.width) if weights is None else weights
-    return tiles.gather(_numbers(block), weights[:, None])[:, 0] > 0
+    return tiles.gather(ones_for_numbers(block), weights[:, None])[:, 0] > 0
 
 
 def sliced_slots(blocks: Blocks, columns: np.ndarray) -> Sliced:

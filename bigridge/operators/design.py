@@ -94,9 +94,8 @@ def summarise(
 
     scale, penalised, free = None, None, _no_columns()
     if standardize or factors is not None:
-        matters = np.where(standardized | fit_intercept, squares, squared_norms) > 0
-        penalties = np.ones(means.size) if factors is None else factors.copy()
-        np.multiply(penalties, squares / total, out=penalties, where=standardized)
+        arguments = squares, squared_norms, total, fit_intercept, standardized, factors
+        penalties, matters = penalties_of(*arguments)
         is_free = matters & (penalties == 0)
         if projects:
             free, matters = np.flatnonzero(is_free), matters & ~is_free
@@ -128,6 +127,21 @@ def summarise(
         spreads,
         is_common,
     )
+
+
+def penalties_of(
+    squares: np.ndarray,
+    squared_norms: np.ndarray,
+    total_weight: float,
+    fit_intercept: bool,
+    standardized: np.ndarray | bool,
+    factors: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's factor c in the data's units, and whether the column can affect the fit."""
+    matters = np.where(standardized | fit_intercept, squares, squared_norms) > 0
+    penalties = np.ones(squares.size) if factors is None else factors.copy()
+    np.multiply(penalties, squares / total_weight, out=penalties, where=standardized)
+    return penalties, matters
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

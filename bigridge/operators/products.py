@@ -3,6 +3,8 @@
 Several vectors are the rows of one array, and share the pass.
 """
 
+from typing import Any
+
 import numpy as np
 
 from bigridge.core.block import Block
@@ -16,6 +18,19 @@ def times(blocks: Blocks, vectors: np.ndarray, out: np.ndarray | None = None) ->
     """B v for each v."""
     out = np.empty((len(vectors), blocks.height)) if out is None else out
     return blocks.collect("product", tiles.gather_all, out, tiles.pack(vectors), len(vectors))
+
+
+def times_stored(blocks: Blocks, values: Any, count: int) -> np.ndarray:
+    """B v for vectors that lie end to end in a store. A block reads only the entries it needs."""
+    return blocks.collect("product", _times_stored, np.empty((count, blocks.height)), values, count)
+
+
+def _times_stored(block: Block, values: Any, count: int) -> np.ndarray:
+    starts = np.arange(count) * block.width
+    entries = (
+        block._replace(values=values[start + block.indices] * block.values) for start in starts
+    )
+    return np.stack([products.to_scipy().sum(axis=1) for products in entries])
 
 
 def transpose_times(blocks: Blocks, vectors: np.ndarray) -> np.ndarray:

@@ -5,7 +5,9 @@ the columns' is [1, h, b, 0…], so that one dot product gives g + h + a·b. For
 row holds the factors alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.engine.plan import Span
+from bigridge.engine.split import column_of, mapped, slabs, summed, update
 from bigridge.kernels import completion as kernels
 from bigridge.kernels.factor_rows import LANES
 
@@ -36,33 +39,44 @@ class FactorMatrix:
 
     axis: Axis
     rank: int
-    table: np.ndarray
+    table: Any  # an array, or a `Split`
     first: int = _FIRST_FACTOR
 
     @classmethod
     def zeros(
-        cls, axis: Axis, height: int, rank: int, *, has_biases: bool = True
+        cls, axis: Axis, rank: int, zeros: Callable[[int], Any], *, has_biases: bool = True
     ) -> "FactorMatrix":
+        """`zeros` makes a table of a given width."""
         if not has_biases:
-            return cls(axis, rank, _zero_table(height, table_width(rank - _FIRST_FACTOR)), 0)
-        table = _zero_table(height, table_width(rank))
-        table[:, axis.other] = 1
+            return cls(axis, rank, zeros(table_width(rank - _FIRST_FACTOR)), 0)
+        update(partial(_set_ones, axis.other), table := zeros(table_width(rank)))
         return cls(axis, rank, table)
 
     @property
-    def biases(self) -> np.ndarray:
-        return self.table[:, self.axis]
+    def lanes(self) -> slice:
+        """The table's columns that are factors. That of the biases is `axis`."""
+        return slice(self.first, self.first + self.rank)
 
     @property
-    def factors(self) -> np.ndarray:
-        return self.table[:, self.first : self.first + self.rank]
+    def width(self) -> int:
+        return table_width(self.lanes.stop - _FIRST_FACTOR)
+
+    def biases(self) -> np.ndarray:
+        return np.concatenate([*slabs(partial(column_of, self.axis), self.table)])
+
+    def factors_at(self, positions: np.ndarray) -> np.ndarray:
+        return self.table[positions][:, self.lanes]
 
 
 def table_width(rank: int) -> int:
     return -(-(_FIRST_FACTOR + rank) // LANES) * LANES
 
 
-def _zero_table(height: int, width: int) -> np.ndarray:
+def _set_ones(lane: int, table: np.ndarray) -> None:
+    table[:, lane] = 1
+
+
+def zero_table(height: int, width: int) -> np.ndarray:
     return aligned_zeros((height, width), np.float32)
 
 
@@ -86,22 +100,60 @@ class Holdout:
         return block.where(~self.mask(block, axis, positions))
 
 
+class RowProblem(NamedTuple):
+    """What the regressions of a half-sweep share, as the kernel `solve_factors` takes it."""
+
+    penalties: tuple[float, float, float]
+    roles: np.ndarray
+    steps: int
+    confidence: float | None
+
+    @classmethod
+    def of(
+        cls, unknown: FactorMatrix, penalty: Penalty, steps: int, shared: np.ndarray | float
+    ) -> "RowProblem":
+        """For clicks, `shared` is the Gram matrix of the fixed factors, which must be diagonal."""
+        roles = np.zeros((3, unknown.width), np.float32)
+        roles[0, unknown.lanes], roles[2, unknown.lanes] = 1, shared
+        roles[1, unknown.axis] = penalty.bias_alpha is not None
+        penalties = float(penalty.alpha), float(penalty.count_power), penalty.bias_alpha or 0.0
+        return cls(penalties, roles, steps, penalty.confidence)
+
+    @property
+    def is_free(self) -> np.ndarray:
+        return self.roles[0] + self.roles[1]
+
+    def ridge(self, counts: np.ndarray) -> np.ndarray:
+        """What is added to the diagonal, for rows with these counts of entries."""
+        (alpha, count_power, bias_alpha), (is_factor, is_bias, shared) = self.penalties, self.roles
+        alphas = (alpha * counts[:, None] ** count_power).astype(np.float32)
+        return alphas * is_factor + (bias_alpha * is_bias + shared)
+
+
 class HalfSweeps:
-    """Passes over the rows, or over the columns."""
+    """Passes over the rows, or over the columns. Each counts its entries, and needs no `counts`."""
 
     def __init__(self, blocks: Blocks) -> None:
         self._blocks, self._positions = blocks, Sliced(np.arange(blocks.height))
 
+    def zeros(self, width: int) -> np.ndarray:
+        return zero_table(self._blocks.height, width)
+
     def tally(self, mean: float, holdout: Holdout) -> np.ndarray:
-        """Four rows: the count of entries, of those to train on, Σ(x − mean) and Σ(x − mean)²."""
+        """Four columns: the count of entries, of those to train on, Σ(x − mean), Σ(x − mean)²."""
         out = np.empty((4, self._blocks.height))
-        return self._blocks.collect("tally", _tally, out, *self._entries(mean, holdout))
+        return self._blocks.collect("tally", _tally, out, *self._entries(mean, holdout)).T
 
     def solve_biases(
-        self, fixed: np.ndarray, penalties: np.ndarray, mean: float, holdout: Holdout
+        self,
+        fixed: np.ndarray,
+        counts: np.ndarray,
+        penalties: np.ndarray,
+        mean: float,
+        holdout: Holdout,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The biases at 16 penalties, given the other axis's, and each penalty's held-out loss."""
-        biases, losses = (_zero_table(self._blocks.height, LANES) for _ in range(2))
+        biases, losses = self.zeros(LANES), self.zeros(LANES)
         arguments = (*self._entries(mean, holdout), penalties.astype(np.float32)[None], fixed)
         self._blocks.collect("biases", _solve_biases, (biases.T, losses.T), *arguments)
         return biases, losses.sum(axis=0, dtype=np.float64)
@@ -110,26 +162,18 @@ class HalfSweeps:
         self,
         unknown: FactorMatrix,
         fixed: FactorMatrix,
-        penalty: Penalty,
-        steps: int,
+        counts: np.ndarray | None,
+        problem: RowProblem,
         mean: float,
         holdout: Holdout,
-        shared: np.ndarray | float = 0.0,
-    ) -> np.ndarray:
-        """Improve `unknown` in place. Returns the losses on the training and held-out entries.
-
-        For clicks, `shared` is the Gram matrix of the fixed factors, which must be diagonal.
-        """
-        roles = np.zeros((3, unknown.table.shape[1]), np.float32)
-        lanes = slice(unknown.first, unknown.first + unknown.rank)
-        roles[0, lanes], roles[2, lanes] = 1, shared
-        roles[1, unknown.axis] = penalty.bias_alpha is not None
-        penalties = (float(penalty.alpha), float(penalty.count_power), penalty.bias_alpha or 0.0)
+        *,
+        measures: bool,
+    ) -> np.ndarray | None:
+        """Improve `unknown` in place. If it `measures`, return the training and held-out losses."""
         losses, start = np.empty((2, len(unknown.table))), Sliced(unknown.table.T)
-        problem = penalties, roles, steps, penalty.confidence, fixed.table
-        arguments = start, *self._entries(mean, holdout), *problem
-        self._blocks.collect("half-sweep", _solve_factors, (unknown.table.T, losses), *arguments)
-        return losses.sum(axis=1)
+        arguments = start, *self._entries(mean, holdout), *problem, fixed.table
+        self._blocks.collect("half-sweep", solve_block, (unknown.table.T, losses), *arguments)
+        return losses.sum(axis=1) if measures else None
 
     def _entries(self, mean: float, holdout: Holdout) -> tuple:
         return self._positions, float(mean), holdout.along(self._blocks.axis)
@@ -147,7 +191,7 @@ def _solve_biases(block: Block, *arguments: Any) -> tuple[np.ndarray, np.ndarray
     return table.T, losses.T
 
 
-def _solve_factors(block: Block, start: np.ndarray, *arguments: Any) -> tuple[np.ndarray, ...]:
+def solve_block(block: Block, start: np.ndarray, *arguments: Any) -> tuple[np.ndarray, ...]:
     table, losses = np.array(start.T, order="C"), np.empty((2, block.height))
     kernels.solve_factors(
         table, losses, (0,) * (table.shape[1] // LANES), *block.arrays, *arguments
@@ -157,26 +201,35 @@ def _solve_factors(block: Block, start: np.ndarray, *arguments: Any) -> tuple[np
 
 @dataclass(frozen=True)
 class Ratings:
-    """The observed entries less their mean, by rows and by columns, with some held out."""
+    """The observed entries less their mean, by rows and by columns, with some held out.
 
-    passes: list[HalfSweeps]
+    With `HalfSweeps` its counts and tables are plain arrays, and with `SplitHalfSweeps` all split.
+    """
+
+    passes: list[Any]
     holdout: Holdout
     mean: float
     spread: float  # the root mean square about that mean
-    counts: list[np.ndarray]  # of the entries to train on, in each row and each column
-    all_counts: list[np.ndarray]
+    counts: list[Any]  # of the entries to train on, in each row and each column
+    all_counts: list[Any]
 
     def whole(self) -> "Ratings":
         """The same with nothing held out."""
         return replace(self, holdout=Holdout(), counts=self.all_counts)
 
-    @property
+    @cached_property
     def n_trained(self) -> int:
-        return int(self.counts[Axis.COLUMNS].sum())
+        return int(summed(np.sum, self.counts[Axis.COLUMNS]))
 
-    @property
+    @cached_property
     def n_held_out(self) -> int:
-        return int(self.all_counts[Axis.COLUMNS].sum()) - self.n_trained
+        return int(summed(np.sum, self.all_counts[Axis.COLUMNS])) - self.n_trained
+
+    def zero_factors(self, rank: int, *, has_biases: bool = True) -> list[FactorMatrix]:
+        return [
+            FactorMatrix.zeros(axis, rank, self.passes[axis].zeros, has_biases=has_biases)
+            for axis in Axis
+        ]
 
     def half_sweep(
         self,
@@ -185,31 +238,36 @@ class Ratings:
         penalty: Penalty,
         steps: int,
         shared: np.ndarray | float = 0.0,
-    ) -> np.ndarray:
-        passes = self.passes[unknown.axis]
-        return passes.solve_factors(unknown, fixed, penalty, steps, self.mean, self.holdout, shared)
+    ) -> Any:
+        """The columns' half ends a sweep, and returns the training and held-out losses."""
+        axis, problem = unknown.axis, RowProblem.of(unknown, penalty, steps, shared)
+        arguments = unknown, fixed, self.counts[axis], problem, self.mean, self.holdout
+        return self.passes[axis].solve_factors(*arguments, measures=axis is Axis.COLUMNS)
 
     def biases_alone(self, penalties: np.ndarray, sweeps: int) -> np.ndarray:
         """The held-out loss of a model without factors at 16 penalties, which share the passes."""
-        biases = _zero_table(self.counts[Axis.COLUMNS].size, LANES)
-        for passes in self.passes * sweeps:
-            biases, losses = passes.solve_biases(biases, penalties, self.mean, self.holdout)
+        biases = self.passes[Axis.COLUMNS].zeros(LANES)
+        for axis in [*Axis] * sweeps:
+            arguments = biases, self.counts[axis], penalties, self.mean, self.holdout
+            biases, losses = self.passes[axis].solve_biases(*arguments)
         return losses
 
 
 def summarise(
-    passes: list[HalfSweeps], holdout: Holdout, centre: bool
-) -> tuple[float, float, list[np.ndarray], list[np.ndarray]]:
+    passes: list[Any], holdout: Holdout, centre: bool
+) -> tuple[float, float, list[Any], list[Any]]:
     """The last four fields of `Ratings`, in two passes."""
     by_row = passes[Axis.ROWS].tally(0.0, holdout)
-    nnz = by_row[0].sum()
-    mean = by_row[2].sum() / nnz if centre else 0.0
+    nnz, _, total, _ = summed(partial(np.sum, axis=0), by_row)
+    mean = total / nnz if centre else 0.0
     by_column = passes[Axis.COLUMNS].tally(mean, holdout)
-    spread = np.sqrt(by_column[3].sum() / nnz)
+    spread = np.sqrt(summed(partial(np.sum, axis=0), by_column)[3] / nnz)
     if not spread < _LARGEST_SPREAD:
         raise DataError(
             f"The ratings vary by about {spread:.0e}, which is too much for float32 factors.\n"
             "Divide them by a constant."
         )
-    all_counts, counts = ([by_row[i].copy(), by_column[i].copy()] for i in range(2))
+    all_counts, counts = (
+        [mapped(partial(column_of, k), tally) for tally in (by_row, by_column)] for k in range(2)
+    )
     return float(mean), float(spread), counts, all_counts

@@ -5,9 +5,9 @@ arrays it can hold numbers, text, None, lists, tuples, dictionaries, and the cal
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -17,12 +17,27 @@ from bigridge.core.errors import DataError
 from bigridge.store import location
 from bigridge.store.arrays import TEXT, slabs
 from bigridge.store.container import Container, ContainerWriter, creating
+from bigridge.store.stored_array import StoredArray
 
 _NAME_LENGTH = 16  # of a job's folder, in digits of its fingerprint
 STATE_VERSION = 2  # of the names and records that drivers keep
 
 # Dataclasses, named tuples and enums, by the names under which they are stored.
 Records = Mapping[str, Any]
+# Makes an array in parts again, from its layout and its saved values.
+Splitter = Callable[[Any, StoredArray], Any]
+
+
+@runtime_checkable
+class InParts(Protocol):
+    """An array that this process never holds whole."""
+
+    layout: Any
+
+    def slabs(self) -> Iterator[np.ndarray]: ...
+
+    def restart_from(self, saved: StoredArray) -> None:
+        """Depend on these values from here on, as earlier checkpoints are about to go."""
 
 
 class SavedState(NamedTuple):
@@ -41,9 +56,9 @@ class SavedState(NamedTuple):
     def nbytes(self) -> int:
         return self.container.description["nbytes"]
 
-    def read(self, records: Records) -> State:
+    def read(self, records: Records, split: Splitter = lambda layout, saved: saved) -> State:
         try:
-            return _decode(self.container.description["entries"], self.container, records)
+            return _decode(self.container.description["entries"], self.container, records, split)
         except (AttributeError, KeyError, TypeError) as error:
             raise DataError(f"{self.container.url} holds an unknown state ({error}).") from error
 
@@ -74,7 +89,10 @@ class CheckpointFolder:
         name = str(max(self._numbers(), default=0) + 1)
         with creating(f"{self.url}/{name}", "checkpoint", overwrite=False, job=self._job) as writer:
             writer.description.update(passes=passes, nbytes=0, state_version=STATE_VERSION)
-            writer.description["entries"] = _encode(state, writer, self._names)
+            encoder = _Encoder(writer, self._names)
+            writer.description["entries"] = encoder.encode(state)
+        for value, array, shape in encoder.in_parts:
+            value.restart_from(StoredArray(Container(f"{self.url}/{name}"), array, shape))
         for older in location.names_in(self.url):
             if older != name:
                 location.remove(f"{self.url}/{older}")
@@ -90,37 +108,48 @@ def _is_job_name(name: str) -> bool:
     return len(name) == _NAME_LENGTH and set(name) <= set("0123456789abcdef")
 
 
-def _encode(value: Any, writer: ContainerWriter, names: dict[type, str]) -> Any:
-    kind = type(value)
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, Enum) and kind in names:
-        return {"enum": names[kind], "member": value.name}
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, np.ndarray):
-        name = str(len(writer.manifest))
-        writer.description["nbytes"] += value.nbytes
-        writer.add_array(name, value.reshape(-1))  # flat, so that chunks stay small
-        return {"array": name, "shape": list(value.shape)}
-    if kind in (list, tuple):
-        return {kind.__name__: [_encode(item, writer, names) for item in value]}
-    if kind is dict:
-        return {"dict": [[_encode(item, writer, names) for item in pair] for pair in value.items()]}
-    if kind not in names:
-        raise TypeError(f"A checkpoint cannot hold a {kind.__name__}.")
-    keys = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
-    fields = {key: _encode(getattr(value, key), writer, names) for key in keys}
-    return {"record": names[kind], "fields": fields}
+class _Encoder:
+    def __init__(self, writer: ContainerWriter, names: dict[type, str]) -> None:
+        self._writer, self._names = writer, names
+        self.in_parts: list[tuple[InParts, str, tuple[int, ...]]] = []
+
+    def encode(self, value: Any) -> Any:
+        kind, names = type(value), self._names
+        if isinstance(value, np.generic):
+            return value.item()
+        if isinstance(value, Enum) and kind in names:
+            return {"enum": names[kind], "member": value.name}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        name = str(len(self._writer.manifest))
+        if isinstance(value, np.ndarray):
+            self._writer.description["nbytes"] += value.nbytes
+            self._writer.add_flat(name, [np.atleast_1d(value)])
+            return {"array": name, "shape": list(value.shape)}
+        if kind in (list, tuple):
+            return {kind.__name__: list(map(self.encode, value))}
+        if kind is dict:
+            return {"dict": [list(map(self.encode, pair)) for pair in value.items()]}
+        if isinstance(value, InParts):
+            shape = self._writer.add_flat(name, value.slabs())
+            self.in_parts.append((value, name, shape))
+            return {"parts": name, "shape": list(shape), "layout": self.encode(value.layout)}
+        if kind not in names:
+            raise TypeError(f"A checkpoint cannot hold a {kind.__name__}.")
+        keys = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
+        fields = {key: self.encode(getattr(value, key)) for key in keys}
+        return {"record": names[kind], "fields": fields}
 
 
-def _decode(tree: Any, container: Container, records: Records) -> Any:
+def _decode(tree: Any, container: Container, records: Records, split: Splitter) -> Any:
     def decode(branch: Any) -> Any:
-        return _decode(branch, container, records)
+        return _decode(branch, container, records, split)
 
     match tree:
         case {"array": name, "shape": shape}:
             return _read_aligned(container, name).reshape(shape)
+        case {"parts": name, "shape": shape, "layout": layout}:
+            return split(decode(layout), StoredArray(container, name, tuple(shape)))
         case {"enum": name, "member": member}:
             return getattr(records[name], member)
         case {"list": items}:

@@ -7,7 +7,7 @@ has been checked against the root.
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, Literal
@@ -45,6 +45,21 @@ class ContainerWriter:
         writer = ArrayWriter(self.group, name, values.dtype, values.shape[1:])
         writer.append(values)
         self.close_array(name, writer)
+
+    def add_flat(self, name: str, slabs: Iterable[np.ndarray]) -> tuple[int, ...]:
+        """An array from runs of its rows, flat so that chunks stay small whatever its shape.
+
+        Returns that shape.
+        """
+        writer, height = None, 0
+        for slab in slabs:
+            writer = writer or ArrayWriter(self.group, name, slab.dtype)
+            writer.append(slab.reshape(-1))
+            height, row_shape = height + len(slab), slab.shape[1:]
+            del slab
+        assert writer is not None
+        self.close_array(name, writer)
+        return height, *row_shape
 
 
 @contextmanager

@@ -1,0 +1,47 @@
+"""The choice between arrays that are whole in this process, and arrays that are split."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.errors import MemoryLimitError
+from bigridge.engine.passes import Engine
+from bigridge.engine.split_matrix import SplitMatrix
+from bigridge.fitting.plan import Plan
+
+log = logging.getLogger("bigridge")
+Result = TypeVar("Result")
+
+_SPLIT = "split"
+
+
+def whole_or_split(
+    engine: Engine, checkpoint: Checkpoint, whole: Callable[[], Result], split: Callable[[], Result]
+) -> Result:
+    """Whole arrays are much the faster, so they are split only if their plan is refused.
+
+    A refusal comes before the solver starts, from this process or from a worker. A resumed job
+    carries on as it began, as the other way could use none of its work.
+    """
+    if _SPLIT not in checkpoint.state:
+        before = dict(checkpoint.state)
+        try:
+            with engine.budget.undone_by_refusal():
+                return whole()
+        except MemoryLimitError as refusal:
+            if checkpoint.is_resumed:
+                raise
+            log.warning(
+                "%s So the fit works in parts, which is slower.", str(refusal).splitlines()[0]
+            )
+        engine.release()
+        checkpoint.state.clear()
+        checkpoint.state.update(before | {_SPLIT: True})
+    return split()
+
+
+def plan_split(matrix: SplitMatrix, form: str, method: str, preconditioner: str = "none") -> Plan:
+    by_rows, by_columns = (len(layout.spans) for layout in matrix.layouts)
+    form += f", split into {by_rows:,} parts by rows and {by_columns:,} by columns"
+    return Plan(form, method, {"each task": matrix.task_bytes}, preconditioner)
