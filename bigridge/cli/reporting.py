@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from bigridge import __version__, load_model
+from bigridge import __version__
+from bigridge._api import open_model
 from bigridge.cli.flags import flag_of
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.outputs import OutputFile
@@ -29,7 +30,7 @@ def report(
     if not sources and (given := [name for name, x in reading.items() if x is not None]):
         raise ValueError(f"{flag_of(given[0])} says how to read --data. Leave it out.")
     started = time.monotonic()
-    model = load_model(model_path).set_params(memory_limit=memory_limit)
+    model = open_model(model_path, memory_limit=memory_limit)
     source = _find(model, sources, reading) if sources else None
     output = OutputFile(out, [model_path, *(source.paths if source else ())], overwrite=overwrite)
     output.check_starts_with(b"<!doctype html>")

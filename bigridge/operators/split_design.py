@@ -71,9 +71,9 @@ class SplitDesign:
         roots, _, means, scale, _ = self.columns
         if self.is_primal:
             coefficients = self.scaled(vector)
-            kernel = partial(_there_and_back, coefficients.sum(_dot, means))
+            kernel = partial(there_and_back, coefficients.sum(_dot, means))
             return self.scaled(self.matrix.along(Axis.COLUMNS, "gram", kernel, coefficients, roots))
-        kernel, multipliers = partial(_there_and_back, 0.0), self._multipliers(vector)
+        kernel, multipliers = partial(there_and_back, 0.0), self._multipliers(vector)
         self.centre(predictions := self.matrix.along(Axis.ROWS, "gram", kernel, multipliers, scale))
         return self.weighted(predictions)
 
@@ -132,7 +132,7 @@ def _transposed(block: CompactBlock, vector: np.ndarray) -> np.ndarray:
     return block.along(Axis.COLUMNS) @ vector
 
 
-def _there_and_back(
+def there_and_back(
     shift: float, block: CompactBlock, vector: np.ndarray, roots: np.ndarray
 ) -> np.ndarray:
     """Bᵀ diag(roots²)(B v − shift)."""

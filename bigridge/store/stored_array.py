@@ -55,26 +55,28 @@ class StoredArray:
 
     def __getitem__(self, key: Any) -> Any:
         rows, *within = key if isinstance(key, tuple) else (key,)
+        if rows is ...:
+            return self[*[slice(None)] * (self.ndim - len(within)), *within]
+        if within and self.shape[1:] > (_VALUES_AT_ONCE,):
+            return self._within_long_rows(rows, *within)
         if isinstance(rows, slice):
-            run = range(len(self))[rows]
-            if run.step == 1:
+            if (run := range(len(self))[rows]).step == 1:
                 return self._rows(run.start, run.start + len(run))[:, *within]
-            return self._rows_at(np.array(run))[:, *within]
-        positions = self._positions(np.asarray(rows))
+            return self[np.array(run, np.int64)][:, *within]
+        positions = _positions(rows, len(self))
         distinct, places = np.unique(positions, return_inverse=True)
         return self._rows_at(distinct)[places.reshape(positions.shape), *within]
 
     def _slabs(self) -> Iterator[np.ndarray]:
         return slabs(self._container.array(self._name), self._container.url)
 
-    def _positions(self, key: np.ndarray) -> np.ndarray:
-        if key.dtype == bool and key.shape == self.shape[:1]:
-            return np.flatnonzero(key)
-        if key.size and key.dtype.kind not in "iu":
-            raise IndexError("Pick rows with a slice, a mask or positions.")
-        if key.size and not -len(self) <= key.min() <= key.max() < len(self):
-            raise IndexError(f"A position is outside an array of {len(self):,} rows.")
-        return key.astype(np.int64) % len(self)
+    def _within_long_rows(self, rows: Any, columns: Any) -> Any:
+        starts, within = (
+            _positions(rows, len(self)) * self.shape[1],
+            _positions(columns, self.shape[1]),
+        )
+        is_paired = not isinstance(rows, slice) and not isinstance(columns, slice)
+        return self.ravel()[starts + within if is_paired else np.add.outer(starts, within)]
 
     def _rows(self, start: int, stop: int) -> np.ndarray:
         width = math.prod(self.shape[1:])
@@ -82,11 +84,24 @@ class StoredArray:
         return values.reshape(stop - start, *self.shape[1:])
 
     def _rows_at(self, positions: np.ndarray) -> np.ndarray:
-        """For positions that rise or fall, so that neighbours share a read."""
+        """For rising positions, so that neighbours share a read."""
         out = np.empty((positions.size, *self.shape[1:]), self.dtype)
         windows = positions // max(1, _VALUES_AT_ONCE // math.prod(self.shape[1:]))
         starts = np.flatnonzero(np.diff(windows, prepend=-1))
         for start, stop in zip(starts, [*starts[1:], positions.size], strict=False):
             near = positions[start:stop]
-            out[start:stop] = self._rows(near.min(), near.max() + 1)[near - near.min()]
+            out[start:stop] = self._rows(near[0], near[-1] + 1)[near - near[0]]
         return out
+
+
+def _positions(key: Any, length: int) -> np.ndarray:
+    if isinstance(key, slice):
+        return np.arange(*key.indices(length))
+    key = np.asarray(key)
+    if key.dtype == bool and key.shape == (length,):
+        return np.flatnonzero(key)
+    if key.size and key.dtype.kind not in "iu":
+        raise IndexError("Index with a slice, a mask or positions.")
+    if key.size and not -length <= key.min() <= key.max() < length:
+        raise IndexError(f"A position is outside an axis of length {length:,}.")
+    return key.astype(np.int64) % length

@@ -4,6 +4,7 @@ To try another fit, add it to `FITS`.
 """
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -22,6 +23,7 @@ import bigridge as br
 from bigridge.core import progress
 from tests.cli.invoking import run
 from tests.reference import text_like
+from tests.splitting import forced_split
 from tests.workflows.hosts import SECONDS, hosts
 
 pytestmark = pytest.mark.slow
@@ -35,14 +37,25 @@ class Fit(NamedTuple):
     killed_at: str = "iteration 2"  # the detail of a progress event
 
 
-def completed(store):
-    model = br.MatrixCompletion(3, alpha=3.0, tol=0, max_iter=10).fit(store)
+def completed(store, sweeps=10):
+    model = br.MatrixCompletion(3, alpha=3.0, tol=0, max_iter=sweeps).fit(store)
     return model.predict(*X.nonzero())
+
+
+def in_parts(answer, store):
+    with forced_split(6000):
+        return answer(store)
+
+
+def predicted(store):
+    return br.Ridge(300, tol=1e-10).fit(store).predict(store)
 
 
 FITS = {
     "ridge": Fit(lambda store: br.Ridge(30, solver="cg", tol=1e-10).fit(store).coef_, 1e-8),
     "completion": Fit(completed, 1e-4),
+    "split ridge": Fit(partial(in_parts, predicted), 1e-8),
+    "split completion": Fit(partial(in_parts, partial(completed, sweeps=3)), 1e-4),
 }
 
 
@@ -100,7 +113,7 @@ def killing_a_worker(client, moment):
     def kill_once(event):
         if event.detail == moment and not killed:
             held = client.has_what().items()
-            holders = [worker for worker, keys in held if "bigridge-load" in str(keys)]
+            holders = [worker for worker, keys in held if re.search("-(load|array)", str(keys))]
             killed.append(holders[0])
             assert len(holders) == 2
             os.kill(client.run(os.getpid, workers=killed)[holders[0]], signal.SIGKILL)

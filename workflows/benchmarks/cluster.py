@@ -26,7 +26,7 @@ MEMORY_LIMIT = 2 * 10**9
 
 
 @contextmanager
-def local_workers(count: int) -> Iterator[Client]:
+def local_workers(count: int, memory_limit: int | str = "auto") -> Iterator[Client]:
     """As --workers makes them, but with the scheduler in a process of its own, to be measured."""
     with (
         dask.config.set(ALLOCATOR_SETTINGS),
@@ -35,7 +35,7 @@ def local_workers(count: int) -> Iterator[Client]:
             dashboard_address="127.0.0.1:0",
             n_workers=count,
             threads_per_worker=1,
-            worker_kwargs={"host": "127.0.0.1", "dashboard": False},
+            worker_kwargs={"host": "127.0.0.1", "dashboard": False, "memory_limit": memory_limit},
         ) as cluster,
         Client(cluster, direct_to_workers=True) as client,
     ):

@@ -72,10 +72,10 @@ def in_fresh_process(work: Callable[[], object]) -> Usage:
 
 
 def _usage_of(work: Callable[[], object]) -> Usage:
-    return Usage(timed(work)[0], _peak_resident_bytes())
+    return Usage(timed(work)[0], peak_resident_bytes())
 
 
-def _peak_resident_bytes() -> int:
+def peak_resident_bytes() -> int:
     if sys.platform == "linux":
         # There ru_maxrss carries a parent's peak across fork and exec. VmHWM starts afresh.
         return 1024 * int(_proc_field("self/status", "VmHWM").split()[0])
