@@ -57,14 +57,15 @@ def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[Checkpoint]:
     folder, watcher = CheckpointFolder(path, job, RECORDS), supervisor.get() or Supervisor()
     state, earlier_passes = _restore(folder, engine)
     saver = _Saver(folder, engine, earlier_passes, watcher)
-    if not (is_resumed := bool(state)):
+    checkpoint = Checkpoint(state, partial(saver.offer, state))
+    if not checkpoint.is_resumed:
         saver.save({})  # a folder that cannot be written is found out before the work
     watcher.can_save = True
     try:
-        yield Checkpoint(state, partial(saver.offer, state))
+        yield checkpoint
         saver.offer(state, now=True)
     except MemoryLimitError as error:
-        if not is_resumed:
+        if not checkpoint.is_resumed:
             raise
         raise _with_way_out(error, folder) from None
     finally:

@@ -14,6 +14,7 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import sources
 from bigridge.engine.passes import Engine
+from bigridge.fitting import workspace
 from bigridge.fitting.completion import read_ratings
 from bigridge.operators.ratings import Holdout
 from tests.reference import PUBLIC_DATA, needs_public_data
@@ -181,7 +182,9 @@ def test_both_orientations_stay_resident_as_far_as_memory_allows(tmp_path, monke
         """How many times ten passes each way read the matrix from its store."""
         entries_read.clear()
         budget = MemoryBudget("1GB")
-        budget.hold(budget.free - spare_bytes, "Something else")
+        budget.hold(
+            budget.free - spare_bytes - workspace.alternation(300, 1).total, "Something else"
+        )
         ratings = read_ratings(Engine(data._source, budget), 1, Holdout(), True, Checkpoint())
         ratings.biases_alone(np.ones(16), sweeps=9)
         return sum(entries_read) / data.nnz
@@ -202,7 +205,7 @@ def test_rows_and_columns_hold_out_the_same_entries():
         for axis in Axis:
             zeros = np.zeros((X.shape[axis.other], 16), np.float32)
             solve = ratings.passes[axis].solve_biases
-            squares.append(solve(zeros, np.full(16, 1e30), 0.0, ratings.holdout)[1][0])
+            squares.append(solve(zeros, None, np.full(16, 1e30), 0.0, ratings.holdout)[1][0])
         assert squares[0] == pytest.approx(squares[1], rel=1e-6)
         assert ratings.counts[Axis.ROWS].sum() == ratings.n_trained
         seen.add(squares[0])
@@ -254,10 +257,18 @@ def test_stopping_short_warns():
     assert not model.convergence_.converged
 
 
-def test_factors_that_cannot_fit_are_refused_with_an_amount_that_is_enough():
+def test_factors_that_cannot_fit_are_split(caplog):
     X = sp.eye_array(100_000, 50, format="csr")
-    model = br.MatrixCompletion(30, alpha=1, tol=0, max_iter=1, memory_limit="440MB")
-    with pytest.raises(MemoryError, match=r"100,000 × 50 matrix at rank 30 needs") as refusal:
+    model = br.MatrixCompletion(30, alpha=1, tol=0, max_iter=1, memory_limit="440MB").fit(X)
+    assert "100,000 × 50 matrix at rank 30 needs" in caplog.text
+    assert not isinstance(model.row_factors_, np.ndarray)
+    np.testing.assert_allclose(model.predict([3, 99_999], [3, 0]), 1)
+
+
+def test_ids_that_cannot_fit_are_refused_with_an_amount_that_is_enough():
+    X = sp.eye_array(700_000, 5, format="csr")
+    model = br.MatrixCompletion(1, alpha=1, tol=0, max_iter=1, memory_limit="440MB")
+    with pytest.raises(MemoryError, match=r"ids of a 700,000 × 5 matrix needs") as refusal:
         model.fit(X)
     model.set_params(memory_limit=str(refusal.value).split("at least ")[1].split(",")[0]).fit(X)
 
