@@ -27,6 +27,7 @@ from bigridge.engine.scratch import scratch_under
 from bigridge.engine.sorting import Runs
 from bigridge.engine.stages import Stage
 from bigridge.formats.dropped import Dropped
+from bigridge.formats.features.schema import RowCounts
 from bigridge.formats.svmlight.lines import Index, Layout, Summary
 from bigridge.formats.svmlight.staging import Parsed, StagedRows
 from bigridge.store import location, staging
@@ -34,12 +35,20 @@ from bigridge.store.arrays import Appended, slabs
 from bigridge.store.checkpoints import CheckpointFolder
 from bigridge.store.container import ContainerWriter, check_writable, creating, fingerprint_of
 from bigridge.store.drafts import Draft
+from bigridge.store.encoding import Encoding
 
 log = logging.getLogger("bigridge")
 
 _STATE_VERSION = 1  # of what the stages keep
-_KINDS = Appended, Dropped, Index, Layout, Parsed, Runs, StagedRows, Summary
-_RECORDS = {kind.__name__: kind for kind in _KINDS}
+_RECORDS = {
+    kind.__name__: kind
+    for kinds in (
+        (Appended, Dropped, Runs),
+        (Index, Layout, Parsed, StagedRows, Summary),  # of svmlight
+        (Encoding, RowCounts),  # of tables
+    )
+    for kind in kinds
+}
 _BULKY = ("draft", "stages", "temporary")
 _FILES_AT_ONCE = 4
 

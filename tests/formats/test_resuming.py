@@ -1,9 +1,13 @@
 """Conversions that are cut short and run again, held to one that ran straight through."""
 
+import glob
 import gzip
+import multiprocessing
 import os
+import random
 import shutil
 import signal
+import time
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -85,6 +89,10 @@ def h5ad(layout=sp.csr_matrix):
     return {"source": "a.h5ad", "target": "y"}
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 def killed(is_time, **options):
     """Convert until a progress event for which `is_time` holds."""
 
@@ -119,7 +127,9 @@ def assert_same_store(ours="data", theirs="whole"):
 
 
 @pytest.mark.filterwarnings("ignore:.*ratings replaced")
-@pytest.mark.parametrize("make", [svmlight_files, table, triplets, matrix_market, npz_files, h5ad])
+@pytest.mark.parametrize(
+    "make", [svmlight_files, table, *map(slow, (triplets, matrix_market, npz_files, h5ad))]
+)
 def test_a_conversion_killed_again_and_again_gives_the_same_store(make, monkeypatch):
     options, save, saves = make(), CheckpointFolder.save, []
     br.convert(store="whole", **options)
@@ -159,6 +169,21 @@ def test_what_is_finished_is_not_done_again(monkeypatch):
     assert_same_store()
 
 
+@pytest.mark.parametrize("is_new_data", [False, True])
+def test_a_tables_first_pass_is_not_made_again(is_new_data):
+    days = pd.date_range("2020-01-01", periods=40, freq="9D")
+    pd.DataFrame({"y": Y, "day": days, "note": ["a fine day", "a wet day"] * 20}).to_csv(
+        "t.csv", index=False
+    )
+    options = {"source": "t.csv", "target": "y", "dates": ["day"], "text": {"note"}}
+    if is_new_data:
+        options = {"source": "t.csv", "like": br.convert(store="training", **options)}
+    assert "Reading" in phases_of(store="whole", **options)
+    killed(late_in("Writing"), **options)
+    assert "Reading" not in phases_of(store="data", checkpoint="saved", **options)
+    assert_same_store()
+
+
 def test_a_sorted_file_is_not_read_again_and_what_it_dropped_is_still_counted():
     h5ad(sp.csc_matrix)
     like = br.to_zarr("like", np.eye(20), column_ids=[f"gene{j}" for j in range(20)])
@@ -171,7 +196,7 @@ def test_a_sorted_file_is_not_read_again_and_what_it_dropped_is_still_counted():
 
 
 @pytest.mark.parametrize("phase", ["Reading", "Writing", "Transposing"])
-@pytest.mark.parametrize("block_size", [2500, 9000])
+@pytest.mark.parametrize("block_size", [2500, slow(9000)])
 def test_the_memory_may_change_between_runs(phase, block_size):
     options = svmlight_files()
     br.convert(store="whole", **options)
@@ -181,7 +206,9 @@ def test_the_memory_may_change_between_runs(phase, block_size):
     assert_same_store()
 
 
-@pytest.mark.parametrize("phase", ["Reading", "Writing", "Transposing", "Writing columns"])
+@pytest.mark.parametrize(
+    "phase", [*map(slow, ("Reading", "Writing", "Transposing")), "Writing columns"]
+)
 def test_workers_and_threads_carry_on_from_each_other(phase, two_processes, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK_LENGTH", 2**10)
     dump_svmlight_file(np.tile(X.toarray(), (8, 1)), np.tile(Y, 8), "rows.svm")
@@ -198,13 +225,54 @@ def test_workers_and_threads_carry_on_from_each_other(phase, two_processes, monk
     assert_same_store("by-threads")
 
 
+def convert_in_a_process(options, folder):
+    os.chdir(folder)
+    dask.config.set({"bigridge.checkpoint-interval": "0s", "bigridge.block-size": 4000})
+    dask.config.set({"temporary-directory": str(folder / "scratch")})
+    br.convert(store="data", checkpoint="saved", **options)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*ratings replaced")
+@pytest.mark.parametrize("make", [svmlight_files, table, triplets, matrix_market])
+def test_sigkill_at_random_moments(make, folder, monkeypatch):
+    monkeypatch.undo()  # The other process has chunks of the usual length.
+    options, moments = make(), random.Random(0)
+    br.convert(store="whole", **options)
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["bigridge.cli.fitting"])
+
+    def newest():
+        paths = glob.glob(f"saved/*/{'[0-9a-f]' * 16}/[0-9]*")  # noqa: PTH207, as folders vanish
+        return max((int(Path(path).name) for path in paths), default=0)
+
+    codes = []
+    while set(codes) <= {-signal.SIGKILL}:
+        process = context.Process(target=convert_in_a_process, args=(options, folder))
+        goal = newest() + moments.randint(0, 2)
+        process.start()
+        while process.is_alive() and newest() < goal:
+            time.sleep(0.002)
+        process.join(moments.uniform(0, 0.1) * (1 + len(codes) // 10))
+        process.kill()
+        process.join()
+        codes.append(process.exitcode)
+    assert codes[-1] == 0
+    assert len(codes) > 2
+    assert_same_store()
+
+
 def signalled(is_time, number=signal.SIGTERM):
     return progress.listening(lambda event: is_time(event) and signal.raise_signal(number))
 
 
 @pytest.mark.parametrize(
     "command",
-    ["convert r.csv out", "fit 1.svm --alpha 1 --out out", "complete r.csv --rank 1 --out out"],
+    [
+        "convert r.csv out",
+        "fit 1.svm --alpha 1 --out out",
+        slow("complete r.csv --rank 1 --out out"),
+    ],
 )
 @pytest.mark.filterwarnings("ignore:.*ratings replaced")
 def test_a_signal_saves_and_the_same_command_carries_on(command):

@@ -8,6 +8,7 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.stages import Stage
 from bigridge.formats.features.dates import DateRange
 from bigridge.formats.features.kinds import Kind, find_kinds, kind_of_labels
 from bigridge.formats.features.layout import layouts_like, training_layouts
@@ -31,7 +32,7 @@ class RowCounts:
     with_target: int = 0
     without_target: int = 0  # and so not kept
     empty_cells: int = 0
-    has_text: set[str] = field(default_factory=set)  # of "ids" and "groups": not all are integers
+    has_text: list[str] = field(default_factory=list)  # of ids and groups: not all are integers
 
     def add(self, part: Part) -> None:
         self.read += part.is_kept.size
@@ -40,9 +41,9 @@ class RowCounts:
         self.empty_cells += int(np.isnan(part.numbers).sum())
         if part.targets.shape[1]:
             self.with_target += int((~np.isnan(part.targets).any(axis=1)).sum())
-        for name in {"ids", "groups"} - self.has_text:
+        for name in {"ids", "groups"} - set(self.has_text):
             if (labels := getattr(part, name)) is not None and as_integers(labels) is None:
-                self.has_text.add(name)
+                self.has_text.append(name)
 
     @property
     def incomplete(self) -> int:
@@ -57,6 +58,15 @@ class RowCounts:
                 "(--target), or leave out an empty column with drop= (--drop)."
             )
         check_shape((self.kept, 1), name)
+
+
+def count_rows(parser: Parser, name: str) -> RowCounts:
+    """In place of the schema pass, for data whose columns are given."""
+    counts = RowCounts()
+    for part in parser.parts("Reading"):
+        counts.add(part)
+    counts.check_has_rows(name)
+    return counts
 
 
 def parser_like(tables: list[Table], options: TableOptions, like: Columns, threads: int) -> Parser:
@@ -78,28 +88,29 @@ def parser_like(tables: list[Table], options: TableOptions, like: Columns, threa
 
 
 def learn_schema(
-    tables: list[Table], options: TableOptions, name: str, budget: MemoryBudget
+    tables: list[Table], options: TableOptions, name: str, budget: MemoryBudget, stage: Stage
 ) -> tuple[Parser, RowCounts, Columns]:
     """Find the kinds, the means, the levels, the dates and the words of training data."""
     layouts = training_layouts(tables, options)
-    kinds, is_guess = find_kinds(layouts, options)
+    kinds, is_guess = stage.keep("kinds", find_kinds, layouts, options)
     labels = kind_of_labels(layouts)
     reading = labels == "text", options.missing, options.date_format
     parser = Parser(layouts, kinds, is_guess, *reading, True, budget.threads)
     while True:
         try:
-            rows, columns = _learn(parser, options, name, budget)
-            return parser, rows, replace(columns, labels=labels)
+            rows, names, encoding = stage.keep("schema", _learn, parser, options, name, budget)
+            return parser, rows, replace(Columns.named(names, encoding), labels=labels)
         except NotADateError as error:
             feature, problem = error.args
             advice = "So the column is read as categories. To use its dates, fix or empty the cell."
             warnings.warn(f"{problem}\n{advice}", stacklevel=1)
-            kinds[feature], is_guess[feature] = Kind.CATEGORY, False
+            with stage.step():
+                kinds[feature], is_guess[feature] = Kind.CATEGORY, False
 
 
 def _learn(
     parser: Parser, options: TableOptions, name: str, budget: MemoryBudget
-) -> tuple[RowCounts, Columns]:
+) -> tuple[RowCounts, np.ndarray, Encoding]:
     numbers, categories, dates, texts = map(parser.names, Kind)
     level_sets, ranges = list(map(LevelSet, categories)), list(map(DateRange, dates))
     learners: list = [*level_sets, *ranges, *map(Vocabulary, texts)]
@@ -138,7 +149,7 @@ def _learn(
     )
     names = np.concatenate([np.array(numbers, TEXT), *runs])
     check_shape((rows.kept, names.size), name)
-    return rows, Columns.named(names, encoding)
+    return rows, names, encoding
 
 
 def _add_in_order(sums: np.ndarray, numbers: np.ndarray) -> None:

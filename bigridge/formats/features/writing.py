@@ -17,7 +17,7 @@ from bigridge.formats.features.kinds import Kind
 from bigridge.formats.features.layout import feature_names
 from bigridge.formats.features.options import TableOptions
 from bigridge.formats.features.parsing import Parser, Part
-from bigridge.formats.features.schema import RowCounts, learn_schema, parser_like
+from bigridge.formats.features.schema import RowCounts, count_rows, learn_schema, parser_like
 from bigridge.formats.files import File, name_of
 from bigridge.formats.tables.cells import as_integers
 from bigridge.formats.tables.header import HeaderRule
@@ -50,13 +50,10 @@ def write_table(
                 raise DataError(f"{name} has no rows.")
             if like is None:
                 _warn_of_partitions(files, tables[0])
-                parser, counts, columns = learn_schema(tables, options, name, budget)
+                parser, counts, columns = learn_schema(tables, options, name, budget, stage)
             else:
                 parser = parser_like(tables, options, like, budget.threads)
-                counts, columns = RowCounts(), like
-                for part in parser.parts("Reading"):
-                    counts.add(part)
-                counts.check_has_rows(name)
+                counts, columns = stage.keep("counts", count_rows, parser, name), like
             columns.write(container)
             pa.default_memory_pool().release_unused()
 

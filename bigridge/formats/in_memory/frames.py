@@ -14,6 +14,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.stages import Stage
 from bigridge.engine.temporary import gathered
 from bigridge.engine.writing import row_blocks
 from bigridge.formats.features.encoder import Encoder
@@ -104,7 +105,7 @@ def _blocks(
 
 def _encoded(table: FrameTable, like: Columns | None, budget: MemoryBudget) -> tuple[Dataset, int]:
     if like is None:
-        parser, _, columns = learn_schema([table], TableOptions(), "X", budget)
+        parser, _, columns = learn_schema([table], TableOptions(), "X", budget, Stage())
     else:
         options = TableOptions().after(like.encoding) if like.encoding else TableOptions()
         if options.missing == "drop":  # Every row must have a prediction.
