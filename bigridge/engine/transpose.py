@@ -51,9 +51,8 @@ def write_columns(
         pool = None
     with stage.in_blocks("sort", (pool or budget).block_bytes) as (part, folder, block_bytes):
         panels = _Panels(rows, shape[0], indptr, dtype, block_bytes, folder)
-        with part.step():
-            kept = part.state.setdefault("arrays", {})
-            writer = MatrixWriter(container, Axis.COLUMNS, dtype, budget.threads, kept)
+        kept = part.state.setdefault("arrays", {})
+        writer = MatrixWriter(container, Axis.COLUMNS, dtype, budget.threads, kept)
         _sort_rows(panels, pool, budget.threads, part)
         if pool is None:
             _on_threads(writer, panels, budget.threads, part)

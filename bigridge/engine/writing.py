@@ -37,7 +37,7 @@ class Rows:
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def without_first(self, count: int) -> "Rows":
-        if count <= 0:
+        if count == 0:
             return self
         fields = {name: values[count:] for name, values in self.fields.items()}
         return Rows(self.block.pick(slice(count, None)), fields)
@@ -69,10 +69,10 @@ def write_batches(
     """
     writer, n_rows = None, 0
     for batch in batches:
-        if writer is None or n_rows + batch.block.height >= writer.n_rows:
+        writer = writer or _RowWriter(container, batch, dtype, budget, stage)
+        if (written := writer.n_rows - n_rows) < batch.block.height or written == 0:
             with stage.step():
-                writer = writer or _RowWriter(container, batch, dtype, budget, stage)
-                writer.append_from(n_rows, batch)
+                writer.append(batch.without_first(written))
         n_rows += batch.block.height
         del batch  # before the next one is made
     if writer is None:
@@ -104,11 +104,12 @@ def write_batches_by(
     Each needs `transpose_bytes` of free memory, and leaves its counts of the columns in a file.
     """
     starts = np.cumsum([(0, 0), *((batch.n_lines, batch.nnz) for batch in batches)], axis=0)
-    with stage.step():
-        writer = _RowWriter(container, batches[0].read(), None, budget, stage)
-        first = int(np.searchsorted(starts[:, 0], writer.n_rows))
-        if starts[first, 0] > writer.n_rows:  # An earlier run cut the rows elsewhere.
-            writer.append_from(int(starts[first - 1, 0]), batches[first - 1].read())
+    writer = _RowWriter(container, batches[0].read(), None, budget, stage)
+    first = int(np.searchsorted(starts[:, 0], writer.n_rows))
+    if starts[first, 0] > writer.n_rows:  # An earlier run cut the rows elsewhere.
+        written = writer.n_rows - int(starts[first - 1, 0])
+        with stage.step():
+            writer.append(batches[first - 1].read().without_first(written))
     batches, starts, counts = batches[first:], starts[first:], writer.column_counts
     runs = pool.runs(np.diff(starts[:, 1]) * entry_bytes(writer.dtype), counts.nbytes)
     with scratch_folder() as folder:
@@ -199,11 +200,6 @@ class _RowWriter:
         self._matrix.join(part._matrix)
         for name, writer in self._fields.items():
             writer.join(part._fields[name])
-
-    def append_from(self, first_row: int, batch: Rows) -> None:
-        """Append what is not yet written of a batch that starts at this row."""
-        if self.n_rows == first_row or self.n_rows < first_row + batch.block.height:
-            self.append(batch.without_first(self.n_rows - first_row))
 
     def append(self, batch: Rows) -> None:
         block = batch.block

@@ -127,7 +127,13 @@ class File:
         """A key that changes when the content does. A pipe has none."""
         if self.is_folder:
             return listing_key(self.filesystem.unstrip_protocol(self.path))
-        return self.filesystem.ukey(self.path) if self.filesystem.isfile(self.path) else None
+        if not self.filesystem.isfile(self.path):
+            return None
+        key = self.filesystem.ukey(self.path)
+        if self.path.startswith(("http://", "https://")):  # fsspec's key is of the address alone.
+            facts = self.filesystem.info(self.path)
+            return repr([key, *map(facts.get, ("size", "ETag", "Last-Modified"))])
+        return key
 
 
 @dataclass(frozen=True)

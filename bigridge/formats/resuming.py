@@ -50,6 +50,7 @@ _RECORDS = {
     for kind in kinds
 }
 _BULKY = ("draft", "stages", "temporary")
+_FAILED = "failed"  # marks a conversion that bad input ended, whose files are expected to change
 _FILES_AT_ONCE = 4
 
 
@@ -103,10 +104,11 @@ def write_resumably(
             saver.save()
             raise Stopped(f"Stopped, with the conversion so far saved in {folder}.") from None
         except DataError as error:
-            # The files must be mended, or the draft is damaged. Either way it is of no more use.
-            discard(folder)
-            if is_resumed:
+            if url in str(error):  # It is the draft that is damaged.
+                discard(folder)
                 raise DataError(f"{error}\nThe next run starts the conversion afresh.") from error
+            # What is saved still serves if the fault passes, as a network's may.
+            (folder / _FAILED).touch()
             raise
         except FileNotFoundError as error:
             if not Path(error.filename or "").is_relative_to(folder):
@@ -132,13 +134,14 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _restore(saved: CheckpointFolder, folder: Path) -> State:
-    if saved.other_jobs():
+    if saved.other_jobs() and not (folder / _FAILED).exists():
         raise ValueError(
             f"{folder} holds an unfinished conversion to the same output, but of other files, of "
             "files that have changed since, or with other options.\nRun it as it was to carry on, "
             "or delete that folder to start afresh."
         )
-    shutil.rmtree(folder / "temporary", ignore_errors=True)
+    for place in (*saved.other_jobs(), str(folder / "temporary"), str(folder / _FAILED)):
+        location.remove(place)
     for url in saved.newest_first():
         try:
             state = saved.open(url).read(_RECORDS)

@@ -10,7 +10,9 @@ import signal
 import time
 from collections import Counter
 from contextlib import suppress
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread, Timer
 from unittest import mock
 
 import anndata
@@ -24,11 +26,15 @@ from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
 from bigridge.core import progress
+from bigridge.core.memory import MemoryBudget
+from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.formats import resuming
 from bigridge.formats.svmlight import writing as svmlight
+from bigridge.formats.triplets.database import database
 from bigridge.store import arrays, staging
 from bigridge.store.checkpoints import CheckpointFolder
 from bigridge.store.container import Container
+from bigridge.store.matrix import MatrixWriter
 from tests.cli.invoking import facts, run
 from tests.formats.converting import working_in
 
@@ -187,7 +193,7 @@ def test_a_tables_first_pass_is_not_made_again(is_new_data):
 def test_a_sorted_file_is_not_read_again_and_what_it_dropped_is_still_counted():
     h5ad(sp.csc_matrix)
     like = br.to_zarr("like", np.eye(20), column_ids=[f"gene{j}" for j in range(20)])
-    with mock.patch.object(arrays.ArrayWriter, "close", side_effect=Killed), pytest.raises(Killed):
+    with mock.patch.object(MatrixWriter, "close", side_effect=Killed), pytest.raises(Killed):
         br.convert("a.h5ad", "data", like=like, checkpoint="saved")
     with pytest.warns(UserWarning, match=f"dropped {np.sum(X.col >= 20)} entries in 10 columns"):
         phases = phases_of(source="a.h5ad", store="data", like=like, checkpoint="saved")
@@ -195,7 +201,7 @@ def test_a_sorted_file_is_not_read_again_and_what_it_dropped_is_still_counted():
     np.testing.assert_array_equal(br.open_zarr("data").to_scipy().toarray(), X.toarray()[:, :20])
 
 
-@pytest.mark.parametrize("phase", ["Reading", "Writing", "Transposing"])
+@pytest.mark.parametrize("phase", [slow("Reading"), "Writing", slow("Transposing")])
 @pytest.mark.parametrize("block_size", [2500, slow(9000)])
 def test_the_memory_may_change_between_runs(phase, block_size):
     options = svmlight_files()
@@ -249,7 +255,7 @@ def test_sigkill_at_random_moments(make, folder, monkeypatch):
     codes = []
     while set(codes) <= {-signal.SIGKILL}:
         process = context.Process(target=convert_in_a_process, args=(options, folder))
-        goal = newest() + moments.randint(0, 2)
+        goal = newest() + moments.randint(0, 6)
         process.start()
         while process.is_alive() and newest() < goal:
             time.sleep(0.002)
@@ -284,6 +290,21 @@ def test_a_signal_saves_and_the_same_command_carries_on(command):
         log = run(command).stderr
     assert "Transposing" in log.splitlines()[0]
     assert not list(Path("saved").iterdir())
+
+
+def test_a_signal_in_a_long_query_is_a_stop_and_not_an_interruption():
+    watcher = Supervisor()
+    token, handler = supervisor.set(watcher), signal.signal(signal.SIGUSR1, watcher.stop)
+    try:
+        with database(MemoryBudget(), "Counting") as db:
+            Timer(0.1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+            db.execute("SELECT sum(hash(i)) FROM range(1e10::BIGINT) t(i)").fetchall()
+    except (Stopped, KeyboardInterrupt) as error:
+        raised = type(error)
+    finally:
+        supervisor.reset(token)
+        signal.signal(signal.SIGUSR1, handler)
+    assert raised is Stopped
 
 
 def test_other_files_and_options_are_refused_and_the_checkpoint_stays():
@@ -347,6 +368,36 @@ def test_a_file_with_a_bad_line_can_be_mended_and_converted():
     assert "line 501" in run("convert rows.svm data --checkpoint saved", 2).stderr
     Path("rows.svm").write_text("1 1:1\n" * 501)
     assert facts("convert rows.svm data --checkpoint saved")["rows"] == 501
+
+
+def test_a_fault_in_reading_that_passes_loses_nothing():
+    def fail(event):
+        if late_in("Writing")(event):
+            raise br.DataError("t.csv cannot be read: timed out.")
+
+    options = table()
+    with progress.listening(fail), pytest.raises(br.DataError, match="timed out"):
+        br.convert(store="data", checkpoint="saved", **options)
+    assert "Reading" not in phases_of(store="data", checkpoint="saved", **options)
+
+
+def test_a_file_on_a_web_server_is_seen_to_change():
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            pass
+
+    Path("rows.svm").write_text("1 1:1\n" * 500)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Quiet) as server:
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/rows.svm"
+        try:
+            killed(late_in("Writing"), source=url)
+            killed(late_in("Transposing"), source=url)
+            Path("rows.svm").write_text("2 1:2\n" * 501)
+            with pytest.raises(ValueError, match="have changed"):
+                br.convert(url, "data", checkpoint="saved")
+        finally:
+            server.shutdown()
 
 
 def test_a_store_elsewhere_gets_a_copy(monkeypatch):
