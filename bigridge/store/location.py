@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import fsspec
 import zarr
@@ -18,6 +19,7 @@ from zarr.storage import FsspecStore, LocalStore
 from bigridge.store import staging
 
 PathLike = str | os.PathLike[str]
+_S3 = ("s3://", "s3a://")
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
@@ -37,10 +39,17 @@ def filesystem_of(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """A file system that sees what is there now, and the path in it."""
     if is_local(url):  # taken as it is: fsspec would read "::" in it as a chain of URLs
         return LocalFileSystem(), url
-    if url.startswith(("s3://", "s3a://")) and find_spec("s3fs") is None:
+    if url.startswith(_S3) and find_spec("s3fs") is None:
         raise ValueError(f"{url} is on S3, which needs s3fs.\nInstall bigridge with its s3 extra.")
+    return fsspec.url_to_fs(url, **_options_for(url))
+
+
+def _options_for(url: str) -> dict[str, Any]:
     # A remembered listing would hide what Zarr, the workers and other processes have written.
-    return fsspec.url_to_fs(url, use_listings_cache=False)
+    options: dict[str, Any] = {"use_listings_cache": False}
+    if url.startswith(_S3):
+        options["max_concurrency"] = 1  # Or s3fs asks for each chunk's size before it fetches it.
+    return options
 
 
 def exists(url: str) -> bool:
@@ -69,7 +78,7 @@ def remove(url: str) -> None:
         if is_local(url) or not glob.has_magic(inner):
             filesystem.rm(inner, recursive=True)
         else:
-            # `rm` would take the path for a pattern, and in fsspec 2025.3 even an escaped one.
+            # `rm` would take the path for a pattern, and in some versions even an escaped one.
             for name in filesystem.find(inner):
                 filesystem.rm_file(name)
 
@@ -111,7 +120,7 @@ def read_files(url: str, keys: list[str]) -> list[bytes | None]:
 def zarr_store(url: str, *, read_only: bool) -> Store:
     if is_local(url):
         return LocalStore(url, read_only=read_only)
-    return FsspecStore.from_url(url, read_only=read_only)
+    return FsspecStore.from_url(url, _options_for(url), read_only=read_only)
 
 
 def new_group(url: str) -> zarr.Group:

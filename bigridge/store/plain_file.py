@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
+from fsspec.spec import AbstractBufferedFile
+
 from bigridge.store import location
 
 
@@ -52,8 +54,14 @@ class PlainFile:
         with location.all_or_nothing(self.url) as staging:
             filesystem, path = location.filesystem_of(staging)
             with filesystem.open(path, "wb") as file:
-                for piece in pieces:
-                    file.write(piece)
+                try:
+                    for piece in pieces:
+                        file.write(piece)
+                except BaseException:
+                    if isinstance(file, AbstractBufferedFile):  # Closing would upload the part.
+                        file.discard()
+                        file.closed = True
+                    raise
 
     def _differs(self) -> FileExistsError:
         is_local = location.is_local(self.url)

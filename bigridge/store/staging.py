@@ -28,8 +28,10 @@ def replacing(target: Path) -> Iterator[Path]:
         folder = _new_folder(target, stack)
         try:
             yield folder / "new"
+            found = _inode_of(target)  # The caller has agreed to replace this, and syncing is slow.
             SyncedFiles().add_trees(folder / "new")  # A rename can reach the disk before these do.
-            if not (folder / "lock").exists():  # some file systems lock within one machine only
+            # Some file systems lock within one machine only.
+            if not (folder / "lock").exists() or _inode_of(target) != found:
                 raise FileExistsError(f"Another process began to write {target}, so this one ends.")
             if target.is_dir():
                 target.rename(folder / "old")
@@ -37,6 +39,12 @@ def replacing(target: Path) -> Iterator[Path]:
             _sync(target.parent)  # or the old one's removal could reach the disk first
         finally:
             _discard(folder, target)
+
+
+def _inode_of(path: Path) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_ino
+    return None
 
 
 class SyncedFiles:

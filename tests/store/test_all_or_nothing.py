@@ -13,6 +13,9 @@ import pytest
 from zarr.storage import LocalStore
 
 from bigridge import DataError, open_zarr, to_zarr
+from bigridge.engine.scratch import write_scratch
+from bigridge.store import location
+from bigridge.store.arrays import ArrayWriter
 from bigridge.store.container import creating
 from tests.store.stalling import WRITER, stalled
 
@@ -223,3 +226,34 @@ def test_every_file_is_synced_before_the_store_appears_and_its_folder_after(stor
     to_zarr(store, NEW)
     assert {synced[path.stat().st_ino] for path in (store, *store.rglob("*"))} == {False}
     assert synced[store.parent.stat().st_ino] is True
+
+
+def test_folders_that_are_made_on_the_way_are_synced_into_their_parents(tmp_path, monkeypatch):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda file: synced.add(os.fstat(file).st_ino))
+    to_zarr(tmp_path / "a/b/data", NEW)
+    assert {(tmp_path / name).stat().st_ino for name in (".", "a", "a/b")} <= synced
+
+
+def test_a_store_that_appears_during_the_sync_is_kept(tmp_path, store, monkeypatch):
+    to_zarr(other := tmp_path / "other", OLD)
+    monkeypatch.setattr(os, "fsync", lambda file: other.exists() and other.rename(store))
+    with pytest.raises(FileExistsError, match="Another process"):
+        to_zarr(store, NEW)
+    assert_holds(store, OLD)
+
+
+def test_a_repeated_task_never_empties_a_file_that_is_being_read(tmp_path):
+    group, chunk, scratch = location.new_group(str(tmp_path)), tmp_path / "a/c/0", tmp_path / "run"
+
+    def task(values):
+        writer = ArrayWriter(group, "a", values.dtype)
+        writer.append(values)
+        writer.close()
+        write_scratch(scratch, values.data)
+
+    task(np.arange(9))
+    before = [chunk.read_bytes(), scratch.read_bytes()]
+    with chunk.open("rb") as first, scratch.open("rb") as second:
+        task(np.arange(3))
+        assert [first.read(), second.read()] == before

@@ -3,11 +3,15 @@
 import gzip
 import io
 import logging
+import multiprocessing
 import os
+import pickle
 import subprocess
 import sys
 import uuid
+from pathlib import Path
 
+import anndata
 import boto3
 import dask
 import numpy as np
@@ -16,12 +20,14 @@ import pytest
 import scipy.sparse
 import zarr
 from distributed import Client, LocalCluster
+from s3fs import S3FileSystem
 from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
 from bigridge.core import progress
-from bigridge.store import drafts
+from bigridge.store import drafts, location
 from bigridge.store.factors import write_factors
+from bigridge.store.plain_file import PlainFile
 from tests.cli.invoking import facts, run
 from tests.docs.pages import ROOT, Page
 from tests.store.stalling import WRITER, stalled
@@ -188,6 +194,65 @@ def test_raw_files_that_others_add_are_seen_at_once(bucket, tmp_path):
     assert len(br.convert(f"{bucket.url}/raw/*.svm", tmp_path / "first")) == 30
     bucket["raw/2.svm"] = svmlight(slice(30, None))
     assert len(br.convert(f"{bucket.url}/raw/*.svm", tmp_path / "second")) == 60
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:anndata", "ignore:Writing zarr v2")
+def test_a_layer_that_others_add_is_seen_at_once(bucket, tmp_path):
+    cells = anndata.AnnData(X, layers={"counts": X})
+    for layer in ("counts", "later"):
+        cells.layers[layer] = 2 * X
+        cells.write_zarr(tmp_path / "cells")
+        for path in filter(Path.is_file, (tmp_path / "cells").rglob("*")):
+            bucket[path.relative_to(tmp_path).as_posix()] = path.read_bytes()
+        data = pickle.loads(pickle.dumps(br.open_zarr(f"{bucket.url}/cells", layer=layer)))
+        np.testing.assert_array_equal(data.to_scipy().toarray(), 2 * DENSE)
+
+
+def test_a_chunk_costs_one_request(store, monkeypatch):
+    requests, call = [], S3FileSystem._call_s3
+
+    async def counting(filesystem, method, *arguments, **keywords):
+        requests.append(method)
+        return await call(filesystem, method, *arguments, **keywords)
+
+    monkeypatch.setattr(S3FileSystem, "_call_s3", counting)
+    assert all(location.read_files(store, ["X/data/c/0", "X/indices/c/0"]))
+    assert requests == ["get_object"] * 2
+
+
+def test_a_file_whose_writing_fails_is_never_there_in_part(bucket, monkeypatch):
+    def pieces():
+        yield b"1,2\n"
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(location, "remove", lambda url: None)  # as if a kill came first
+    with pytest.raises(KeyboardInterrupt):
+        PlainFile(f"{bucket.url}/out.csv", [], overwrite=False).write(pieces())
+    assert not bucket.names()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_reads_what_its_parent_opened(store):
+    data = br.open_zarr(store)
+    data.to_scipy()
+    child = multiprocessing.get_context("fork").Process(target=data.to_scipy)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_resumed_conversion_is_uploaded(bucket, tmp_path):
+    def stop(event):
+        if event.phase == "Publishing":
+            raise KeyboardInterrupt
+
+    bucket["rows.svm"], url = svmlight(), f"{bucket.url}/data"
+    with progress.listening(stop), pytest.raises(KeyboardInterrupt):
+        br.convert(f"{bucket.url}/rows.svm", url, checkpoint=tmp_path)
+    br.convert(f"{bucket.url}/rows.svm", url, checkpoint=tmp_path)
+    assert_holds(url, DENSE)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_failed_write_removes_its_own_files_only(bucket):
