@@ -58,6 +58,7 @@ class MatrixCompletion(FactorModel):
 
     Attributes:
         row_factors_, column_factors_: A and B, float32 with `rank` columns, strongest first.
+            One too large for `memory_limit` stays in a store, and indexing reads from there.
         row_bias_, column_bias_, mean_: g, h and μ.
         row_ids_, column_ids_: The id of each row of those arrays.
         alpha_, count_power_, bias_alpha_: The penalties that were used.

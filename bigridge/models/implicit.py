@@ -42,6 +42,7 @@ class ImplicitALS(FactorModel):
 
     Attributes:
         row_factors_, column_factors_: A and B, float32 with `rank` columns, strongest first.
+            One too large for `memory_limit` stays in a store, and indexing reads from there.
         row_ids_, column_ids_: The id of each row of those arrays.
         alpha_, confidence_: The settings that were used.
         trials_: A table of the settings that were tried, each with its held-out `recall` at 20.

@@ -48,7 +48,8 @@ class Ridge(RidgeModel):
             column, or an array like `coef_`.
 
     Attributes:
-        coef_: β, of shape (columns,) or (targets, columns).
+        coef_: β, of shape (columns,) or (targets, columns). If it is too large for `memory_limit`,
+            it stays in a store, and indexing reads from there.
         intercept_: b, a number or one for each target.
         convergence_: Whether `tol` was met, the error, and the iterations and passes taken.
         n_iter_: The iterations taken, repeated for each target.

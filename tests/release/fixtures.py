@@ -13,6 +13,7 @@ import scipy.sparse as sp
 
 import bigridge as br
 from tests.cli.invoking import run
+from tests.splitting import forced_split
 
 ARCHIVES = Path(__file__).with_name("archives")
 
@@ -55,6 +56,9 @@ def as_json(value):
 
 def run_job(job, root, checkpoint):
     """The answer of a fit that `index.json` describes, as numbers that no sign or order upsets."""
+    if job.get("given") == "split":
+        with forced_split(10_000):
+            return run_job(job | {"given": "store"}, root, checkpoint)
     store = root / "datasets" / job["data"]
     data = br.open_zarr(store)
     if "command" in job:

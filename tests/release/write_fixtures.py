@@ -88,6 +88,10 @@ JOBS = {
     "logistic": job("LogisticRidgeCV", "labels", alphas=GRID, cv=2),
     "poisson": job("PoissonRidge", "counts"),
     "implicit": job("ImplicitALS", "triplets", rank=2),
+    "split ridge": job("Ridge", "counts", "split", alpha=30),
+    "split completion": job(
+        "MatrixCompletion", "triplets", "split", rank=2, alpha=1, tol=0, max_iter=4
+    ),
     "command": {"command": ["fit", "--cv", "3", "--alphas", "0.3,3,30"], "data": "svmlight"},
 }
 
