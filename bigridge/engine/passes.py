@@ -6,7 +6,8 @@ block with others is given their `LazyBlocks`, and reads them itself.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from threading import Event
@@ -17,6 +18,7 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from bigridge.core.block import Axis
+from bigridge.core.errors import MemoryLimitError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import sealed
 from bigridge.engine.column_copy import ColumnCopy
@@ -121,6 +123,18 @@ class Engine:
         for blocks in self._blocks.values():
             blocks.close()
         self._blocks = {}
+
+    @contextmanager
+    def undone_by_refusal(self) -> Iterator[None]:
+        """If the work is refused, give up its blocks, its transposed copy and all that it held."""
+        sources = dict(self._sources)
+        try:
+            with self.budget.undone_by_refusal():
+                yield
+        except MemoryLimitError:
+            self.release()
+            self._sources = sources
+            raise
 
 
 class Blocks:

@@ -68,7 +68,8 @@ class SplitMatrix:
     def __init__(self, engine: Engine, row_bytes: int, checkpoint: Checkpoint) -> None:
         self._engine, self._keeper, self.shape = engine, engine.keeper, engine.shape
         long = Axis.COLUMNS if self.shape[1] > self.shape[0] else Axis.ROWS
-        self.axis = long if engine.can_read(long) else long.other
+        # A copy that happens to exist does not count, as a resumed job must take the same axis.
+        self.axis = long if long in engine.source.axes else long.other
         source = engine.source_along(self.axis)
         if not isinstance(source, WholeSource):
             source = temporary_store(rows_of(source, engine.budget), source.dtype, engine.budget)

@@ -28,6 +28,8 @@ from bigridge.operators.weights import Folds, Weights
 
 # Projected columns are held dense. Past this many, they stay in the system with a zero penalty.
 MOST_PROJECTED = 64
+# What `make_problem` keeps in a checkpoint. It is all that there is until a solver starts.
+MEASUREMENTS = ("prior's scores", "columns", "unpenalised")
 
 
 class Regression(NamedTuple):

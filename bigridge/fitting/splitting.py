@@ -9,6 +9,7 @@ from bigridge.core.errors import MemoryLimitError
 from bigridge.engine.passes import Engine
 from bigridge.engine.split_matrix import SplitMatrix
 from bigridge.fitting.plan import Plan
+from bigridge.fitting.problem import MEASUREMENTS
 
 log = logging.getLogger("bigridge")
 Result = TypeVar("Result")
@@ -21,21 +22,20 @@ def whole_or_split(
 ) -> Result:
     """Whole arrays are much the faster, so they are split only if their plan is refused.
 
-    A refusal comes before the solver starts, from this process or from a worker. A resumed job
-    carries on as it began, as the other way could use none of its work.
+    A refusal comes before the solver starts, from this process or from a worker. A job that resumes
+    with a solver's work carries on as it began, as the other way could use none of it.
     """
     if _SPLIT not in checkpoint.state:
-        before = dict(checkpoint.state)
+        before = {name: kept for name, kept in checkpoint.state.items() if name not in MEASUREMENTS}
         try:
-            with engine.budget.undone_by_refusal():
+            with engine.undone_by_refusal():
                 return whole()
         except MemoryLimitError as refusal:
-            if checkpoint.is_resumed:
+            if checkpoint.is_resumed and before:
                 raise
             log.warning(
                 "%s So the fit works in parts, which is slower.", str(refusal).splitlines()[0]
             )
-        engine.release()
         checkpoint.state.clear()
         checkpoint.state.update(before | {_SPLIT: True})
     return split()

@@ -149,6 +149,32 @@ def test_split_factors_take_the_same_sweeps(name, shape, tmp_path):
     np.testing.assert_allclose(scores(split), scores(whole), atol=5e-3)
 
 
+def with_empty_blocks():
+    """Three rows, among long runs of empty ones."""
+    X = np.zeros((150, 6))
+    X[[50, 51, 100]] = np.random.default_rng(0).uniform(1, 5, (3, 6))
+    return X
+
+
+@pytest.mark.parametrize(
+    "X",
+    [np.arange(1.0, 31)[None], np.arange(1.0, 31)[:, None], with_empty_blocks()],
+    ids=["one row", "one column", "empty blocks"],
+)
+def test_matrices_of_extreme_shapes_can_be_split(X):
+    X, y = sp.csr_array(X), np.random.default_rng(0).normal(size=len(X))
+    with forced_split(1000):
+        model = br.Ridge(tol=1e-9).fit(X, y)
+    coef, intercept = dense_ridge(X, y, 1.0, np.ones(len(y)), np.ones(X.shape[1]))
+    np.testing.assert_allclose(model.coef_, coef, atol=1e-7)
+    assert model.intercept_ == pytest.approx(intercept, abs=1e-7)
+    for name in ("ratings", "clicks"):
+        whole = MODELS[name]().fit(X)
+        with forced_split(2500):
+            split = MODELS[name]().fit(X)
+        np.testing.assert_allclose(scores(split), scores(whole), atol=5e-3)
+
+
 def test_split_factors_are_tuned_on_the_same_entries():
     X = ratings(120, 60)
     whole = br.MatrixCompletion(2, count_power=0, tol=1e-2).fit(X)

@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from unittest import mock
 
 import dask
 import numpy as np
@@ -11,7 +12,9 @@ import scipy.sparse as sp
 from distributed import Client, LocalCluster
 
 import bigridge as br
+from bigridge.core.errors import MemoryLimitError
 from bigridge.core.progress import listening
+from bigridge.models import ridge
 from tests.reference import text_like
 from tests.splitting import forced_split
 
@@ -62,6 +65,50 @@ def test_a_split_fit_resumes_as_it_began_with_any_memory(name, data, tmp_path):
     resumed = MODELS[name](checkpoint=tmp_path).fit(data)
     np.testing.assert_array_equal(answer(resumed), answer(straight))
     assert 1 < resumed.convergence_.passes < straight.convergence_.passes - 2
+
+
+def refused_after_measuring():
+    """As a real refusal is, once the matrix is transposed and a checkpoint has been offered."""
+    return mock.patch.object(ridge, "fit_ridge", side_effect=MemoryLimitError("Refused."))
+
+
+def test_a_split_fit_resumes_along_the_same_axis_without_a_transposed_copy(tmp_path):
+    wide = sp.csr_array(X)
+    with refused_after_measuring():
+        straight = MODELS["ridge"]().fit(wide, Y)
+        with (
+            dask.config.set(ALWAYS_SAVING),
+            at_iteration(3, interrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            MODELS["ridge"](checkpoint=tmp_path).fit(wide, Y)
+        resumed = MODELS["ridge"](checkpoint=tmp_path).fit(wide, Y)
+    np.testing.assert_array_equal(resumed.coef_, straight.coef_)
+
+
+def test_a_fit_that_was_stopped_before_its_refusal_is_still_split(data, tmp_path):
+    with (
+        dask.config.set(ALWAYS_SAVING),
+        mock.patch.object(ridge, "fit_ridge", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        MODELS["ridge"](checkpoint=tmp_path).fit(data)
+    with refused_after_measuring():
+        straight = MODELS["ridge"]().fit(data)
+        resumed = MODELS["ridge"](checkpoint=tmp_path).fit(data)
+    np.testing.assert_array_equal(resumed.coef_, straight.coef_)
+
+
+def test_a_whole_solvers_work_is_not_given_up_for_a_split(data, tmp_path):
+    model = MODELS["ridge"](solver="cg", checkpoint=tmp_path)
+    with (
+        dask.config.set(ALWAYS_SAVING),
+        at_iteration(2, interrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        model.fit(data)
+    with refused_after_measuring(), pytest.raises(MemoryLimitError, match="made with more memory"):
+        model.fit(data)
 
 
 @pytest.fixture(scope="module")
