@@ -83,7 +83,7 @@ def check_entries(
 ) -> None:
     """Refuse entries that would take a kernel out of bounds, or that are not finite.
 
-    `origin` is the row and column at which these lines start in the matrix called `name`.
+    `origin` is the row and column at which the block starts in the matrix called `name`.
     """
     if indptr[0] != 0 or indptr[-1] != indices.size or values.size != indices.size:
         raise DataError(f"{name}: indptr does not match the number of entries.")
@@ -94,8 +94,8 @@ def check_entries(
         return
 
     def place(entry: np.intp) -> str:
-        line = np.searchsorted(indptr, entry, side="right") - 1
-        row, column = (line, indices[entry]) if axis is Axis.ROWS else (indices[entry], line)
+        major, minor = np.searchsorted(indptr, entry, side="right") - 1, indices[entry]
+        row, column = (major, minor) if axis is Axis.ROWS else (minor, major)
         return f"{name}, row {origin[0] + row}, column {origin[1] + column}"
 
     # Minima and maxima need no temporary array, and NaN survives both.

@@ -109,6 +109,6 @@ class LogLines:
         if event.phase == self._phase and now - self._written < self._interval:
             return
         self._phase, self._written = event.phase, now
-        share = "" if event.fraction is None else f" {event.fraction:.0%}"
+        percentage = "" if event.fraction is None else f" {event.fraction:.0%}"
         detail = f", {event.detail}" if event.detail else ""
-        print(f"[{now - self._started:7.1f} s] {event.phase}{share}{detail}", file=sys.stderr)
+        print(f"[{now - self._started:7.1f} s] {event.phase}{percentage}{detail}", file=sys.stderr)

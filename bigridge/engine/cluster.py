@@ -36,15 +36,15 @@ class Cluster:
 
     def __init__(self, client: Client, budget: MemoryBudget, portion: float = 1.0) -> None:
         self._client, self._portion = client, portion
-        self._workers = usable_workers(client, budget.limit)
+        self._workers = workers = usable_workers(client, budget.limit)
         self._counted = time.monotonic()
-        self.threads = sum(worker.threads for worker in self._workers)
-        self.block_bytes = min(budget.block_bytes, *(own.block_bytes for own in self._workers))
-        turns = range(max(worker.threads for worker in self._workers))
-        self._homes = [own for turn in turns for own in self._workers if turn < own.threads]
+        self.threads = sum(worker.threads for worker in workers)
+        self.block_bytes = min(budget.block_bytes, *(worker.block_bytes for worker in workers))
+        turns = range(max(worker.threads for worker in workers))
+        self._homes = [worker for turn in turns for worker in workers if turn < worker.threads]
         self._anchors: dict[str, Future] = {}
         self._is_resident = False
-        self._room_for = Traffic(-1, -1)
+        self._prepared_for = Traffic(-1, -1)
 
     def has_changed(self) -> bool:
         if time.monotonic() - self._counted < _SECONDS_BETWEEN_HEAD_COUNTS:
@@ -69,19 +69,20 @@ class Cluster:
     def allow(self, spare_bytes: int, *, resident: bool) -> None:
         """Workers keep to their own limits."""
         if resident and not self._is_resident:
-            self._is_resident, self._room_for = True, Traffic(-1, -1)
+            self._is_resident, self._prepared_for = True, Traffic(-1, -1)
 
     def require(self, traffic: Traffic) -> None:
         for worker in self._workers:
             worker.require(traffic)
 
     def prepare(self, traffic: Traffic) -> None:
-        if traffic.sent <= self._room_for.sent and traffic.returned <= self._room_for.returned:
+        prepared = self._prepared_for
+        if traffic.sent <= prepared.sent and traffic.returned <= prepared.returned:
             return
         self.require(traffic)
-        self._room_for = wanted = Traffic(
-            max(self._room_for.sent, _HEADROOM * traffic.sent, _SMALL_TRAFFIC),
-            max(self._room_for.returned, _HEADROOM * traffic.returned, _SMALL_TRAFFIC),
+        self._prepared_for = wanted = Traffic(
+            max(prepared.sent, _HEADROOM * traffic.sent, _SMALL_TRAFFIC),
+            max(prepared.returned, _HEADROOM * traffic.returned, _SMALL_TRAFFIC),
         )
         still_fit = self.partitions is not self._plans and all(
             nbytes * home.threads <= self._portion * home.resident_bytes(wanted, self.block_bytes)
@@ -179,12 +180,14 @@ def _load(
 ) -> Partition:
     """By the limit of the worker at hand, which may be taking over from one that was lost."""
     here = get_worker()
-    own = Worker(here.address, here.state.nthreads, here.memory_manager.memory_limit or usual_limit)
-    room = own.resident_bytes(traffic, block_bytes)
+    limit = here.memory_manager.memory_limit or usual_limit
+    worker = Worker(here.address, here.state.nthreads, limit)
+    free = worker.resident_bytes(traffic, block_bytes)
+    wanted = min(portion * free / worker.threads, partition.nbytes)
     loaded = Partition(partition.lazy_blocks)
     with _loading:
         taken = sum(other.quota for other in _loaded)
-        loaded.quota = min(portion * room / own.threads, max(0.0, room - taken), partition.nbytes)
+        loaded.quota = min(wanted, max(0.0, free - taken))
         _loaded.add(loaded)
     loaded.resident = partition.within(loaded.quota).resident
     return loaded

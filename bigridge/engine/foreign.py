@@ -66,7 +66,7 @@ class ForeignSource(WholeSource):
         require_stored_along(axis, self)
         if isinstance(self._matrix, Compressed):
             return partial(_read_compressed, self._matrix, run)
-        return partial(_read_lines, self._matrix, axis, run)
+        return partial(_read_dense_run, self._matrix, axis, run)
 
 
 def only_axis(source: Source) -> Axis | None:
@@ -95,15 +95,15 @@ def _read_compressed(matrix: Compressed, run: slice) -> Block:
     indices, values = matrix.indices[entries], as_floats(matrix.data[entries])
     _check(Block(indptr, indices, values, width), matrix.axis, run, matrix.name)
     block = Block(indptr.astype(np.int32), np.ascontiguousarray(indices, np.int32), values, width)
-    if (lines := block.to_scipy()).has_canonical_format:
+    if (csr := block.to_scipy()).has_canonical_format:
         return block
-    lines.sum_duplicates()
-    return _check(Block.from_scipy(lines), matrix.axis, run, matrix.name)
+    csr.sum_duplicates()
+    return _check(Block.from_scipy(csr), matrix.axis, run, matrix.name)
 
 
-def _read_lines(array: Element, axis: Axis, run: slice) -> Block:
-    lines = array[run] if axis is Axis.ROWS else array[:, run].T
-    return _check(read_dense(as_floats(lines)), axis, run, array.name)
+def _read_dense_run(array: Element, axis: Axis, run: slice) -> Block:
+    dense = array[run] if axis is Axis.ROWS else array[:, run].T
+    return _check(read_dense(as_floats(dense)), axis, run, array.name)
 
 
 def _check(block: Block, axis: Axis, run: slice, name: str) -> Block:

@@ -20,7 +20,7 @@ from distributed import Future
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import Cluster, sealed
 from bigridge.engine.graphs import Graph, Key, Traffic, new_keys
-from bigridge.engine.schedulers import active_scheduler
+from bigridge.engine.schedulers import Threads, active_scheduler
 from bigridge.engine.scratch import naming_full_scratch, new_scratch
 
 # Stands for an array among a task's arguments. The array lasts for as long as this does.
@@ -56,7 +56,7 @@ class Keeper:
         return Task(None, operator.call, node)
 
     def keep(self, graph: Graph, keys: list[Key]) -> list[Kept]:
-        """Run a graph whose results are arrays."""
+        """Run a graph whose results are arrays, and leave them on the workers or in files."""
         if isinstance(scheduler := self._current(), Cluster):
             return [*scheduler.finished(graph, keys)]
         self._scratch = self._scratch or new_scratch()
@@ -69,12 +69,13 @@ class Keeper:
         return [Task(None, file.read) for file in files]
 
     def fetch(self, graph: Graph, keys: list[Key]) -> list[Any]:
+        """Run a graph, and bring its results to this process."""
         if isinstance(scheduler := self._current(), Cluster):
             return scheduler.run(lambda stop: (graph, keys))
         return list(dask.threaded.get(graph, keys, num_workers=self.threads))
 
-    def _current(self) -> object:
-        """With any workers that have joined."""
+    def _current(self) -> Threads | Cluster:
+        """The scheduler, renewed if workers have come or gone."""
         if isinstance(self._scheduler, Cluster) and self._scheduler.has_changed():
             self._scheduler = self._scheduler.renewed(self._budget)
         return self._scheduler

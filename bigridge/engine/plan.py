@@ -1,4 +1,7 @@
-"""Cutting a matrix into blocks of about equal work, without reading its entries."""
+"""Cutting a matrix into blocks of about equal work, without reading its entries.
+
+A row here is a row of a `Block`. In blocks along the columns, it is a column of the matrix.
+"""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -8,8 +11,8 @@ import numpy as np
 
 from bigridge.core.block import Block
 
-# What a line costs beside its entries: its offset, and a kernel's temporaries for it.
-LINE_BYTES = 64
+# The bytes that a row takes beside its entries: its place in `indptr`, and a kernel's temporaries.
+ROW_OVERHEAD = 64
 # Below this, a block of its own for another thread costs more than it saves.
 WORTH_A_THREAD = 2_000_000
 
@@ -41,33 +44,33 @@ def cut(
     block_bytes: int,
     threads: int = 1,
     *,
-    line_bytes: int = LINE_BYTES,
+    row_overhead: int = ROW_OVERHEAD,
 ) -> list[slice]:
-    """Runs of lines of about equal cost, in a number that `threads` divides.
+    """Runs of rows of about equal cost, in a number that `threads` divides.
 
-    Lines of real data differ in length by orders of magnitude, so the cuts follow the nonzeros.
-    A line is never split: a run is over `block_bytes` by less than its last line.
+    Rows of real data differ in length by orders of magnitude, so the cuts follow the nonzeros.
+    A row is never split: a run is over `block_bytes` by less than its last row.
     """
-    n_lines = indptr.size - 1
+    n_rows = indptr.size - 1
 
-    def cost_before(line: int) -> int:
-        return int(indptr[line] - indptr[0]) * entry_size + line * line_bytes
+    def cost_before(row: int) -> int:
+        return int(indptr[row] - indptr[0]) * entry_size + row * row_overhead
 
-    total = cost_before(n_lines)
+    total = cost_before(n_rows)
     count = -(-total // block_bytes)
     if total > WORTH_A_THREAD:
         threads = min(threads, total // WORTH_A_THREAD + 1)
         count = -(-count // threads) * threads
 
     runs, start = [], 0
-    while start < n_lines:
+    while start < n_rows:
         next_multiple = (cost_before(start) * count // total + 1) * total
-        stop = bisect_left(range(n_lines), -(-next_multiple // count), start + 1, key=cost_before)
+        stop = bisect_left(range(n_rows), -(-next_multiple // count), start + 1, key=cost_before)
         runs.append(slice(start, stop))
         start = stop
     return runs
 
 
 def run_bytes(indptr: np.ndarray, run: slice, entry_size: int) -> int:
-    """The size of the block that holds a run of lines."""
+    """The size of the block that holds a run of rows."""
     return int(indptr[run.stop] - indptr[run.start]) * entry_size + 4 * (run.stop - run.start + 1)

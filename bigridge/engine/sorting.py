@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigridge.engine.plan import LINE_BYTES, entry_bytes
+from bigridge.engine.plan import ROW_OVERHEAD, entry_bytes
 from bigridge.engine.scratch import write_scratch
 
 Part = Callable[[], np.ndarray]  # reads a panel's records in one file
@@ -70,7 +70,7 @@ class ExternalSort:
 
     def panels(self, runs: Runs, buckets: range) -> Iterator[tuple[range, list[Part]]]:
         """Each panel's keys and parts, in order. A key's records come in their first order."""
-        costs = runs.starts * entry_bytes(self.dtype) + self.edges * LINE_BYTES
+        costs = runs.starts * entry_bytes(self.dtype) + self.edges * ROW_OVERHEAD
         first = buckets.start
         while first < buckets.stop:
             fitting = int(np.searchsorted(costs, costs[first] + self.panel_bytes, "right")) - 1

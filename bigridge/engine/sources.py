@@ -27,7 +27,7 @@ class Source(ABC):
 
     @abstractmethod
     def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
-        """Blocks that between them hold each line once."""
+        """Blocks that between them hold each row, or each column, once."""
 
     def signature(self) -> object:
         """Changes if values that the caller holds are changed. A store checks itself."""
@@ -87,11 +87,11 @@ def _read_and_rewrite(lazy: LazyBlock, rewrite: Rewrite, axis: Axis) -> Block:
 
 
 class WholeSource(Source):
-    """A source whose blocks are runs of consecutive lines."""
+    """A source whose blocks are runs of consecutive rows or columns."""
 
     @abstractmethod
     def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
-        """Where lines start to stop − 1 begin, and where the last ends."""
+        """The whole matrix's `indptr[start : stop + 1]` along the axis."""
 
     @abstractmethod
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
@@ -169,7 +169,7 @@ class DenseSource(WholeSource):
     """A checked dense array, compressed a block at a time. Its zeros count towards block sizes."""
 
     def __init__(self, array: np.ndarray) -> None:
-        self._lines = {Axis.ROWS: array, Axis.COLUMNS: array.T}
+        self._along = {Axis.ROWS: array, Axis.COLUMNS: array.T}
         self.shape, self.dtype = (array.shape[0], array.shape[1]), float_type(array.dtype)
 
     @property
@@ -177,26 +177,26 @@ class DenseSource(WholeSource):
         return self.shape[0] * self.shape[1]
 
     def signature(self) -> object:
-        return _signature(self._lines[Axis.ROWS])
+        return _signature(self._along[Axis.ROWS])
 
     def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         return np.arange(start, stop + 1) * self.shape[axis.other]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
-        return partial(read_dense, self._lines[axis][run])
+        return partial(read_dense, self._along[axis][run])
 
 
 def _signature(values: np.ndarray) -> tuple[float, float]:
     return values.sum(dtype=float), np.einsum("ij,ij->", values, values, dtype=float)
 
 
-def read_dense(lines: np.ndarray) -> Block:
-    stored = lines != 0
-    indptr = np.zeros(len(lines) + 1, np.int32)
+def read_dense(array: np.ndarray) -> Block:
+    stored = array != 0
+    indptr = np.zeros(len(array) + 1, np.int32)
     np.cumsum(stored.sum(axis=1), out=indptr[1:])
-    indices = np.broadcast_to(np.arange(lines.shape[1], dtype=np.int32), lines.shape)[stored]
-    values = lines[stored].astype(float_type(lines.dtype), copy=False)
-    return Block(indptr, indices, values, lines.shape[1])
+    indices = np.broadcast_to(np.arange(array.shape[1], dtype=np.int32), array.shape)[stored]
+    values = array[stored].astype(float_type(array.dtype), copy=False)
+    return Block(indptr, indices, values, array.shape[1])
 
 
 class RowSubset(Source):
@@ -257,8 +257,8 @@ class RowSubset(Source):
         return lazy_blocks
 
 
-def _pick(read: Callable[[], Block], lines: np.ndarray) -> Block:
-    return read().pick(lines)
+def _pick(read: Callable[[], Block], rows: np.ndarray) -> Block:
+    return read().pick(rows)
 
 
 def _pick_within(read: Callable[[], Block], positions: np.ndarray) -> Block:

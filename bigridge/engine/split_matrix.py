@@ -23,7 +23,7 @@ from bigridge.core.memory import BUFFERS_PER_THREAD
 from bigridge.engine.graphs import Graph, Key, new_keys
 from bigridge.engine.keeper import Kept
 from bigridge.engine.passes import Engine
-from bigridge.engine.plan import LINE_BYTES, cut
+from bigridge.engine.plan import ROW_OVERHEAD, cut
 from bigridge.engine.sources import WholeSource
 from bigridge.engine.split import Layout, Split
 from bigridge.engine.temporary import temporary_store
@@ -32,10 +32,11 @@ from bigridge.engine.writing import rows_of
 Kernel = Callable[..., Any]
 
 _TASK_BLOCKS = 8  # a task's memory, in the engine's blocks
+_BLOCKS_CUT_AT_ONCE = 8  # or more, where rows have entries; the whole `indptr` might not fit
 _ENTRY_BYTES = 48  # an entry, and a kernel's temporaries for it
 # How many times over a task holds an array's row.
 _ALIGNED_COPIES = 3  # an argument, the result and a temporary
-_EXCHANGED_COPIES = 6  # the same, and the pieces in which they come and go
+_EXCHANGED_COPIES = 6  # the same, and the copies in which they come and go
 _ARITHMETIC_COPIES = 12  # in a task that combines the parts of several arrays
 
 
@@ -93,25 +94,28 @@ class SplitMatrix:
     def along(self, axis: Axis, name: str, kernel: Kernel, *arrays: Split) -> Split:
         """One pass in which `kernel(block, *arrays)` gives terms for its rows along this axis."""
         if axis is self.axis:
-            waves = (self._keeper.keep(*wave[:2]) for wave in self._pass(name, kernel, arrays))
-            return Split(self._keeper, self.layouts[axis], [x for wave in waves for x in wave])
+            parts = []
+            for graph, keys, _ in self._pass(name, kernel, arrays):
+                parts += self._keeper.keep(graph, keys)
+            return Split(self._keeper, self.layouts[axis], parts)
 
         spans = self.layouts[axis].spans
         totals: list[Any] = [None] * len(spans)
         for graph, keys, needs in self._pass(name, kernel, arrays):
             sums = new_keys("add", len(spans))
             for key, span, total in zip(sums, spans, totals, strict=True):
-                pieces = [
-                    _put(graph, "piece", _piece, TaskRef(terms), needed, span)
+                addends = [
+                    _put(graph, "terms", _terms_for, TaskRef(terms), needed, span)
                     for terms, needed in zip(keys, needs, strict=True)
                 ]
-                graph[key] = Task(key, _add, span, total, *pieces)
+                graph[key] = Task(key, _add, span, total, *addends)
             totals = self._keeper.keep(graph, sums)
         return Split(self._keeper, self.layouts[axis], totals)
 
     def sum(self, name: str, kernel: Kernel, *arrays: Split) -> Any:
         """One pass that adds up small results."""
-        return sum(sum(self._keeper.fetch(*wave[:2])) for wave in self._pass(name, kernel, arrays))
+        waves = self._pass(name, kernel, arrays)
+        return sum(sum(self._keeper.fetch(graph, keys)) for graph, keys, _ in waves)
 
     def _pass(
         self, name: str, kernel: Kernel, arrays: tuple[Split, ...]
@@ -131,11 +135,11 @@ class SplitMatrix:
         if array.layout.axis is self.axis:
             return array.parts[index]
         needed = self._blocks[index][-1]
-        pieces = [
+        picked = [
             _put(graph, "pick", _pick, part, needed, span)
             for part, span in zip(array.parts, array.layout.spans, strict=True)
         ]
-        return Task(None, np.concatenate, List(*pieces))
+        return Task(None, np.concatenate, List(*picked))
 
     def _waves(self) -> Iterator[range]:
         self._engine.passes += 1
@@ -174,23 +178,22 @@ def _cut(
 ) -> tuple[list[np.ndarray], int]:
     """The bounds of the parts on each axis, and the most that a task then takes.
 
-    A line is never cut, so a very long one takes more than was asked.
+    A block's row is never cut, so a very long one takes more than was asked.
     """
     height, width = source.shape[axis], source.shape[axis.other]
-    line_bytes, exchanged = (
-        max(LINE_BYTES, _ALIGNED_COPIES * row_bytes),
-        _EXCHANGED_COPIES * row_bytes,
-    )
+    overhead = max(ROW_OVERHEAD, _ALIGNED_COPIES * row_bytes)
+    exchanged = _EXCHANGED_COPIES * row_bytes
     # A block needs no more positions than there are, and no more than it has entries.
     if 2 * width * exchanged <= task_bytes:
         entry_bytes, free = _ENTRY_BYTES, task_bytes - width * exchanged
     else:
         entry_bytes, free = _ENTRY_BYTES + exchanged, task_bytes
 
-    stops, largest, step = [0], task_bytes, max(1, free // line_bytes)
-    for start in range(0, height, 8 * step):  # The offsets of all lines might not fit.
-        indptr = source.indptr(axis, start, min(start + 8 * step, height))
-        stops += [start + run.stop for run in cut(indptr, entry_bytes, free, line_bytes=line_bytes)]
+    stops, largest = [0], task_bytes
+    step = _BLOCKS_CUT_AT_ONCE * max(1, free // overhead)
+    for start in range(0, height, step):
+        indptr = source.indptr(axis, start, min(start + step, height))
+        stops += [start + run.stop for run in cut(indptr, entry_bytes, free, row_overhead=overhead)]
         largest = max(largest, int(np.diff(indptr).max()) * entry_bytes)
     n_parts = -(-width // max(1, task_bytes // (_ARITHMETIC_COPIES * row_bytes)))
     bounds = [np.array(stops), np.arange(n_parts + 1) * width // n_parts]
@@ -225,18 +228,18 @@ def _pick(part: np.ndarray, needed: np.ndarray, span: slice) -> np.ndarray:
     return part.take(needed[_within(needed, span)] - span.start, axis=0)
 
 
-def _piece(terms: np.ndarray, needed: np.ndarray, span: slice) -> tuple[np.ndarray, np.ndarray]:
+def _terms_for(terms: np.ndarray, needed: np.ndarray, span: slice) -> tuple[np.ndarray, ...]:
     """The rows of one part that a block adds to, and its terms for them."""
     run = _within(needed, span)
     return needed[run] - span.start, terms[run]
 
 
 def _add(
-    span: slice, total: np.ndarray | None, *pieces: tuple[np.ndarray, np.ndarray]
+    span: slice, total: np.ndarray | None, *addends: tuple[np.ndarray, np.ndarray]
 ) -> np.ndarray:
-    like = pieces[0][1]
+    like = addends[0][1]
     shape = span.stop - span.start, *like.shape[1:]
     total = np.zeros(shape, like.dtype) if total is None else total.copy()
-    for rows, terms in pieces:
+    for rows, terms in addends:
         total[rows] += terms
     return total

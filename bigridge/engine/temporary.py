@@ -76,7 +76,7 @@ def gathered(
 
 
 def readable_along(axis: Axis, source: Source, budget: MemoryBudget) -> Source:
-    """The source, or a transposed copy: in memory if that leaves room to work, else on disk."""
+    """The source, or a transposed copy: in memory if half of the free bytes hold it, or on disk."""
     if axis in source.axes:
         return source
     require_stored_along(axis, source)

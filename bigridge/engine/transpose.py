@@ -16,7 +16,7 @@ from bigridge.core import progress
 from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.pipeline import map_in_order
-from bigridge.engine.plan import LINE_BYTES, cut, entry_bytes
+from bigridge.engine.plan import ROW_OVERHEAD, cut, entry_bytes
 from bigridge.engine.scratch import write_scratch
 from bigridge.engine.sorting import ExternalSort, Part, Runs, record_type
 from bigridge.engine.stages import Stage
@@ -35,7 +35,7 @@ _ROWS_PLANNED_AT_ONCE = 2**20
 
 
 def transpose_bytes(shape: tuple[int, int]) -> int:
-    """Workspace for each column's offset and panel. All else fits in the block buffers."""
+    """Workspace for `indptr` and each column's panel. All else fits in the block buffers."""
     return 12 * shape[1]
 
 
@@ -91,7 +91,7 @@ def _on_threads(writer: MatrixWriter, panels: "_Panels", threads: int, stage: St
 def _on_workers(writer: MatrixWriter, panels: "_Panels", pool: WorkerPool, stage: Stage) -> None:
     buckets, blank = panels.buckets_from(writer.n_lines), writer.part_from(0, 0)
     nbytes = np.diff(panels.starts[buckets.start :]) * entry_bytes(writer.dtype)
-    jobs = [partial(_gather, panels, buckets[share], blank) for share in pool.runs(nbytes)]
+    jobs = [partial(_gather, panels, buckets[run], blank) for run in pool.runs(nbytes)]
     for part in pool.do("write-columns", "Writing columns", jobs):
         with stage.step():
             writer.join(part)
@@ -182,7 +182,7 @@ def _bucket_edges(indptr_file: Path, size: int, panel_bytes: int, columns: range
     edges = {0}
     for run in cut(indptr, size, panel_bytes):
         last = run.stop - 1  # only this one can take the run past its size
-        if (indptr[run.stop] - indptr[last]) * size + LINE_BYTES > panel_bytes:
+        if (indptr[run.stop] - indptr[last]) * size + ROW_OVERHEAD > panel_bytes:
             edges.add(last)
         edges.add(run.stop)
     step = -(-(len(edges) - 1) // _MOST_BUCKETS)

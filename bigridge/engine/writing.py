@@ -122,10 +122,10 @@ def write_batches_by(
             with stage.step():
                 writer.join(part)
                 for start in range(0, counts.size, _COUNTS_AT_ONCE):
-                    own = counts[start : start + _COUNTS_AT_ONCE]
-                    own += np.fromfile(path, np.int64, own.size, offset=8 * start).reshape(
-                        own.shape
-                    )
+                    totals = counts[start : start + _COUNTS_AT_ONCE]
+                    # Reshaping refuses a file that was cut short, which might broadcast.
+                    added = np.fromfile(path, np.int64, totals.size, offset=8 * start)
+                    totals += added.reshape(totals.shape)
             path.unlink()
     return writer.close(stage)
 
@@ -193,7 +193,7 @@ class _RowWriter:
         part = copy.copy(self)
         vars(part).pop("column_counts", None)
         part._matrix = self._matrix.part_from(n_rows, nnz)
-        part._fields = {name: own.part_from(n_rows) for name, own in self._fields.items()}
+        part._fields = {name: writer.part_from(n_rows) for name, writer in self._fields.items()}
         return part
 
     def join(self, part: "_RowWriter") -> None:

@@ -121,7 +121,8 @@ def fold_in(
 
 
 def _half_sweeps(blocks: Blocks, rank: int, *, resident: bool = True) -> HalfSweeps:
-    own, other = (4 * table_width(rank) * count for count in (blocks.height, blocks.width))
-    blocks.reserve((own + other) * blocks.is_remote, "Updating the factors", resident=resident)
-    blocks.require_of_workers(other + own // blocks.threads, own // blocks.threads)
+    row_bytes = 4 * table_width(rank)
+    unknown, fixed = row_bytes * blocks.height, row_bytes * blocks.width
+    blocks.reserve((unknown + fixed) * blocks.is_remote, "Updating the factors", resident=resident)
+    blocks.require_of_workers(fixed + unknown // blocks.threads, unknown // blocks.threads)
     return HalfSweeps(blocks)

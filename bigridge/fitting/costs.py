@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigridge.engine.plan import entry_bytes
 from bigridge.fitting.forms import Form
 from bigridge.fitting.systems import Systems
 from bigridge.operators.tiles import WIDEST
@@ -50,7 +51,7 @@ class Costs:
     def __init__(self, form: Form, tol: float = 1e-6) -> None:
         design, self._blocks = form.problem.design, form.blocks
         self._form, self._digits = form, -math.log10(max(tol, 1e-16)) / 6
-        stored_bytes = max(1, self._blocks.nnz * (4 + design.engine.source.dtype.itemsize))
+        stored_bytes = max(1, self._blocks.nnz * entry_bytes(design.engine.source.dtype))
         is_local = not self._blocks.is_remote
         self._streamed = is_local * max(0.0, 1 - self._blocks.free_bytes / stored_bytes)
         self._reading = self._streamed * self._blocks.nnz * _DECODING
@@ -149,10 +150,8 @@ class Costs:
 
     def newton_in_dual(self, n_systems: int, n_scores: int, n_heavy: int, alpha: float) -> Cost:
         """For a loss whose curvature is 1. Restarts take about half as many iterations again."""
-        count, [iterations] = (
-            n_systems * n_scores,
-            1.5 * self.iterations(np.array([alpha]), n_heavy),
-        )
+        count = n_systems * n_scores
+        [iterations] = 1.5 * self.iterations(np.array([alpha]), n_heavy)
         seconds = self.one_pass(count) + n_systems * (n_scores * n_heavy) ** 2 * _TRIANGULAR_SOLVE
         seconds += 2 * self._sweep(count, n_heavy) * (n_heavy > 0)
         copying = self._run(self._blocks.nnz * _SELECTION + self._reading) * (n_heavy > 0)

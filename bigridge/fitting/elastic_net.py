@@ -19,7 +19,8 @@ from bigridge.fitting.working_set import WorkingSet
 
 _MOST_SYSTEMS = 32  # that share a working set, which is the union of what each one needs
 _GRID_SIZE = 100
-_PATIENCE, _LEAST_GAIN = 5, 1e-3  # Beyond it, so many steps must lower the error by this fraction.
+# Past the usual grid, so many steps must lower the held-out error by this fraction.
+_PATIENCE, _LEAST_GAIN = 5, 1e-3
 _LEAST_L1_RATIO = 1e-3  # for the grid of ridge, which has no α at which all coefficients are zero
 _ENDLESS = 1e200  # a penalty that no column within the limits of size overcomes
 

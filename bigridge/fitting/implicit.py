@@ -84,9 +84,8 @@ def fit_implicit(
     # Sparser clicks need more weight to count against the empty cells, and that more penalty.
     weight = math.sqrt(n_rows * n_columns / nnz) if confidence is None else confidence * mean
     first_alpha = 2 * math.sqrt((1 + weight) * nnz / max(n_rows, n_columns))
-    first_alpha *= min(
-        1, 0.1 + nnz / 1000
-    )  # On a handful of clicks, all of it would leave nothing.
+    # On a handful of clicks, so strong a penalty would make every factor zero.
+    first_alpha *= min(1, 0.1 + nnz / 1000)
 
     def trial_at(levels: Levels) -> _Trial:
         return _Trial(

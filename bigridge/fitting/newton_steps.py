@@ -143,9 +143,8 @@ class PrimalSteps(Steps):
         def norms(residuals: np.ndarray, which: np.ndarray) -> np.ndarray:
             return np.sqrt(squares(residuals, residuals / diagonals[which]))
 
-        rhs = np.pad(
-            -_balanced(gradients), ((0, 0), (0, 0), (0, len(self._F)))
-        )  # θ is at its best already.
+        # θ is at its best already, so its part of the gradient is zero.
+        rhs = np.pad(-_balanced(gradients), ((0, 0), (0, 0), (0, len(self._F))))
         return NewtonSystem(rhs, product, precondition, norms)
 
     def _diagonals(self, h: np.ndarray, shifts: np.ndarray) -> np.ndarray:
@@ -179,9 +178,7 @@ class DualSteps(Steps):
         self, gradients: np.ndarray, h: np.ndarray, alpha: float, heavy: HeavyColumns
     ) -> NewtonSystem:
         # A row without weight has no gradient either, and stays out of the system.
-        takes_part = (h > 0).any(axis=1, keepdims=True) | (gradients != 0).any(
-            axis=1, keepdims=True
-        )
+        takes_part = ((h > 0) | (gradients != 0)).any(axis=1, keepdims=True)
         h = np.maximum(h, self._least_curvature) * takes_part
         ridge = np.divide(alpha, h, np.zeros(h.shape), where=h > 0)
         light = np.maximum(self.form.row_squares() - heavy.row_squares(), 0)

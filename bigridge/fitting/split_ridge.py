@@ -28,7 +28,7 @@ from bigridge.linalg.cg import CGState, conjugate_gradients
 from bigridge.linalg.vectors import EPSILON, axpy, norms
 from bigridge.operators.split_design import ROW_BYTES, SplitDesign, measure_columns
 
-_THE_SYSTEM = np.zeros(1, np.intp)  # A split vector belongs to one.
+_THE_SYSTEM = np.zeros(1, np.intp)  # A split vector is always that of a single system.
 
 
 class SplitFit(NamedTuple):

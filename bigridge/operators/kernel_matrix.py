@@ -1,7 +1,7 @@
 """Passes over a kernel matrix K, whose tiles are computed as they are needed and then dropped.
 
-A task pairs its block of rows with all the others. It is given those unread, and
-reads for itself, so a stored matrix never travels through the client.
+A task pairs its block of rows with all the others. It is given those unread, and reads them itself,
+so a stored matrix never travels through the client.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ import numpy as np
 from bigridge.core.block import Axis, Block
 from bigridge.core.limits import check_scale
 from bigridge.engine.passes import THESE_BLOCKS, Blocks, LazyBlocks, Sliced
-from bigridge.engine.plan import LINE_BYTES, LazyBlock
+from bigridge.engine.plan import ROW_OVERHEAD, LazyBlock
 from bigridge.engine.sources import Source
 from bigridge.kernels.pairs import row_squares
 from bigridge.operators.kernel_tiles import PANEL_ROWS, KernelFunction, Panel
@@ -27,7 +27,7 @@ def fine_blocks(source: Source, axis: Axis, block_bytes: int, threads: int = 1) 
     lazy_blocks = source.lazy_blocks(axis, -(-block_bytes // _FINENESS), threads)
     wanted = min(threads, source.shape[0] // PANEL_ROWS)
     if len(lazy_blocks) < wanted:
-        nbytes = sum(lazy.nbytes for lazy in lazy_blocks) + LINE_BYTES * source.shape[0]
+        nbytes = sum(lazy.nbytes for lazy in lazy_blocks) + ROW_OVERHEAD * source.shape[0]
         return source.lazy_blocks(axis, -(-nbytes // wanted))
     return lazy_blocks
 

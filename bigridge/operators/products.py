@@ -26,11 +26,11 @@ def times_stored(blocks: Blocks, values: Any, count: int) -> np.ndarray:
 
 
 def _times_stored(block: Block, values: Any, count: int) -> np.ndarray:
-    starts = np.arange(count) * block.width
-    entries = (
-        block._replace(values=values[start + block.indices] * block.values) for start in starts
-    )
-    return np.stack([products.to_scipy().sum(axis=1) for products in entries])
+    sums = []
+    for start in np.arange(count) * block.width:
+        terms = block._replace(values=values[start + block.indices] * block.values)
+        sums.append(terms.to_scipy().sum(axis=1))
+    return np.stack(sums)
 
 
 def transpose_times(blocks: Blocks, vectors: np.ndarray) -> np.ndarray:

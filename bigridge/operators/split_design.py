@@ -17,7 +17,8 @@ from bigridge.kernels.moments import moments_from_sums, row_block_sums
 from bigridge.operators.columns import column_sizes, ones_for_numbers
 from bigridge.operators.design import Options, penalties_of
 
-ROW_BYTES = 16  # Measuring the columns takes twice that, but no temporaries.
+# For each row of a split array. The columns' sums are twice as wide, but need no temporaries.
+ROW_BYTES = 16
 
 
 class SplitColumns(NamedTuple):

@@ -1,8 +1,8 @@
 """The half-sweeps of `ratings`, for factor matrices that are split.
 
-A block holds whole rows along one axis, and solves them as ever, in one pass. A row along the other
-axis has entries in many blocks, and a popular one would need more factors than a task can hold. So
-its steps of conjugate gradients are taken between passes, which add up its products.
+A block holds whole rows along one axis, and solves them as `ratings` does, in one pass. A row along
+the other axis has entries in many blocks, and a popular one would need more factors than a task can
+hold. So its steps of conjugate gradients are taken between passes, which add up its products.
 """
 
 from functools import partial
@@ -71,17 +71,18 @@ class SplitHalfSweeps:
         *,
         measures: bool,
     ) -> np.ndarray | None:
-        x, other, entries = unknown.table, fixed.table, _Entries(mean, holdout)
+        x, fixed_table, entries = unknown.table, fixed.table, _Entries(mean, holdout)
         assert isinstance(x, Split)
-        assert isinstance(other, Split)
+        assert isinstance(fixed_table, Split)
         if self._axis is self._matrix.axis:
-            x.parts = self._along("half-sweep", partial(_solve, entries, problem), x, other).parts
+            kernel = partial(_solve, entries, problem)
+            x.parts = self._along("half-sweep", kernel, x, fixed_table).parts
         else:
-            self._solve_between_passes(x, other, counts, problem, entries)
+            self._solve_between_passes(x, fixed_table, counts, problem, entries)
         if not measures:
             return None
         kernel = partial(_losses, self._axis, entries, problem.confidence)
-        losses = self._matrix.sum("losses", kernel, x, other)
+        losses = self._matrix.sum("losses", kernel, x, fixed_table)
         if problem.confidence is not None:
             losses[0] += x.sum(partial(_shared_loss, problem.roles[2]))
         return losses
@@ -109,7 +110,7 @@ class SplitHalfSweeps:
                 p = p.map(_next_direction, r, inverse, rz, last_rz)
 
 
-# The kernels. `own` is along `axis`, and `other` is along the other.
+# The kernels. `x` is a table along `axis`, and `fixed` is one along the other.
 
 
 def _tally(axis: Axis, entries: _Entries, compact: CompactBlock) -> np.ndarray:
@@ -120,19 +121,19 @@ def _tally(axis: Axis, entries: _Entries, compact: CompactBlock) -> np.ndarray:
 
 
 def _residual_sums(
-    axis: Axis, entries: _Entries, compact: CompactBlock, other: np.ndarray
+    axis: Axis, entries: _Entries, compact: CompactBlock, fixed: np.ndarray
 ) -> np.ndarray:
     trained = entries.of(compact)
     pattern = trained.with_values(np.ones_like(trained.block.values))
-    totals = trained.along(axis) @ np.ones(len(other), np.float32)
-    return totals[:, None] - pattern.along(axis) @ other
+    totals = trained.along(axis) @ np.ones(len(fixed), np.float32)
+    return totals[:, None] - pattern.along(axis) @ fixed
 
 
 def _bias_losses(
-    axis: Axis, entries: _Entries, compact: CompactBlock, own: np.ndarray, other: np.ndarray
+    axis: Axis, entries: _Entries, compact: CompactBlock, x: np.ndarray, fixed: np.ndarray
 ) -> np.ndarray:
     held_out = entries.of(compact, held_out=True).along(axis).tocoo()
-    residuals = held_out.data[:, None] - own[held_out.row] - other[held_out.col]
+    residuals = held_out.data[:, None] - x[held_out.row] - fixed[held_out.col]
     return np.einsum("kl,kl->l", residuals, residuals, dtype=np.float64)
 
 
@@ -140,23 +141,23 @@ def _solve(
     entries: _Entries,
     problem: RowProblem,
     compact: CompactBlock,
-    own: np.ndarray,
-    other: np.ndarray,
+    x: np.ndarray,
+    fixed: np.ndarray,
 ) -> np.ndarray:
     block = entries.of(compact).block
     nothing_held_out = np.arange(block.height), 0.0, Holdout().along(compact.axis)
-    return solve_block(block, own.T, *nothing_held_out, *problem, other)[0].T
+    return solve_block(block, x.T, *nothing_held_out, *problem, fixed)[0].T
 
 
-def _fitted(axis: Axis, compact: CompactBlock, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _fitted(axis: Axis, compact: CompactBlock, x: np.ndarray, fixed: np.ndarray) -> np.ndarray:
     """At each entry."""
-    tables = (own, other) if axis is compact.axis else (other, own)
-    width = (0,) * (own.shape[1] // LANES)
+    tables = (x, fixed) if axis is compact.axis else (fixed, x)
+    width = (0,) * (x.shape[1] // LANES)
     return entry_products(compact.block.indptr, compact.block.indices, *tables, width)
 
 
 def _weights(values: np.ndarray, confidence: float | None) -> np.ndarray:
-    """Of the entries' own terms in a row's equations: 1 for ratings, and c − 1 for clicks."""
+    """Of the entries' terms in a row's equations: 1 for ratings, and c − 1 for clicks."""
     return np.ones_like(values) if confidence is None else np.float32(confidence) * values
 
 
@@ -165,16 +166,16 @@ def _descent_and_diagonal(
     entries: _Entries,
     confidence: float | None,
     compact: CompactBlock,
-    own: np.ndarray,
-    other: np.ndarray,
+    x: np.ndarray,
+    fixed: np.ndarray,
 ) -> np.ndarray:
     trained = entries.of(compact)
-    values, fitted = trained.block.values, _fitted(axis, trained, own, other)
+    values, fitted = trained.block.values, _fitted(axis, trained, x, fixed)
     weights = _weights(values, confidence)
     residuals = values - fitted if confidence is None else weights * (1 - fitted) + 1
-    sums = np.empty((len(own), 2, own.shape[1]), np.float32)
-    sums[:, 0] = trained.with_values(residuals).along(axis) @ other
-    sums[:, 1] = trained.with_values(weights).along(axis) @ np.square(other)
+    sums = np.empty((len(x), 2, x.shape[1]), np.float32)
+    sums[:, 0] = trained.with_values(residuals).along(axis) @ fixed
+    sums[:, 1] = trained.with_values(weights).along(axis) @ np.square(fixed)
     return sums
 
 
@@ -183,12 +184,12 @@ def _product(
     entries: _Entries,
     confidence: float | None,
     compact: CompactBlock,
-    own: np.ndarray,
-    other: np.ndarray,
+    x: np.ndarray,
+    fixed: np.ndarray,
 ) -> np.ndarray:
     trained = entries.of(compact)
-    weighted = _fitted(axis, trained, own, other) * _weights(trained.block.values, confidence)
-    return trained.with_values(weighted).along(axis) @ other
+    weighted = _fitted(axis, trained, x, fixed) * _weights(trained.block.values, confidence)
+    return trained.with_values(weighted).along(axis) @ fixed
 
 
 def _losses(
@@ -196,13 +197,13 @@ def _losses(
     entries: _Entries,
     confidence: float | None,
     compact: CompactBlock,
-    own: np.ndarray,
-    other: np.ndarray,
+    x: np.ndarray,
+    fixed: np.ndarray,
 ) -> np.ndarray:
     losses = np.zeros(2)
     for held_out in (False, True):
         some = entries.of(compact, held_out=held_out)
-        values, fitted = some.block.values, _fitted(axis, some, own, other)
+        values, fitted = some.block.values, _fitted(axis, some, x, fixed)
         if confidence is None or held_out:
             terms = np.square(values - fitted)
         else:

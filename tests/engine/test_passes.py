@@ -14,7 +14,7 @@ from bigridge.core.block import Axis
 from bigridge.core.errors import MemoryLimitError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
-from bigridge.engine.plan import LINE_BYTES, cut
+from bigridge.engine.plan import ROW_OVERHEAD, cut
 from bigridge.engine.sources import SparseSource
 from bigridge.operators.products import gram_times
 from bigridge.store.matrix import MatrixReader
@@ -83,7 +83,7 @@ def test_cuts_cover_the_lines_and_follow_the_nonzeros(lengths, block_bytes):
     assert [line for run in runs for line in range(run.start, run.stop)] == [*range(len(lengths))]
     for run in runs:
         before_last = lengths[run][:-1]
-        assert 12 * sum(before_last) + LINE_BYTES * len(before_last) <= block_bytes
+        assert 12 * sum(before_last) + ROW_OVERHEAD * len(before_last) <= block_bytes
 
 
 def test_offsets_past_32_bits_are_cut_evenly():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from bigridge.engine.plan import LINE_BYTES
+from bigridge.engine.plan import ROW_OVERHEAD
 from bigridge.engine.sorting import ExternalSort, record_type
 
 FLOAT = np.dtype(float)
@@ -31,7 +31,7 @@ def test_panels_are_small_and_hold_each_keys_records_in_order(tmp_path, cut, cou
     covered, found = [], []
     for columns, parts in sort.panels(runs, sort.buckets):
         own = [record for read in parts for record in read().tolist()]
-        assert len(columns) == 1 or 12 * len(own) + LINE_BYTES * len(columns) <= 2000
+        assert len(columns) == 1 or 12 * len(own) + ROW_OVERHEAD * len(columns) <= 2000
         covered += columns
         found += sorted(own, key=lambda record: record[0])
     assert covered == list(range(300))
