@@ -21,7 +21,7 @@ from bigridge.engine.sources import RowSubset, Source, SparseSource, read_whole
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import transpose_bytes, write_columns
 from bigridge.engine.worker_pool import WorkerPool
-from bigridge.kernels.transpose import count_positions, lines_are_sorted
+from bigridge.kernels.transpose import count_positions, has_sorted_indices
 from bigridge.store.arrays import ArrayWriter
 from bigridge.store.container import ContainerWriter
 from bigridge.store.matrix import MatrixWriter
@@ -204,7 +204,7 @@ class _RowWriter:
     def append(self, batch: Rows) -> None:
         block = batch.block
         require_room_to_write((self.n_rows + block.height, self._width), self._budget)
-        if not lines_are_sorted(block.indptr, block.indices):
+        if not has_sorted_indices(block.indptr, block.indices):
             block = Block.from_scipy(block.to_scipy().sorted_indices())
         self._matrix.append(block._replace(values=self._stored_values(block)))
         count_positions(block.indices, self.column_counts[1:])

@@ -17,7 +17,7 @@ def _minimiser(gradient: float, hessian: float, l1: float, l2: float, positive: 
 
 
 @kernel
-def _line_dot(indptr: ndarray, indices: ndarray, values: ndarray, j: int, x: ndarray) -> float:
+def _column_dot(indptr: ndarray, indices: ndarray, values: ndarray, j: int, x: ndarray) -> float:
     total = 0.0
     for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
         total += values[k] * x[uint32(indices[k])]
@@ -31,7 +31,7 @@ def column_dots(
     """B[columns] vector."""
     out = np.empty(columns.size)
     for slot, j in enumerate(columns):
-        out[slot] = _line_dot(indptr, indices, values, j, vector)
+        out[slot] = _column_dot(indptr, indices, values, j, vector)
     return out
 
 
@@ -75,7 +75,7 @@ def sweep_columns(
     for sweep in range(1, len(iterates)):
         for j in range(means.size):
             old = iterates[sweep - 1, j]
-            gradient = _line_dot(indptr, indices, values, j, residuals) - means[j] * total
+            gradient = _column_dot(indptr, indices, values, j, residuals) - means[j] * total
             new = _minimiser(gradient + diagonal[j] * old, diagonal[j], l1[j], l2[j], positive)
             iterates[sweep, j] = new
             step = new - old

@@ -24,7 +24,7 @@ def split_rows(
     indptr, indices, values = rows
     dense, squares = np.empty((indptr.size - 1, full.size)), np.zeros(indptr.size - 1)
     most = indptr[-1] - indptr[0]
-    columns, lines, rest = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most)
+    columns, row_of, rest = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most)
     count = 0
     for i in range(len(dense)):
         for slot in range(full.size):  # assigning a whole row would take seconds more to compile
@@ -36,12 +36,12 @@ def split_rows(
             if slot < full.size and full[slot] == indices[entry]:
                 dense[i, slot] += values[entry]
             else:
-                columns[count], lines[count], rest[count] = indices[entry], i, values[entry]
+                columns[count], row_of[count], rest[count] = indices[entry], i, values[entry]
                 squares[i] += rest[count] ** 2
                 count += 1
         for slot in range(full.size):
             squares[i] += dense[i, slot] ** 2
-    return dense, (columns[:count], lines[:count], rest[:count]), squares
+    return dense, (columns[:count], row_of[:count], rest[:count]), squares
 
 
 @kernel
@@ -56,7 +56,7 @@ def row_squares(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
 @kernel
 def add_products(left: Entries, right: Entries, tile: np.ndarray) -> None:
     """tile += X Zᵀ, by merging two lists of (column, row, value) that are in order of column."""
-    columns, lines, values = right
+    columns, row_of, values = right
     start = 0
     for entry in range(left[0].size):
         column, row, value = left[0][entry], tile[left[1][entry]], left[2][entry]
@@ -64,7 +64,7 @@ def add_products(left: Entries, right: Entries, tile: np.ndarray) -> None:
             start += 1
         other = start
         while other < columns.size and columns[other] == column:
-            row[np.uint32(lines[other])] += value * values[other]
+            row[np.uint32(row_of[other])] += value * values[other]
             other += 1
 
 

@@ -92,11 +92,11 @@ def half_gram(
             continue
         start, stop = uint64(indptr[row]), uint64(indptr[row + 1])
         for a in range(start, stop):
-            row = out[uint32(indices[a])]
+            sums = out[uint32(indices[a])]
             weighted = weight * np.float64(values[a])
             for b in range(start, a):
-                row[uint32(indices[b])] += weighted * values[b]
-            row[uint32(indices[a])] += 0.5 * weighted * values[a]
+                sums[uint32(indices[b])] += weighted * values[b]
+            sums[uint32(indices[a])] += 0.5 * weighted * values[a]
 
 
 @kernel

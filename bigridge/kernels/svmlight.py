@@ -40,7 +40,7 @@ def tokenize(text: bytes, largest_index: int) -> tuple[Tokens, Problem, int]:
     assert text.endswith(b"\n")
     characters = np.frombuffer(text, np.uint8)
     n_lines, n_colons, n_commas = _count_separators(characters)
-    room = Tokens(
+    buffers = Tokens(
         lines=np.empty(n_lines, np.int32),
         has_qid=np.zeros(n_lines, bool),
         qids=np.empty(n_lines, np.int64),
@@ -51,18 +51,18 @@ def tokenize(text: bytes, largest_index: int) -> tuple[Tokens, Problem, int]:
         values=Packed(np.zeros(n_colons + 1, np.int32), np.empty_like(characters)),
     )
     rows, problem, position = _scan(
-        characters, largest_index, *room[:-2], *room.targets, *room.values
+        characters, largest_index, *buffers[:-2], *buffers.targets, *buffers.values
     )
-    n_targets, n_entries = room.target_offsets[rows], room.entry_offsets[rows]
+    n_targets, n_entries = buffers.target_offsets[rows], buffers.entry_offsets[rows]
     tokens = Tokens(
-        room.lines[:rows],
-        room.has_qid[:rows],
-        room.qids[:rows],
-        room.target_offsets[: rows + 1],
-        room.entry_offsets[: rows + 1],
-        room.indices[:n_entries],
-        Packed(room.targets.offsets[: n_targets + 1], room.targets.text),
-        Packed(room.values.offsets[: n_entries + 1], room.values.text),
+        buffers.lines[:rows],
+        buffers.has_qid[:rows],
+        buffers.qids[:rows],
+        buffers.target_offsets[: rows + 1],
+        buffers.entry_offsets[: rows + 1],
+        buffers.indices[:n_entries],
+        Packed(buffers.targets.offsets[: n_targets + 1], buffers.targets.text),
+        Packed(buffers.values.offsets[: n_entries + 1], buffers.values.text),
     )
     return tokens, Problem(problem), position
 

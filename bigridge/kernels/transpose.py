@@ -6,10 +6,10 @@ from bigridge.kernels.jit import kernel
 
 
 @kernel
-def lines_are_sorted(indptr: ndarray, indices: ndarray) -> bool:
+def has_sorted_indices(indptr: ndarray, indices: ndarray) -> bool:
     descents = 0
-    for line in range(indptr.size - 1):
-        for k in range(uint64(indptr[line] + 1), uint64(indptr[line + 1])):
+    for row in range(indptr.size - 1):
+        for k in range(uint64(indptr[row] + 1), uint64(indptr[row + 1])):
             descents += indices[k] < indices[k - uint64(1)]
     return descents == 0
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bigridge.core.block import Block
 from bigridge.kernels import pairs
-from bigridge.kernels.transpose import lines_are_sorted
+from bigridge.kernels.transpose import has_sorted_indices
 
 PANEL_ROWS = 512  # a square tile then stays in the processor's cache
 _LEAST_PANEL_ROWS = 64
@@ -51,7 +51,7 @@ class KernelFunction:
         return replace(laid_out, shifts=np.median(laid_out.panel(sample).dense, axis=0))
 
     def panels(self, block: Block, height: int = PANEL_ROWS) -> Iterator[Panel]:
-        if not lines_are_sorted(block.indptr, block.indices):
+        if not has_sorted_indices(block.indptr, block.indices):
             block = Block.from_scipy(block.to_scipy().sorted_indices())
         for start in range(0, block.height, height):
             span = slice(start, min(start + height, block.height))
