@@ -85,12 +85,16 @@ def fit_once(
             facts = prepare(data)
             estimator.fit(data)
             estimator._facts_ = replace(estimator._facts_, **facts)
+            if kept is not None:
+                for name in (supervisor.get() or Supervisor()).finished:
+                    location.touch(f"{_list_of_finished(kept, job)}/{name}")
             # While the data is open, because a completion saves which pairs are rated.
             save_model(estimator, out, overwrite=overwrite, job=job)
     if kept is not None:
         location.remove(kept.store)
-    for remove in (supervisor.get() or Supervisor()).removers:
-        remove()
+        for name in location.names_in(finished := _list_of_finished(kept, job)):
+            location.remove(f"{location.resolve(estimator.checkpoint)}/{name}")
+        location.remove(finished)
 
     seconds = round(time.monotonic() - started, 2)
     result = info(out) | source.facts | {"reused": reused, "seconds": seconds}
@@ -100,6 +104,11 @@ def fit_once(
             message = f"{out} holds this fit, which did not converge. Raise --max-iter or --tol."
             warnings.warn(message, stacklevel=1)
     return result
+
+
+def _list_of_finished(kept: Kept, job: str | None) -> str:
+    """A folder with an empty file for each checkpoint to remove, should a kill follow the save."""
+    return f"{kept.store}-finished-{fingerprint_of(job)[:16]}"
 
 
 def _place_for_data(checkpoint: str, source: RawFiles | StoredData, out: str) -> Kept:

@@ -1,6 +1,5 @@
 """Asking a job to save and stop, as a batch scheduler's signal does."""
 
-from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -15,7 +14,7 @@ class Supervisor:
 
     wants_stop: bool = False
     can_save: bool = False  # whether a job is running that will heed `wants_stop`
-    removers: list[Callable[[], None]] = field(default_factory=list)  # of finished jobs' folders
+    finished: list[str] = field(default_factory=list)  # the names of finished jobs' folders
 
     def stop(self, *signal: object) -> None:
         """Stop at the job's next safe point or, outside a job, at once."""

@@ -70,7 +70,7 @@ def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[Checkpoint]:
         raise _with_way_out(error, folder) from None
     finally:
         watcher.can_save = False
-    watcher.removers.append(folder.remove)
+    watcher.finished.append(folder.name)
 
 
 def _with_way_out(error: MemoryLimitError, folder: CheckpointFolder) -> MemoryLimitError:

@@ -68,7 +68,8 @@ class CheckpointFolder:
 
     def __init__(self, shared: location.PathLike, job: str, records: Records) -> None:
         self.shared_url, self._job = location.resolve(shared), job
-        self.url = f"{self.shared_url}/{job[:_NAME_LENGTH]}"
+        self.name = job[:_NAME_LENGTH]
+        self.url = f"{self.shared_url}/{self.name}"
         self._names = {kind: name for name, kind in records.items()}
 
     def other_jobs(self) -> set[str]:
@@ -96,9 +97,6 @@ class CheckpointFolder:
         for older in location.names_in(self.url):
             if older != name:
                 location.remove(f"{self.url}/{older}")
-
-    def remove(self) -> None:
-        location.remove(self.url)
 
     def _numbers(self) -> list[int]:
         return [int(name) for name in location.names_in(self.url) if name.isdecimal()]

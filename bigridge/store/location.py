@@ -83,6 +83,13 @@ def remove(url: str) -> None:
                 filesystem.rm_file(name)
 
 
+def touch(url: str) -> None:
+    filesystem, inner = filesystem_of(url)
+    if is_local(url):
+        Path(url).parent.mkdir(exist_ok=True)
+    filesystem.touch(inner)
+
+
 def link_or_copy(file: Path, url: str) -> None:
     """For a file that will never change, as a link shares its content."""
     if not is_local(url):

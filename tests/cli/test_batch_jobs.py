@@ -20,8 +20,9 @@ from distributed import Security
 from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
-from bigridge.cli import clusters
+from bigridge.cli import clusters, fitting
 from bigridge.cli.main import main
+from bigridge.models.saving import save_model
 from tests.cli.invoking import facts, run
 from tests.reference import text_like
 
@@ -113,7 +114,7 @@ def test_raw_files_are_converted_once_however_the_command_is_stopped(phase, numb
         )
         assert "Run the same command" in run(command, code=75).stderr
     assert ("Reading" in run(command).stderr) == (phase == "Reading")
-    assert not os.listdir("saved")  # noqa: PTH208
+    assert not list(folder.glob("saved/*"))  # noqa: PTH208
 
 
 def test_a_command_killed_at_ten_random_moments_ends_with_the_same_answer(folder):
@@ -161,6 +162,22 @@ def test_a_command_joins_by_address_or_by_file_and_saves_a_report(folder, two_pr
     run(again + "report.html")
     for precious in ("scheduler.json", "data/zarr.json"):
         assert "Give --performance-report another path" in run(again + precious, 2).stderr
+
+
+@pytest.mark.parametrize("command", [FIT, "complete data --out model --model ease --alpha 9"])
+def test_a_command_that_ended_just_after_its_save_tidies_up_next_time(command, folder, monkeypatch):
+    def save_and_stop(*arguments, **keywords):
+        save_model(*arguments, **keywords)
+        raise KeyboardInterrupt
+
+    br.to_zarr("data", abs(X[:50, :50]), Y[:50], overwrite=True)
+    br.Ridge(checkpoint="saved").fit("data")
+    of_another_job = list(folder.glob("saved/*"))
+    monkeypatch.setattr(fitting, "save_model", save_and_stop)
+    run(f"{command} --checkpoint saved", code=1)
+    assert len(list(folder.glob("saved/*/[0-9]*/zarr.json"))) == 2
+    assert facts(f"{command} --checkpoint saved")["reused"]
+    assert list(folder.glob("saved/*")) == of_another_job
 
 
 def test_a_scheduler_that_is_not_there_is_named(monkeypatch):
