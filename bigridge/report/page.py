@@ -171,7 +171,9 @@ def _shown_beside(value: float, largest: float) -> str:
 def _sentences(text: str) -> Markup:
     """A browser would break the line after a flag's hyphens."""
     escaped = str(escape(text))
-    return Markup(re.sub(r"(?<= )--(alphas?|data)\b", r'<span class="flag">\g<0></span>', escaped))
+    return Markup(
+        re.sub(r"(?<= )--(alphas?|data|gamma)\b", r'<span class="flag">\g<0></span>', escaped)
+    )
 
 
 def _svg(content: Figure, number: int) -> Markup:

@@ -102,6 +102,15 @@ def test_a_kernel_whose_penalty_the_command_chose():
     assert "exp(−0.25 ‖x − z‖²)" in Report().first_screen
 
 
+def test_a_kernel_on_large_numbers_says_to_scale_them():
+    model = br.KernelRidge(0.1)
+    unscaled = report_on(model.fit(1000 * X, y), 1000 * NEW, NEW_Y)
+    assert "Scale the columns" in text_of(unscaled.trust)
+    scaled = report_on(model.fit(X, y), NEW, NEW_Y)
+    assert scaled.verdict == "Yes"
+    assert "Scale the columns" not in text_of(scaled.trust)
+
+
 def test_a_low_rank_fit():
     report = report_on(model := br.LowRank(2, alpha=3).fit(X))
     U, d, Vt = np.linalg.svd(X, full_matrices=False)

@@ -36,7 +36,7 @@ def page_of(model: Any, held_out: HeldOut | None = None) -> Page:
         draft.summary,
         [score.answer for score in scores],
         draft.setting,
-        [baseline_check(scores), *checks],
+        [baseline_check(scores, draft.if_poor), *checks],
         [*sections, Section("How it was fitted", "", [*draft.details, settings])],
     )
 

@@ -31,6 +31,7 @@ class Draft(NamedTuple):
     checks: Sequence[Check]
     drivers: Section
     details: Sequence[Panel]
+    if_poor: str = ""  # the likely cause of a score that is near the baseline's, and what to do
 
 
 def counted(count: int, unit: str, units: str = "") -> str:

@@ -26,6 +26,12 @@ _FORMULAS = {
     "polynomial": "({0.gamma:.5g} x·z + {0.coef0:.5g})^{0.degree}",
     "rbf": "exp(−{0.gamma:.5g} ‖x − z‖²)",
 }
+_IF_POOR = {
+    "rbf": "A likely cause is columns with large values, which make every row unlike all others. "
+    "Scale the columns to a standard deviation of about 1 first, or lower gamma (--gamma).",
+    "polynomial": "A likely cause is columns with large values, which swamp the others. Centre the "
+    "columns and scale them to a standard deviation of about 1 first.",
+}
 
 
 def kernel_draft(model: Any) -> Draft:
@@ -59,6 +65,7 @@ def kernel_draft(model: Any) -> Draft:
         checks,
         _rows(model),
         [*details, convergence_panel(model, distance_from(exact), **more)],
+        _IF_POOR.get(function.name, ""),
     )
 
 

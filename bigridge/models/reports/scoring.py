@@ -91,17 +91,18 @@ def of_ranking(question: str, how: str, recall: float, baseline: float | None, k
     return _score(question, headline, [text, how], measure, recall, baseline, "Most popular", gain)
 
 
-def baseline_check(scores: list[Score]) -> Check:
+def baseline_check(scores: list[Score], if_poor: str) -> Check:
     """By the last held-out score, since new data is the sterner test."""
     gains = [score.gain for score in scores if score.is_held_out]
     if not gains:
         return Check(Level.CARE, "It has not been scored on held-out data.")
     if (gain := gains[-1]) is None or math.isnan(gain):
         return Check(Level.CARE, "Whether it beats a baseline is unknown.")
+    advice = f" {if_poor}" if if_poor else ""
     if gain <= 0:
-        return Check(Level.BAD, "It does no better than the baseline on held-out data.")
+        return Check(Level.BAD, f"It does no better than the baseline on held-out data.{advice}")
     if gain < _CLEAR_GAIN:
-        return Check(Level.CARE, "It barely beats the baseline on held-out data.")
+        return Check(Level.CARE, f"It barely beats the baseline on held-out data.{advice}")
     return Check(Level.GOOD, "It beats the baseline on held-out data.")
 
 
