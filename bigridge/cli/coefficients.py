@@ -71,7 +71,7 @@ def _standard_errors(
         )
     with source.opened(memory_limit, like=model) as data:
         table = model.standard_errors(rows_to_score(data, None, None))
-    n_targets = len(np.atleast_2d(model.coef_))
+    n_targets = np.size(model.intercept_)
     errors: dict[str, np.ndarray] = {}
     for stem in ("posterior", "sampling", "exact"):
         by_target = table[stem].to_numpy().reshape(n_targets, -1)

@@ -12,9 +12,10 @@ from bigridge.fitting.problem import Regression
 from bigridge.operators.design import ColumnSummary
 from bigridge.operators.weights import Folds
 
+BY_COLUMN = ("spreads", "is_common")  # the facts that stay in a store if they do not fit
 _ROWS_AT_ONCE = 2**12
 _IN_MEMORY = "X"  # the name of data that has no other
-_SECRETS = r"(?<=://)[^/@\s]*@|\?\S*"  # a URL's password and its query
+_SECRETS = r"(?<=://)[^/?\s]*@|\?\S*"  # a URL's password and its query
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Facts:
     has_offset: bool = False
     # Of each column: the weighted standard deviation, and whether the mean is above ½. Together
     # they give the share of the rows that have a category's level.
-    spreads: np.ndarray | None = None
-    is_common: np.ndarray | None = None
+    spreads: Any = None  # an array, a `StoredArray` or None
+    is_common: Any = None
     # The score of a constant, or of popularity, by the measure that chose the settings.
     baseline: float | None = None
     n_folds: int | None = None

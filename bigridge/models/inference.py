@@ -60,7 +60,7 @@ class RidgeModel(LinearModel):
         """
         sigma = None if noise is None else options.single_number(noise, "noise")
         job, settings = self._job_on(X)
-        coefficients, places = np.atleast_2d(self.coef_), self._places_of(columns)
+        coefficients, places = self._whole_coefficients(job.budget), self._places_of(columns)
         targets = y if sigma is None else np.zeros((len(job.data), len(coefficients)))
         regression = job.with_offset(targets, sample_weight, None)
         if regression.n_targets != len(coefficients):
@@ -118,7 +118,7 @@ class RidgeModel(LinearModel):
     def _alphas(self) -> list[float]:
         alpha = getattr(self, "alpha_", None)
         alpha = self.get_params(deep=False)["alpha"] if alpha is None else alpha
-        return np.broadcast_to(np.asarray(alpha, float), len(np.atleast_2d(self.coef_))).tolist()
+        return np.broadcast_to(np.asarray(alpha, float), np.size(self.intercept_)).tolist()
 
     def _job_on(self, X: Any) -> tuple[Job, Settings]:
         check_is_fitted(self)

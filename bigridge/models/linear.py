@@ -105,14 +105,20 @@ class Linear(SavedModel):
     def coefficients(self) -> pd.DataFrame:
         """`coef_` as a table, indexed by the columns' ids, or else by their positions."""
         check_is_fitted(self)
+        coefficients = self._whole_coefficients(MemoryBudget(self.memory_limit))
         ids = self._columns.ids
         if ids is None:
             index = pd.RangeIndex(self.n_features_in_, name="column")
         else:
             index = pd.Index(ids.astype(object) if ids.dtype == TEXT else ids, name="column")
-        coefficients = np.atleast_2d(self.coef_)
         names = headings("coefficient", self, len(coefficients))
         return pd.DataFrame(coefficients.T, index, names, copy=True)
+
+    def _whole_coefficients(self, budget: MemoryBudget) -> np.ndarray:
+        """`coef_` in memory, with a row for each score. A table of them takes as much again."""
+        if isinstance(self.coef_, StoredArray):
+            budget.hold(2 * self.coef_.nbytes, f"Reading {self.coef_.size:,} coefficients")
+        return np.atleast_2d(self.coef_)
 
 
 class LinearModel(Linear, Regressor):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,7 +16,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.in_memory.arrays import as_dataset
-from bigridge.models.facts import Facts
+from bigridge.models.facts import BY_COLUMN, Facts
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
@@ -91,12 +91,20 @@ class SavedModel:
 
     def _read_what_fits(self) -> None:
         """Into half of the memory, which is the most that a fit in memory can have left."""
-        stored = {name: getattr(self, name) for name in self._streamed}
-        nbytes = 0
-        for name, array in sorted(stored.items(), key=lambda item: item[1].nbytes):
-            nbytes += array.nbytes
-            if nbytes <= _ALWAYS_READ or 2 * nbytes <= MemoryBudget(self.memory_limit).free:
-                setattr(self, name, np.asarray(array))
+        total = 0
+
+        def if_it_fits(array: Any) -> Any:
+            nonlocal total
+            total += array.nbytes
+            fits = total <= _ALWAYS_READ or 2 * total <= MemoryBudget(self.memory_limit).free
+            return np.asarray(array) if fits else array
+
+        for name in sorted(self._streamed, key=lambda name: getattr(self, name).nbytes):
+            setattr(self, name, if_it_fits(getattr(self, name)))
+        # These come last, since only a report reads them.
+        for name in BY_COLUMN:
+            if isinstance(array := getattr(self._facts_, name), StoredArray):
+                self._facts_ = replace(self._facts_, **{name: if_it_fits(array)})
 
     def _write_bulk(self, container: ContainerWriter) -> None:
         """Add to the store what is too large to be an attribute."""
@@ -144,7 +152,7 @@ def open_model(path: PathLike, **changed: Any) -> Any:
     model = _CLASSES[description["class"]](**(parameters | changed))
     for key, value in description["attributes"].items():
         if key in model._streamed:
-            setattr(model, key, StoredArray(container, value["array"], tuple(value["shape"])))
+            setattr(model, key, _unread(value, container))
         else:
             setattr(model, key, _decode(value, container))
     model._read_what_fits()
@@ -192,13 +200,21 @@ def _plain(column: np.ndarray) -> np.ndarray:
     return column.astype(TEXT) if column.dtype == object else column
 
 
+def _unread(value: dict[str, Any], container: Container) -> StoredArray:
+    return StoredArray(container, value["array"], tuple(value["shape"]))
+
+
 def _decode(value: Any, container: Container) -> Any:
     if not isinstance(value, dict):
         return value
     if "convergence" in value:
         return Convergence(**value["convergence"])
     if "facts" in value:
-        return Facts(**{key: _decode(x, container) for key, x in value["facts"].items()})
+        facts = {
+            key: _unread(x, container) if x and key in BY_COLUMN else _decode(x, container)
+            for key, x in value["facts"].items()
+        }
+        return Facts(**facts)
     if "csr" in value:
         arrays = tuple(_decode(part, container) for part in value["csr"])
         return sp.csr_array(arrays, tuple(value["shape"]))

@@ -106,4 +106,5 @@ def test_a_renamed_target_resumes_the_same_checkpoint(tmp_path):
 
 def test_a_source_gives_no_access_away():
     assert source_of("https://me:secret@host/a.csv?token=1") == "https://host/a.csv"
+    assert source_of("ftp://me@home:se@cret@host/a@2.csv") == "ftp://host/a@2.csv"
     assert source_of("part-?.csv") == "part-?.csv"

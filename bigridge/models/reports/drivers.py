@@ -13,7 +13,6 @@ from bigridge.models.reports.effects import (
     Group,
     column_names,
     groups_of,
-    largest,
     strongest,
 )
 from bigridge.models.reports.regression import target_names
@@ -37,11 +36,7 @@ def drivers_section(model: Any) -> Section:
             DRIVERS, advice if hasattr(model, "l1_ratio") else "No column has an effect."
         )
     if model._facts_.spreads is None:
-        text = (
-            f"The columns’ spread is unknown, {UNRECORDED}. So these are plain coefficients, and a "
-            "rare level or a column of small values can rank high without mattering much. Fit the "
-            "model again to compare columns."
-        )
+        text = _without_spreads(model)
     else:
         text = (
             f"Bars measure changes in {_scale(model)}. Blue raises it, and orange lowers it. "
@@ -51,6 +46,18 @@ def drivers_section(model: Any) -> Section:
         outputs = "classes" if isinstance(model, Classifier) else "targets"
         text += f" The first {_OUTPUTS} of {count:,} {outputs} are shown."
     return Section(DRIVERS, text, panels)
+
+
+def _without_spreads(model: Any) -> str:
+    why, advice = UNRECORDED, "Fit the model again"
+    if model._facts_.n_rows is not None:
+        why = "as a fit that works in parts does not keep it"
+        advice += ", with a higher memory limit,"
+    return (
+        f"The columns’ spread is unknown, {why}. So these are plain coefficients, and a rare level "
+        f"or a column of small values can rank high without mattering much. {advice} to compare "
+        "columns."
+    )
 
 
 def _scale(model: Any) -> str:
@@ -117,19 +124,15 @@ def _described(group: Group) -> str:
 
 def _levels(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
     runs = [group.run] if group.kind == "category" else effects.calendar(group)
-    note, bars = "Each against the average row.", []
-    if runs:
-        levels = [effects.levels(run) for run in runs]
-        differences = np.concatenate([part.differences for part in levels])
-        shares = np.concatenate([part.shares for part in levels])
-        # A level that few rows have matters little, however far it is from the others.
-        best = largest(shares * differences**2, _LEVELS)
-        best = best[np.argsort(-differences[best], kind="stable")]
-        names = _labels(effects.model, group, runs[0].start + best)
-        for name, k in zip(names, best, strict=True):
-            bars.append(Bar(name, differences[k], f"{percent(shares[k])} of rows"))
-        if best.size < shares.size:
-            note = f"The {best.size} of {shares.size:,} that matter most, against the average row."
+    levels = sorted(effects.strongest_levels(runs, _LEVELS), key=lambda level: -level.difference)
+    names = _labels(effects.model, group, [level.position for level in levels])
+    bars = [
+        Bar(name, level.difference, f"{percent(level.share)} of rows")
+        for name, level in zip(names, levels, strict=True)
+    ]
+    note = "Each against the average row."
+    if len(levels) < (count := sum(run.stop - run.start for run in runs)):
+        note = f"The {len(levels)} of {count:,} that matter most, against the average row."
     if group.kind == "date":
         first = slice(group.run.start, group.run.start + 1)
         for _, effect in strongest(effects.effects, first, 1):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_COLUMNS_AT_ONCE = 2**20
+_COLUMNS_AT_ONCE = 2**18
 
 
 class Group(NamedTuple):
@@ -23,10 +23,10 @@ class Group(NamedTuple):
     run: slice
 
 
-class Levels(NamedTuple):
-    differences: np.ndarray  # of each one's coefficient from the mean over the rows
-    shares: np.ndarray  # of the rows
-    variance: float
+class Level(NamedTuple):
+    position: int  # among the features
+    difference: float  # of its coefficient from the mean over the rows
+    share: float  # of the rows
 
 
 @dataclass(frozen=True)
@@ -45,24 +45,43 @@ class Effects:
 
     def size(self, group: Group) -> float:
         if group.kind == "category":
-            return self.levels(group.run).variance ** 0.5
+            return self._variance(group.run) ** 0.5
         if group.kind == "text":
             return self._squares(group.run) ** 0.5
         trend = self._squares(slice(group.run.start, group.run.start + 1))
-        return (trend + sum(self.levels(run).variance for run in self.calendar(group))) ** 0.5
+        return (trend + sum(map(self._variance, self.calendar(group)))) ** 0.5
 
-    def _squares(self, run: slice) -> float:
-        return float(np.sum(self.effects(run) ** 2))
+    def strongest_levels(self, categories: list[slice], count: int) -> list[Level]:
+        """A level that few rows have matters little, however far it is from the others."""
+        found: list[Level] = []
+        for category in categories:
+            mean = self._mean(category)
+            for run in runs_of(category.start, category.stop):
+                differences, shares = self.coefficients(run) - mean, self._shares(run)
+                best = largest(shares * differences**2, count)
+                found += map(Level, run.start + best, differences[best], shares[best])
+        return sorted(found, key=lambda level: -level.share * level.difference**2)[:count]
 
-    def levels(self, run: slice) -> Levels:
-        facts, coefficients = self.model._facts_, self.coefficients(run)
+    def _squares(self, features: slice) -> float:
+        return _sum_over(features, lambda run: self.effects(run) ** 2)
+
+    def _shares(self, run: slice) -> np.ndarray:
+        facts = self.model._facts_
         # A level's variance is p(1 − p). This is the smaller root, in a form that keeps its digits.
         variances = facts.spreads[run] ** 2
         rarer = 2 * variances / (1 + np.sqrt(np.maximum(1 - 4 * variances, 0)))
-        shares = np.where(facts.is_common[run], 1 - rarer, rarer)
-        differences = coefficients - (mean := shares @ coefficients)
-        empty_cells = max(1 - shares.sum(), 0) * mean**2
-        return Levels(differences, shares, float(shares @ differences**2 + empty_cells))
+        return np.where(facts.is_common[run], 1 - rarer, rarer)
+
+    def _mean(self, category: slice) -> float:
+        return _sum_over(category, lambda run: self._shares(run) * self.coefficients(run))
+
+    def _variance(self, category: slice) -> float:
+        mean = self._mean(category)
+        of_levels = _sum_over(
+            category, lambda run: self._shares(run) * (self.coefficients(run) - mean) ** 2
+        )
+        share_of_empty_cells = max(1 - _sum_over(category, self._shares), 0)
+        return of_levels + share_of_empty_cells * mean**2
 
     def calendar(self, date: Group) -> list[slice]:
         """The runs of its months, weekdays and hours, which follow the trend."""
@@ -94,7 +113,12 @@ def strongest(
     return sorted(found, key=lambda pair: -abs(pair[1]))[:count]
 
 
-def runs_of(start: int, stop: int, step: int = _COLUMNS_AT_ONCE) -> Iterator[slice]:
+def _sum_over(features: slice, read: Callable[[slice], np.ndarray]) -> float:
+    return sum(float(read(run).sum()) for run in runs_of(features.start, features.stop))
+
+
+def runs_of(start: int, stop: int, step: int | None = None) -> Iterator[slice]:
+    step = step or _COLUMNS_AT_ONCE
     return (slice(first, min(first + step, stop)) for first in range(start, stop, step))
 
 
