@@ -70,7 +70,7 @@ def _standard_errors(
             "Leave out --data."
         )
     with source.opened(memory_limit, like=model) as data:
-        table = model.standard_errors(rows_to_score(data, None, None))
+        table = model.standard_errors(rows_to_score(data))
     n_targets = np.size(model.intercept_)
     errors: dict[str, np.ndarray] = {}
     for stem in ("posterior", "sampling", "exact"):

@@ -15,7 +15,7 @@ from bigridge.cli.stores import info
 from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.engine.dataset import Dataset
-from bigridge.formats.resuming import own_folder
+from bigridge.formats.resuming import conversion_folder
 from bigridge.models.saving import save_model
 from bigridge.store import location
 from bigridge.store.container import fingerprint_of
@@ -116,4 +116,4 @@ def _place_for_data(checkpoint: str, source: RawFiles | StoredData, out: str) ->
     place = f"{location.resolve(checkpoint)}/data-{name}"
     check_place(place, [*source.paths, out])
     can_resume = source.identity is not None and location.is_local(place)
-    return Kept(place, own_folder(checkpoint, out) if can_resume else None)
+    return Kept(place, conversion_folder(checkpoint, out) if can_resume else None)

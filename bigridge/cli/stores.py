@@ -9,7 +9,7 @@ from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
 from bigridge.engine.dataset import ROW_FIELDS
-from bigridge.formats.resuming import discard, own_folder
+from bigridge.formats.resuming import conversion_folder, discard
 from bigridge.store import location
 from bigridge.store.anndata import AnnData
 from bigridge.store.container import Container
@@ -39,7 +39,7 @@ def convert(
     started, files = time.monotonic(), RawFiles(sources, **reading)
     inputs = [*files.paths, *([like] if like else [])]
     check_place(store, inputs)
-    if folder := None if checkpoint is None else own_folder(checkpoint, store):
+    if folder := None if checkpoint is None else conversion_folder(checkpoint, store):
         check_place(str(folder), inputs)
     job = job_of(files.identity, like and _identity(like))
     reused = is_already_done(store, "dataset", job, overwrite=overwrite)

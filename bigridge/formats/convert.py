@@ -20,7 +20,7 @@ from bigridge.formats.features.writing import write_table
 from bigridge.formats.files import Sources, name_of
 from bigridge.formats.in_memory.arrays import storage_type
 from bigridge.formats.matrix_files.writing import write_matrix_files
-from bigridge.formats.resuming import discard, own_folder, write_resumably
+from bigridge.formats.resuming import conversion_folder, discard, write_resumably
 from bigridge.formats.svmlight.writing import write_svmlight
 from bigridge.formats.triplets.loading import tables_in
 from bigridge.formats.triplets.writing import write_triplets
@@ -114,7 +114,7 @@ def convert(
     """
     arguments = locals()
     given = Input.of(source, format=format, **{name: arguments[name] for name in OPTIONS})
-    folder = None if checkpoint is None else own_folder(checkpoint, store)
+    folder = None if checkpoint is None else conversion_folder(checkpoint, store)
     convert_as_job(None, given, store, like, dtype, memory_limit, folder, overwrite=overwrite)
     return open_zarr(store)
 

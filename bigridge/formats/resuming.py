@@ -54,7 +54,7 @@ _FAILED = "failed"  # marks a conversion that bad input ended, whose files are e
 _FILES_AT_ONCE = 4
 
 
-def own_folder(checkpoint: Any, output: location.PathLike) -> Path:
+def conversion_folder(checkpoint: Any, output: location.PathLike) -> Path:
     """Named after the output alone, so that a run with other input meets what is saved there."""
     if not isinstance(checkpoint, str | os.PathLike) or not os.fspath(checkpoint):
         raise ValueError(f"checkpoint must be a folder's path, not {checkpoint!r}.")

@@ -16,7 +16,6 @@ from bigridge.fitting.elastic_net import (
     fit_elastic_net,
 )
 from bigridge.fitting.problem import Regression
-from bigridge.formats.fields import as_labels
 from bigridge.models import options
 from bigridge.models.enet_path import warn_if_cut_short
 from bigridge.models.facts import fold_facts, regression_facts
@@ -87,16 +86,14 @@ class ElasticNetCV(Tuned, LinearModel):
         groups: ArrayLike | None = None,
     ) -> Self:
         """Choose α, and fit on all rows. The arguments are those of `RidgeCV.fit`."""
-        grid = None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
+        grid = options.grid(self.alphas)
         l1_ratio = options.fraction(self.l1_ratio, "l1_ratio")
         positive = options.flag(self.positive, "positive")
         parameters = self.get_params(deep=False)
         settings = replace(options.solver_settings(parameters), phase="Cross-validating")
         job = Job(X, parameters, blas_threads=False)
         regression = job.regression(y, sample_weight)
-        folds = self._folds(
-            job, regression, job.data.groups if groups is None else groups, settings.seed
-        )
+        folds = self._folds(job, regression, job.groups(groups), settings.seed)
         with job.fitting(type(self).__name__) as checkpoint:
             problem, penalty = elastic_net_problem(
                 job.engine, regression, l1_ratio, checkpoint, positive
@@ -131,8 +128,7 @@ class ElasticNetCV(Tuned, LinearModel):
 
     def _folds(self, job: Job, regression: Regression, groups: Any, seed: int | None) -> Folds:
         """The folds of `cv`, after one that trains on all rows and holds none out."""
-        labels = None if groups is None else as_labels(groups, len(job.data), "groups")
-        folds = make_folds(self.cv, job, regression, labels, seed)
+        folds = make_folds(self.cv, job, regression, groups, seed)
         job.budget.hold(folds.train.nbytes + folds.test.nbytes, "Keeping the folds")
         return Folds(np.insert(folds.train, 0, 1, axis=0), np.insert(folds.test, 0, 0, axis=0))
 

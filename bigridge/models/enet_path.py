@@ -143,7 +143,7 @@ def enet_path(
 
     The other arguments are those of `ElasticNet` and its `fit`.
     """
-    grid = None if alphas is None else options.non_negative(alphas, "alphas").ravel()
+    grid = options.grid(alphas)
     model = ElasticNet(
         l1_ratio=l1_ratio,
         fit_intercept=fit_intercept,

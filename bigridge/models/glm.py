@@ -13,7 +13,6 @@ from bigridge.fitting.baselines import constant_deviance
 from bigridge.fitting.glm import GLM, GLMFit
 from bigridge.fitting.losses import Loss
 from bigridge.fitting.problem import Regression
-from bigridge.formats.fields import as_labels
 from bigridge.models import options
 from bigridge.models.facts import fold_facts, regression_facts
 from bigridge.models.job import SCALING_HINT, Job
@@ -84,14 +83,12 @@ class CrossValidated(Tuned, GeneralisedLinear):
         offset: ArrayLike | None = None,
     ) -> Self:
         """Choose α, then fit on all rows. The arguments are those of `RidgeCV.fit`."""
-        grid = None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
+        grid = options.grid(self.alphas)
         parameters = self.get_params(deep=False)
         settings = options.solver_settings(parameters, DEFAULT_MAX_ITER)
         job = Job(X, parameters, blas_threads=False)
         regression, loss = self._loss(job, y, sample_weight, offset)
-        groups = job.data.groups if groups is None else groups
-        labels = None if groups is None else as_labels(groups, len(job.data), "groups")
-        folds = self._folds(job, regression, labels, settings.seed)
+        folds = self._folds(job, regression, job.groups(groups), settings.seed)
         with job.fitting(type(self).__name__) as checkpoint:
             glm = GLM(job.engine, regression, loss, grid, checkpoint)
             tuned = checkpoint.run("folds", glm.cross_validate, grid, folds, settings)

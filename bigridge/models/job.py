@@ -22,7 +22,7 @@ from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.problem import Regression
-from bigridge.formats.fields import as_offset, as_targets, as_weights
+from bigridge.formats.fields import as_labels, as_offset, as_targets, as_weights
 from bigridge.formats.in_memory.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.resuming import checkpointing, job_fingerprint
@@ -111,6 +111,11 @@ class Job:
         self.budget.hold(y.nbytes + (weights is not None) * 2 * 8 * n_rows, "Reading the targets")
         self.inputs.update(y=y, weights=weights)
         return Regression(y, weights, linear)
+
+    def groups(self, given: Any) -> np.ndarray | None:
+        """Each row's group: those given, or else any that the dataset has."""
+        groups = self.data.groups if given is None else given
+        return None if groups is None else as_labels(groups, len(self.data), "groups")
 
     @contextmanager
     def fitting(self, name: str) -> Iterator[Checkpoint]:

@@ -23,7 +23,7 @@ from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
 from bigridge.models.regressor import Regressor
-from bigridge.models.training_rows import copy_bytes, open_rows, own_copy, write_rows
+from bigridge.models.training_rows import copy_bytes, open_rows, private_copy, write_rows
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.store.container import Container, ContainerWriter
 from bigridge.store.location import PathLike
@@ -117,7 +117,10 @@ class KernelRidge(Regressor):
             function, centres, fit = checkpoint.run("fit", self._solve, *arguments)
 
         if centres is None:
-            coefficients, self._rows = fit.coefficients.T, own_copy(job.data._source, job.budget)
+            coefficients, self._rows = (
+                fit.coefficients.T,
+                private_copy(job.data._source, job.budget),
+            )
         else:
             coefficients = np.zeros((n_rows, regression.n_targets))
             coefficients[centres.rows] = fit.coefficients.T

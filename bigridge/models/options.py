@@ -26,6 +26,11 @@ def non_negative(values: Any, name: str) -> np.ndarray:
     return array.astype(np.float64)
 
 
+def grid(alphas: Any) -> np.ndarray | None:
+    """The penalties to try, or None if they are left to the model."""
+    return None if alphas is None else non_negative(alphas, "alphas").ravel()
+
+
 def single_number(value: Any, name: str) -> float:
     number = non_negative(value, name)
     if number.ndim:

@@ -106,7 +106,7 @@ def ridge_path(
 
     The other arguments are those of `Ridge` and its `fit`.
     """
-    grid = None if alphas is None else options.non_negative(alphas, "alphas").ravel()
+    grid = options.grid(alphas)
     truncate = not options.flag(refine, "refine")
     if rank is not None or truncate:
         if solver not in ("auto", "rsvd"):

@@ -9,7 +9,6 @@ from bigridge.fitting import diagnostics
 from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.problem import make_problem
 from bigridge.fitting.spectrum import find_spectrum
-from bigridge.formats.fields import as_labels
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.inference import RidgeModel
@@ -96,17 +95,13 @@ class RidgeCV(Tuned, RidgeModel):
             groups: A label for each row; no group is split between training and held-out rows.
                 A dataset brings its own. The other arguments are those of `Ridge.fit`.
         """
-        alphas = (
-            None if self.alphas is None else options.non_negative(self.alphas, "alphas").ravel()
-        )
+        alphas = options.grid(self.alphas)
         per_target = options.flag(self.alpha_per_target, "alpha_per_target")
         parameters = self.get_params(deep=False)
         settings, job = options.solver_settings(parameters), Job(X, parameters)
         regression = job.with_offset(y, sample_weight, offset)
         per_target &= regression.y.ndim == 2
-        groups = job.data.groups if groups is None else groups
-        labels = None if groups is None else as_labels(groups, len(job.data), "groups")
-        validation = Validation(self.cv, job, regression, labels, settings)
+        validation = Validation(self.cv, job, regression, job.groups(groups), settings)
 
         job.budget.hold(8 * job.data.shape[1] * regression.n_targets, "Keeping the coefficients")
         with job.fitting("RidgeCV") as checkpoint:

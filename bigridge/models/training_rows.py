@@ -17,7 +17,7 @@ def copy_bytes(source: Source) -> int:
     return source.nnz * entry_bytes(source.dtype) + 8 * source.shape[0]
 
 
-def own_copy(source: Source, budget: MemoryBudget) -> Source:
+def private_copy(source: Source, budget: MemoryBudget) -> Source:
     """A store as it is, and else a copy that the caller cannot change: on disk if it is large."""
     if source.signature() is None:
         return source

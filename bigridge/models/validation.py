@@ -40,9 +40,7 @@ class Validation:
         self._settings, self._regression = settings, regression
         self.facts: dict[str, Any] = {}
         self.method = cv if isinstance(cv, str) else "kfold"
-        if self.method not in (*_BY_ROW, "auto", "kfold") or (
-            isinstance(cv, str) and cv == "kfold"
-        ):
+        if isinstance(cv, str) and cv not in (*_BY_ROW, "auto"):
             raise ValueError(
                 f"cv must be one of auto, {', '.join(_BY_ROW)}, a number of folds, a splitter or "
                 f"a list of splits, not {cv!r}.\nSaving keeps only a splitter's description."

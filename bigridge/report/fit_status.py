@@ -77,7 +77,7 @@ class FitStatus:
     def _add_point(self, measure: Measure) -> None:
         by_sweep = measure.name != "error"
         self._sweeps += by_sweep
-        if 0 < measure.value < math.inf:  # a solver with no lane left to work on reports 0
+        if 0 < measure.value < math.inf:  # A solver with no system left to solve reports 0.
             at = self._sweeps if by_sweep else self._engine.passes
             points = [*self._points.get(measure.name, ()), [at, float(measure.value), self._phases]]
             self._points[measure.name] = thinned(points, _POINTS_AN_EVENT)

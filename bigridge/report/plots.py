@@ -106,9 +106,9 @@ def plot_sweeps(
     """A quantity at each sweep, coloured by stage. Where it is NaN, it was not measured."""
     ax, stages, values = _or_new(ax), np.asarray(stages), np.asarray(values, float)
     for stage, colour in zip(dict.fromkeys(stages), cycle(COLOURS)):
-        own = np.where(stages == stage, values, np.nan)
-        if np.isfinite(own).any():
-            ax.plot(sweeps, own, color=colour, marker="o", markersize=3, label=str(stage))
+        in_stage = np.where(stages == stage, values, np.nan)
+        if np.isfinite(in_stage).any():
+            ax.plot(sweeps, in_stage, color=colour, marker="o", markersize=3, label=str(stage))
     if ax.lines:
         ax.legend(frameon=False)
     _count_along(ax, "sweep")

@@ -34,9 +34,8 @@ class Search(NamedTuple):
     """The penalties that were tried, whether by the model or by the command."""
 
     alphas: np.ndarray
-    errors: (
-        np.ndarray
-    )  # the mean squared error or deviance, of shape (alphas,) or (alphas, targets)
+    # The mean squared error or deviance, of shape (alphas,) or (alphas, targets).
+    errors: np.ndarray
     method: str
     chosen: np.ndarray
 
