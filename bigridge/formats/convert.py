@@ -71,11 +71,10 @@ def convert(
             in order. Names that end in .gz, .bz2 or .xz are decompressed.
         store: A path or an fsspec URL.
         format: "svmlight" (or "libsvm"), "table", "triplets", "clicks" (triplets whose repeats
-            add up), "mtx", "10x", "npz", "npy", "h5ad" or "zarr" (AnnData's); or
-            "csv", "tsv" or "parquet", which say only how a table or
-            triplets are laid out. By default the name's ending tells. A CSV, TSV or Parquet file
-            holds triplets, unless `like` is a table or a keyword that is only for tables, such as
-            `target`, is given.
+            add up), "mtx", "10x", "npz", "npy", "h5ad" or "zarr" (AnnData's); or "csv", "tsv" or
+            "parquet", which say only how a table or triplets are laid out. By default the name's
+            ending tells. A CSV, TSV or Parquet file holds triplets, unless `like` is a table or a
+            keyword that is only for tables, such as `target`, is given.
         like: A dataset or a fitted model, or the path of either, whose columns to use. Entries
             in other columns are dropped, and counted in a warning.
         dtype: "float32" or "float64". By default values are stored without loss.
@@ -131,11 +130,8 @@ def convert_as_job(
     overwrite: bool,
 ) -> None:
     """`convert`, recording in the store which command's result it is, and saving in `folder`."""
-    stored_type, budget, columns = (
-        storage_type(dtype),
-        MemoryBudget(memory_limit),
-        _columns_of(like),
-    )
+    stored_type, budget = storage_type(dtype), MemoryBudget(memory_limit)
+    columns = _columns_of(like)
     reader = given.reader(like_is_a_table=columns is not None and columns.encoding is not None)
 
     def write(container: ContainerWriter, stage: Stage) -> None:

@@ -247,9 +247,9 @@ def _chunks(stream: TextIO, name: str, budget: MemoryBudget) -> Iterator[Chunk]:
     line = 1
     while head := stream.read(size):
         started = len(head) - head.rfind("\n") - 1
-        room = min(budget.free // cost_per_byte, MAX_LINE_BYTES - started)
-        rest = stream.readline(room + 1)
-        if len(rest.removesuffix("\n")) > room:
+        longest = min(budget.free // cost_per_byte, MAX_LINE_BYTES - started)
+        rest = stream.readline(longest + 1)
+        if len(rest.removesuffix("\n")) > longest:
             place = Chunk(b"", name, line).place(head.count("\n"))
             length = started + len(rest) + _length_of_line(stream)
             if length > MAX_LINE_BYTES:

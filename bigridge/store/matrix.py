@@ -29,15 +29,15 @@ class MatrixWriter:
         self._container, self._axis, self.dtype = container, axis, dtype
         name, derived = GROUP_NAME[axis], axis is Axis.COLUMNS
         writer = partial(ArrayWriter, container.group, threads=threads, derived=derived, kept=kept)
-        self._offsets = writer(f"{name}/indptr", np.dtype(np.int64))
+        self._indptr = writer(f"{name}/indptr", np.dtype(np.int64))
         self._indices = writer(f"{name}/indices", np.dtype(np.int32))
         self._values = writer(f"{name}/data", dtype)
-        if self._offsets.length == 0:
-            self._offsets.append(np.zeros(1, np.int64))
+        if self._indptr.length == 0:
+            self._indptr.append(np.zeros(1, np.int64))
 
     @property
     def n_lines(self) -> int:
-        return self._offsets.length - 1
+        return self._indptr.length - 1
 
     @property
     def nnz(self) -> int:
@@ -45,40 +45,40 @@ class MatrixWriter:
 
     def append(self, block: Block) -> None:
         """Entries past the block's last offset open a line that a later block ends."""
-        self._offsets.append(global_offsets(block.indptr, self.nnz))
+        self._indptr.append(global_indptr(block.indptr, self.nnz))
         self._indices.append(block.indices)
         self._values.append(block.values)
 
     def part_from(self, n_lines: int, nnz: int) -> "MatrixWriter":
         """A writer of what follows so many lines and entries. See `ArrayWriter.part_from`."""
         part = copy.copy(self)
-        part._offsets = self._offsets.part_from(n_lines + 1)
+        part._indptr = self._indptr.part_from(n_lines + 1)
         part._indices, part._values = self._indices.part_from(nnz), self._values.part_from(nnz)
         return part
 
     def join(self, part: "MatrixWriter") -> None:
-        self._offsets.join(part._offsets)
+        self._indptr.join(part._indptr)
         self._indices.join(part._indices)
         self._values.join(part._values)
 
     def close(self, shape: tuple[int, int]) -> None:
         name = GROUP_NAME[self._axis]
-        for part, writer in zip(_PARTS, (self._offsets, self._indices, self._values), strict=True):
+        for part, writer in zip(_PARTS, (self._indptr, self._indices, self._values), strict=True):
             self._container.close_array(f"{name}/{part}", writer)
         encoding = {"encoding-type": _ENCODING[self._axis], "encoding-version": "0.1.0"}
         write_group(self._container.group, name, encoding | {"shape": list(shape)})
 
 
-def global_offsets(block_offsets: np.ndarray, entries_before: int) -> np.ndarray:
+def global_indptr(block_indptr: np.ndarray, entries_before: int) -> np.ndarray:
     """Where each of a block's lines ends in the whole matrix, which may be past 32 bits."""
-    return block_offsets[1:].astype(np.int64) + entries_before
+    return block_indptr[1:].astype(np.int64) + entries_before
 
 
 class MatrixReader:
     """Reads blocks along one axis, checked so that a kernel can trust them."""
 
     def __init__(self, parts: list[zarr.Array], axis: Axis, width: int, url: str) -> None:
-        self._offsets, self._indices, self._values = parts
+        self._indptr, self._indices, self._values = parts
         self._axis, self._width, self.url = axis, width, url
 
     @classmethod
@@ -95,10 +95,10 @@ class MatrixReader:
 
     def indptr(self, start: int, stop: int) -> np.ndarray:
         """Where lines start to stop − 1 begin, and where the last ends."""
-        indptr = read_rows(self._offsets, start, stop + 1, self.url)
+        indptr = read_rows(self._indptr, start, stop + 1, self.url)
         in_range = indptr[0] >= 0 and indptr[-1] <= self._indices.shape[0]
         if not in_range or np.any(indptr[1:] < indptr[:-1]):
-            raise damaged(self.url, f"{self._offsets.path} does not rise from line to line")
+            raise damaged(self.url, f"{self._indptr.path} does not rise from line to line")
         return indptr
 
     def block(self, start: int, stop: int) -> Block:

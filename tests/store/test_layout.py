@@ -14,12 +14,12 @@ from bigridge import DataError, to_zarr
 from bigridge.store import arrays
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container
-from bigridge.store.matrix import global_offsets
+from bigridge.store.matrix import global_indptr
 
 
 def test_offsets_pass_32_bits():
-    first = global_offsets(np.array([0, 2**31 - 1], np.int32), 0)
-    second = global_offsets(np.array([0, 2], np.int32), 2**31 - 1)
+    first = global_indptr(np.array([0, 2**31 - 1], np.int32), 0)
+    second = global_indptr(np.array([0, 2], np.int32), 2**31 - 1)
     assert [0, *first, *second] == [0, 2147483647, 2147483649]
 
 

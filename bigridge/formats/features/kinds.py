@@ -79,7 +79,7 @@ def find_kinds(layouts: list[Layout], options: TableOptions) -> tuple[np.ndarray
 
 
 def kind_of_labels(layouts: list[Layout]) -> str | None:
-    """ "text" or "boolean" if there is one target, and it holds such."""
+    """Returns "text" or "boolean" if there is one target, and it holds such."""
     targets = [replace(layout, features=layout.roles["target"]) for layout in layouts]
     first, positions = layouts[0].table, targets[0].features
     if len(positions) != 1:

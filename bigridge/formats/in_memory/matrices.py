@@ -42,7 +42,7 @@ def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Sou
 def sparse_copy_bytes(matrix: Any) -> int:
     """The size of the sorted CSR copy that a sparse matrix needs, which is 0 if it needs none."""
     if matrix.format in ("csr", "csc"):
-        _check_offsets(matrix)
+        _check_indptr(matrix)
         if matrix.has_canonical_format:
             return 0
     return matrix.nnz * (8 + float_type(matrix.dtype).itemsize) + 8 * matrix.shape[0]
@@ -63,15 +63,15 @@ def _sparse_source(matrix: Any, budget: MemoryBudget, first_row: int) -> tuple[S
     return SparseSource(matrix), copy_bytes
 
 
-def _check_offsets(matrix: Any) -> None:
+def _check_indptr(matrix: Any) -> None:
     """SciPy's own loops trust indptr."""
-    offsets, n_lines = matrix.indptr, matrix.shape[matrix.format == "csc"]
-    if offsets.size != n_lines + 1 or offsets.min() < 0 or offsets.max() > matrix.indices.size:
+    indptr, n_lines = matrix.indptr, matrix.shape[matrix.format == "csc"]
+    if indptr.size != n_lines + 1 or indptr.min() < 0 or indptr.max() > matrix.indices.size:
         raise DataError("X: indptr does not match the shape and the number of entries.")
 
 
 def _check_compressed(matrix: Any, first_row: int) -> None:
-    _check_offsets(matrix)
+    _check_indptr(matrix)
     axis = Axis.ROWS if matrix.format == "csr" else Axis.COLUMNS
     entries = slice(matrix.indptr[-1])
     check_entries(

@@ -91,19 +91,19 @@ def compressed_matrix(matrix: Compressed, step: int) -> FileMatrix:
     """Each array is read once, from start to end. A long line comes in parts."""
 
     def entries() -> Iterator[Entries]:
-        offsets = matrix.indptr[0:1]
+        indptr = matrix.indptr[0:1]
         for lines in spans(0, matrix.shape[matrix.axis], step):
             ends = matrix.indptr[lines.start + 1 : lines.stop + 1]
-            offsets = matrix.checked_indptr(np.concatenate([offsets[-1:], ends]), lines.start)
-            for span in spans(offsets[0], offsets[-1], step):
-                low, high = np.searchsorted(offsets, [span.start, span.stop - 1], side="right")
-                lengths = np.diff(offsets[low - 1 : high + 1].clip(span.start, span.stop))
-                own = np.repeat(lines.start + np.arange(low - 1, high), lengths)
-                other = matrix.indices[span]
-                rows, columns = (own, other) if matrix.axis is Axis.ROWS else (other, own)
+            indptr = matrix.checked_indptr(np.concatenate([indptr[-1:], ends]), lines.start)
+            for span in spans(indptr[0], indptr[-1], step):
+                low, high = np.searchsorted(indptr, [span.start, span.stop - 1], side="right")
+                lengths = np.diff(indptr[low - 1 : high + 1].clip(span.start, span.stop))
+                major = np.repeat(lines.start + np.arange(low - 1, high), lengths)
+                minor = matrix.indices[span]
+                rows, columns = (major, minor) if matrix.axis is Axis.ROWS else (minor, major)
                 yield Entries.checked(rows, columns, matrix.data[span], matrix.shape, matrix.name)
                 progress.report("Reading", span.stop / matrix.nnz)
-            offsets = offsets.astype(ends.dtype)
+            indptr = indptr.astype(ends.dtype)
 
     dtype = float_type(matrix.data.dtype)
     return FileMatrix(matrix.name, matrix.shape, dtype, entries(), matrix.axis)

@@ -57,9 +57,9 @@ def spans_of(files: list[File], pool: WorkerPool, budget: MemoryBudget, stage: S
     spans, origins = [], []
     for origin, (file, size) in enumerate(zip(files, sizes, strict=True)):
         count = -(-size * n_jobs // max(sum(sizes), 1))
-        own = _cut(file, size, count, budget.block_bytes) if count > 1 else [Span([file])]
-        spans += own
-        origins += [origin] * len(own)
+        parts = _cut(file, size, count, budget.block_bytes) if count > 1 else [Span([file])]
+        spans += parts
+        origins += [origin] * len(parts)
 
     counted = [i for i in range(len(spans) - 1) if origins[i] == origins[i + 1]]
     jobs = [partial(_count_lines, spans[i], budget) for i in counted]

@@ -49,12 +49,12 @@ class StagedRows:
 
     def read(self) -> Rows:
         with Path(self.path).open("rb") as file:
-            offsets, indices, values, *fields = [
+            indptr, indices, values, *fields = [
                 np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
                 for dtype, shape in self.layouts
             ]
         indices -= self.index_base
-        block = Block(offsets, indices, values, self.width)
+        block = Block(indptr, indices, values, self.width)
         return Rows(block, dict(zip(self.names, fields, strict=True)))
 
     def take(self) -> Rows:
@@ -99,7 +99,7 @@ class Reading:
         base, width = self.index_base, self.columns.count
         drops = self.smallest_index < base or self.largest_index >= base + width
         if pool and not drops and pool.has_room(transpose_bytes((0, width))):
-            batches = [replace(own, width=width, index_base=base) for own in self.staged]
+            batches = [replace(rows, width=width, index_base=base) for rows in self.staged]
             return write_batches_by(pool, container, batches, budget, stage)
         return write_batches(container, self._batches(budget, stage), dtype, budget, stage)
 
@@ -109,7 +109,7 @@ class Reading:
         is_dropped = np.zeros(n_bytes, np.uint8)  # a bit an index
         for done, staged in enumerate(self.staged, 1):
             rows = staged.read() if stage.is_saved else staged.take()
-            offsets, indices, values = rows.block.arrays
+            indptr, indices, values = rows.block.arrays
             outside = np.flatnonzero(
                 (indices < self.index_base) | (indices >= width + self.index_base)
             )
@@ -117,9 +117,9 @@ class Reading:
                 byte, bit = np.divmod(indices[outside], 8)
                 np.bitwise_or.at(is_dropped, byte, (1 << bit).astype(np.uint8))
                 self.dropped.entries += outside.size
-                offsets -= np.searchsorted(outside, offsets)
+                indptr -= np.searchsorted(outside, indptr)
                 indices, values = np.delete(indices, outside), np.delete(values, outside)
             indices -= self.index_base
-            yield Rows(Block(offsets, indices, values, width), rows.fields)
+            yield Rows(Block(indptr, indices, values, width), rows.fields)
             progress.report("Writing", done / len(self.staged))
         self.dropped.columns = int(np.bitwise_count(is_dropped).sum())

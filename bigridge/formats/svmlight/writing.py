@@ -47,10 +47,8 @@ def write_svmlight(
 ) -> np.ndarray:
     """`write_batches`. It records and warns of entries that were dropped."""
     base = None if index_base is None else int(index_base)
-    pool, check = (
-        pool_for(files, container, budget, stage),
-        partial(_check_so_far, like, base, budget),
-    )
+    pool = pool_for(files, container, budget, stage)
+    check = partial(_check_so_far, like, base, budget)
     with stage.in_blocks("parse", (pool or budget).block_bytes) as (parsing, folder, block_bytes):
         sized = copy.copy(budget)
         sized.block_bytes = block_bytes

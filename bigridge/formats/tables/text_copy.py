@@ -77,6 +77,6 @@ def write_closed_up(copy: Path, closed_up: Path, dialect: Dialect) -> bool:
 def _rows_between_spaces(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
     """Spaces that end a row make no cell. Those that end a line within quotes are kept."""
     last = ""
-    remembered = (last := line for line in lines)
-    for cells in csv.reader(remembered, skipinitialspace=True, strict=True, **dialect.for_csv()):
+    watched = (last := line for line in lines)
+    for cells in csv.reader(watched, skipinitialspace=True, strict=True, **dialect.for_csv()):
         yield cells[:-1] if last.endswith(" \n") and cells[-1:] == [""] else cells

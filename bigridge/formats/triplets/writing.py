@@ -146,9 +146,9 @@ def _sorted_rows(
     ).to_arrow_reader(max(1, budget.block_bytes // _BYTES_PER_ENTRY))
 
     def rows(first: int, stop: int) -> Rows:
-        offsets = np.searchsorted(cells, width * np.arange(first, stop + 1)).astype(np.int32)
-        indices = (cells[: offsets[-1]] % width).astype(np.int32)
-        block = Block(offsets, indices, ratings[: offsets[-1]], width)
+        indptr = np.searchsorted(cells, width * np.arange(first, stop + 1)).astype(np.int32)
+        indices = (cells[: indptr[-1]] % width).astype(np.int32)
+        block = Block(indptr, indices, ratings[: indptr[-1]], width)
         return Rows(block, {"row_ids": row_ids[first:stop]})
 
     cells, ratings, first = np.empty(0, np.int64), np.empty(0), 0
