@@ -88,7 +88,7 @@ class Fits(Protocol):
 class Linear(SavedModel):
     """A model whose scores are b + offset + Xβ."""
 
-    coef_: np.ndarray
+    coef_: Any  # an array or, for ridge, a `StoredArray` if it does not fit
     intercept_: float | np.ndarray
 
     def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:

@@ -210,7 +210,7 @@ def _decode(value: Any, container: Container) -> Any:
     if "convergence" in value:
         return Convergence(**value["convergence"])
     if "facts" in value:
-        facts = {
+        facts: dict[str, Any] = {
             key: _unread(x, container) if x and key in BY_COLUMN else _decode(x, container)
             for key, x in value["facts"].items()
         }

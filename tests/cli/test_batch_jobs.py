@@ -114,7 +114,7 @@ def test_raw_files_are_converted_once_however_the_command_is_stopped(phase, numb
         )
         assert "Run the same command" in run(command, code=75).stderr
     assert ("Reading" in run(command).stderr) == (phase == "Reading")
-    assert not list(folder.glob("saved/*"))
+    assert not os.listdir("saved")  # noqa: PTH208
 
 
 def test_a_command_killed_at_ten_random_moments_ends_with_the_same_answer(folder):
