@@ -102,5 +102,7 @@ class EASE(Recommender):
         order = most_popular_first(candidates, self._popularity)
         return by_weights(rows.history, self.weights_, order, k, budget)
 
-    def _most_similar(self, itself: sp.csr_array, k: int, budget: MemoryBudget) -> Ranked:
-        return self._rank(Rows(itself, None), np.arange(self.n_features_in_), k, budget)
+    def _most_similar(
+        self, itself: sp.csr_array, candidates: np.ndarray, k: int, budget: MemoryBudget
+    ) -> Ranked:
+        return self._rank(Rows(itself, None), candidates, k, budget)

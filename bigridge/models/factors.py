@@ -67,13 +67,14 @@ class FactorModel(Recommender):
         fixed.table[:, fixed.lanes] = self.column_factors_[columns, :rank]
         return fixed
 
-    def _most_similar(self, itself: sp.csr_array, k: int, budget: MemoryBudget) -> Ranked:
+    def _most_similar(
+        self, itself: sp.csr_array, candidates: np.ndarray, k: int, budget: MemoryBudget
+    ) -> Ranked:
         def units_at(columns: np.ndarray) -> np.ndarray:
             norms = np.linalg.norm(factors := self.column_factors_[columns], axis=1, keepdims=True)
             return factors / np.where(norms > 0, norms, 1)
 
-        everything = np.arange(self.n_features_in_)
-        return by_factors(itself, units_at(itself.indices), units_at, everything, k, budget)
+        return by_factors(itself, units_at(itself.indices), units_at, candidates, k, budget)
 
     def _settings(self, default_max_iter: int) -> Settings:
         if not (isinstance(self.tol, Real) and 0 <= float(self.tol) <= 1):

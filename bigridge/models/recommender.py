@@ -57,7 +57,9 @@ class Recommender(SavedModel, BaseEstimator):
     def _rank(self, rows: Rows, candidates: np.ndarray, k: int, budget: MemoryBudget) -> Ranked: ...
 
     @abstractmethod
-    def _most_similar(self, itself: sp.csr_array, k: int, budget: MemoryBudget) -> Ranked:
+    def _most_similar(
+        self, itself: sp.csr_array, candidates: np.ndarray, k: int, budget: MemoryBudget
+    ) -> Ranked:
         """For the columns that the rows of `itself` have."""
 
     @abstractmethod
@@ -160,8 +162,12 @@ class Recommender(SavedModel, BaseEstimator):
             yield self._marked(ids[run], *self._rank_or_popular(some, candidates, k, budget))
             progress.report("Recommending", run.stop / ids.size)
 
-    def _similar_in_blocks(self, columns: ArrayLike, k: int) -> Iterator[pd.DataFrame]:
+    def _similar_in_blocks(
+        self, columns: ArrayLike, k: int, candidates: np.ndarray | None = None
+    ) -> Iterator[pd.DataFrame]:
+        """`candidates` are positions, by default all."""
         check_is_fitted(self)
+        candidates = np.arange(self.n_features_in_) if candidates is None else candidates
         k, budget = options.whole_number(k, "k", 1), self._budget()
         places = self._column_index.find(ids := as_ids(columns, "columns"))
         if (places == UNSEEN).any():
@@ -169,8 +175,8 @@ class Recommender(SavedModel, BaseEstimator):
         identity = sp.eye_array(self.n_features_in_, dtype=np.float32, format="csr")
         step = self._rows_at_once(k, budget)
         for run in (slice(start, start + step) for start in range(0, ids.size or 1, step)):
-            table = self._table(ids[run], self._most_similar(identity[places[run]], k, budget))
-            yield table.set_axis(["column", "similar", "score"], axis=1)
+            ranked = self._most_similar(identity[places[run]], candidates, k, budget)
+            yield self._table(ids[run], ranked).set_axis(["column", "similar", "score"], axis=1)
 
     def _asked_for(
         self, rows: ArrayLike | None, history: Any, k: int, budget: MemoryBudget

@@ -93,7 +93,7 @@ def test_the_report_shows_the_search_and_the_popular_columns(kind):
     run("report model --out report.html")
     page = Path("report.html").read_text()
     assert "Choice of the settings" in page
-    assert f">{TRAIN.item.value_counts().max()}<" in page.partition("Popular columns")[2]
+    assert f">{TRAIN.item.value_counts().max()}<" in page.partition("Popular items")[2]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn import kernel_ridge, linear_model
 
 import bigridge as br
-from bigridge.models.reports import effects
+from bigridge.models.reports import effects, recommending
 from tests.report.reading import as_shown, report_on, text_of
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -117,7 +117,7 @@ def test_a_completion_is_split_into_its_parts():
     parts = model.row_bias_[i], model.column_bias_[j], product[i, j]
     assert list(report.bars("The three parts").values()) == as_shown(np.std(parts, axis=1))
     best = model.column_bias_.argmax()
-    assert next(iter(report.bars("Highest and lowest columns"))) == str(best)
+    assert next(iter(report.bars("Highest and lowest items"))) == str(best)
     weighted = np.outer(observed.sum(axis=1), observed.sum(axis=0)) ** 0.25 * product
     assert report.column("Spectrum") == as_shown(np.linalg.svd(weighted)[1][: model.rank_])
 
@@ -127,7 +127,7 @@ def test_clicks_list_the_popular_columns_and_their_like():
     report, counts, B = report_on(model), (X > 0.5).sum(axis=0), np.asarray(model.column_factors_)
     cosines = B @ B[counts.argmax()] / np.linalg.norm(B, axis=1)
     nearest = ", ".join(map(str, np.argsort(-cosines)[1:4]))
-    assert report.cells("Popular columns")[str(counts.argmax())] == [str(counts.max()), nearest]
+    assert report.cells("Popular items")[str(counts.argmax())] == [str(counts.max()), nearest]
     values = np.linalg.svd(np.asarray(model.row_factors_) @ B.T)[1]
     assert report.column("Spectrum") == as_shown(values[:3])
 
@@ -135,3 +135,13 @@ def test_clicks_list_the_popular_columns_and_their_like():
 @pytest.mark.parametrize("model", [br.LowRank(alpha=1e6), br.MatrixCompletion(2, alpha=1e6)])
 def test_a_penalty_that_leaves_nothing(model):
     assert "No component survives" in text_of(report_on(model.fit(X)).root)
+
+
+def test_rare_items_are_not_offered_as_alike(monkeypatch):
+    monkeypatch.setattr(recommending, "_CANDIDATES", 4)
+    model = br.ImplicitALS(3, alpha=1, confidence=2, tol=1e-3).fit(sp.csr_array((X > 0.5) * 1.0))
+    counts = (X > 0.5).sum(axis=0)
+    cells = report_on(model).cells("Popular items").values()
+    alike = {int(item) for _, items in cells if items != "none" for item in items.split(", ")}
+    assert 0 < len(alike) <= 4
+    assert counts[list(alike)].min() >= np.sort(counts)[-4]

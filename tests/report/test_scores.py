@@ -202,7 +202,7 @@ def test_a_model_without_facts_says_what_is_unknown():
 
 def test_a_constant_target_and_a_single_row():
     report = report_on(br.RidgeCV([1.0]).fit(X, np.ones(60)), NEW[:1], [1.0])
-    assert (report.verdict, "Typical error 0" in report.first_screen) == ("No", True)
+    assert (report.verdict, "RMSE 0" in report.first_screen) == ("No", True)
     assert "No column has an effect" in text_of(report.root)
 
 

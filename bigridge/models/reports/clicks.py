@@ -17,7 +17,10 @@ from bigridge.report.plots import plot_sweeps
 
 _HOW_WELL = "How well does it recommend?"
 _DRIVERS = "What drives the recommendations"
-_POPULAR = "Those that the most rows have, which an unknown row is offered"
+_SPECTRUM = (
+    "How much each factor adds to the scores. If the last are still large, try a higher rank."
+)
+_POPULAR = "A user who is unknown is offered these. Beside each are the items"
 
 
 def implicit_draft(model: ImplicitALS) -> Draft:
@@ -25,10 +28,10 @@ def implicit_draft(model: ImplicitALS) -> Draft:
     sweeps, objectives = model.history_["sweep"], model.history_["objective"]
     draw = partial(plot_sweeps, sweeps, objectives, ["final"] * len(sweeps), "objective")
     text = (
-        f"Each row and each column has {counted(model.rank, 'factor')}. A row is offered the "
-        "columns whose factors match its own, which are those that similar rows have."
+        f"Each user and each item is described by {counted(model.rank, 'number')}, its factors. "
+        "A user is offered the items whose factors match, which are those that similar users have."
     )
-    note = f"{_POPULAR}, and the columns whose factors are nearest to theirs."
+    note = f"{_POPULAR} whose factors are nearest."
     is_free = "auto" in (model.alpha, model.confidence)
     return Draft(
         "Recommender by implicit ALS",
@@ -46,7 +49,7 @@ def implicit_draft(model: ImplicitALS) -> Draft:
         [
             *_trials(model.trials_),
             Panel("Objective", Figure(draw), "What the fit minimises, after each sweep."),
-            *spectrum(recommending.singular_values(model, model.rank), "Of the matrix of scores."),
+            *spectrum(recommending.singular_values(model, model.rank), _SPECTRUM),
             convergence,
         ],
     )
@@ -55,13 +58,14 @@ def implicit_draft(model: ImplicitALS) -> Draft:
 def ease_draft(model: EASE) -> Draft:
     check = Check(Level.GOOD, "It was solved exactly.")
     if neighbours := model.n_neighbors_:
-        related = counted(neighbours, "related column")
-        check = Check(Level.CARE, f"Each column is regressed on {related}, and not on them all.")
+        related = counted(neighbours, "related item")
+        text = f"To save work, each item is predicted from {related}. Using all might rank better."
+        check = Check(Level.CARE, text)
     text = (
-        "Each column that a row has votes for others, with a weight for each. The row is offered "
+        "Each item that a user has votes for others, with a weight for each. The user is offered "
         "those with the most votes."
     )
-    note = f"{_POPULAR}, and the columns that they vote for most."
+    note = f"{_POPULAR} that it votes for most."
     is_free = model.alpha == "auto"
     why = f"{_why(model, is_free)} A larger one gives a simpler model."
     size = {"neighbours": neighbours or "all", "weights": model.weights_.nnz}
@@ -80,7 +84,7 @@ def ease_draft(model: EASE) -> Draft:
 def _title(model: Any) -> str:
     if names := recommending.axis_names(model):
         return f"Recommending {quoted(names[1])} for each {quoted(names[0])}"
-    return "Recommending columns for each row"
+    return "Recommending items for each user"
 
 
 def _score(model: Any, is_free: bool) -> Score:

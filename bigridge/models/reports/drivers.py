@@ -144,7 +144,10 @@ def _levels(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
 
 def _words(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
     """Words share a unit, and the penalty has shrunk the rare ones unless they were scaled."""
-    read, note = effects.coefficients, "Coefficients, which a text of n terms divides by √n."
+    read, note = (
+        effects.coefficients,
+        "Each one’s coefficient. A word counts for less in a longer text.",
+    )
     if getattr(effects.model, "standardize", True) not in (False, "numbers"):
         read, note = effects.effects, "Each one’s coefficient times its standard deviation."
     is_one_of_many = bool(whose) and isinstance(effects.model, Classifier)

@@ -14,6 +14,7 @@ from bigridge.fitting.clicks import CUTOFF
 from bigridge.formats.triplets.pairs import Pairs
 from bigridge.models.evaluation import Evaluated, evaluated
 from bigridge.models.facts import checksum_of, source_of
+from bigridge.models.ids import UNSEEN
 from bigridge.models.logistic import Classifier
 from bigridge.models.low_rank import LowRank
 from bigridge.models.poisson import CountModel
@@ -24,7 +25,7 @@ from bigridge.models.reports.effects import largest, runs_of
 from bigridge.models.reports.regression import n_targets
 from bigridge.models.reports.sample import BYTES_A_ROW, MOST_KEPT, Sample
 from bigridge.models.scores import RatingTally, Scores, reconstruction
-from bigridge.report.page import Check, Figure, Level, Panel, Section, Table
+from bigridge.report.page import Check, Figure, Level, Panel, Section, Table, shown
 from bigridge.report.plots import plot_against_actual, plot_calibration, plot_recall
 
 _POINTS, _CLASSES = 1000, 20  # that are drawn, and listed
@@ -116,7 +117,7 @@ def _score_table(scores: Scores) -> Panel:
         for key, label in _LABELS.items()
         if key in scores
     ]
-    note = "The constant is the best one for this data."
+    note = "The constant gives every row one prediction, the best single one for these rows."
     return Panel("Scores", Table(["score", "this model", "a constant"], rows), note)
 
 
@@ -162,10 +163,12 @@ def _drawn_from(count: int, sample: Sample, units: str) -> str:
 
 def _plots(sample: Sample, units: str, n_targets: int = 1) -> Iterator[Panel]:
     whose = ", for the first target" * (n_targets > 1)
+    note = f"A perfect prediction lies on the line.{_drawn_from(_POINTS, sample, units)}"
+    median = shown(np.median(np.abs(np.subtract(*sample.points(len(sample))))))
     yield Panel(
         f"Predicted against actual{whose}",
         Figure(partial(plot_against_actual, *sample.points(_POINTS))),
-        f"A perfect prediction lies on the line.{_drawn_from(_POINTS, sample, units)}",
+        f"Half of the predictions are off by less than {median}. {note}",
     )
     note = f"The {units} are grouped by prediction. On the line, a group is right on average."
     yield _calibration(f"Calibration{whose}", sample, note, units, "mean prediction", "mean actual")
@@ -218,14 +221,16 @@ def _of_ranking(model: Recommender, data: Dataset) -> tuple[Score, list[Panel]]:
         for k, found in zip(_CUTOFFS, model._evaluate_at(data, _CUTOFFS), strict=True)
     }
     recalls, popular, *_ = np.transpose(list(scores.values()))
-    how = f"That is on {counted(data.nnz, 'entry', 'entries')}."
+    how = f"That is on {counted(data.nnz, 'entry', 'entries')} of {counted(len(data), 'user')}."
+    if unseen := int(np.sum(model._rows_of(data) == UNSEEN)):
+        how += f" Of those users, the fit did not see {unseen:,}."
     recall, baseline, *_ = scores[CUTOFF]
     header = ["k", "recall", "popular recall", "NDCG", "popular NDCG"]
     return scoring.of_ranking(_question(data._name), how, recall, baseline, CUTOFF), [
         Panel(
             "Recall by k",
             Figure(partial(plot_recall, _CUTOFFS, recalls, popular)),
-            "The share of a row’s entries that are among its first k recommendations.",
+            "The share of a user’s items that are among the first k recommendations.",
         ),
         Panel(
             "Scores",

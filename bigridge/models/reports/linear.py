@@ -138,7 +138,8 @@ def _spectrum(model: Any) -> Iterator[Panel]:
     values = spectrum[spectrum > _RESOLVED * spectrum[0]]
     text = (
         f"The leading {counted(values.size, 'singular value')} of the matrix as ridge sees it, "
-        "after any centring and scaling. Ridge keeps more than half of a direction above √α."
+        "after any centring and scaling. The penalty shrinks the directions below the line, √α, "
+        "by over half."
     )
     if model.cv_method_ in ("approximate_loo", "gcv"):
         text += " These values and the degrees of freedom may be estimates."

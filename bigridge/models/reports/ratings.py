@@ -19,7 +19,7 @@ from bigridge.report.page import Answer, Bar, Bars, Figure, Panel, Section, Tabl
 from bigridge.report.plots import plot_sweeps
 
 _SAMPLED_RATINGS = 100_000
-_EXTREMES = 5  # columns that are listed at each end
+_EXTREMES = 5  # items that are listed at each end
 
 
 def ratings_draft(model: MatrixCompletion) -> Draft:
@@ -66,17 +66,17 @@ def _setting(model: MatrixCompletion, trials: np.ndarray) -> Answer:
 
 
 def _drivers(model: MatrixCompletion) -> Section:
-    text = "A prediction is how well the row’s factors match the column’s."
+    text = "A prediction is how well the user’s factors match the item’s."
     panels = []
     if model.fit_biases:
         text = (
-            f"A prediction is the mean rating, {shown(model.mean_)}, plus the row’s bias, the "
-            "column’s bias, and how well their factors match."
+            f"A prediction is the mean rating, {shown(model.mean_)}, plus the user’s bias, the "
+            "item’s bias, and how well their factors match."
         )
         panels += [_parts(model), *_extreme_columns(model)]
     if model.rank_ == 0:
         return Section(DRIVERS, f"{text} {NOTHING_SURVIVES}", panels)
-    note = "Those with the most ratings, and the columns whose factors are nearest to theirs."
+    note = "These have the most ratings. Beside each are the items whose factors are nearest."
     return Section(DRIVERS, text, [*panels, recommending.similar_panel(model, note)])
 
 
@@ -97,7 +97,7 @@ def _parts(model: MatrixCompletion) -> Panel:
     spreads = np.sqrt(np.maximum(count * squares - sums**2, 0)) / max(count, 1)
     if model.rank_ == 0:
         spreads[2] = 0  # What is left is rounding.
-    row, column, *_ = list(map(short, recommending.axis_names(model))) or ("row", "column")
+    row, column, *_ = list(map(short, recommending.axis_names(model))) or ("user", "item")
     names = f"Bias of the {row}", f"Bias of the {column}", "Their match"
     notes = "how high it rates", "how high it is rated", "personal taste"
     which = "the" if step == 1 else f"a sample of {count:,}"
@@ -112,8 +112,8 @@ def _extreme_columns(model: MatrixCompletion) -> Iterator[Panel]:
         for j in [*largest(biases, _EXTREMES), *largest(-biases, _EXTREMES)[::-1]]
     ]
     if bars:
-        note = "Each column’s bias, which it adds to the prediction for every row."
-        yield Panel("Highest and lowest columns", Bars(bars, diverge=True), note)
+        note = "Each item’s bias, which it adds to the prediction for every user."
+        yield Panel("Highest and lowest items", Bars(bars, diverge=True), note)
 
 
 def _history(history: pd.DataFrame) -> Iterator[Panel]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bigridge.models.reports.common import (
     UNRECORDED,
@@ -21,7 +22,8 @@ _SWEEP_ERROR = (
     "from the best fit"
 )
 _ROWS_AT_ONCE = 2**12
-_POPULAR, _SIMILAR = 10, 3  # columns that are listed
+_POPULAR, _SIMILAR = 10, 3  # items that are listed
+_CANDIDATES = 500  # The factors of a rare item point anywhere, so some would look alike by chance.
 
 
 def axis_names(model: Any) -> list[str]:
@@ -31,13 +33,13 @@ def axis_names(model: Any) -> list[str]:
 
 
 def summary_of(model: Any, unit: str, units: str = "") -> str:
-    rows, columns = counted(model.row_ids_.size, "row"), counted(model.n_features_in_, "column")
+    rows, columns = counted(model.row_ids_.size, "user"), counted(model.n_features_in_, "item")
     if names := axis_names(model):
         rows, columns = f"{rows} ({quoted(names[0])})", f"{columns} ({quoted(names[1])})"
     facts, entries = model._facts_, counted(model._rated.nnz, unit, units)
     source = f" from {source_name(facts.source)}" if facts.source else ""
     unknown = f" The data’s name is unknown, {UNRECORDED}." if facts.n_rows is None else ""
-    return f"It was fitted on {entries}{source}, in {rows} and {columns}.{unknown}"
+    return f"It was fitted on {entries}{source}, with {rows} and {columns}.{unknown}"
 
 
 def sweep_ending(model: Any) -> tuple[Check, Panel]:
@@ -65,10 +67,13 @@ def singular_values(model: Any, rank: int, count_power: float = 0.0) -> np.ndarr
 def similar_panel(model: Any, note: str) -> Panel:
     best = largest(model._popularity, _POPULAR)
     ids, counts = model.column_ids_[best], model._popularity[best].astype(int)
-    table = model.similar(ids, _SIMILAR)
+    candidates = np.sort(largest(model._popularity, _CANDIDATES))
+    table = pd.concat(model._similar_in_blocks(ids, _SIMILAR, candidates))
     table, rows = table[table["score"] > 0], []
     for id_, count in zip(ids.tolist(), counts.tolist(), strict=True):
         similar = table["similar"][table["column"] == id_]
         rows.append((id_, count, ", ".join(map(short, similar)) or "none"))
-    header = ["column", "rows", "most like it"]
-    return Panel("Popular columns", Table(header, rows), note)
+    header = ["item", "users", "most like it"]
+    if model.n_features_in_ > _CANDIDATES:
+        note += f" Only the {_CANDIDATES} most popular are compared."
+    return Panel("Popular items", Table(header, rows), note)

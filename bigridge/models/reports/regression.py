@@ -21,6 +21,11 @@ from bigridge.models.reports.common import (
 from bigridge.report.page import Check, Figure, Level, Panel, Table, shown
 from bigridge.report.plots import plot_curve
 
+_MISSING: dict[str | None, str] = {
+    "mean": " Any missing number was filled with its column’s mean.",
+    "zero": " Any missing number was filled with 0.",
+    "drop": " Any row with a missing number was left out.",
+}
 _NAMES_IN_A_TITLE = 3
 _APPROXIMATIONS = {
     "approximate_loo": "The errors are approximate. They rest on estimated leverages, so exact "
@@ -83,7 +88,9 @@ def summary_of(model: Any) -> str:
         return f"It was fitted on {columns}. The data’s name and length are unknown, {UNRECORDED}."
     rows = counted(facts.n_rows, "weighted row" if facts.is_weighted else "row")
     source = f" of {source_name(facts.source)}" if facts.source else ""
-    return f"It was fitted on {rows}{source}, with {'an offset and ' * facts.has_offset}{columns}."
+    columns = f"an offset and {columns}" if facts.has_offset else columns
+    missing = _MISSING.get(getattr(model._columns.encoding, "missing", None), "")
+    return f"It was fitted on {rows}{source}, with {columns}.{missing}"
 
 
 def _columns_in_words(model: Any) -> str:

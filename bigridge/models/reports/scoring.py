@@ -41,12 +41,12 @@ def of_numbers(
     """`r2` is for where it does not follow from the two errors."""
     if r2 is None and baseline:
         r2 = 1 - (rmse / baseline) ** 2
-    headline, text = f"Typical error {shown(rmse)}", ""
+    headline, text = f"RMSE {shown(rmse)}", ""
     if r2 is not None:
         headline = f"R² {r2:.3f}".replace("-", "−")
         scope = "" if guess == THE_MEAN else " that the baseline leaves"
         text = _gain_in_words(r2, f"It explains {{}} of the variation{scope}.")
-    measure = "Typical error (RMSE). Less is better."
+    measure = "Error (RMSE), in which large misses count most. Less is better."
     return _score(question, headline, [text, how], measure, rmse, baseline, guess, r2)
 
 
@@ -77,15 +77,15 @@ def of_classes(
         headline = f"{percent(accuracies[0])} right"
         text = f"Always naming the commonest class gets {percent(accuracies[1])} right."
     elif gain is not None:
-        headline = _gain_in_words(gain, "{} less error", "No better than a constant")
-        text = "Its probabilities are compared with a guess that ignores the columns."
+        headline = _gain_in_words(gain, "Log loss {} lower", "No better than a constant")
+        text = "That scores its probabilities, and not its labels, against ignoring the columns."
     measure = "Error of the probabilities (log loss). Less is better."
     return _score(question, headline, [text, how], measure, log_loss, baseline, guess, gain)
 
 
 def of_ranking(question: str, how: str, recall: float, baseline: float | None, k: int) -> Score:
     headline = f"{percent(recall)} found in the top {k}"
-    text = f"That share of a row’s held-out entries is among its first {k} recommendations."
+    text = f"That share of a user’s held-out items is among the first {k} recommendations."
     gain = None if baseline is None else 1 - baseline / recall if recall else 0.0
     measure = f"Recall at {k}. More is better."
     return _score(question, headline, [text, how], measure, recall, baseline, "Most popular", gain)
