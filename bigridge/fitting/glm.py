@@ -15,14 +15,13 @@ from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.losses import Loss
 from bigridge.fitting.newton import Newton, Objective, Points
 from bigridge.fitting.newton_steps import DualSteps, PrimalSteps, Steps
-from bigridge.fitting.plan import plan_newton
+from bigridge.fitting.plan import LEAST_DUAL_ALPHA, plan_newton
 from bigridge.fitting.problem import Regression, make_problem, prior_scores
 from bigridge.operators.curvature import diagonal
 from bigridge.operators.design import Unpenalised
 from bigridge.operators.heavy import HeavyColumns
 from bigridge.operators.weights import Folds, Weights
 
-_LEAST_DUAL_ALPHA = 1e-10  # over the largest squared column, past which rounding swamps the dual
 _WEAKEST_EXPECTED = 1e-2  # over the data's scale: the α that a default grid must be able to reach
 _PATIENCE = 3  # penalties past the best, at which a default grid ends
 _FLAT = 1e-4  # a gain over the last decade, over the null deviance, that is not worth another
@@ -66,7 +65,7 @@ class GLM:
         self._design, columns = problem.design, problem.design.columns
         self.columns = columns
         self._data_scale = columns.typical_eigenvalue * self._curvature
-        self._least_alpha = _LEAST_DUAL_ALPHA * columns.squared_norms.max() * self._curvature
+        self._least_alpha = LEAST_DUAL_ALPHA * columns.squared_norms.max() * self._curvature
         weakest = _WEAKEST_EXPECTED * self._data_scale if alphas is None else alphas.min()
         self._steps: Steps = PrimalSteps(problem)
         if self._design.is_wide and weakest > self._least_alpha:

@@ -32,7 +32,7 @@ LANCZOS_STEPS = 8
 LARGEST_BASIS = 3072
 _LARGEST_DIRECT = 5_000
 # The dual's rounding error is about ε·(largest squared column)/α, and at α = 0 it can diverge.
-_LEAST_DUAL_ALPHA = 1e-10
+LEAST_DUAL_ALPHA = 1e-10
 _HEAVY_SIZES = [round(16 * 2 ** (k / 2)) for k in range(19)]
 # A plan must promise this fraction of the simplest one's time to replace it. Among those that do,
 # a pass counts thrice, or so many seconds extra, as a slow disk or network would multiply it.
@@ -107,7 +107,7 @@ def plan_ridge(
     if settings.solver == "direct":
         return [planner.plan(DIRECT, systems)]
 
-    least_alpha = _LEAST_DUAL_ALPHA * form.problem.design.columns.squared_norms.max()
+    least_alpha = LEAST_DUAL_ALPHA * form.problem.design.columns.squared_norms.max()
     suitable = systems[(systems.alpha > least_alpha) | form.is_primal | settings.truncate]
     if settings.solver == "rsvd":
         return planner.in_subspaces(suitable)

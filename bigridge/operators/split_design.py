@@ -26,7 +26,7 @@ class SplitColumns(NamedTuple):
 
     roots: Split  # of the rows' weights: S
     total_weight: float
-    means: Split  # which are zero without an intercept
+    means: Split | None  # for the primal. Without an intercept they are zero.
     scale: Split  # D
     diagonal: Split  # about that of the Gram matrix
 
@@ -70,7 +70,7 @@ class SplitDesign:
 
     def gram_times(self, vector: Split) -> Split:
         roots, _, means, scale, _ = self.columns
-        if self.is_primal:
+        if means is not None:
             coefficients = self.scaled(vector)
             kernel = partial(there_and_back, coefficients.sum(_dot, means))
             return self.scaled(self.matrix.along(Axis.COLUMNS, "gram", kernel, coefficients, roots))
@@ -107,9 +107,10 @@ def measure_columns(
         standardized = counts.map(partial(_holds_numbers, first_word), counts.layout.spans)
     factors = _or_ones(matrix, Axis.COLUMNS, options.penalty_factor)
     scale = moments.map(partial(_scale, total, options.fit_intercept), standardized, factors)
-    means = moments.map(partial(column_of, 0) if options.fit_intercept else _zeros_for)
 
+    means = None
     if matrix.axis is Axis.ROWS:
+        means = moments.map(partial(column_of, 0) if options.fit_intercept else _zeros_for)
         diagonal = moments.map(partial(_squared_norms, total), means, scale)
     else:
         diagonal = matrix.along(Axis.ROWS, "gram-diagonal", _row_squares, scale).map(np.multiply, w)
