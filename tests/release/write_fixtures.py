@@ -6,6 +6,7 @@ python -m tests.release.write_fixtures [--replace]
 import argparse
 import dataclasses
 import json
+import os
 import re
 import shutil
 import sys
@@ -278,7 +279,12 @@ def main():
         sys.exit(f"{archive.name} exists. If that version is not yet released, pass --replace.")
 
     warnings.filterwarnings("ignore", "The best alpha")
-    with tempfile.TemporaryDirectory() as folder, chdir(folder), dask.config.set(num_workers=2):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        chdir(folder),
+        dask.config.set(num_workers=2),
+        mock.patch("bigridge.models.facts.source_of", os.path.basename),  # not this machine's path
+    ):
         index = {
             "datasets": write_datasets(np.random.default_rng(0)),
             "models": write_models(),
