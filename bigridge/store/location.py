@@ -86,7 +86,7 @@ def remove(url: str) -> None:
 def touch(url: str) -> None:
     filesystem, inner = filesystem_of(url)
     if is_local(url):
-        Path(url).parent.mkdir(exist_ok=True)
+        Path(url).parent.mkdir(parents=True, exist_ok=True)
     filesystem.touch(inner)
 
 
