@@ -22,7 +22,8 @@ class ForeignSource(WholeSource):
     """It pickles as the arrays' addresses. A dense array can be read along either axis."""
 
     def __init__(self, stored: AnnData) -> None:
-        self.url, self.shape, self._chunk_bytes = stored.name, stored.shape, stored.chunk_bytes
+        self.url, self.shape = stored.name, stored.shape
+        self.decoding_bytes = 2 * stored.chunk_bytes
         self._matrix = matrix = stored.matrix
         check_shape(self.shape, matrix.name)
         if isinstance(matrix, Compressed):
@@ -59,7 +60,7 @@ class ForeignSource(WholeSource):
         require_stored_along(axis, self)
         # Indices and values may be stored wider than a block holds them, and chunks decode whole.
         lazy_blocks = super().lazy_blocks(axis, -(-block_bytes // 2), threads)
-        excess = max(0, 2 * self._chunk_bytes - block_bytes)
+        excess = max(0, self.decoding_bytes - block_bytes)
         return [replace(lazy, nbytes=lazy.nbytes + excess) for lazy in lazy_blocks]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:

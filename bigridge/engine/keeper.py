@@ -21,7 +21,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import Cluster, sealed
 from bigridge.engine.graphs import Graph, Key, Traffic, new_keys
 from bigridge.engine.schedulers import Threads, active_scheduler
-from bigridge.engine.scratch import naming_full_scratch, new_scratch
+from bigridge.engine.scratch import new_scratch, scratch_file
 
 # Stands for an array among a task's arguments. The array lasts for as long as this does.
 Kept = Future | Task
@@ -83,18 +83,17 @@ class Keeper:
 
 class _File:
     def __init__(self, scratch: TemporaryDirectory[str], number: int) -> None:
-        self._scratch, self._path = scratch, Path(scratch.name) / f"{number}.npy"
+        self._scratch, self._path = scratch, Path(scratch.name) / str(number)
         weakref.finalize(self, self._path.unlink, missing_ok=True)
 
     def write(self, array: np.ndarray) -> None:
-        with naming_full_scratch(self._path.parent), self._path.open("wb") as file:
-            # NumPy's own writing would not say that the disk is full.
-            array = np.ascontiguousarray(array)
-            np.lib.format.write_array_header_1_0(
-                file, np.lib.format.header_data_from_array_1_0(array)
-            )
-            file.write(array.data)
+        # Not as .npy, whose header Python 3.11 cannot always parse on two threads at once.
+        self._shape, self._dtype = array.shape, array.dtype
+        with scratch_file(self._path) as file:
+            file.write(np.ascontiguousarray(array).data)
 
     def read(self) -> np.ndarray:
         """Mapped, so that a task which picks a few rows reads no others."""
-        return np.asarray(np.load(self._path, mmap_mode="c"))
+        if 0 in self._shape:  # An empty file cannot be mapped.
+            return np.empty(self._shape, self._dtype)
+        return np.asarray(np.memmap(self._path, self._dtype, "c", shape=self._shape))

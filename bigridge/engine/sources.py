@@ -89,6 +89,8 @@ def _read_and_rewrite(lazy: LazyBlock, rewrite: Rewrite, axis: Axis) -> Block:
 class WholeSource(Source):
     """A source whose blocks are runs of consecutive rows or columns."""
 
+    decoding_bytes = 0  # what reading a block takes beside the block, however small that is
+
     @abstractmethod
     def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         """The whole matrix's `indptr[start : stop + 1]` along the axis."""

@@ -23,13 +23,14 @@ from bigridge.core.memory import BUFFERS_PER_THREAD
 from bigridge.engine.graphs import Graph, Key, new_keys
 from bigridge.engine.keeper import Kept
 from bigridge.engine.passes import Engine
-from bigridge.engine.plan import ROW_OVERHEAD, cut
+from bigridge.engine.plan import ROW_OVERHEAD, Span, cut
 from bigridge.engine.sources import WholeSource
 from bigridge.engine.split import Layout, Split
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.writing import rows_of
 
 Kernel = Callable[..., Any]
+_Addend = tuple[Span, np.ndarray]  # some rows of a part, and a term for each
 
 _TASK_BLOCKS = 8  # a task's memory, in the engine's blocks
 _BLOCKS_CUT_AT_ONCE = 8  # or more, where rows have entries; the whole `indptr` might not fit
@@ -38,6 +39,9 @@ _ENTRY_BYTES = 48  # an entry, and a kernel's temporaries for it
 _ALIGNED_COPIES = 3  # an argument, the result and a temporary
 _EXCHANGED_COPIES = 6  # the same, and the copies in which they come and go
 _ARITHMETIC_COPIES = 12  # in a task that combines the parts of several arrays
+ADDED_AT_ONCE = (
+    4  # terms for one part, so that they fit in that task however many threads there are
+)
 
 
 class CompactBlock(NamedTuple):
@@ -108,6 +112,10 @@ class SplitMatrix:
                     _put(graph, "terms", _terms_for, TaskRef(terms), needed, span)
                     for terms, needed in zip(keys, needs, strict=True)
                 ]
+                while len(addends) > ADDED_AT_ONCE:
+                    starts = range(0, len(addends), ADDED_AT_ONCE)
+                    groups = (addends[start : start + ADDED_AT_ONCE] for start in starts)
+                    addends = [_put(graph, "subtotal", _subtotal, span, *some) for some in groups]
                 graph[key] = Task(key, _add, span, total, *addends)
             totals = self._keeper.keep(graph, sums)
         return Split(self._keeper, self.layouts[axis], totals)
@@ -197,7 +205,7 @@ def _cut(
         largest = max(largest, int(np.diff(indptr).max()) * entry_bytes)
     n_parts = -(-width // max(1, task_bytes // (_ARITHMETIC_COPIES * row_bytes)))
     bounds = [np.array(stops), np.arange(n_parts + 1) * width // n_parts]
-    return bounds if axis is Axis.ROWS else bounds[::-1], largest
+    return bounds if axis is Axis.ROWS else bounds[::-1], largest + source.decoding_bytes
 
 
 def _put(graph: Graph, name: str, function: Callable[..., Any], *arguments: Any) -> TaskRef:
@@ -228,15 +236,17 @@ def _pick(part: np.ndarray, needed: np.ndarray, span: slice) -> np.ndarray:
     return part.take(needed[_within(needed, span)] - span.start, axis=0)
 
 
-def _terms_for(terms: np.ndarray, needed: np.ndarray, span: slice) -> tuple[np.ndarray, ...]:
+def _terms_for(terms: np.ndarray, needed: np.ndarray, span: slice) -> _Addend:
     """The rows of one part that a block adds to, and its terms for them."""
     run = _within(needed, span)
     return needed[run] - span.start, terms[run]
 
 
-def _add(
-    span: slice, total: np.ndarray | None, *addends: tuple[np.ndarray, np.ndarray]
-) -> np.ndarray:
+def _subtotal(span: slice, *addends: _Addend) -> _Addend:
+    return slice(None), _add(span, None, *addends)
+
+
+def _add(span: slice, total: np.ndarray | None, *addends: _Addend) -> np.ndarray:
     like = addends[0][1]
     shape = span.stop - span.start, *like.shape[1:]
     total = np.zeros(shape, like.dtype) if total is None else total.copy()

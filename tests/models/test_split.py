@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
 from bigridge.core.errors import MemoryLimitError
+from bigridge.engine import split_matrix
 from bigridge.store.stored_array import StoredArray
 from tests.splitting import forced_split, streamed
 
@@ -230,3 +231,18 @@ def test_scratch_files_go_when_the_fit_ends(tmp_path):
         model = br.Ridge().fit(*sparse(50, 20))
     assert model.convergence_.converged
     assert not list(tmp_path.iterdir())
+
+
+def test_no_task_adds_the_terms_of_many_threads_at_once(monkeypatch):
+    (X, y), add, counts = sparse(300, 20, density=0.3), split_matrix._add, []
+
+    def counting(span, total, *addends):
+        counts.append(len(addends))
+        return add(span, total, *addends)
+
+    monkeypatch.setattr(split_matrix, "_add", counting)
+    with dask.config.set(num_workers=18), forced_split(800):
+        model = br.Ridge(50.0).fit(X, y)
+    assert max(counts) == split_matrix.ADDED_AT_ONCE
+    coef, _ = dense_ridge(X, y, 50.0, np.ones(300), np.ones(20))
+    np.testing.assert_allclose(model.coef_, coef, atol=1e-5)

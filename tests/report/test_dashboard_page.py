@@ -140,7 +140,8 @@ def test_a_fit_that_had_no_tolerance_to_meet_claims_none(page):
 
 
 def test_a_stopped_fit_says_how_far_it_got_and_where_it_was_saved(page, tmp_path):
-    ctrl_c = at_iteration(3, lambda: signal.raise_signal(signal.SIGINT))
+    # Not by a real signal, as importing dask-jobqueue replaces the handler.
+    ctrl_c = at_iteration(3, lambda: signal.default_int_handler(signal.SIGINT, None))
     with pytest.raises(KeyboardInterrupt), ctrl_c:
         ridge().fit(X, y)
     card = newest_fit(page, "stopped")

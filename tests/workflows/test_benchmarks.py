@@ -9,9 +9,9 @@ from click.testing import CliRunner
 from sklearn.linear_model import Ridge
 
 import bigridge
-from data_generators import Text
+from data_generators import Ratings, Text
 from workflows.benchmarks import __main__ as benchmarks
-from workflows.benchmarks import clicks, from_files, residuals, scale, speed, workloads
+from workflows.benchmarks import clicks, from_files, residuals, scale, speed, split, workloads
 from workflows.benchmarks.measuring import in_fresh_process
 
 SMALL = {
@@ -126,3 +126,15 @@ def test_peak_memory_is_the_childs_own():
 def test_the_clicks_at_scale_beat_popularity(tmp_path):
     _, *figures = clicks.at_scale(tmp_path, n_rows=12_000, n_columns=400, per_row=20)
     assert [figure.met for figure in figures] == [True] * 4, figures
+
+
+@pytest.mark.slow
+def test_the_split_parts_run_and_the_answers_agree(tmp_path, monkeypatch):
+    monkeypatch.setattr(split, "WORKER_COUNTS", (2,))
+    lines = [
+        *split.factors(tmp_path, Ratings(60_000, 500, 300_000), 450 * 10**6),
+        *split.vectors(tmp_path, (split.Shape(200, 5_000_000, 20),), 600 * 10**6),
+        *split.cost_on_workers(tmp_path, split.Shape(2000, 2500, 3), 20_000),
+    ]
+    answers = [line for line in lines if getattr(line, "is_answer", False)]
+    assert [answer.met for answer in answers] == [True] * 4, "\n".join(map(str, lines))

@@ -22,7 +22,7 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.split import Split
-from bigridge.engine.split_matrix import SplitMatrix
+from bigridge.engine.split_matrix import ADDED_AT_ONCE, SplitMatrix
 from bigridge.operators.design import Options
 from bigridge.operators.split_design import ROW_BYTES, SplitDesign, measure_columns, there_and_back
 from data_generators import Ratings
@@ -177,7 +177,8 @@ def _cost(client: Client, design: SplitDesign, vector: Split, X: sp.csr_array) -
     spans, W = matrix.layouts[Axis.COLUMNS].spans, len(workers)
     B, Q = len(spans), len(vector.parts)
     needed = sum(np.unique(X[:, span].tocoo().row).size for span in spans)
-    tasks = B * (2 * Q + 1) + Q * -(-B // W)
+    subtotals = -(-W // ADDED_AT_ONCE) if W > ADDED_AT_ONCE else 0
+    tasks = B * (2 * Q + 1) + Q * -(-B // W) * (1 + subtotals)
     # A needed row's value goes there, its sum and position come back, and each worker learns it.
     moved = needed * (2 * 8 + 4) * (1 - 1 / W) + needed * 4 * min(W - 1, Q)
     return (
