@@ -18,7 +18,6 @@ from dask.task_spec import List, Task, TaskRef
 
 from bigridge.core import progress
 from bigridge.core.block import Axis, Block
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import BUFFERS_PER_THREAD
 from bigridge.engine.graphs import Graph, Key, new_keys
 from bigridge.engine.keeper import Kept
@@ -30,6 +29,8 @@ from bigridge.engine.temporary import temporary_store
 from bigridge.engine.writing import rows_of
 
 Kernel = Callable[..., Any]
+# The bounds of the parts on each axis, and the most that a task then takes.
+Cuts = tuple[list[np.ndarray], int]
 _Addend = tuple[Span, np.ndarray]  # some rows of a part, and a term for each
 
 _TASK_BLOCKS = 8  # a task's memory, in the engine's blocks
@@ -70,7 +71,8 @@ class SplitMatrix:
         axis: That of the blocks. It is the long one, unless that would take a transposed copy.
     """
 
-    def __init__(self, engine: Engine, row_bytes: int, checkpoint: Checkpoint) -> None:
+    def __init__(self, engine: Engine, row_bytes: int, cuts: Cuts | None = None) -> None:
+        """Given the `cuts` of an earlier one, it can work on that one's arrays."""
         self._engine, self._keeper, self.shape = engine, engine.keeper, engine.shape
         long = Axis.COLUMNS if self.shape[1] > self.shape[0] else Axis.ROWS
         # A copy that happens to exist does not count, as a resumed job must take the same axis.
@@ -81,8 +83,8 @@ class SplitMatrix:
         self._source = source
 
         wanted = _TASK_BLOCKS * self._keeper.block_bytes
-        cuts = checkpoint.keep("parts", _cut, source, self.axis, row_bytes, wanted)
-        bounds, self.task_bytes = cuts
+        self.cuts = cuts or _cut(source, self.axis, row_bytes, wanted)
+        bounds, self.task_bytes = self.cuts
         self.layouts = [Layout(axis, bounds[axis]) for axis in Axis]
         self._hold_memory()
         self._blocks = self._compact_blocks()
@@ -181,13 +183,8 @@ class SplitMatrix:
         self._keeper.require_of_workers(self.task_bytes)
 
 
-def _cut(
-    source: WholeSource, axis: Axis, row_bytes: int, task_bytes: int
-) -> tuple[list[np.ndarray], int]:
-    """The bounds of the parts on each axis, and the most that a task then takes.
-
-    A block's row is never cut, so a very long one takes more than was asked.
-    """
+def _cut(source: WholeSource, axis: Axis, row_bytes: int, task_bytes: int) -> Cuts:
+    """A block's row is never cut, so a very long one takes more than was asked."""
     height, width = source.shape[axis], source.shape[axis.other]
     overhead = max(ROW_OVERHEAD, _ALIGNED_COPIES * row_bytes)
     exchanged = _EXCHANGED_COPIES * row_bytes

@@ -10,12 +10,11 @@ from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.sources import Cut
-from bigridge.engine.split_matrix import SplitMatrix
 from bigridge.fitting import als_tuning, workspace
 from bigridge.fitting.als import CG_STEPS, Alternation, Factors
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
 from bigridge.fitting.plan import Plan
-from bigridge.fitting.splitting import plan_split, whole_or_split
+from bigridge.fitting.splitting import plan_split, split_matrix, whole_or_split
 from bigridge.operators.ratings import (
     FactorMatrix,
     HalfSweeps,
@@ -97,7 +96,7 @@ def _whole(engine: Engine, rank: int) -> list[Any]:
 
 
 def _split(engine: Engine, rank: int, checkpoint: Checkpoint) -> list[Any]:
-    matrix = SplitMatrix(engine, 4 * table_width(rank), checkpoint)
+    matrix = split_matrix(engine, 4 * table_width(rank), checkpoint)
     progress.explain(plan_split(matrix, f"factors of rank {rank:,}", _METHOD))
     return [SplitHalfSweeps(matrix, axis) for axis in Axis]
 

@@ -18,12 +18,11 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.limits import check_scale
 from bigridge.engine.passes import Engine
 from bigridge.engine.split import Split
-from bigridge.engine.split_matrix import SplitMatrix
 from bigridge.fitting.iteration import Iterations, Outcome, Settings, iterate
 from bigridge.fitting.plan import CG
 from bigridge.fitting.problem import Regression
 from bigridge.fitting.refinement import MARGIN, MOST_GAIN, TINY
-from bigridge.fitting.splitting import plan_split
+from bigridge.fitting.splitting import plan_split, split_matrix
 from bigridge.linalg.cg import CGState, conjugate_gradients
 from bigridge.linalg.vectors import EPSILON, axpy, norms
 from bigridge.operators.split_design import ROW_BYTES, SplitDesign, measure_columns
@@ -65,7 +64,7 @@ def fit_split(
     checkpoint: Checkpoint,
 ) -> list[SplitFit]:
     """At one α for each target."""
-    matrix, options = SplitMatrix(engine, ROW_BYTES, checkpoint), regression.options
+    matrix, options = split_matrix(engine, ROW_BYTES, checkpoint), regression.options
     form = "primal" if matrix.axis is Axis.ROWS else "dual"
     form += f", with {matrix.shape[matrix.axis.other]:,} unknowns"
     progress.explain(plan_split(matrix, form, CG, "the diagonal"))

@@ -41,6 +41,13 @@ def whole_or_split(
     return split()
 
 
+def split_matrix(engine: Engine, row_bytes: int, checkpoint: Checkpoint) -> SplitMatrix:
+    """A resumed job keeps its cuts, whatever its memory, as its saved arrays have them."""
+    matrix = SplitMatrix(engine, row_bytes, checkpoint.state.get("parts"))
+    checkpoint.state["parts"] = matrix.cuts
+    return matrix
+
+
 def plan_split(matrix: SplitMatrix, form: str, method: str, preconditioner: str = "none") -> Plan:
     by_rows, by_columns = (len(layout.spans) for layout in matrix.layouts)
     form += f", split into {by_rows:,} parts by rows and {by_columns:,} by columns"

@@ -1,7 +1,9 @@
 """Models in stores. Nothing is pickled: arrays become Zarr arrays, and the rest is JSON."""
 
+import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from numbers import Integral, Real
 from typing import Any
@@ -12,7 +14,7 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.convergence import Convergence
-from bigridge.core.errors import DataError
+from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.in_memory.arrays import as_dataset
@@ -24,7 +26,6 @@ from bigridge.store.location import PathLike
 from bigridge.store.stored_array import StoredArray
 
 _CSR = ("data", "indices", "indptr")
-_ALWAYS_READ = 10**6  # bytes
 _CLASSES: dict[str, Any] = {}  # bigridge's own. A subclass of one is saved as that one.
 
 
@@ -91,13 +92,15 @@ class SavedModel:
 
     def _read_what_fits(self) -> None:
         """Into half of the memory, which is the most that a fit in memory can have left."""
-        total = 0
+        total, free = 0, math.inf
+        # A limit that was set too low after the fit must not keep the model from opening.
+        with suppress(MemoryLimitError, ValueError):
+            free = MemoryBudget(self.memory_limit).free
 
         def if_it_fits(array: Any) -> Any:
             nonlocal total
             total += array.nbytes
-            fits = total <= _ALWAYS_READ or 2 * total <= MemoryBudget(self.memory_limit).free
-            return np.asarray(array) if fits else array
+            return np.asarray(array) if 2 * total <= free else array
 
         for name in sorted(self._streamed, key=lambda name: getattr(self, name).nbytes):
             setattr(self, name, if_it_fits(getattr(self, name)))

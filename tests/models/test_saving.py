@@ -61,3 +61,12 @@ def test_what_saving_and_loading_refuse(tmp_path):
     (tmp_path / "m.zarr" / "coef_" / "c" / "0").unlink()
     with pytest.raises(br.DataError, match="coef_/c/0 is missing"):
         br.load_model(tmp_path / "m.zarr")
+
+
+@pytest.mark.parametrize("limit", ["1MB", "plenty"])
+def test_a_model_opens_whatever_limit_it_was_saved_with(limit, tmp_path):
+    model = br.Ridge().fit(X, Y)
+    model.set_params(memory_limit=limit).save(tmp_path / "m.zarr")
+    np.testing.assert_array_equal(
+        br.load_model(tmp_path / "m.zarr").coef_, model.coef_, strict=True
+    )

@@ -18,7 +18,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
 from bigridge.core.block import Axis
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.split import Split
@@ -156,7 +155,7 @@ def cost_on_workers(
     for count in WORKER_COUNTS:
         with dask.config.set({"bigridge.block-size": block_bytes}), local_workers(count) as client:
             engine = Engine(br.open_zarr(store)._source, MemoryBudget())
-            matrix = SplitMatrix(engine, ROW_BYTES, Checkpoint())
+            matrix = SplitMatrix(engine, ROW_BYTES)
             design = SplitDesign(matrix, False, measure_columns(matrix, None, Options()))
             split = matrix.split(Axis.ROWS, vector)
             yield _cost(client, design, split, X)
