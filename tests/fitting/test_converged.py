@@ -133,7 +133,8 @@ def test_a_fit_that_cannot_converge_stops_early_and_says_what_to_try():
     X = U * np.logspace(0, -9, 150) @ V.T
     with pytest.warns(ConvergenceWarning, match="gained too slowly.*Raise alpha or tol"):
         model = Ridge(0, solver="cg").fit(X, rng.standard_normal(300))
-    assert model.convergence_.iterations <= 2000
+    # Of the 10,000 allowed. The window in which the stall shows depends on the BLAS's rounding.
+    assert model.convergence_.iterations <= 4000
 
 
 @pytest.mark.parametrize("errors", [(np.nan, 1e-9), (1e-9, np.nan)])

@@ -117,7 +117,7 @@ def client():
     with (
         dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
         LocalCluster(n_workers=2, memory_limit="1GB", **settings) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        Client(cluster) as client,
     ):
         yield client
 
@@ -141,9 +141,10 @@ def test_a_lost_worker_costs_only_the_work_since_the_checkpoint(name, data, clie
 
     client.wait_for_workers(2, timeout=60)
     with forced_split(8000):
-        local = MODELS[name]().fit(data)
+        with dask.config.set(scheduler="threads"):
+            local = MODELS[name]().fit(data)
         with (
-            dask.config.set(ALWAYS_SAVING, scheduler=client),
+            dask.config.set(ALWAYS_SAVING),
             listening(count),
             at_iteration(3, kill),
         ):
@@ -162,8 +163,8 @@ def test_factors_that_fit_the_client_but_no_worker_are_split(client, caplog):
     ratings = sp.csr_array(entries, (n_rows, 80))
     model = br.MatrixCompletion(64, alpha=1, tol=0, max_iter=1, memory_limit="4GB")
     client.wait_for_workers(2, timeout=60)
-    with dask.config.set(scheduler=client):
-        objective = model.fit(ratings).history_.objective[0]
+    objective = model.fit(ratings).history_.objective[0]
     assert "The worker at" in caplog.text
     assert "works in parts" in caplog.text
-    assert objective == pytest.approx(model.fit(ratings).history_.objective[0], rel=1e-3)
+    with dask.config.set(scheduler="threads"):
+        assert objective == pytest.approx(model.fit(ratings).history_.objective[0], rel=1e-3)
