@@ -89,14 +89,14 @@ class Recommender(SavedModel, BaseEstimator):
             gets the columns that the most rows have, and their numbers as scores.
         """
         tables = self._recommend_in_blocks(rows, k, history, columns)
-        return pd.concat(tables, ignore_index=True)
+        return _joined(tables)
 
     def similar(self, columns: ArrayLike, k: int = 10) -> pd.DataFrame:
         """The k columns most like each of these, as a table of `column`, `similar` and `score`.
 
         The score is the cosine between factors or, for EASE, the weight of the one on the other.
         """
-        return pd.concat(self._similar_in_blocks(columns, k), ignore_index=True)
+        return _joined(self._similar_in_blocks(columns, k))
 
     def evaluate(self, X: Any, k: int = 10) -> dict[str, float]:
         """Recall@k and NDCG@k on the held-out entries X, beside those of the most popular columns.
@@ -327,6 +327,11 @@ class Recommender(SavedModel, BaseEstimator):
 
     def _open_bulk(self, container: Container) -> None:
         self._attach(open_rows(container))
+
+
+def _joined(tables: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    """In pandas 3, a table without lines would turn a column of text into one of objects."""
+    return pd.concat(tables, ignore_index=True).infer_objects()
 
 
 def ids_of(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
