@@ -95,7 +95,6 @@ class WorkerPool:
         try:
             for done in range(1, len(jobs) + 1):
                 running += self._start(name, list(islice(waiting, ahead - len(running))))
-                wait_for(self._client, running[0])  # A signal would leave a fetch to fail noisily.
                 yield results_of(self._client, [running.popleft()])[0]
                 progress.report(phase, done / len(jobs))
         except (Exception, GeneratorExit):

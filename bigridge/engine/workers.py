@@ -151,6 +151,9 @@ def _start_stranded_tasks(dask_scheduler: Scheduler) -> None:
 
 def results_of(client: Client, futures: list[Future]) -> list[Any]:
     """Fetching is watched too, as a finished result is lost with its worker."""
+    # A signal that came while `gather` waited would leave its tasks to fail noisily.
+    for future in futures:
+        wait_for(client, future)
     with _naming_the_cause(client):
         fetching = client.gather(futures, asynchronous=True)
         loop = client.loop.asyncio_loop  # type: ignore[union-attr]
