@@ -41,8 +41,13 @@ def new_scratch() -> tempfile.TemporaryDirectory[str]:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with new_scratch() as folder:
-        yield Path(folder)
+    scratch = new_scratch()
+    try:
+        yield Path(scratch.name)
+    finally:
+        scratch.cleanup()
+        # After a signal, a thread that is still at work can add a file during that removal.
+        scratch.cleanup()
 
 
 def naming_full_scratch(folder: Path) -> AbstractContextManager[None]:
