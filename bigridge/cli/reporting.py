@@ -14,8 +14,8 @@ from bigridge.cli.results import Result
 from bigridge.cli.tables import rows_at_once
 from bigridge.core.memory import MemoryBudget
 from bigridge.models.recommender import Recommender
-from bigridge.models.reports import page_of
-from bigridge.models.reports.held_out import HeldOut, on_dataset, on_ratings
+from bigridge.report.held_out import HeldOut, on_dataset, on_ratings
+from bigridge.report.outline import page_of
 from bigridge.report.page import render
 
 

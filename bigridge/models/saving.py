@@ -75,7 +75,7 @@ class SavedModel:
                 and offset. A recommender takes entries, as in its `evaluate`.
             overwrite: Whether to replace a file that has other content.
         """
-        from bigridge.models.reports.writing import write_report  # which imports every model
+        from bigridge.models.reporting import write_report  # which imports every model
 
         write_report(self, path, X, y, overwrite=overwrite)
 

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 import bigridge as br
 from bigridge.core.errors import MemoryLimitError
-from bigridge.models.reports import effects, recommending
+from bigridge.report import effects, recommending
 from bigridge.store.stored_array import StoredArray
 from tests.cli.invoking import facts, run
 from tests.report.reading import as_shown, report_on, text_of

@@ -13,7 +13,7 @@ import zarr
 from sklearn.base import clone
 
 import bigridge as br
-from bigridge.models.reports import page_of
+from bigridge.report.outline import page_of
 from bigridge.store.checkpoints import CheckpointFolder
 from tests.cli.invoking import run
 from tests.release.fixtures import ARCHIVES, run_job, view

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn import kernel_ridge, linear_model
 
 import bigridge as br
-from bigridge.models.reports import effects, recommending
+from bigridge.report import effects, recommending
 from tests.report.reading import as_shown, report_on, text_of
 
 pytestmark = pytest.mark.usefixtures("folder")

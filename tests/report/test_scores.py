@@ -15,7 +15,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 
 import bigridge as br
 from bigridge.fitting.als_tuning import Search
-from bigridge.models.reports.sample import BYTES_A_ROW, MOST_KEPT, Sample
+from bigridge.report.sample import BYTES_A_ROW, MOST_KEPT, Sample
 from tests.cli.invoking import run
 from tests.report.reading import Report, as_shown, bars_of, report_on, text_of
 

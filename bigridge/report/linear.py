@@ -10,8 +10,8 @@ from bigridge.models.dropout import DropoutRidge
 from bigridge.models.glm import GeneralisedLinear
 from bigridge.models.logistic import Classifier
 from bigridge.models.poisson import CountModel
-from bigridge.models.reports import regression
-from bigridge.models.reports.common import (
+from bigridge.report import regression
+from bigridge.report.common import (
     GIVEN,
     SETTING,
     Draft,
@@ -21,12 +21,12 @@ from bigridge.models.reports.common import (
     counted,
     distance_from,
 )
-from bigridge.models.reports.drivers import drivers_section
-from bigridge.models.reports.effects import column_names, runs_of
-from bigridge.models.reports.regression import Search, penalty_in_words
-from bigridge.models.reports.scoring import no_score
+from bigridge.report.drivers import drivers_section
+from bigridge.report.effects import column_names, runs_of
 from bigridge.report.page import Answer, Figure, Panel, shown
 from bigridge.report.plots import plot_path, plot_spectrum
+from bigridge.report.regression import Search, penalty_in_words
+from bigridge.report.scoring import no_score
 
 _RESOLVED = 3e-7  # a singular value, over the largest, below which it is rounding
 _MEANING_OF_GAP = (

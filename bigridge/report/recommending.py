@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bigridge.models.reports.common import (
+from bigridge.report.common import (
     UNRECORDED,
     convergence_check,
     convergence_panel,
@@ -14,7 +14,7 @@ from bigridge.models.reports.common import (
     short,
     source_name,
 )
-from bigridge.models.reports.effects import largest, runs_of
+from bigridge.report.effects import largest, runs_of
 from bigridge.report.page import Check, Level, Panel, Table
 
 _SWEEP_ERROR = (

@@ -7,16 +7,16 @@ import numpy as np
 
 from bigridge.models.logistic import Classifier
 from bigridge.models.poisson import CountModel
-from bigridge.models.reports.common import UNRECORDED, counted, percent, quoted
-from bigridge.models.reports.effects import (
+from bigridge.report.common import UNRECORDED, counted, percent, quoted
+from bigridge.report.effects import (
     Effects,
     Group,
     column_names,
     groups_of,
     strongest,
 )
-from bigridge.models.reports.regression import target_names
 from bigridge.report.page import Bar, Bars, Panel, Section, shown
+from bigridge.report.regression import target_names
 
 DRIVERS = "What drives the prediction"
 _COLUMNS, _LEVELS, _WORDS = 15, 10, 12  # that a panel lists

@@ -9,9 +9,9 @@ import pandas as pd
 from bigridge.fitting.clicks import CUTOFF
 from bigridge.models.ease import EASE
 from bigridge.models.implicit import ImplicitALS
-from bigridge.models.reports import recommending, scoring
-from bigridge.models.reports.common import GIVEN, SETTING, Draft, Score, counted, quoted
-from bigridge.models.reports.low_rank import spectrum
+from bigridge.report import recommending, scoring
+from bigridge.report.common import GIVEN, SETTING, Draft, Score, counted, quoted
+from bigridge.report.low_rank import spectrum
 from bigridge.report.page import Answer, Check, Figure, Level, Panel, Section, Table, shown
 from bigridge.report.plots import plot_sweeps
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-from bigridge.models.reports.common import UNRECORDED, Score, percent
+from bigridge.report.common import UNRECORDED, Score, percent
 from bigridge.report.page import Answer, Bar, Bars, Check, Level, Panel, shown
 
 HOW_WELL = "How well does it predict?"

@@ -9,8 +9,8 @@ import numpy as np
 
 from bigridge.models.logistic import Classifier
 from bigridge.models.poisson import CountModel
-from bigridge.models.reports import scoring
-from bigridge.models.reports.common import (
+from bigridge.report import scoring
+from bigridge.report.common import (
     UNRECORDED,
     Score,
     counted,

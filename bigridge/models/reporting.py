@@ -16,8 +16,8 @@ from bigridge.formats.triplets.pairs import pairs_in_dataset
 from bigridge.models.logistic import Classifier
 from bigridge.models.low_rank import LowRank
 from bigridge.models.recommender import Recommender
-from bigridge.models.reports import page_of
-from bigridge.models.reports.held_out import HeldOut, on_dataset, on_ratings
+from bigridge.report.held_out import HeldOut, on_dataset, on_ratings
+from bigridge.report.outline import page_of
 from bigridge.report.page import render
 from bigridge.store.location import PathLike
 from bigridge.store.plain_file import PlainFile

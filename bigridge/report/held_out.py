@@ -19,14 +19,14 @@ from bigridge.models.logistic import Classifier
 from bigridge.models.low_rank import LowRank
 from bigridge.models.poisson import CountModel
 from bigridge.models.recommender import Recommender
-from bigridge.models.reports import scoring
-from bigridge.models.reports.common import Score, counted, quoted, source_name
-from bigridge.models.reports.effects import largest, runs_of
-from bigridge.models.reports.regression import n_targets
-from bigridge.models.reports.sample import BYTES_A_ROW, MOST_KEPT, Sample
 from bigridge.models.scores import RatingTally, Scores, reconstruction
+from bigridge.report import scoring
+from bigridge.report.common import Score, counted, quoted, source_name
+from bigridge.report.effects import largest, runs_of
 from bigridge.report.page import Check, Figure, Level, Panel, Section, Table, shown
 from bigridge.report.plots import plot_against_actual, plot_calibration, plot_recall
+from bigridge.report.regression import n_targets
+from bigridge.report.sample import BYTES_A_ROW, MOST_KEPT, Sample
 
 _POINTS, _CLASSES = 1000, 20  # that are drawn, and listed
 _CUTOFFS = [1, 2, 5, 10, CUTOFF, 50]

@@ -9,15 +9,15 @@ from bigridge.models.job import HOW_IT_RUNS
 from bigridge.models.kernel_ridge import KernelRidge
 from bigridge.models.linear import Linear
 from bigridge.models.low_rank import LowRank
-from bigridge.models.reports.clicks import ease_draft, implicit_draft
-from bigridge.models.reports.common import Draft
-from bigridge.models.reports.held_out import HeldOut
-from bigridge.models.reports.kernel import kernel_draft
-from bigridge.models.reports.linear import linear_draft
-from bigridge.models.reports.low_rank import low_rank_draft
-from bigridge.models.reports.ratings import ratings_draft
-from bigridge.models.reports.scoring import baseline_check
+from bigridge.report.clicks import ease_draft, implicit_draft
+from bigridge.report.common import Draft
+from bigridge.report.held_out import HeldOut
+from bigridge.report.kernel import kernel_draft
+from bigridge.report.linear import linear_draft
+from bigridge.report.low_rank import low_rank_draft
 from bigridge.report.page import Page, Panel, Section
+from bigridge.report.ratings import ratings_draft
+from bigridge.report.scoring import baseline_check
 
 
 def page_of(model: Any, held_out: HeldOut | None = None) -> Page:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from bigridge.models.low_rank import LowRank
-from bigridge.models.reports.common import (
+from bigridge.report.common import (
     GIVEN,
     SETTING,
     Draft,
@@ -15,11 +15,11 @@ from bigridge.models.reports.common import (
     counted,
     percent,
 )
-from bigridge.models.reports.effects import column_names, largest
-from bigridge.models.reports.regression import summary_of
-from bigridge.models.reports.scoring import no_score
+from bigridge.report.effects import column_names, largest
 from bigridge.report.page import Answer, Bar, Bars, Figure, Panel, Section, Table, shown
 from bigridge.report.plots import plot_spectrum
+from bigridge.report.regression import summary_of
+from bigridge.report.scoring import no_score
 
 NOTHING_SURVIVES = "No component survives: the low-rank part is zero."
 _COMPONENTS, _COLUMNS = 4, 8  # that are listed

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.models.reports import regression
-from bigridge.models.reports.common import (
+from bigridge.report import regression
+from bigridge.report.common import (
     GIVEN,
     SETTING,
     UNRECORDED,
@@ -15,10 +15,10 @@ from bigridge.models.reports.common import (
     counted,
     distance_from,
 )
-from bigridge.models.reports.drivers import DRIVERS
-from bigridge.models.reports.effects import largest
-from bigridge.models.reports.scoring import no_score
+from bigridge.report.drivers import DRIVERS
+from bigridge.report.effects import largest
 from bigridge.report.page import Answer, Bar, Bars, Check, Level, Panel, Section
+from bigridge.report.scoring import no_score
 
 _LISTED_ROWS = 15
 _FORMULAS = {

@@ -10,11 +10,11 @@ from bigridge.engine.sources import RowSubset
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting.als_tuning import errors_of_trials
 from bigridge.models.completion import MatrixCompletion
-from bigridge.models.reports import recommending, scoring
-from bigridge.models.reports.common import GIVEN, SETTING, Draft, Score, counted, short
-from bigridge.models.reports.drivers import DRIVERS
-from bigridge.models.reports.effects import largest
-from bigridge.models.reports.low_rank import NOTHING_SURVIVES, spectrum
+from bigridge.report import recommending, scoring
+from bigridge.report.common import GIVEN, SETTING, Draft, Score, counted, short
+from bigridge.report.drivers import DRIVERS
+from bigridge.report.effects import largest
+from bigridge.report.low_rank import NOTHING_SURVIVES, spectrum
 from bigridge.report.page import Answer, Bar, Bars, Figure, Panel, Section, Table, shown
 from bigridge.report.plots import plot_sweeps
 
