@@ -4,8 +4,8 @@ from bigridge.core.convergence import Convergence as Convergence
 from bigridge.core.errors import DataError as DataError
 from bigridge.engine.dataset import Dataset as Dataset
 from bigridge.engine.dataset import open_zarr as open_zarr
-from bigridge.formats.convert import convert as convert
-from bigridge.formats.in_memory.arrays import to_zarr as to_zarr
+from bigridge.inputs.arrays import to_zarr as to_zarr
+from bigridge.inputs.convert import convert as convert
 from bigridge.models.completion import MatrixCompletion as MatrixCompletion
 from bigridge.models.dropout import DropoutRidge as DropoutRidge
 from bigridge.models.ease import EASE as EASE

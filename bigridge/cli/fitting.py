@@ -15,7 +15,7 @@ from bigridge.cli.stores import info
 from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.engine.dataset import Dataset
-from bigridge.formats.resuming import conversion_folder
+from bigridge.inputs.resuming import conversion_folder
 from bigridge.models.saving import save_model
 from bigridge.store import location
 from bigridge.store.container import fingerprint_of

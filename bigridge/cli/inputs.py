@@ -16,11 +16,11 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_anndata, open_zarr
 from bigridge.engine.scratch import scratch_folder
-from bigridge.formats.choice import OPTIONS, Input
-from bigridge.formats.convert import convert_as_job
-from bigridge.formats.resuming import discard
 from bigridge.formats.triplets.options import Values
 from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset, pairs_in_files
+from bigridge.inputs.choice import OPTIONS, Input
+from bigridge.inputs.convert import convert_as_job
+from bigridge.inputs.resuming import discard
 from bigridge.models.ids import UNSEEN, as_ids
 from bigridge.store import location
 from bigridge.store.container import Container

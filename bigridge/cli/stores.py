@@ -9,7 +9,7 @@ from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
 from bigridge.engine.dataset import ROW_FIELDS
-from bigridge.formats.resuming import conversion_folder, discard
+from bigridge.inputs.resuming import conversion_folder, discard
 from bigridge.store import location
 from bigridge.store.anndata import AnnData
 from bigridge.store.container import Container

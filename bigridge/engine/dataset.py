@@ -23,7 +23,7 @@ from bigridge.store.location import PathLike
 if TYPE_CHECKING:
     import dask.array
 
-ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset")
+ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset", "time")
 
 
 class Dataset:
@@ -78,6 +78,11 @@ class Dataset:
     def groups(self) -> np.ndarray | None:
         """Labels of rows that cross-validation keeps together."""
         return self._field("groups")
+
+    @property
+    def time(self) -> np.ndarray | None:
+        """Each row's time, in seconds since 1970 if it was a date, with NaN where it is unknown."""
+        return self._field("time")
 
     @property
     def row_ids(self) -> np.ndarray | None:

@@ -17,7 +17,7 @@ from bigridge.engine.sources import Cut, rewritten
 from bigridge.fitting import workspace
 from bigridge.fitting.completion import Request, complete, fold_in
 from bigridge.fitting.ranking import Ranked, by_factors
-from bigridge.formats.in_memory.observations import as_observations
+from bigridge.inputs.observations import as_observations
 from bigridge.models import options
 from bigridge.models.factors import FactorModel, held_ids, padded, rank_to_work_at, taken
 from bigridge.models.ids import UNSEEN, as_ids

@@ -20,7 +20,7 @@ from bigridge.fitting.elastic_net import (
     fit_elastic_net,
 )
 from bigridge.fitting.iteration import Settings
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.elastic_net import ElasticNet
 from bigridge.models.job import Job, depth_of_caller

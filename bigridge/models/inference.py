@@ -16,7 +16,7 @@ from bigridge.fitting.inference import Inverse, probed_variances, variances_at
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.probes import Probes
 from bigridge.fitting.problem import Problem, Regression, make_problem
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids
 from bigridge.models.job import Job

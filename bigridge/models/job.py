@@ -23,7 +23,7 @@ from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.problem import Regression
 from bigridge.formats.fields import as_labels, as_offset, as_targets, as_weights
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.resuming import checkpointing, job_fingerprint
 from bigridge.operators.design import Options
@@ -104,7 +104,7 @@ class Job:
             options.flag(parameters["fit_intercept"], "fit_intercept"),
             options.standardization(parameters.get("standardize", False)),
             options.penalty_factors(parameters.get("penalty_factor"), n_columns),
-            sum(encoding.word_counts) if (encoding := self.data._columns.encoding) else 0,
+            encoding.n_unscaled if (encoding := self.data._columns.encoding) else 0,
         )
         self.budget.require(2 * 8 * n_rows, "Reading the targets")
         y, weights = targets_and_weights(self.data, y, sample_weight)

@@ -18,7 +18,7 @@ from bigridge.fitting.iteration import Settings
 from bigridge.fitting.kernel import KernelFit
 from bigridge.fitting.nystrom import Centres, fit_on_centres, threads_for_centres
 from bigridge.fitting.problem import Regression
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job

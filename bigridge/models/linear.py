@@ -14,7 +14,7 @@ from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.multiply import multiply, multiply_stored
 from bigridge.fitting.problem import Regression
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models.job import Job, offsets
 from bigridge.models.regressor import Regressor
 from bigridge.models.saving import SavedModel

@@ -23,8 +23,8 @@ from bigridge.engine.sources import RowSubset, Source
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting.clicks import warn_if_times
 from bigridge.fitting.ranking import Ranked, by_popularity, n_in_both, recall_and_ndcg
-from bigridge.formats.in_memory.observations import as_observations
 from bigridge.formats.triplets.options import Values
+from bigridge.inputs.observations import as_observations
 from bigridge.models import options
 from bigridge.models.facts import facts_of
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions

@@ -11,8 +11,8 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import are_booleans, as_labels, as_stored_targets
-from bigridge.formats.in_memory.observations import as_observations
 from bigridge.formats.triplets.pairs import pairs_in_dataset
+from bigridge.inputs.observations import as_observations
 from bigridge.models.logistic import Classifier
 from bigridge.models.low_rank import LowRank
 from bigridge.models.recommender import Recommender

@@ -17,7 +17,7 @@ from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.formats.in_memory.arrays import as_dataset
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models.facts import BY_COLUMN, Facts
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns

@@ -30,6 +30,8 @@ class Encoding:
     quote: str | None = None
     escape: str | None = None
     offset: str | None = None
+    time: str | None = None
+    is_time_named: bool = False  # by the user. Otherwise it is the table's main date column.
     date_format: str | None = None
     date_columns: list[str] = field(default_factory=list)
     date_counts: list[int] = field(default_factory=list)
@@ -41,6 +43,11 @@ class Encoding:
     def encoded_columns(self) -> list[str]:
         """The table's features that are not numbers."""
         return [*self.text_columns, *self.date_columns, *self.word_columns]
+
+    @property
+    def n_unscaled(self) -> int:
+        """How many of the matrix's last columns have a scale of their own, which must stay."""
+        return sum(self.word_counts)
 
     def runs(self) -> list[slice]:
         """Where each of those is among the matrix's columns."""

@@ -230,7 +230,7 @@ def test_mistakes_are_found_before_any_conversion(command, message, monkeypatch)
     br.Ridge().fit(X, y).save("m.zarr")
     Path("notes.txt").write_text("mine")
     Path("scratch").mkdir(exist_ok=True)
-    monkeypatch.delattr("bigridge.formats.convert.creating")
+    monkeypatch.delattr("bigridge.inputs.convert.creating")
     assert message in refusal(command)
     assert Path("notes.txt").read_text() == "mine"
 

@@ -25,9 +25,9 @@ import bigridge as br
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
-from bigridge.formats import resuming
 from bigridge.formats.svmlight import writing as svmlight
 from bigridge.formats.triplets.database import database
+from bigridge.inputs import resuming
 from bigridge.store import arrays, staging
 from bigridge.store.checkpoints import CheckpointFolder
 from bigridge.store.container import Container

@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 
 import bigridge as br
 from bigridge.cli.inputs import Kept, RawFiles
-from bigridge.formats.choice import Input
+from bigridge.inputs.choice import Input
 from tests.cli.invoking import facts, run
 from tests.formats.converting import convert, working_in
 

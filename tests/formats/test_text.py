@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
 import bigridge as br
-from bigridge.formats.features import text
+from bigridge.features import text
 from tests.formats.converting import convert, dense, working_in
 
 rng = np.random.default_rng(0)

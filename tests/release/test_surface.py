@@ -22,7 +22,7 @@ import bigridge as br
 from bigridge.cli import model_flags
 from bigridge.cli.main import main
 from bigridge.core.stopping import Stopped
-from bigridge.formats import choice
+from bigridge.inputs import choice
 from bigridge.models import kernel_ridge, options, validation
 from tests.cli.invoking import facts
 

@@ -12,12 +12,12 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.stages import Stage
 from bigridge.engine.writing import Rows, write_batches
-from bigridge.formats.features.encoder import Encoder
-from bigridge.formats.features.kinds import Kind
-from bigridge.formats.features.layout import feature_names
-from bigridge.formats.features.options import TableOptions
-from bigridge.formats.features.parsing import Parser, Part
-from bigridge.formats.features.schema import RowCounts, count_rows, learn_schema, parser_like
+from bigridge.features.encoder import Encoder
+from bigridge.features.kinds import Kind
+from bigridge.features.layout import feature_names
+from bigridge.features.options import TableOptions
+from bigridge.features.parsing import Parser, Part
+from bigridge.features.schema import RowCounts, count_rows, learn_schema, parser_like
 from bigridge.formats.files import File, name_of
 from bigridge.formats.tables.cells import as_integers
 from bigridge.formats.tables.header import HeaderRule

@@ -7,9 +7,9 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
-from bigridge.formats.features.kinds import kind_of_labels
-from bigridge.formats.features.layout import Layout
-from bigridge.formats.features.levels import as_label_text
+from bigridge.features.kinds import kind_of_labels
+from bigridge.features.layout import Layout
+from bigridge.features.levels import as_label_text
 from bigridge.formats.fields import as_targets
 from bigridge.formats.files import File, name_of
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market

@@ -11,11 +11,11 @@ import pyarrow as pa
 from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.engine.pipeline import map_in_order
-from bigridge.formats.features.dates import LIKE_A_DATE, as_seconds
-from bigridge.formats.features.kinds import Kind
-from bigridge.formats.features.layout import Layout
-from bigridge.formats.features.levels import as_label_text, coded
-from bigridge.formats.features.options import FIELD_ROLES
+from bigridge.features.dates import LIKE_A_DATE, as_seconds
+from bigridge.features.kinds import Kind
+from bigridge.features.layout import Layout
+from bigridge.features.levels import as_label_text, coded
+from bigridge.features.options import FIELD_ROLES
 from bigridge.formats.tables.cells import STANDS_FOR_MISSING, as_text, is_blank, trimmed
 from bigridge.formats.tables.table import Batch, Cell, folded
 

@@ -7,10 +7,10 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.features.dates import DateEncoder
-from bigridge.formats.features.levels import LevelIndex, bytes_for_levels
-from bigridge.formats.features.parsing import Part
-from bigridge.formats.features.text import TextEncoder
+from bigridge.features.dates import DateEncoder
+from bigridge.features.levels import LevelIndex, bytes_for_levels
+from bigridge.features.parsing import Part
+from bigridge.features.text import TextEncoder
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.features.options import ROLES, TableOptions
+from bigridge.features.options import ROLES, TableOptions
 from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
 from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
-from bigridge.formats.target_file import Targets, read_targets
 from bigridge.formats.triplets.options import Knows, TripletOptions, Values
+from bigridge.inputs.target_file import Targets, read_targets
 from bigridge.store.columns import Columns
 
 _TABLE = (*ROLES, "missing", "date_format")

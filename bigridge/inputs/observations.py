@@ -19,11 +19,11 @@ from bigridge.engine.stages import Stage
 from bigridge.engine.temporary import written_temporarily
 from bigridge.engine.transpose import write_columns
 from bigridge.formats.fields import as_labels
-from bigridge.formats.in_memory.arrays import as_dataset, is_dask_array
-from bigridge.formats.in_memory.frames import is_numeric
 from bigridge.formats.tables.frames import FrameTable, as_pandas, is_lazy
 from bigridge.formats.triplets.options import TripletOptions, Values, no_ratings
 from bigridge.formats.triplets.writing import write_triplets
+from bigridge.inputs.arrays import as_dataset, is_dask_array
+from bigridge.inputs.frames import is_numeric
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 from bigridge.store.foreign import as_floats

@@ -9,13 +9,13 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.stages import Stage
-from bigridge.formats.features.dates import DateRange
-from bigridge.formats.features.kinds import Kind, find_kinds, kind_of_labels
-from bigridge.formats.features.layout import layouts_like, training_layouts
-from bigridge.formats.features.levels import Coded, LevelSet, spelled_alike
-from bigridge.formats.features.options import TableOptions
-from bigridge.formats.features.parsing import NotADateError, Parser, Part
-from bigridge.formats.features.text import Vocabulary
+from bigridge.features.dates import DateRange
+from bigridge.features.kinds import Kind, find_kinds, kind_of_labels
+from bigridge.features.layout import layouts_like, training_layouts
+from bigridge.features.levels import Coded, LevelSet, spelled_alike
+from bigridge.features.options import TableOptions
+from bigridge.features.parsing import NotADateError, Parser, Part
+from bigridge.features.text import Vocabulary
 from bigridge.formats.tables.cells import LIKE_A_NUMBER, as_integers, match, say_nothing
 from bigridge.formats.tables.table import Table, warn_if_a_total
 from bigridge.store.arrays import TEXT

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations, product
 
 from bigridge.core.errors import DataError
-from bigridge.formats.features.options import FIELD_ROLES, KIND_ROLES, ROLES, TableOptions
+from bigridge.features.options import FIELD_ROLES, KIND_ROLES, ROLES, TableOptions
 from bigridge.formats.tables.cells import as_text, is_blank
 from bigridge.formats.tables.table import STORED_INDEX, Table
 from bigridge.store.arrays import TEXT

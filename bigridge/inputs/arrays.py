@@ -31,18 +31,26 @@ from bigridge.formats.fields import (
     check_unmasked,
     with_fields,
 )
-from bigridge.formats.in_memory import frames
-from bigridge.formats.in_memory.matrices import matrix_source, sparse_copy_bytes
 from bigridge.formats.tables.frames import as_pandas, is_lazy
+from bigridge.inputs import frames
+from bigridge.inputs.matrices import matrix_source, sparse_copy_bytes
 from bigridge.store.columns import Columns
 from bigridge.store.container import creating
 from bigridge.store.location import PathLike
 
 
-def as_dataset(X: Any, budget: MemoryBudget, like: Columns | None = None) -> Dataset:
+def as_dataset(
+    X: Any,
+    budget: MemoryBudget,
+    like: Columns | None = None,
+    *,
+    features: Any = None,
+    y: Any = None,
+) -> Dataset:
     """A dataset for a Dataset, a store's path, a SciPy, NumPy or Dask matrix, or a DataFrame.
 
-    A Dask array is computed once, into a temporary store. A DataFrame is lined up with `like`.
+    A Dask array is computed once, into a temporary store. A DataFrame is lined up with `like`, or
+    else encoded by `features`, which learn from `y` which whole numbers are codes.
     """
     if isinstance(X, Dataset):
         return X
@@ -103,7 +111,7 @@ def to_zarr(
         batches: Iterable[Rows]
         if is_dask_array(X) or _is_iterable_of_blocks(X):
             blocks = _computed_rows(X) if is_dask_array(X) else X
-            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset), strict=True)
+            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset), strict=False)
             replaced = [name for name, values in given if values is not None]
             batches = data = _BlockStream(blocks, budget, replaced)
             n_rows, n_columns = None, None

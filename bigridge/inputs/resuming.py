@@ -26,8 +26,8 @@ from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.scratch import scratch_under
 from bigridge.engine.sorting import Runs
 from bigridge.engine.stages import Stage
+from bigridge.features.schema import RowCounts
 from bigridge.formats.dropped import Dropped
-from bigridge.formats.features.schema import RowCounts
 from bigridge.formats.svmlight.lines import Index, Layout, Summary
 from bigridge.formats.svmlight.staging import Parsed, StagedRows
 from bigridge.store import location, staging

@@ -15,15 +15,15 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import write_columns
-from bigridge.formats.choice import OPTIONS, Input
-from bigridge.formats.features.writing import write_table
+from bigridge.features.writing import write_table
 from bigridge.formats.files import Sources, name_of
-from bigridge.formats.in_memory.arrays import storage_type
 from bigridge.formats.matrix_files.writing import write_matrix_files
-from bigridge.formats.resuming import conversion_folder, discard, write_resumably
 from bigridge.formats.svmlight.writing import write_svmlight
 from bigridge.formats.triplets.loading import tables_in
 from bigridge.formats.triplets.writing import write_triplets
+from bigridge.inputs.arrays import storage_type
+from bigridge.inputs.choice import OPTIONS, Input
+from bigridge.inputs.resuming import conversion_folder, discard, write_resumably
 from bigridge.store.anndata import Names
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating, fingerprint_of

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 
 from bigridge.core.errors import DataError
-from bigridge.formats.features.dates import LIKE_A_DATE, YEAR_FIRST, is_date
-from bigridge.formats.features.layout import Layout
-from bigridge.formats.features.options import KIND_ROLES, TableOptions
+from bigridge.features.dates import LIKE_A_DATE, YEAR_FIRST, is_date
+from bigridge.features.layout import Layout
+from bigridge.features.options import KIND_ROLES, TableOptions
 from bigridge.formats.tables.cells import (
     LIKE_A_NUMBER,
     as_text,

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from bigridge.formats.features.levels import bytes_for_levels
+from bigridge.features.levels import bytes_for_levels
 
 MOST_TERMS = 2**18  # of one column
 _TERM_BYTES = 16

@@ -17,14 +17,14 @@ from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.stages import Stage
 from bigridge.engine.temporary import gathered
 from bigridge.engine.writing import row_blocks
-from bigridge.formats.features.encoder import Encoder
-from bigridge.formats.features.layout import feature_names, layouts_like
-from bigridge.formats.features.options import FIELD_ROLES, TableOptions
-from bigridge.formats.features.schema import learn_schema, parser_like
+from bigridge.features.encoder import Encoder
+from bigridge.features.layout import feature_names, layouts_like
+from bigridge.features.options import FIELD_ROLES, TableOptions
+from bigridge.features.schema import learn_schema, parser_like
 from bigridge.formats.fields import as_labels
-from bigridge.formats.in_memory.matrices import matrix_source
 from bigridge.formats.tables.frames import FrameTable, is_lazy
 from bigridge.formats.tables.table import is_unnamed, rows_at_once
+from bigridge.inputs.matrices import matrix_source
 from bigridge.store.columns import Columns
 
 

@@ -1,0 +1,1 @@
+"""The one step from a table's cells to a matrix's columns."""

@@ -1,1 +1,0 @@
-"""What a caller holds in Python, as a dataset: SciPy, NumPy, pandas and Dask matrices."""

@@ -1,0 +1,1 @@
+"""From whatever a user gives, in files or in memory, to a dataset."""
