@@ -67,5 +67,6 @@ nav:
   - The project:
       - benchmarks.md
       - scaling.md
+      - changelog.md
       - releases.md
       - architecture.md

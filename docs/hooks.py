@@ -1,4 +1,4 @@
-"""What MkDocs adds to the plain pages: the README as a home page, and the generated reference."""
+"""What MkDocs adds to the plain pages: the README, the changelog and the generated reference."""
 
 import re
 from pathlib import Path
@@ -10,20 +10,23 @@ from mkdocs.structure.files import File, Files
 import bigridge
 from bigridge.cli.main import main
 
-README = Path(__file__).parents[1] / "README.md"
+ROOT = Path(__file__).parents[1]
+PAGES_ABOVE = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 PLACEHOLDER = re.compile(r"<!-- The site's generated reference .*-->")
 PRIVATE_CONSTRUCTORS = ("Dataset", "RegularizationPath")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    home = README.read_text(encoding="utf-8")
-    home = re.sub(r'(?<=[("])docs/', "", home)  # Its links start from the folder above.
-    files.append(File.generated(config, "index.md", content=home))
+    for name, page in PAGES_ABOVE.items():
+        text = (ROOT / name).read_text(encoding="utf-8")
+        text = re.sub(r'(?<=[("])docs/', "", text)  # Its links start from the folder above.
+        files.append(File.generated(config, page, content=text))
     return files
 
 
 def on_page_markdown(markdown: str, **_: object) -> str:
-    markdown = markdown.replace("](../README.md", "](index.md")
+    for name, page in PAGES_ABOVE.items():
+        markdown = markdown.replace(f"](../{name}", f"]({page}").replace(f"]({name}", f"]({page}")
     return PLACEHOLDER.sub(lambda _: _commands() + _python(), markdown)
 
 

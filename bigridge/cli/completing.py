@@ -58,8 +58,7 @@ def complete(
     del settings["memory_limit"], settings["checkpoint"], settings["verbose"]
     estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "triplets", estimator._values, **reading)
-    job = ["completion" if model == "ratings" else model, settings]
-    return fit_once(estimator, source, job, out, overwrite=overwrite)
+    return fit_once(estimator, source, [model, settings], out, overwrite=overwrite)
 
 
 def predict(

@@ -18,10 +18,8 @@ from bigridge.engine.dataset import Dataset
 from bigridge.inputs.resuming import conversion_folder
 from bigridge.models.saving import save_model
 from bigridge.store import location
+from bigridge.store.checkpoints import folder_name
 from bigridge.store.container import fingerprint_of
-
-# Unless they are given they stay out of a job's identity, so that earlier outputs are still known.
-_LATER_FLAGS = ("standardize_numbers", "no_standardize", "positive", "class_weight")
 
 
 def fit(
@@ -55,8 +53,7 @@ def fit(
             facts |= search.facts
         return facts
 
-    job_settings = {key: x for key, x in settings.items() if x or key not in _LATER_FLAGS}
-    result = fit_once(estimator, source, job_settings, out, overwrite=overwrite, prepare=prepare)
+    result = fit_once(estimator, source, settings, out, overwrite=overwrite, prepare=prepare)
     if chooses:
         result |= table_defaults.flags_to_repeat(out, result["alpha"], from_files=from_files)
     return result
@@ -112,7 +109,7 @@ def _list_of_finished(kept: Kept, job: str | None) -> str:
 
 
 def _place_for_data(checkpoint: str, source: RawFiles | StoredData, out: str) -> Kept:
-    name = fingerprint_of([source.identity, location.resolve(out)])[:16]
+    name = folder_name(fingerprint_of([source.identity, location.resolve(out)]))
     place = f"{location.resolve(checkpoint)}/data-{name}"
     check_place(place, [*source.paths, out])
     can_resume = source.identity is not None and location.is_local(place)

@@ -50,8 +50,7 @@ class RawFiles:
         self.paths = [file.name for file in given.files + given.target_files]
         keys = given.identities
         self.facts: Result = {}  # about how the files were read, once they have been
-        settings = [usual, given.format, given.options, self._dtype]
-        settings += [values] * (values in ("counts", "any"))
+        settings = [usual, given.format, given.options, self._dtype, values]
         self.identity: object = None if None in keys else [keys, settings]
 
     def find_dates(self) -> None:
@@ -81,7 +80,7 @@ class RawFiles:
             yield in_place
             return
         # A model in memory has no fingerprint, so what was lined up with one is not used again.
-        job = job_of(self.identity, self._input.finds_dates or None) if like is None else None
+        job = job_of(self.identity, self._input.finds_dates) if like is None else None
         with ExitStack() as stack:
             store, folder = kept or (f"{stack.enter_context(scratch_folder())}/data.zarr", None)
             if not _holds(store, job):

@@ -2,6 +2,7 @@
 
 import time
 
+from bigridge import __version__
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
 from bigridge.store.container import Container, Kind, check_writable, fingerprint_of
@@ -11,7 +12,7 @@ from bigridge.store.plain_file import check_place as check_place
 
 def job_of(identity: object, settings: object) -> str | None:
     """What tells one command's result from another's. Input from a pipe has no identity."""
-    return None if identity is None else fingerprint_of([identity, settings])
+    return None if identity is None else fingerprint_of([__version__, identity, settings])
 
 
 def is_already_done(out: str, kind: Kind, job: str | None, *, overwrite: bool) -> bool:

@@ -23,13 +23,11 @@ def fit_ridge(
 ) -> "RidgeFits":
     """For penalties of shape (positions, targets)."""
     design, budget = problem.design, problem.design.engine.budget
-    starts = checkpoint.state.get("starts", starts)  # which an earlier release may have left
     with budget.temporarily():
         short = design.n_rows if design.is_wide else design.n_columns
         budget.hold(8 * short * alphas.size, "Keeping the solutions")
         budget.require(2 * 8 * design.n_columns * len(problem.y), "The coefficients")
         batches, outcome = checkpoint.run("ridge", _solve_all, problem, alphas, settings, starts)
-    checkpoint.state.pop("starts", None)
     budget.hold(sum(solutions.x.nbytes for _, solutions in batches), "Keeping the solutions")
     return RidgeFits(problem, alphas.shape, batches, outcome)
 

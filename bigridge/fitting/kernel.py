@@ -169,8 +169,8 @@ def solve(
     checkpoint: Checkpoint,
 ) -> tuple[Solutions, Outcome]:
     """At one α for each target."""
-    systems, start = Systems.every(alphas[None]), checkpoint.state.pop("start", None)
-    state = checkpoint.keep("refinement", refinement.begin, equations, systems, start, settings.tol)
+    systems = Systems.every(alphas[None])
+    state = checkpoint.keep("refinement", refinement.begin, equations, systems, None, settings.tol)
     iterations = checkpoint.keep("iterations", Iterations.of_cg, settings)
     refinement.refine_by_cg(equations, state, precondition, iterations, checkpoint)
     return state.solutions(), state.outcome(iterations, "cg")

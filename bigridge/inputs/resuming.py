@@ -24,38 +24,23 @@ from bigridge.core.errors import DataError
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.scratch import scratch_under
-from bigridge.engine.sorting import Runs
 from bigridge.engine.stages import Stage
-from bigridge.features.schema import RowCounts
-from bigridge.formats.dropped import Dropped
-from bigridge.formats.svmlight.lines import Index, Layout, Summary
-from bigridge.formats.svmlight.staging import Parsed, StagedRows
 from bigridge.store import location, staging
-from bigridge.store.arrays import Appended, slabs
-from bigridge.store.checkpoints import CheckpointFolder
+from bigridge.store.arrays import slabs
+from bigridge.store.checkpoints import CheckpointFolder, folder_name, report_other_versions
 from bigridge.store.container import ContainerWriter, check_writable, creating, fingerprint_of
 from bigridge.store.drafts import Draft
-from bigridge.store.encoding import Encoding
 
 log = logging.getLogger("bigridge")
 
-_STATE_VERSION = 1  # of what the stages keep
-_RECORDS = {
-    kind.__name__: kind
-    for kinds in (
-        (Appended, Dropped, Runs),
-        (Index, Layout, Parsed, StagedRows, Summary),  # of svmlight
-        (Encoding, RowCounts),  # of tables
-    )
-    for kind in kinds
-}
+_PREFIX = "convert-"
 _BULKY = ("draft", "stages", "temporary")
 _FAILED = "failed"  # marks a conversion that bad input ended, whose files are expected to change
 _FILES_AT_ONCE = 4
 
 
 def conversion_folder(checkpoint: Any, output: location.PathLike) -> Path:
-    """Named after the output alone, so that a run with other input meets what is saved there."""
+    """Not named after the input, so that a run with other input meets what is saved there."""
     if not isinstance(checkpoint, str | os.PathLike) or not os.fspath(checkpoint):
         raise ValueError(f"checkpoint must be a folder's path, not {checkpoint!r}.")
     shared, url = location.resolve(checkpoint), location.resolve(output)
@@ -66,7 +51,7 @@ def conversion_folder(checkpoint: Any, output: location.PathLike) -> Path:
         )
     if Path(shared).is_relative_to(url):
         raise ValueError(f"The checkpoint {shared} lies within the output.\nChoose another folder.")
-    return Path(shared) / f"convert-{fingerprint_of(url)[:16]}"
+    return Path(shared) / f"{_PREFIX}{folder_name(fingerprint_of(url))}"
 
 
 def discard(folder: Path) -> None:
@@ -88,7 +73,7 @@ def write_resumably(
     """Write and publish a dataset. `inputs` is the fingerprint of all that its content follows."""
     check_writable(store, "dataset", overwrite=overwrite)
     with _locked(folder), location.naming_full_disk(str(folder)):
-        saved = CheckpointFolder(folder, fingerprint_of([inputs, _STATE_VERSION]), _RECORDS)
+        saved = CheckpointFolder(folder, inputs)
         state, url = _restore(saved, folder), str(folder / "draft")
         is_resumed, saver = bool(state), _Saver(saved, state, folder)
         try:
@@ -144,7 +129,7 @@ def _restore(saved: CheckpointFolder, folder: Path) -> State:
         location.remove(place)
     for url in saved.newest_first():
         try:
-            state = saved.open(url).read(_RECORDS)
+            state = saved.open(url).read()
         except (DataError, FileNotFoundError) as error:
             log.warning("A checkpoint is not used: %s", str(error).splitlines()[0])
             break  # The files of an older one may be gone.
@@ -152,6 +137,8 @@ def _restore(saved: CheckpointFolder, folder: Path) -> State:
         return state
     for place in (saved.url, *(str(folder / name) for name in _BULKY)):
         location.remove(place)
+    neighbours = folder.parent.glob(f"{_PREFIX}*")
+    report_other_versions(str(folder.parent), (x.name.removeprefix(_PREFIX) for x in neighbours))
     return {}
 
 

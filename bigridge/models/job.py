@@ -32,7 +32,6 @@ from bigridge.report.live import show_convergence, shown_live
 # On small matrices BLAS threads gain nothing, and on a busy machine they wait for each other.
 _WORTH_BLAS_THREADS = 1000
 HOW_IT_RUNS = ("memory_limit", "checkpoint", "verbose")  # which a resumed job may change
-_ADDED_SINCE_0_1_0 = ("prior_mean", "positive")  # At their defaults they change no fingerprint.
 # Why a solve stopped short, and what to try.
 _ADVICE = {
     "limit": "after max_iter={iterations} {unit}. Raise max_iter, {penalty} or tol{hint}",
@@ -129,9 +128,6 @@ class Job:
 
     def _fingerprint(self, name: str) -> str:
         settings = self._parameters | dict.fromkeys(HOW_IT_RUNS)
-        for key in _ADDED_SINCE_0_1_0:
-            if settings.get(key) is None or settings[key] is False:
-                settings.pop(key, None)
         settings.pop("class_weight", None)  # It is in the weights.
         if not isinstance(seed := settings.get("random_state", 0), Integral):
             raise ValueError(

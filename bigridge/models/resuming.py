@@ -17,9 +17,8 @@ from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.passes import Engine
 from bigridge.engine.split import Layout, Split
-from bigridge.fitting import migration
-from bigridge.fitting.records import RECORDS
-from bigridge.store.checkpoints import STATE_VERSION, CheckpointFolder, SavedState
+from bigridge.store import location
+from bigridge.store.checkpoints import CheckpointFolder, report_other_versions
 from bigridge.store.container import fingerprint_of
 from bigridge.store.stored_array import StoredArray
 
@@ -54,7 +53,7 @@ def checkpointing(path: Any, job: str, engine: Engine) -> Iterator[Checkpoint]:
     """Start from the job's last checkpoint, save more as it goes, and save one at its end."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ValueError(f"checkpoint must be a folder's path or URL, not {path!r}.")
-    folder, watcher = CheckpointFolder(path, job, RECORDS), supervisor.get() or Supervisor()
+    folder, watcher = CheckpointFolder(path, job), supervisor.get() or Supervisor()
     state, earlier_passes = _restore(folder, engine)
     saver = _Saver(folder, engine, earlier_passes, watcher)
     checkpoint = Checkpoint(state, partial(saver.offer, state))
@@ -80,12 +79,15 @@ def _with_way_out(error: MemoryLimitError, folder: CheckpointFolder) -> MemoryLi
 
 
 def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
+    def split(layout: Layout, saved: StoredArray) -> Split:
+        return Split.of(engine.keeper, layout, saved)
+
     urls = folder.newest_first()
     for url in urls:
         try:
             found = folder.open(url)
             engine.budget.require(found.nbytes, f"Resuming from {url}")
-            state = _read(found, engine)
+            state = found.read(split)
         except MemoryLimitError as error:
             raise _with_way_out(error, folder) from None
         except (DataError, FileNotFoundError) as error:
@@ -93,7 +95,15 @@ def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
             continue
         log.info("Resuming from %s, after %d passes.", url, found.passes)
         return state, found.passes
-    if not urls and (others := folder.other_jobs()):
+    if not urls:
+        _report_other_jobs(folder)
+    _started_here.add(folder.url)
+    return {}, 0
+
+
+def _report_other_jobs(folder: CheckpointFolder) -> None:
+    report_other_versions(folder.shared_url, location.names_in(folder.shared_url))
+    if others := folder.other_jobs():
         is_one = len(others) == 1
         log.log(
             logging.INFO if others <= _started_here else logging.WARNING,
@@ -102,24 +112,6 @@ def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
             "a checkpoint" if is_one else f"{len(others)} checkpoints",
             "is" if is_one else "are",
         )
-    _started_here.add(folder.url)
-    return {}, 0
-
-
-def _read(found: SavedState, engine: Engine) -> State:
-    def split(layout: Layout, saved: StoredArray) -> Split:
-        return Split.of(engine.keeper, layout, saved)
-
-    if found.version == STATE_VERSION:
-        return found.read(RECORDS, split)
-    if found.version > STATE_VERSION:
-        raise ValueError(
-            f"{found.container.url} is from a later bigridge.\nUpgrade bigridge, or delete it."
-        )
-    state = migration.migrate(found.read(migration.OLD_RECORDS))
-    kept = ", ".join(migration.kept(state)) or "nothing"
-    log.info("The checkpoint is from bigridge 0.1.0. Kept from it: %s.", kept)
-    return state
 
 
 class _Saver:

@@ -1,29 +1,32 @@
 """Checkpoints in stores: numbered, so that saving needs no rename and never harms the last one.
 
 Nothing is pickled. Arrays become Zarr arrays, and the tree that holds them becomes JSON. Beside
-arrays it can hold numbers, text, None, lists, tuples, dictionaries, and the caller's `Records`.
+arrays it can hold numbers, text, None, lists, tuples, dictionaries, and the package's records.
+The state is the scratch work of one running job, so only the version that wrote it reads it.
 """
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from bigridge import __version__
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.checkpoint import State
 from bigridge.core.errors import DataError
-from bigridge.store import location
+from bigridge.store import location, records
 from bigridge.store.arrays import TEXT, slabs
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.stored_array import StoredArray
 
-_NAME_LENGTH = 16  # of a job's folder, in digits of its fingerprint
-STATE_VERSION = 2  # of the names and records that drivers keep
+log = logging.getLogger("bigridge")
 
-# Dataclasses, named tuples and enums, by the names under which they are stored.
-Records = Mapping[str, Any]
+_DIGITS = 16  # of a job's fingerprint, in its folder's name
+_JOB_FOLDER = re.compile(rf"(?:(?P<version>\d[^-]*)-)?[0-9a-f]{{{_DIGITS}}}")
+
 # Makes an array in parts again, from its layout and its saved values.
 Splitter = Callable[[Any, StoredArray], Any]
 
@@ -44,10 +47,6 @@ class SavedState(NamedTuple):
     container: Container
 
     @property
-    def version(self) -> int:
-        return self.container.description.get("state_version", 1)
-
-    @property
     def passes(self) -> int:
         """Those behind it, over all runs."""
         return self.container.description["passes"]
@@ -56,25 +55,26 @@ class SavedState(NamedTuple):
     def nbytes(self) -> int:
         return self.container.description["nbytes"]
 
-    def read(self, records: Records, split: Splitter = lambda layout, saved: saved) -> State:
+    def read(self, split: Splitter = lambda layout, saved: saved) -> State:
         try:
-            return _decode(self.container.description["entries"], self.container, records, split)
-        except (AttributeError, KeyError, TypeError) as error:
+            return _decode(self.container.description["entries"], self.container, split)
+        except (KeyError, TypeError) as error:
             raise DataError(f"{self.container.url} holds an unknown state ({error}).") from error
 
 
 class CheckpointFolder:
     """One job's own folder, within a folder that many may share."""
 
-    def __init__(self, shared: location.PathLike, job: str, records: Records) -> None:
+    def __init__(self, shared: location.PathLike, job: str) -> None:
         self.shared_url, self._job = location.resolve(shared), job
-        self.name = job[:_NAME_LENGTH]
+        self.name = folder_name(job)
         self.url = f"{self.shared_url}/{self.name}"
-        self._names = {kind: name for name, kind in records.items()}
 
     def other_jobs(self) -> set[str]:
-        names = filter(_is_job_name, location.names_in(self.shared_url))
-        return {f"{self.shared_url}/{name}" for name in names} - {self.url}
+        """Those of this version."""
+        names = location.names_in(self.shared_url)
+        urls = {f"{self.shared_url}/{name}" for name in names if _version_of(name) == __version__}
+        return urls - {self.url}
 
     def newest_first(self) -> list[str]:
         return [f"{self.url}/{number}" for number in sorted(self._numbers(), reverse=True)]
@@ -89,8 +89,8 @@ class CheckpointFolder:
         """Add a checkpoint and, once it is whole, remove all else that is in the folder."""
         name = str(max(self._numbers(), default=0) + 1)
         with creating(f"{self.url}/{name}", "checkpoint", overwrite=False, job=self._job) as writer:
-            writer.description.update(passes=passes, nbytes=0, state_version=STATE_VERSION)
-            encoder = _Encoder(writer, self._names)
+            writer.description.update(passes=passes, nbytes=0)
+            encoder = _Encoder(writer)
             writer.description["entries"] = encoder.encode(state)
         for value, array, shape in encoder.in_parts:
             value.restart_from(StoredArray(Container(f"{self.url}/{name}"), array, shape))
@@ -102,21 +102,38 @@ class CheckpointFolder:
         return [int(name) for name in location.names_in(self.url) if name.isdecimal()]
 
 
-def _is_job_name(name: str) -> bool:
-    return len(name) == _NAME_LENGTH and set(name) <= set("0123456789abcdef")
+def folder_name(job: str) -> str:
+    return f"{__version__}-{job[:_DIGITS]}"
+
+
+def report_other_versions(shared_url: str, names: Iterable[str]) -> None:
+    """Say why a job starts afresh, if any of these folders is another version's."""
+    if versions := {_version_of(name) for name in names} - {None, __version__}:
+        log.warning(
+            "Starting afresh: %s holds a checkpoint of bigridge %s, which only that version can "
+            "resume. It is left as it is.",
+            shared_url,
+            " and ".join(sorted(map(str, versions))),
+        )
+
+
+def _version_of(name: str) -> str | None:
+    """None for a folder that is no job's."""
+    match = _JOB_FOLDER.fullmatch(name)
+    return match and (match["version"] or "0.2.0 or earlier")
 
 
 class _Encoder:
-    def __init__(self, writer: ContainerWriter, names: dict[type, str]) -> None:
-        self._writer, self._names = writer, names
+    def __init__(self, writer: ContainerWriter) -> None:
+        self._writer = writer
         self.in_parts: list[tuple[InParts, str, tuple[int, ...]]] = []
 
     def encode(self, value: Any) -> Any:
-        kind, names = type(value), self._names
+        kind = type(value)
         if isinstance(value, np.generic):
             return value.item()
-        if isinstance(value, Enum) and kind in names:
-            return {"enum": names[kind], "member": value.name}
+        if isinstance(value, Enum):
+            return {"enum": records.name_of(kind), "member": value.name}
         if value is None or isinstance(value, bool | int | float | str):
             return value
         name = str(len(self._writer.manifest))
@@ -132,16 +149,14 @@ class _Encoder:
             shape = self._writer.add_flat(name, value.slabs())
             self.in_parts.append((value, name, shape))
             return {"parts": name, "shape": list(shape), "layout": self.encode(value.layout)}
-        if kind not in names:
-            raise TypeError(f"A checkpoint cannot hold a {kind.__name__}.")
-        keys = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
-        fields = {key: self.encode(getattr(value, key)) for key in keys}
-        return {"record": names[kind], "fields": fields}
+        record = records.name_of(kind)
+        fields = {key: self.encode(item) for key, item in records.fields_of(value).items()}
+        return {"record": record, "fields": fields}
 
 
-def _decode(tree: Any, container: Container, records: Records, split: Splitter) -> Any:
+def _decode(tree: Any, container: Container, split: Splitter) -> Any:
     def decode(branch: Any) -> Any:
-        return _decode(branch, container, records, split)
+        return _decode(branch, container, split)
 
     match tree:
         case {"array": name, "shape": shape}:
@@ -149,7 +164,7 @@ def _decode(tree: Any, container: Container, records: Records, split: Splitter) 
         case {"parts": name, "shape": shape, "layout": layout}:
             return split(decode(layout), StoredArray(container, name, tuple(shape)))
         case {"enum": name, "member": member}:
-            return getattr(records[name], member)
+            return records.class_named(name)[member]
         case {"list": items}:
             return list(map(decode, items))
         case {"tuple": items}:
@@ -157,7 +172,7 @@ def _decode(tree: Any, container: Container, records: Records, split: Splitter) 
         case {"dict": pairs}:
             return {decode(key): decode(item) for key, item in pairs}
         case {"record": name, "fields": fields}:
-            return records[name](**{key: decode(item) for key, item in fields.items()})
+            return records.class_named(name)(**{key: decode(item) for key, item in fields.items()})
     return tree
 
 

@@ -40,7 +40,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def newest_checkpoint(folder):
-    whole = [path.parent.name for path in folder.glob("saved/[0-9a-f]*/[0-9]*/zarr.json")]
+    whole = [path.parent.name for path in folder.glob("saved/[0-9]*/[0-9]*/zarr.json")]
     return max(map(int, whole), default=0)
 
 

@@ -114,4 +114,4 @@ def _prompts(session):
 
 README = Page(ROOT / "README.md")
 MANUAL = [*map(Page, sorted(ROOT.glob("docs/*.md")))]
-PAGES = [README, *MANUAL, Page(ROOT / "data_generators/README.md")]
+PAGES = [README, *MANUAL, Page(ROOT / "CHANGELOG.md"), Page(ROOT / "data_generators/README.md")]

@@ -120,6 +120,16 @@ def test_a_conversion_killed_again_and_again_gives_the_same_store(make, monkeypa
     assert_same_store()
 
 
+def test_another_version_leaves_a_conversion_alone_and_starts_afresh(caplog):
+    options = svmlight_files()
+    with mock.patch("bigridge.store.checkpoints.__version__", "0.2.9"):
+        killed(late_in("Transposing"), **options)
+    left = set(Path("saved").rglob("*"))
+    assert phases_of(store="data", checkpoint="saved", **options)["Reading"]
+    assert "a checkpoint of bigridge 0.2.9" in caplog.text
+    assert set(Path("saved").rglob("*")) == left
+
+
 def test_what_is_finished_is_not_done_again(monkeypatch):
     options, parse, lines = svmlight_files(), svmlight.parse, []
     whole = phases_of(store="whole", **options)
@@ -213,7 +223,7 @@ def test_sigkill_at_random_moments(make, folder, monkeypatch):
     context.set_forkserver_preload(["bigridge.cli.fitting"])
 
     def newest():
-        paths = glob.glob(f"saved/*/{'[0-9a-f]' * 16}/[0-9]*")  # noqa: PTH207, as folders vanish
+        paths = glob.glob(f"saved/*/*-{'[0-9a-f]' * 16}/[0-9]*")  # noqa: PTH207, as folders vanish
         return max((int(Path(path).name) for path in paths), default=0)
 
     codes = []

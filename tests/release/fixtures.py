@@ -1,7 +1,7 @@
 """What writing a release's fixtures and checking them share.
 
-An archive's `index.json` refers to `VIEWS` by name, and describes jobs as `run_job` reads them.
-Add to both freely, but keep the meaning of what is there.
+An archive's `index.json` refers to `VIEWS` by name. Add to them freely, but keep the meaning of
+those that are there.
 """
 
 from dataclasses import asdict
@@ -12,8 +12,6 @@ import pandas as pd
 import scipy.sparse as sp
 
 import bigridge as br
-from tests.cli.invoking import run
-from tests.splitting import forced_split
 
 ARCHIVES = Path(__file__).with_name("archives")
 
@@ -52,38 +50,3 @@ def as_json(value):
         case np.dtype():
             return value.name
     return value
-
-
-def run_job(job, root, checkpoint):
-    """The answer of a fit that `index.json` describes, as numbers that no sign or order upsets."""
-    if job.get("given") == "split":
-        with forced_split(10_000):
-            return run_job(job | {"given": "store"}, root, checkpoint)
-    store = root / "datasets" / job["data"]
-    data = br.open_zarr(store)
-    if "command" in job:
-        out = checkpoint.with_suffix(".model")
-        run([*job["command"], str(store), "--out", str(out), "--checkpoint", str(checkpoint)])
-        return br.load_model(out).predict(data)
-
-    given = {
-        "store": lambda: [data],
-        "subset": lambda: [data[5:]],
-        "memory": lambda: [data.to_scipy(), data.y],
-    }[job.get("given", "store")]()
-    call, settings = getattr(br, job["call"]), job["settings"] | {"checkpoint": checkpoint}
-    if call is br.randomized_svd:
-        U, s, Vt = call(*given, **settings)
-        return U[:5] * s @ Vt
-    if not isinstance(call, type):
-        return call(*given, **settings).predict(data[:10])
-    model = call(**settings).fit(*given)
-    if call is br.MatrixCompletion:
-        return np.array(view(model, "completed"))[:5]
-    if call is br.ImplicitALS:
-        return model.row_factors_[:5] @ model.column_factors_.T
-    if hasattr(model, "predict_proba"):
-        return model.predict_proba(data[:20])
-    if call is br.LowRank:
-        return model.transform(data[:5]) @ model.components_
-    return np.append(model.predict(data[:20]), getattr(model, "cv_errors_", []))

@@ -1,11 +1,8 @@
 """What any released version stored opens, whole, in this one."""
 
 import json
-import logging
-import shutil
 import tarfile
 from functools import cache
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,18 +11,13 @@ from sklearn.base import clone
 
 import bigridge as br
 from bigridge.report.outline import page_of
-from bigridge.store.checkpoints import CheckpointFolder
 from tests.cli.invoking import run
-from tests.release.fixtures import ARCHIVES, run_job, view
+from tests.release.fixtures import ARCHIVES, view
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best alpha")
 
 # These are computed, some in float32. All else is read, and must be exact.
 COMPUTED = {"predictions", "score", "transformed", "completed", "recommended"}
-
-FINISHED = {("0.1.0", stop) for stop in ("dual cg 2", "direct 2", "probes 2", "kernel 3")}
-# These stopped in a path's shared Krylov space, which a migration cannot carry over.
-STARTED_AGAIN = {("0.1.0", stop) for stop in ("shifted cg 1", "shifted cg 2", "rsvd 1")}
 
 
 def read_index(archive):
@@ -77,6 +69,7 @@ def result_of(*command):
     return json.loads(run([*map(str, command), "--json"]).stdout)
 
 
+@pytest.mark.skipif("dev" in br.__version__, reason="Only a release has an archive.")
 def test_this_version_has_an_archive():
     assert br.__version__ in INDEXES, "Write it with `python -m tests.release.write_fixtures`."
 
@@ -99,8 +92,6 @@ def test_a_model_opens(version, name, unpacked):
     assert_views(model, stored["views"], br.open_zarr(data))
     assert type(clone(model)) is type(model)
     assert page_of(model).title  # the report reads attributes that nothing else does
-    if "command" in stored:
-        assert result_of(*stored["command"], data, "--out", path)["reused"]
 
 
 @pytest.mark.parametrize("version", INDEXES)
@@ -120,33 +111,21 @@ def test_singular_vectors_open(version, unpacked):
         assert_gives(stored[:], expected, name, 1e-10)
 
 
-def watch_job(job, root, folder):
-    """Its answer, and the passes behind it over all runs."""
-    with mock.patch.object(CheckpointFolder, "save") as save:
-        answer = run_job(job, root, folder)
-    return answer, save.call_args.args[1]
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@each("jobs")
-def test_a_checkpoint_resumes(version, name, unpacked, tmp_path, caplog):
-    root, job = unpacked(version), INDEXES[version]["jobs"][name]
-    _, fresh_passes = watch_job(job, root, tmp_path / "fresh")
-    assert job["stops"]
-    for stop, passes_behind in job["stops"].items():
-        folder = shutil.copytree(root / "checkpoints" / stop, tmp_path / stop)
-        [path] = folder.glob("*/*")
-        assert result_of("verify", path)["intact"]
-        caplog.clear()
-        with caplog.at_level(logging.INFO, "bigridge"):
-            answer, all_passes = watch_job(job, root, folder)
-        assert "not used" not in caplog.text
-        assert ("Kept from it" in caplog.text) == (version == "0.1.0")
-        passes = all_passes - passes_behind
-        if (version, stop) in FINISHED:
-            assert passes == 0
-        elif (version, stop) in STARTED_AGAIN:
-            assert passes == fresh_passes
-        else:
-            assert 0 <= passes < fresh_passes
-        is_float32 = job.get("call") == "MatrixCompletion"
-        assert_gives(answer, job["answer"], stop, 1e-2 if is_float32 else 1e-4)
+def test_another_versions_model_is_not_taken_for_this_ones(unpacked):
+    root = unpacked("0.2.0")
+    command = ["fit", str(root / "datasets/svmlight"), "--out", str(root / "models/command fit")]
+    assert "already exists" in run(command, 2).stderr
+
+
+def test_another_versions_checkpoint_is_left_alone(unpacked, caplog):
+    root = unpacked("0.2.0")
+    data, folder = br.open_zarr(root / "datasets/counts"), root / "checkpoints/poisson 1"
+    before = files_in(folder)
+    model = br.PoissonRidge(checkpoint=folder).fit(data)
+    assert "a checkpoint of bigridge 0.2.0 or earlier" in caplog.text
+    assert before.items() < files_in(folder).items()
+    assert model.convergence_ == br.PoissonRidge().fit(data).convergence_

@@ -4,7 +4,6 @@ python -m tests.release.write_fixtures [--replace]
 """
 
 import argparse
-import dataclasses
 import json
 import os
 import re
@@ -25,11 +24,8 @@ from sklearn.datasets import dump_svmlight_file
 from sklearn.model_selection import KFold
 
 import bigridge as br
-from bigridge.fitting.migration import kept
-from bigridge.fitting.records import RECORDS
-from bigridge.store.checkpoints import CheckpointFolder
 from tests.cli.invoking import facts
-from tests.release.fixtures import ARCHIVES, as_json, run_job, view
+from tests.release.fixtures import ARCHIVES, as_json, view
 
 FIELDS = ("y", "sample_weight", "groups", "row_ids", "column_ids")
 DATASET_VIEWS = ("shape", "nnz", "dtype", "dense", *FIELDS)
@@ -60,40 +56,6 @@ MODELS = {
 COMMANDS = {
     "command fit": ("svmlight", ["fit"]),
     "command complete": ("triplets", ["complete", "--rank", "2", "--alpha", "1"]),
-}
-
-
-def job(call, data, given="store", **settings):
-    return {"call": call, "data": data, "given": given, "settings": settings}
-
-
-JOBS = {
-    "dual cg": job("Ridge", "wide", solver="cg", penalty_factor=[0, 0] + [1] * 58),
-    "primal cg": job("Ridge", "tall", "memory", solver="cg", standardize=True),
-    "direct": job("RidgeCV", "svmlight", alphas=GRID, cv=3, solver="direct"),
-    "shifted cg": job("ridge_path", "tall", "subset", alphas=GRID, solver="cg"),
-    "rsvd": job("ridge_path", "wide", alphas=GRID, solver="rsvd", rank=2),
-    # Without the store's groups, which versions of scikit-learn deal into different folds.
-    "folds": job("RidgeCV", "wide", "memory", alphas=GRID, cv=3, solver="cg"),
-    "leave-one-out": job("RidgeCV", "tall", alphas=GRID, cv="loo"),
-    "probes": job("RidgeCV", "svmlight", alphas=GRID, cv="approximate_loo", solver="cg"),
-    "dropout": job("DropoutRidge", "svmlight", solver="cg"),
-    "lasso": job("Lasso", "wide", alpha=0.02, tol=1e-10),
-    "elastic net": job("ElasticNetCV", "svmlight", alphas=[0.003, 0.03, 0.3], cv=2, tol=1e-10),
-    "elastic net path": job("enet_path", "svmlight", alphas=[0.01, 0.1, 1.0], tol=1e-10),
-    "kernel": job("KernelRidge", "tall", gamma=0.05),
-    "kernel on centres": job("KernelRidge", "wide", n_centers=10),
-    "svd": job("randomized_svd", "wide", rank=2, n_oversamples=2, n_iter=12, center=True),
-    "low rank": job("LowRank", "wide", rank=2),
-    "completion": job("MatrixCompletion", "triplets", rank=2, tol=0, max_iter=6),
-    "logistic": job("LogisticRidgeCV", "labels", alphas=GRID, cv=2),
-    "poisson": job("PoissonRidge", "counts"),
-    "implicit": job("ImplicitALS", "triplets", rank=2),
-    "split ridge": job("Ridge", "counts", "split", alpha=30),
-    "split completion": job(
-        "MatrixCompletion", "triplets", "split", rank=2, alpha=1, tol=0, max_iter=4
-    ),
-    "command": {"command": ["fit", "--cv", "3", "--alphas", "0.3,3,30"], "data": "svmlight"},
 }
 
 
@@ -187,7 +149,7 @@ def write_models():
     for name, (dataset, command) in COMMANDS.items():
         facts(f"{' '.join(command)} datasets/{dataset} --out 'models/{name}'")
         views = views_of(br.load_model(f"models/{name}"), br.open_zarr(f"datasets/{dataset}"))
-        models[name] = {"data": dataset, "command": command, "views": views}
+        models[name] = {"data": dataset, "views": views}
     savable = {name for name in br.__all__ if hasattr(getattr(br, name), "save")}
     if missing := savable - {model["views"]["class"] for model in models.values()}:
         sys.exit(f"Add these to MODELS: {', '.join(sorted(missing))}.")
@@ -205,68 +167,6 @@ def write_svd():
     return dict(zip(("U", "s", "Vt"), br.randomized_svd("datasets/wide", 3), strict=True))
 
 
-def records_in(value):
-    if dataclasses.is_dataclass(value):
-        parts = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    elif isinstance(value, dict):
-        parts = list(value.values())
-    else:
-        parts = value if isinstance(value, list | tuple) else []
-    names = {name for name, kind in RECORDS.items() if type(value) is kind}
-    return names.union(*map(records_in, parts))
-
-
-def kinds_of_state(state):
-    """The records in a checkpoint, and the names under which values are kept."""
-    return records_in(state) | {re.sub(r" \d+", "", name) + "=" for name in kept(state)}
-
-
-def choose_stops(offers, covered):
-    """The middle of a job, and then as few safe points as hold each kind of state that is new."""
-    whole = offers[-1][0]
-    # With enough work behind them that another machine's rounding cannot hide the saving.
-    useful = [i for i, (passes, _) in enumerate(offers) if passes >= max(1, whole / 5)]
-    chosen = [min(useful, key=lambda i: abs(offers[i][0] - whole / 2))]
-    while True:
-        covered |= offers[chosen[-1]][1]
-        best = max(reversed(useful), key=lambda i: len(offers[i][1] - covered))
-        if offers[best][1] <= covered:
-            return sorted(chosen)
-        chosen.append(best)
-
-
-def write_job(name, job, covered):
-    """Run a job once to see its safe points, and again to save at some of them."""
-    offers, stops, real_save = [], {}, CheckpointFolder.save
-
-    def note(folder, entries, passes):
-        offers.append((passes, kinds_of_state(entries)))
-
-    def save(folder, entries, passes):
-        if next(turns) in chosen:
-            real_save(folder, entries, passes)
-            stop = f"{name} {len(stops) + 1}"
-            stops[stop] = passes
-            shutil.move(folder.shared_url, f"checkpoints/{stop}")
-
-    with mock.patch.object(CheckpointFolder, "save", note):
-        answer = run_job(job, Path(), Path(f"first {name}"))
-    chosen, turns = choose_stops(offers, covered), iter(range(len(offers)))
-    with mock.patch.object(CheckpointFolder, "save", save):
-        run_job(job, Path(), Path(f"second {name}"))
-    return job | {"answer": answer, "stops": stops}
-
-
-def write_checkpoints():
-    covered = set()
-    Path("checkpoints").mkdir()
-    with dask.config.set({"bigridge.checkpoint-interval": "0s"}):
-        jobs = {name: write_job(name, job, covered) for name, job in JOBS.items()}
-    if missing := RECORDS.keys() - covered:
-        sys.exit(f"No checkpoint holds {', '.join(sorted(missing))}. Add to JOBS a fit that does.")
-    return jobs
-
-
 def anonymous(member):
     return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
 
@@ -274,6 +174,8 @@ def anonymous(member):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--replace", action="store_true", help="only before the version's release")
+    if "dev" in br.__version__:
+        sys.exit(f"{br.__version__} is no release. Set the release's version first.")
     archive = ARCHIVES / f"{br.__version__}.tar.xz"
     if not parser.parse_args().replace and archive.exists():
         sys.exit(f"{archive.name} exists. If that version is not yet released, pass --replace.")
@@ -290,11 +192,10 @@ def main():
             "models": write_models(),
             "new table": write_new_table(),
             "svd": write_svd(),
-            "jobs": write_checkpoints(),
         }
         Path("index.json").write_text(json.dumps(as_json(index)))
         with tarfile.open("archive", "w:xz") as tar:
-            for name in ("index.json", "new.csv", "datasets", "models", "svd", "checkpoints"):
+            for name in ("index.json", "new.csv", "datasets", "models", "svd"):
                 tar.add(name, filter=anonymous)
         ARCHIVES.mkdir(exist_ok=True)
         shutil.copy("archive", archive)
