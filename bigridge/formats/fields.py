@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
@@ -11,6 +12,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Block, describe_not_finite
 from bigridge.core.errors import DataError
 from bigridge.engine.writing import Rows
+from bigridge.formats.tables.lazy import is_dask_table
 from bigridge.store.arrays import TEXT
 
 _SAMPLE = 100
@@ -33,6 +35,7 @@ def as_targets(y: Any, n_rows: int | None, first_row: int = 0) -> np.ndarray:
 
 def is_text(y: Any) -> bool:
     """Whether targets are labels that cannot be read as numbers."""
+    _check_computed(y, "y")
     values = np.asarray(y)
     if values.dtype.kind not in "OTUS" or values.ndim != 1 or values.size == 0:
         return False
@@ -80,6 +83,7 @@ def as_weights(sample_weight: Any, n_rows: int | None) -> np.ndarray:
 def as_labels(labels: Any, count: int | None, name: str, unit: str = "rows") -> np.ndarray:
     """Ids or groups: numbers as they are, and anything else as text."""
     check_unmasked(labels, name)
+    _check_computed(labels, name)
     # From a list, NumPy would pad all text to the longest, and spell a missing value "nan".
     labels = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
     if labels.ndim != 1:
@@ -128,10 +132,20 @@ def with_fields(blocks: Iterable[Block], fields: dict[str, np.ndarray]) -> Itera
         start = rows.stop
 
 
+def _check_computed(values: Any, name: str) -> None:
+    """Computed apart from X, its rows could come in another order. See `computing_together`."""
+    if is_dask_table(values) or isinstance(nw.from_native(values, pass_through=True), nw.LazyFrame):
+        raise DataError(
+            f"{name} is lazy, so its rows may not come in the order of those of X.\n"
+            "Compute or collect the table that holds both, and then pass its columns."
+        )
+
+
 def _as_numbers(values: Any, name: str) -> np.ndarray:
     if sp.issparse(values):
         raise DataError(f"{name} is sparse. Pass {name}.toarray().")
     check_unmasked(values, name)
+    _check_computed(values, name)
     values = np.asarray(values)
     if values.dtype.kind == "c":
         raise DataError(f"Complex data not supported in {name}.")

@@ -32,6 +32,7 @@ from bigridge.formats.fields import (
     with_fields,
 )
 from bigridge.formats.tables.frames import as_pandas, is_lazy
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs import frames
 from bigridge.inputs.matrices import matrix_source, sparse_copy_bytes
 from bigridge.store.columns import Columns
@@ -74,6 +75,7 @@ def _as_matrix(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Datase
     return Dataset(source, Columns(source.shape[1])), copied_bytes
 
 
+@computing_together
 def to_zarr(
     store: PathLike,
     X: Any,

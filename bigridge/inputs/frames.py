@@ -24,7 +24,7 @@ from bigridge.features.schema import learn_schema, parser_like
 from bigridge.formats.fields import as_labels
 from bigridge.formats.tables.frames import FrameTable, is_lazy
 from bigridge.formats.tables.table import is_unnamed, rows_at_once
-from bigridge.inputs.matrices import matrix_source
+from bigridge.inputs.matrices import is_sparse_column, matrix_source
 from bigridge.store.columns import Columns
 
 
@@ -57,10 +57,9 @@ def is_numeric(frame: pd.DataFrame) -> bool:
 
 def as_matrix(frame: pd.DataFrame, budget: MemoryBudget, first_row: int = 0) -> tuple[Dataset, int]:
     """For a frame of numbers. One array is used in place, and sparse columns stay sparse."""
-    is_sparse = np.array([_is_sparse(dtype) for dtype in frame.dtypes], bool)
-    is_all_sparse = all(isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes)
+    is_sparse = np.array([is_sparse_column(dtype) for dtype in frame.dtypes], bool)
     is_small = 8 * frame.size < budget.free / 4 and not is_sparse.any()
-    if frame.empty or is_small or is_all_sparse or _is_one_array(frame):
+    if frame.empty or is_small or is_sparse.all() or _is_one_array(frame):
         source, copied_bytes = matrix_source(frame, budget, first_row)
     else:
         source, copied_bytes = gathered(_blocks(frame, is_sparse, first_row, budget), budget)
@@ -72,12 +71,6 @@ def as_matrix(frame: pd.DataFrame, budget: MemoryBudget, first_row: int = 0) -> 
 
 def _is_named(frame: pd.DataFrame) -> bool:
     return all(isinstance(name, str) for name in frame.columns)
-
-
-def _is_sparse(dtype: Any) -> bool:
-    """Whether what a column leaves out is zero."""
-    is_sparse = isinstance(dtype, pd.SparseDtype) and not pd.isna(dtype.fill_value)
-    return is_sparse and dtype.fill_value == 0
 
 
 def _is_one_array(frame: pd.DataFrame) -> bool:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils import check_array
 
@@ -13,6 +14,8 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.sources import DenseSource, Source, SparseSource
 from bigridge.formats.fields import check_unmasked
 
+_BYTES_TO_GATHER_AN_ENTRY = 48  # its row, column and value, in pieces and then joined
+
 
 def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Source, int]:
     """A source for any SciPy sparse type, array or DataFrame, and the bytes copied to make it.
@@ -20,6 +23,9 @@ def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Sou
     The caller's matrix is never changed. `first_row` places it in a larger one, for messages.
     """
     check_unmasked(X, "X")
+    if _is_sparse_frame(X):  # scikit-learn would make its booleans dense.
+        budget.require(_BYTES_TO_GATHER_AN_ENTRY * _count_stored(X), "Copying X")
+        X = X.sparse.to_coo()
     try:
         checked = check_array(
             X, accept_sparse=True, dtype="numeric", ensure_all_finite=False, input_name="X"
@@ -37,6 +43,20 @@ def matrix_source(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Sou
         problem = describe_not_finite(checked[row, column])
         raise DataError(f"X, row {first_row + row}, column {column}: {problem}")
     return DenseSource(checked), 0 if checked is X or not checked.flags.owndata else checked.nbytes
+
+
+def _is_sparse_frame(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) and not X.empty and all(map(is_sparse_column, X.dtypes))
+
+
+def is_sparse_column(dtype: Any) -> bool:
+    """Whether what a column leaves out is zero."""
+    is_sparse = isinstance(dtype, pd.SparseDtype) and not pd.isna(dtype.fill_value)
+    return is_sparse and dtype.fill_value == 0
+
+
+def _count_stored(frame: pd.DataFrame) -> int:
+    return sum(column.array.npoints for _, column in frame.items())
 
 
 def sparse_copy_bytes(matrix: Any) -> int:

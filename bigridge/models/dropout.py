@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.problem import Regression, make_problem, measure_columns
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
@@ -53,6 +54,7 @@ class DropoutRidge(LinearModel):
         self.verbose = verbose
         self.random_state = random_state
 
+    @computing_together
     def fit(
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:

@@ -5,6 +5,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from bigridge.fitting.elastic_net import elastic_net_problem, fit_at
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
@@ -65,6 +66,7 @@ class ElasticNet(LinearModel):
         self.random_state = random_state
         self.positive = positive
 
+    @computing_together
     def fit(
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:

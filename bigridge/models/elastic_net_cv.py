@@ -16,6 +16,7 @@ from bigridge.fitting.elastic_net import (
     fit_elastic_net,
 )
 from bigridge.fitting.problem import Regression
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.enet_path import warn_if_cut_short
 from bigridge.models.facts import fold_facts, regression_facts
@@ -78,6 +79,7 @@ class ElasticNetCV(Tuned, LinearModel):
         self.random_state = random_state
         self.positive = positive
 
+    @computing_together
     def fit(
         self,
         X: Any,

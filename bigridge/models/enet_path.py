@@ -20,6 +20,7 @@ from bigridge.fitting.elastic_net import (
     fit_elastic_net,
 )
 from bigridge.fitting.iteration import Settings
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.elastic_net import ElasticNet
@@ -115,6 +116,7 @@ class ElasticNetPath(RegularizationPath):
         return predictions
 
 
+@computing_together
 def enet_path(
     X: Any,
     y: ArrayLike | None = None,

@@ -13,6 +13,7 @@ from bigridge.fitting.baselines import constant_deviance
 from bigridge.fitting.glm import GLM, GLMFit
 from bigridge.fitting.losses import Loss
 from bigridge.fitting.problem import Regression
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import fold_facts, regression_facts
 from bigridge.models.job import SCALING_HINT, Job
@@ -46,6 +47,7 @@ class GeneralisedLinear(Linear, BaseEstimator):
 class AtOnePenalty(GeneralisedLinear):
     alpha: float
 
+    @computing_together
     def fit(
         self,
         X: Any,
@@ -73,6 +75,7 @@ class CrossValidated(Tuned, GeneralisedLinear):
     cv: Any
     _error_name = "mean deviance"
 
+    @computing_together
     def fit(
         self,
         X: Any,

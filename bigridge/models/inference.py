@@ -16,6 +16,7 @@ from bigridge.fitting.inference import Inverse, probed_variances, variances_at
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.probes import Probes
 from bigridge.fitting.problem import Problem, Regression, make_problem
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids
@@ -26,16 +27,19 @@ _QUICK_TO_INVERT = 2000
 
 
 class RidgeModel(LinearModel):
+    @computing_together
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
         """b + offset + Xβ, of shape (rows,) or (rows, targets). A dataset brings its own offset."""
         return self._linear_predictor(X, offset)
 
+    @computing_together
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
     ) -> float:
         """R², averaged over targets. A dataset brings its own targets, weights and offset."""
         return self._r2(X, y, sample_weight, offset=offset)
 
+    @computing_together
     def standard_errors(
         self,
         X: Any,
@@ -99,6 +103,7 @@ class RidgeModel(LinearModel):
             )
         return pd.concat(tables, ignore_index=True)
 
+    @computing_together
     def leverages(self, X: Any, *, sample_weight: ArrayLike | None = None) -> np.ndarray:
         """The diagonal of the hat matrix, with the intercept, for the training data X.
 

@@ -18,6 +18,7 @@ from bigridge.fitting.iteration import Settings
 from bigridge.fitting.kernel import KernelFit
 from bigridge.fitting.nystrom import Centres, fit_on_centres, threads_for_centres
 from bigridge.fitting.problem import Regression
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
@@ -93,6 +94,7 @@ class KernelRidge(Regressor):
         self.verbose = verbose
         self.random_state = random_state
 
+    @computing_together
     def fit(
         self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:

@@ -14,6 +14,7 @@ from bigridge.core.errors import DataError
 from bigridge.fitting.glm import GLMFit
 from bigridge.fitting.losses import Binomial, Loss, Multinomial
 from bigridge.fitting.problem import Regression
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.classes import class_weights, find_classes, labels_of
 from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear
 from bigridge.models.job import Job, row_weights
@@ -57,16 +58,19 @@ class Classifier(ClassifierMixin, GeneralisedLinear):
     def _output_names(self) -> list[str]:
         return list(map(str, self.classes_))
 
+    @computing_together
     def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
         """The log-odds of the second of two classes, or a score for each of more."""
         scores = self._linear_predictor(X, offset)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @computing_together
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
         """Of shape (rows, classes), in the order of `classes_`."""
         scores = self._linear_predictor(X, offset)
         return expit(scores * [-1, 1]) if scores.shape[1] == 1 else softmax(scores, axis=1)
 
+    @computing_together
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
         """The likeliest class of each row."""
         scores = self.decision_function(X, offset=offset)
@@ -74,6 +78,7 @@ class Classifier(ClassifierMixin, GeneralisedLinear):
             (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         ]
 
+    @computing_together
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
     ) -> float:

@@ -14,6 +14,7 @@ from bigridge.fitting.diagnostics import degrees_of_freedom
 from bigridge.fitting.fits import RidgeFits, fit_ridge
 from bigridge.fitting.problem import MOST_PROJECTED, make_problem
 from bigridge.fitting.spectrum import find_spectrum
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.job import SCALING_HINT, Job
 from bigridge.models.linear import linear_predictions
@@ -75,6 +76,7 @@ class RidgePath(RegularizationPath):
             )
 
 
+@computing_together
 def ridge_path(
     X: Any,
     y: ArrayLike | None = None,

@@ -14,6 +14,7 @@ from bigridge.core.limits import check_scale
 from bigridge.fitting.glm import GLMFit
 from bigridge.fitting.losses import Loss, Poisson, expected_counts
 from bigridge.fitting.problem import Regression
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.classes import one_a_row
 from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear
 from bigridge.models.job import Job, depth_of_caller, targets_and_weights
@@ -54,10 +55,12 @@ class CountModel(RegressorMixin, GeneralisedLinear):
         super()._take(job, fit)
         self.coef_, self.intercept_ = fit.coefficients[0], float(fit.intercepts[0])
 
+    @computing_together
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
         """The expected counts, exp(b + offset + Xβ). A dataset brings its own offset."""
         return expected_counts(self._linear_predictor(X, offset))
 
+    @computing_together
     def score(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
     ) -> float:

@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 from bigridge.core.convergence import Convergence
 from bigridge.engine.dataset import Dataset
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.job import targets_and_weights
 from bigridge.models.saving import SavedModel
 from bigridge.store.arrays import TEXT
@@ -35,6 +36,7 @@ class Regressor(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
     @abstractmethod
     def predict(self, X: Any) -> np.ndarray: ...
 
+    @computing_together
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over targets. A dataset brings its own targets and weights."""
         return self._r2(X, y, sample_weight)

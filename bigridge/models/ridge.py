@@ -13,6 +13,7 @@ from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.problem import Regression, make_problem
 from bigridge.fitting.split_ridge import can_split, fit_split
 from bigridge.fitting.splitting import whole_or_split
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.inference import RidgeModel
@@ -87,6 +88,7 @@ class Ridge(RidgeModel):
         self.random_state = random_state
         self.prior_mean = prior_mean
 
+    @computing_together
     def fit(
         self,
         X: Any,

@@ -9,6 +9,7 @@ from bigridge.fitting import diagnostics
 from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.problem import make_problem
 from bigridge.fitting.spectrum import find_spectrum
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.inference import RidgeModel
@@ -80,6 +81,7 @@ class RidgeCV(Tuned, RidgeModel):
         self.random_state = random_state
         self.prior_mean = prior_mean
 
+    @computing_together
     def fit(
         self,
         X: Any,

@@ -17,6 +17,7 @@ from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
+from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models.facts import BY_COLUMN, Facts
 from bigridge.store.arrays import TEXT
@@ -64,6 +65,7 @@ class SavedModel:
         """
         save_model(self, path, overwrite=overwrite)
 
+    @computing_together
     def report(
         self, path: PathLike, X: Any = None, y: Any = None, *, overwrite: bool = False
     ) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import tracemalloc
 import uuid
 from collections import Counter
 from itertools import pairwise
@@ -19,6 +20,8 @@ from hypothesis import strategies as st
 
 from bigridge import DataError, to_zarr
 from bigridge.core.errors import MemoryLimitError
+from bigridge.core.memory import MemoryBudget
+from bigridge.inputs.arrays import as_dataset
 
 quick = settings(max_examples=5, deadline=None, derandomize=True, database=None)
 T = np.array([[0.0, 1.0], [2.0, 0.0], [0.0, 3.0]])
@@ -248,3 +251,14 @@ def test_the_memory_that_a_refusal_asks_for_is_enough(store, kind, shape, limit)
         to_zarr(store, X, memory_limit=limit)
     needed = re.search(r"at least (\d+MB)", str(refusal.value))[1]
     assert to_zarr(store, X, memory_limit=needed).nnz == X.nnz
+
+
+def test_sparse_booleans_are_never_made_dense():
+    codes = np.random.default_rng(0).integers(500, size=20_000)
+    dummies = pd.get_dummies(codes, prefix="level", sparse=True)
+    tracemalloc.start()
+    data = as_dataset(dummies, MemoryBudget())
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < dummies.size / 2
+    np.testing.assert_array_equal(data.to_scipy().indices, codes)

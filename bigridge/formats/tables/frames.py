@@ -13,6 +13,7 @@ from dask.base import is_dask_collection
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import naming_full_scratch
 from bigridge.formats.fields import valid_text
+from bigridge.formats.tables.lazy import ComputedFrame, computed, is_dask_table
 from bigridge.formats.tables.table import Table, rows_at_once
 
 _SAMPLED_ROWS = 100
@@ -29,11 +30,11 @@ def as_pandas(X: Any) -> Any:
 
 def is_lazy(X: Any) -> bool:
     """Whether it is a DataFrame that has yet to be computed."""
-    return _is_dask(X) or isinstance(_in_narwhals(X), nw.LazyFrame)
+    return _is_dask(X) or isinstance(X, ComputedFrame) or isinstance(_in_narwhals(X), nw.LazyFrame)
 
 
 def _is_dask(X: Any) -> bool:
-    return is_dask_collection(X) and isinstance(getattr(X, "_meta", None), pd.DataFrame)
+    return is_dask_table(X) and X.ndim == 2
 
 
 def _in_narwhals(X: Any) -> Any:
@@ -75,12 +76,11 @@ class FrameTable(Table):
     @classmethod
     def computed(cls, X: Any, folder: Path, budget: MemoryBudget) -> "FrameTable":
         """A lazy frame is computed once, into the folder, and is never in memory whole."""
+        if _is_dask(X):
+            [X] = computed([X], folder)
+        if isinstance(X, ComputedFrame):
+            return cls(X.empty, budget, X.partitions)
         with naming_full_scratch(folder):
-            if _is_dask(X):  # Its workers may be unable to reach the folder.
-                paths = [folder / str(number) for number in range(X.npartitions)]
-                for partition, path in zip(X.to_delayed(), paths, strict=True):
-                    partition.compute().to_pickle(path)
-                return cls(X._meta, budget, lambda: map(pd.read_pickle, paths))
             nw.from_native(X).sink_parquet(path := folder / "frame.parquet")
 
         def row_groups() -> Iterator[pd.DataFrame]:
