@@ -27,6 +27,7 @@ from bigridge.store.container import Container
 from bigridge.store.foreign_zarr import is_anndata
 
 READING_OPTIONS = ("format", "dtype", *OPTIONS)
+_FOR_ANNDATA_IN_PLACE = {"layer", "normalize", "target", "weight", "group", "offset"}
 
 
 class Kept(NamedTuple):
@@ -76,7 +77,7 @@ class RawFiles:
         self, memory_limit: int | str | None, like: Any = None, kept: Kept | None = None
     ) -> Iterator[Dataset]:
         """The converted files. What is `kept` serves the next run that asks."""
-        if (in_place := self._in_place(like)) is not None:
+        if (in_place := self._in_place(like, MemoryBudget(memory_limit))) is not None:
             yield in_place
             return
         # A model in memory has no fingerprint, so what was lined up with one is not used again.
@@ -93,10 +94,10 @@ class RawFiles:
             self.facts = reading_facts(Container(store))
             yield data
 
-    def _in_place(self, like: Any) -> Dataset | None:
+    def _in_place(self, like: Any, budget: MemoryBudget) -> Dataset | None:
         """An AnnData store as it is, if the command needs nothing that only converting gives."""
         given = self._input
-        is_plain = given.options.keys() <= {"layer", "target", "weight", "group", "offset"}
+        is_plain = given.options.keys() <= _FOR_ANNDATA_IN_PLACE
         if not is_plain or self._dtype or given.usual == "triplets" or len(given.files) > 1:
             return None
         url = location.resolve(given.files[0].name)
@@ -107,8 +108,9 @@ class RawFiles:
         ):
             return None
         if like is None:
-            return open_anndata(url, **given.options)
-        data = open_anndata(url, **{"layer": like._columns.layer} | given.options)
+            return open_anndata(url, budget, **given.options)
+        options = {"layer": like._columns.layer} | given.options
+        data = open_anndata(url, budget, like=like._columns, **options)
         # Predictions are written a few rows at a time, and for the model's own columns.
         is_lined_up = np.array_equal(np.asarray(like._columns.names), np.asarray(data.column_ids))
         return data if is_lined_up and Axis.ROWS in data._source.axes else None

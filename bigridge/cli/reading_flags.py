@@ -26,8 +26,8 @@ _files = together(
     _file(
         "--format",
         metavar="FORMAT",
-        help="The files' format: svmlight, table, triplets, clicks, csv, tsv, parquet, mtx, "
-        "10x, npz, npy, h5ad or zarr.  [default: by the name's ending]",
+        help="The files' format: svmlight, table, triplets, clicks, csv, tsv, parquet, "
+        "feather, jsonl, xlsx, mtx, 10x, npz, npy, h5ad or zarr.  [default: by the name's ending]",
     ),
     _file(
         "--index-base",
@@ -41,6 +41,12 @@ _files = together(
         help="The type in which to store a raw file's values.  [default: without loss]",
     ),
     _file("--layer", metavar="NAME", help="The AnnData layer to read in place of X."),
+    _file(
+        "--normalize",
+        type=click.Choice(["counts", "none"]),
+        help="Scale each row of a matrix to sum to 10,000, then take log(1 + x).  "
+        "[default: counts for raw counts in AnnData and 10x]",
+    ),
     _file("--transpose", is_flag=True, default=None, help="Swap a matrix file's rows and columns."),
 )
 _roles = together(

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.foreign import ForeignSource, only_axis, require_stored_along
+from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.sources import RowSubset, Source, StoreSource, read_whole
 from bigridge.engine.writing import consecutive_parts
@@ -159,20 +160,28 @@ class Dataset:
         )
 
 
-def open_zarr(store: PathLike, *, layer: str | None = None, target: Names | None = None) -> Dataset:
-    """Open a bigridge store, or AnnData's Zarr as it is, reading only its metadata.
+def open_zarr(
+    store: PathLike,
+    *,
+    layer: str | None = None,
+    target: Names | None = None,
+    normalize: str | None = None,
+) -> Dataset:
+    """Open a bigridge store, or AnnData's Zarr where it is, without reading the matrix through.
 
     Args:
         store: A path or an fsspec URL.
         layer: The AnnData layer to read in place of X.
         target: The column, or columns, of AnnData's `obs` that hold y.
+        normalize: For AnnData, "counts" or "none", as in `convert`.
     """
     if is_anndata(url := location.resolve(store)):
-        return open_anndata(url, layer, target=target)
+        return open_anndata(url, MemoryBudget(), layer, normalize, target=target)
     container = Container(store, "dataset")
-    if layer is not None or target is not None:
+    if (layer, target, normalize) != (None, None, None):
         raise ValueError(
-            f"layer and target are for AnnData, and {url} is a bigridge store. Leave them out."
+            f"layer, target and normalize are for AnnData, and {url} is a bigridge store. "
+            "Leave them out."
         )
     readers = {
         name: partial(container.read, name) for name in ROW_FIELDS if name in container.manifest
@@ -180,12 +189,22 @@ def open_zarr(store: PathLike, *, layer: str | None = None, target: Names | None
     return Dataset(StoreSource(container), Columns.of_store(container), readers, container.url)
 
 
-def open_anndata(url: str, layer: str | None = None, **roles: Any) -> Dataset:
+def open_anndata(
+    url: str,
+    budget: MemoryBudget,
+    layer: str | None = None,
+    normalize: str | None = None,
+    like: Columns | None = None,
+    **roles: Any,
+) -> Dataset:
     """`roles` name the columns of `obs` that are the target, the weight and the group."""
     stored = AnnData(open_root(url), url, layer)
     readers = stored.field_readers(**roles) | {"row_ids": partial(stored.names, Axis.ROWS)}
-    columns = Columns(stored.shape[1], read_names=partial(stored.names, Axis.COLUMNS), layer=layer)
-    return Dataset(ForeignSource(stored), columns, readers, url)
+    normalizer = Normalizer(url, normalize, like, is_single_cell=True)
+    source = normalizer.in_place(ForeignSource(stored), budget)
+    names, kind = partial(stored.names, Axis.COLUMNS), normalizer.to_remember
+    columns = Columns(stored.shape[1], read_names=names, layer=layer, normalize=kind)
+    return Dataset(source, columns, readers, url)
 
 
 def _field_rows(parent: Dataset, name: str, rows: np.ndarray) -> np.ndarray:

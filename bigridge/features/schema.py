@@ -12,12 +12,12 @@ from bigridge.engine.stages import Stage
 from bigridge.features.dates import DateRange
 from bigridge.features.kinds import Kind, find_kinds, kind_of_labels
 from bigridge.features.layout import layouts_like, training_layouts
-from bigridge.features.levels import Coded, LevelSet, spelled_alike
+from bigridge.features.levels import LevelSet, spelled_alike
 from bigridge.features.options import TableOptions
 from bigridge.features.parsing import NotADateError, Parser, Part
 from bigridge.features.text import Vocabulary
 from bigridge.formats.tables.cells import LIKE_A_NUMBER, as_integers, match, say_nothing
-from bigridge.formats.tables.table import Table, warn_if_a_total
+from bigridge.formats.tables.table import Table
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
@@ -114,7 +114,7 @@ def _learn(
     numbers, categories, dates, texts = map(parser.names, Kind)
     level_sets, ranges = list(map(LevelSet, categories)), list(map(DateRange, dates))
     learners: list = [*level_sets, *ranges, *map(Vocabulary, texts)]
-    rows, last_labels = RowCounts(), []
+    rows = RowCounts()
     sums, counts = np.zeros((2, len(numbers)))
     for part in parser.parts("Reading"):
         rows.add(part)
@@ -123,10 +123,8 @@ def _learn(
             counts += (~np.isnan(part.numbers)).sum(axis=0)
             for learner, cells in zip(learners, part.others, strict=True):
                 learner.add(cells)
-            last_labels = _last_labels(part)
         budget.require(sum(x.nbytes for x in learners), f"{name}: holding the levels so far")
     rows.check_has_rows(name)
-    warn_if_a_total(last_labels, name)
     for k, level_set in zip(parser.features_of(Kind.CATEGORY), level_sets, strict=True):
         if parser.may_be_other[k]:
             _check_is_category(parser, k, level_set, rows.kept)
@@ -158,11 +156,6 @@ def _add_in_order(sums: np.ndarray, numbers: np.ndarray) -> None:
     with np.errstate(over="ignore", invalid="ignore"):
         running[0] += sums
         sums[:] = np.cumsum(running, axis=0, out=running)[-1]
-
-
-def _last_labels(part: Part) -> list[str]:
-    labels = [x.levels[x.codes[-1]] for x in part.others if isinstance(x, Coded)]
-    return [label.as_py() for label in (*labels, *([part.ids[-1]] if part.ids else []))]
 
 
 def _check_is_category(parser: Parser, feature: int, level_set: LevelSet, n_rows: int) -> None:

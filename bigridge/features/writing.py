@@ -22,7 +22,6 @@ from bigridge.formats.files import File, name_of
 from bigridge.formats.tables.cells import as_integers
 from bigridge.formats.tables.header import HeaderRule
 from bigridge.formats.tables.opening import open_tables
-from bigridge.formats.tables.table import Table
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
@@ -49,7 +48,6 @@ def write_table(
             if not (tables := list(open_tables(files, folder, options.dialect, rule, budget))):
                 raise DataError(f"{name} has no rows.")
             if like is None:
-                _warn_of_partitions(files, tables[0])
                 parser, counts, columns = learn_schema(tables, options, name, budget, stage)
             else:
                 parser = parser_like(tables, options, like, budget.threads)
@@ -70,20 +68,6 @@ def write_table(
 
     with closing(batches()) as rows:
         return write_batches(container, rows, dtype, budget, stage)
-
-
-def _warn_of_partitions(files: list[File], table: Table) -> None:
-    """Spark's partitionBy moves a column out of the files, into folders such as year=2020."""
-    folders = [set(file.path.split("/")[:-1]) for file in files]
-    for folder in sorted(set.union(*folders) - set.intersection(*folders)):
-        column, equals, _ = folder.partition("=")
-        if equals and not table.matches(column):
-            warnings.warn(
-                f'{name_of(files)}: column "{column}" is only in the names of folders, such as '
-                f"{folder}, and is not read.\nTo use it, save the table without partitions.",
-                stacklevel=1,
-            )
-            return
 
 
 def _fields(part: Part, first: int, counts: RowCounts, is_new_data: bool) -> dict[str, np.ndarray]:

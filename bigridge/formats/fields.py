@@ -95,7 +95,14 @@ def as_labels(labels: Any, count: int | None, name: str, unit: str = "rows") -> 
     with valid_text(name):
         if labels.dtype == object:
             labels = pd.Series(labels).infer_objects().to_numpy()
+        if labels.dtype == object and pd.api.types.infer_dtype(labels) != "string":
+            labels = np.vectorize(_without_point, otypes=[object])(labels)
         return labels if labels.dtype.kind in "biuf" else labels.astype(TEXT)
+
+
+def _without_point(label: object) -> object:
+    """So that 10 and 10.0 are the same text."""
+    return int(label) if isinstance(label, float | np.floating) and label % 1 == 0 else label
 
 
 @contextmanager

@@ -2,19 +2,18 @@
 
 import io
 import lzma
-import os
 import re
+import shutil
 import zipfile
 import zlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from glob import has_magic
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-import fsspec
 import numpy as np
+import pyarrow as pa
 from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import infer_compression
@@ -23,13 +22,20 @@ from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.limits import MAX_LINE_BYTES
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.scratch import scratch_file
 from bigridge.store.foreign_zarr import listing_key
-from bigridge.store.location import PathLike, filesystem_of, is_local
-
-Sources = PathLike | Iterable[PathLike]
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", *PARQUET_SUFFIXES)
+# How a table is laid out, by the ending of its file's name.
+LAYOUTS = {
+    ".csv": "csv",
+    ".tsv": "tsv",
+    **dict.fromkeys(PARQUET_SUFFIXES, "parquet"),
+    **dict.fromkeys((".feather", ".arrow"), "feather"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
+}
+TABLE_SUFFIXES = tuple(LAYOUTS)
 TENX_MATRIX = r".*matrix\.mtx(\.\w+)?"
 
 _PARSED_BYTES_PER_BYTE = 8  # the text, and the arrays that a parser makes of it
@@ -41,22 +47,34 @@ class File:
     name: str  # for messages
     filesystem: Any
     path: str
+    opened_as: str | None = field(default=None, kw_only=True)  # an identity that it must keep
 
-    def open(self) -> BinaryIO:
+    def open(self, **remote_options: Any) -> BinaryIO:
+        if self.opened_as is not None and self.identity != self.opened_as:
+            raise DataError(f"{self.name} changed while it was being read.\nRead it again.")
         if self.is_folder:
             raise DataError(
                 f"{self.name} is a folder, and is being read as a file.\n"
                 "Give sources of one format, and leave out format (--format)."
             )
-        if isinstance(self.filesystem, LocalFileSystem):
+        if self.is_local:
             return Path(self.path).open("rb")  # fsspec's own file seeks, which a pipe cannot
-        return self.filesystem.open(self.path, "rb")
+        return self.filesystem.open(self.path, "rb", **remote_options)
+
+    def to_read_again(self, copy: Path, *, seeks: bool) -> "File":
+        """Itself if it can be read in place, and else a decompressed copy, as of a pipe."""
+        # A web server may not send a part of a file, and readers of one in memory share a place.
+        needs_copy = self.is_on_the_web or self.filesystem.protocol == "memory"
+        needs_copy |= seeks and self.compression is not None
+        if not needs_copy and self.filesystem.isfile(self.path):
+            return replace(self, opened_as=self.identity)
+        with scratch_file(copy) as target, self.decompressed() as stream:
+            shutil.copyfileobj(stream, target)
+        return File(self.name, LocalFileSystem(), str(copy))
 
     def open_to_seek(self) -> BinaryIO:
         """For a format that has an index, and compression of its own."""
-        if infer_compression(self.path) or not (
-            self.filesystem.isfile(self.path) or self.is_folder
-        ):
+        if self.compression or not (self.filesystem.isfile(self.path) or self.is_folder):
             raise DataError(
                 f"{self.name} cannot be read from a pipe or an archive.\n"
                 "Save it as a plain file first."
@@ -66,12 +84,15 @@ class File:
     @contextmanager
     def decompressed(self, raw: BinaryIO | None = None) -> Iterator[BinaryIO]:
         """The content, from `raw` if the file is open already. It is closed at the end."""
-        compression = infer_compression(self.path)
+        compression = self.compression
         with raw or self.open() as source:
             try:
                 if compression == "zip":
-                    self._check_one_member(source)
-                yield compr[compression](source, mode="rb") if compression else source
+                    yield self._only_member(zipfile.ZipFile(source))
+                elif compression == "zstd":  # fsspec needs a further package for it.
+                    yield pa.CompressedInputStream(source, "zstd")
+                else:
+                    yield compr[compression](source, mode="rb") if compression else source
             except _ARCHIVE_ERRORS as error:
                 if compression is None or getattr(error, "errno", None):  # the system's own error
                     raise
@@ -80,19 +101,37 @@ class File:
                     "Copy or download it again."
                 ) from error
 
-    def _check_one_member(self, archive: BinaryIO) -> None:
-        """fsspec reads only the first. macOS adds notes of its own after each."""
-        members = zipfile.ZipFile(archive).namelist()
-        if (count := sum(not name.startswith("__MACOSX/") for name in members)) != 1:
+    def _only_member(self, archive: zipfile.ZipFile) -> Any:
+        """macOS adds hidden notes of its own."""
+        members = [
+            member
+            for member in archive.infolist()
+            if not (member.is_dir() or Path(member.filename).name.startswith("."))
+        ]
+        if len(members) != 1:
             raise DataError(
-                f"{self.name} holds {count:,} files.\nUnpack it, and name those to read."
+                f"{self.name} holds {len(members):,} files.\nUnpack it, and name those to read."
             )
+        return archive.open(members[0])
+
+    @property
+    def compression(self) -> str | None:
+        is_zstd = self.path.lower().endswith((".zst", ".zstd"))
+        return "zstd" if is_zstd else infer_compression(self.path)
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalFileSystem)
+
+    @property
+    def is_on_the_web(self) -> bool:
+        return self.path.startswith(("http://", "https://"))
 
     @property
     def suffix(self) -> str:
         """The ending that tells the format: ".csv" for ratings.CSV.gz."""
         path = Path(self.path)
-        return (path.with_suffix("") if infer_compression(self.path) else path).suffix.lower()
+        return (path.with_suffix("") if self.compression else path).suffix.lower()
 
     @property
     def is_folder(self) -> bool:
@@ -113,13 +152,13 @@ class File:
         return "10x" if any(re.fullmatch(TENX_MATRIX, name) for name in names) else None
 
     def contents(self) -> list["File"]:
-        """What a folder holds, in natural order, but for names that begin with "." or "_"."""
+        """What a folder holds, in natural order, but for hidden names."""
         paths = (path.rstrip("/") for path in self.filesystem.ls(self.path, detail=False))
-        names = sorted((path.rpartition("/")[2] for path in paths), key=_natural_order)
+        names = sorted((path.rpartition("/")[2] for path in paths), key=natural_order)
         return [
             File(f"{self.name.rstrip('/')}/{name}", self.filesystem, f"{self.path}/{name}")
             for name in names
-            if not name.startswith((".", "_"))
+            if not is_hidden(name)
         ]
 
     @property
@@ -130,7 +169,7 @@ class File:
         if not self.filesystem.isfile(self.path):
             return None
         key = self.filesystem.ukey(self.path)
-        if self.path.startswith(("http://", "https://")):  # fsspec's key is of the address alone.
+        if self.is_on_the_web:  # fsspec's key is of the address alone.
             facts = self.filesystem.info(self.path)
             return repr([key, *map(facts.get, ("size", "ETag", "Last-Modified"))])
         return key
@@ -150,76 +189,16 @@ class Chunk:
         return f"{self.file_name}, line {self.first_line + int(line)}"
 
 
-def find_files(source: Sources) -> list[File]:
-    """The files of a path, a folder, a glob or a list of those. Part-2 comes before part-10."""
-    patterns = [source] if isinstance(source, str | os.PathLike) else list(source)
-    if not patterns:
-        raise ValueError("source is an empty list. Give at least one file.")
-    return [file for pattern in patterns for file in _matches(os.fspath(pattern))]
-
-
 def name_of(files: list[File]) -> str:
     return files[0].name + (f" (and {len(files) - 1:,} more)" if len(files) > 1 else "")
 
 
-def _matches(pattern: str) -> list[File]:
-    filesystem, path = fsspec.url_to_fs(pattern) if is_local(pattern) else filesystem_of(pattern)
-    if filesystem.exists(path):
-        file = File(pattern, filesystem, path)
-        return _parts_in(file) if file.is_folder and not file.folder_format else [file]
-    if not has_magic(path):
-        raise FileNotFoundError(f"There is no file at {pattern}.")
-    _check_nothing_removed(filesystem, re.split(r"[*?[]", path)[0].rpartition("/")[0], pattern)
-    found = (
-        File(filesystem.unstrip_protocol(path).removeprefix("file://"), filesystem, path)
-        for path in sorted(filesystem.glob(path), key=_natural_order)
-    )
-    files = [file for file in found if filesystem.isfile(file.path) or file.folder_format]
-    if not files:
-        raise FileNotFoundError(f"No file matches {pattern}.")
-    return files
+def is_hidden(name: str) -> bool:
+    """As Spark and Arrow have it. A partition's column may start with an underscore."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _parts_in(folder: File) -> list[File]:
-    """The parts of a dataset, without the markers and checksums that Spark leaves beside them."""
-    _check_nothing_removed(folder.filesystem, folder.path, folder.name)
-    inside = folder.contents()
-    tables = [file for file in inside if file.suffix in TABLE_SUFFIXES]
-    parts = tables or list(filter(_is_sparks_svmlight, inside))
-    name = folder.name.rstrip("/")
-    if not parts:
-        raise DataError(
-            f"{folder.name} is a folder, with no CSV, TSV or Parquet file directly in it.\n"
-            f'Name the files, or give a glob such as "{name}/*.svm" or "{name}/*/*.parquet".'
-        )
-    for file in inside:
-        if file.is_folder:  # whose rows would be left out
-            raise DataError(
-                f"{folder.name} holds both files and the folder {file.base_name}.\n"
-                f'Say which files to read with a glob, such as "{name}/*{parts[0].suffix}".'
-            )
-    return parts
-
-
-def _is_sparks_svmlight(file: File) -> bool:
-    """MLlib gives its parts no ending."""
-    return file.base_name.startswith("part-") and file.suffix in ("", ".libsvm")
-
-
-def _check_nothing_removed(filesystem: Any, folder: str, name: str) -> None:
-    """A Delta table keeps the files of its earlier versions, and only its log tells them apart."""
-    if not filesystem.exists(log := f"{folder}/_delta_log"):
-        return
-    commits = filesystem.glob(f"{log}/*.json")
-    is_whole = filesystem.exists(f"{log}/{0:020}.json")  # old commits expire
-    if not is_whole or any(b'{"remove"' in filesystem.cat_file(commit) for commit in commits):
-        raise DataError(
-            f"{name} is a Delta table, whose files may hold rows that have been removed.\n"
-            "Export its current version as plain Parquet, and read that."
-        )
-
-
-def _natural_order(path: str) -> list[str | int]:
+def natural_order(path: str) -> list[str | int]:
     parts = re.split("([0-9]+)", path)
     return [int(part) if position % 2 else part for position, part in enumerate(parts)]
 

@@ -5,7 +5,7 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
-from bigridge.formats.files import find_files
+from bigridge.formats.finding import find_files
 from bigridge.formats.tables.cells import as_text, is_blank
 from bigridge.formats.tables.dialect import Dialect
 from bigridge.formats.tables.header import HeaderRule
@@ -22,7 +22,7 @@ def read_ids(path: str, heading: str, dialect: Dialect, budget: MemoryBudget) ->
     parts = [np.empty(0, TEXT)]
     with scratch_folder() as folder:
         for table in open_tables(find_files(path), folder, dialect, rule, budget):
-            positions = [0] if table.width == 1 else table.matches(heading)
+            positions = [0] if table.own_width == 1 else table.matches(heading)
             if len(positions) != 1:
                 raise DataError(
                     f'{table.name} has {table.width:,} columns, and no one is named "{heading}".\n'

@@ -17,7 +17,8 @@ from bigridge.core.block import float_type
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_zarr
+from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_anndata, open_zarr
+from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
@@ -35,9 +36,17 @@ from bigridge.formats.tables.frames import as_pandas, is_lazy
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs import frames
 from bigridge.inputs.matrices import matrix_source, sparse_copy_bytes
+from bigridge.inputs.single_cell import (
+    backed_blocks,
+    is_anndata_object,
+    matrix_of,
+    normalized,
+    with_names,
+)
 from bigridge.store.columns import Columns
 from bigridge.store.container import creating
-from bigridge.store.location import PathLike
+from bigridge.store.foreign_zarr import is_anndata
+from bigridge.store.location import PathLike, resolve
 
 
 def as_dataset(
@@ -47,19 +56,32 @@ def as_dataset(
     *,
     features: Any = None,
     y: Any = None,
+    normalize: str | None = None,
 ) -> Dataset:
-    """A dataset for a Dataset, a store's path, a SciPy, NumPy or Dask matrix, or a DataFrame.
+    """A dataset for a Dataset, a store's path, a SciPy, NumPy or Dask matrix, AnnData or a frame.
 
     A Dask array is computed once, into a temporary store. A DataFrame is lined up with `like`, or
     else encoded by `features`, which learn from `y` which whole numbers are codes.
     """
+    if isinstance(X, str | os.PathLike) and is_anndata(url := resolve(X)):
+        return open_anndata(url, budget, like.layer if like else None, normalize, like)
+    raw_like = replace(like, normalize=None) if like and like.normalize else like
+    data = _as_given(X, budget, raw_like, features, y)
+    return normalized(data, Normalizer(data._name, normalize, like, is_anndata_object(X)), budget)
+
+
+def _as_given(X: Any, budget: MemoryBudget, like: Columns | None, features: Any, y: Any) -> Dataset:
     if isinstance(X, Dataset):
         return X
+    if is_anndata_object(X):
+        matrix = matrix_of(X, like.layer if like else None)
+        if X.isbacked and not isinstance(matrix, np.ndarray) and not sp.issparse(matrix):
+            return with_names(_stored(backed_blocks(X, budget), budget), X, like, budget)
+        return with_names(as_dataset(matrix, budget), X, like, budget)
     if isinstance(X, str | os.PathLike):
         return open_zarr(X)
     if is_dask_array(X):
-        stored = temporary_store(_BlockStream(_computed_rows(X), budget), None, budget)
-        return Dataset(stored, Columns(stored.shape[1]))
+        return _stored(_computed_rows(X), budget)
     if isinstance(X := as_pandas(X), pd.DataFrame) or is_lazy(X):
         data, copied_bytes = frames.as_features(X, like, budget)
     else:
@@ -68,9 +90,16 @@ def as_dataset(
     return data
 
 
+def _stored(blocks: Iterable[Any], budget: MemoryBudget) -> Dataset:
+    stored = temporary_store(_BlockStream(blocks, budget), None, budget)
+    return Dataset(stored, Columns(stored.shape[1]))
+
+
 def _as_matrix(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Dataset, int]:
     if isinstance(X, pd.DataFrame):
         return frames.as_matrix(X, budget, first_row)
+    if is_anndata_object(X):
+        return _as_given(X, budget, None, None, None), 0
     source, copied_bytes = matrix_source(X, budget, first_row)
     return Dataset(source, Columns(source.shape[1])), copied_bytes
 
@@ -89,6 +118,7 @@ def to_zarr(
     memory_limit: int | str | None = None,
     overwrite: bool = False,
     offset: ArrayLike | None = None,
+    normalize: str | None = None,
 ) -> Dataset:
     """Write a matrix to a store, all or nothing, and open it.
 
@@ -105,6 +135,7 @@ def to_zarr(
         memory_limit: Peak memory of the process, such as "2GB".
         overwrite: Whether to replace a dataset that is already there.
         offset: A known part of each row's score, such as log(exposure).
+        normalize: "counts" or "none", as in `convert`.
     """
     budget, stored_type = MemoryBudget(memory_limit), storage_type(dtype)
     with creating(store, "dataset", overwrite=overwrite) as container:
@@ -116,9 +147,10 @@ def to_zarr(
             given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset), strict=False)
             replaced = [name for name, values in given if values is not None]
             batches = data = _BlockStream(blocks, budget, replaced)
-            n_rows, n_columns = None, None
+            normalizer = Normalizer("X", normalize)
+            batches, n_rows, n_columns = normalizer.rows(batches), None, None
         else:
-            data = _dataset_to_write(X, budget)
+            data, normalizer = _dataset_to_write(X, normalize, budget), Normalizer("X")
             batches, (n_rows, n_columns) = rows_of(data._source, budget), data.shape
             fields = _fields_of(data)
 
@@ -140,9 +172,11 @@ def to_zarr(
             check_length(values, n_rows, name)
             container.add_array(name, values)
         columns = data._columns
+        kind = normalizer.to_remember or columns.normalize
         if column_ids is not None:
             check_length(column_ids, n_columns, "column_ids", "columns")
             columns = replace(Columns.named(column_ids), labels=columns.labels)
+        columns = replace(columns, normalize=kind)
         (columns if y is None else _with_labels(columns, y)).write(container)
     return open_zarr(store)
 
@@ -168,16 +202,16 @@ def _is_iterable_of_blocks(X: Any) -> bool:
     return isinstance(X, Iterable) and not hasattr(X, "shape") and not isinstance(X, str)
 
 
-def _dataset_to_write(X: Any, budget: MemoryBudget) -> Dataset:
+def _dataset_to_write(X: Any, normalize: str | None, budget: MemoryBudget) -> Dataset:
     if not sp.issparse(X) or X.ndim != 2:
-        data = as_dataset(X, budget)
+        data = as_dataset(X, budget, normalize=normalize)
         require_room_to_write(data.shape, budget)
         return data
     # The copy and the write are asked for together, so that the amount in a refusal is enough.
     check_shape(X.shape, "X")
     needed = 2 * sparse_copy_bytes(X) + transpose_bytes(X.shape)
     budget.require(needed, f"Storing a {X.shape[0]:,} × {X.shape[1]:,} matrix")
-    return as_dataset(X, budget)
+    return as_dataset(X, budget, normalize=normalize)
 
 
 def _fields_of(data: Dataset, skipped: Collection[str] = ()) -> dict[str, np.ndarray]:

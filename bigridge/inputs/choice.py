@@ -7,19 +7,20 @@ from typing import Any
 
 from bigridge.core.memory import MemoryBudget
 from bigridge.features.options import ROLES, TableOptions
-from bigridge.formats.files import TABLE_SUFFIXES, File, Sources, find_files
+from bigridge.formats.files import LAYOUTS, TABLE_SUFFIXES, File
+from bigridge.formats.finding import Sources, find_files
 from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
 from bigridge.formats.triplets.options import Knows, TripletOptions, Values
 from bigridge.inputs.target_file import Targets, read_targets
 from bigridge.store.columns import Columns
 
 _TABLE = (*ROLES, "missing", "date_format")
-_MATRIX = ("target_file", "transpose")
+_MATRIX = ("target_file", "transpose", "normalize")
 _ANNDATA = ("target", "weight", "group", "offset", "layer", *_MATRIX)
 
 # Each reader's name in a message, and the options that it takes.
 READERS = {
-    "svmlight": ("svmlight files", ("index_base", "target_file")),
+    "svmlight": ("svmlight files", ("index_base", "target_file", "normalize")),
     "table": ("tables", (*_TABLE, *DIALECT_OPTIONS, "target_file")),
     "triplets": ("triplets", ("triplets", *DIALECT_OPTIONS)),
     "mtx": ("Matrix Market files", _MATRIX),
@@ -30,7 +31,7 @@ READERS = {
     "zarr": ("AnnData stores", _ANNDATA),
 }
 OPTIONS = tuple(dict.fromkeys(name for _, names in READERS.values() for name in names))
-_LAYOUTS = ("csv", "tsv", "parquet")  # of a table or of triplets
+_LAYOUTS = tuple(dict.fromkeys(LAYOUTS.values()))  # of a table or of triplets
 _FORMATS = (*READERS, "libsvm", "clicks", *_LAYOUTS)
 _BY_SUFFIX = {
     ".svm": "svmlight",

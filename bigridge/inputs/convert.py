@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Collection, Sequence, Set
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import write_columns
 from bigridge.features.writing import write_table
-from bigridge.formats.files import Sources, name_of
+from bigridge.formats.files import name_of
+from bigridge.formats.finding import Sources
 from bigridge.formats.matrix_files.writing import write_matrix_files
 from bigridge.formats.svmlight.writing import write_svmlight
 from bigridge.formats.triplets.loading import tables_in
@@ -62,19 +64,20 @@ def convert(
     dates: Names | None = None,
     date_format: str | None = None,
     offset: str | None = None,
+    normalize: str | None = None,
     checkpoint: PathLike | None = None,
 ) -> Dataset:
     """Convert files to a store, all or nothing, and open it.
 
     Args:
         source: A path, an fsspec URL, a folder, a glob, or a list of them. Their rows are stacked
-            in order. Names that end in .gz, .bz2 or .xz are decompressed.
+            in order. Names that end in .gz, .bz2, .xz, .zst or .zip are decompressed.
         store: A path or an fsspec URL.
         format: "svmlight" (or "libsvm"), "table", "triplets", "clicks" (triplets whose repeats
-            add up), "mtx", "10x", "npz", "npy", "h5ad" or "zarr" (AnnData's); or "csv", "tsv" or
-            "parquet", which say only how a table or triplets are laid out. By default the name's
-            ending tells. A CSV, TSV or Parquet file holds triplets, unless `like` is a table or a
-            keyword that is only for tables, such as `target`, is given.
+            add up), "mtx", "10x", "npz", "npy", "h5ad" or "zarr" (AnnData's); or "csv", "tsv",
+            "parquet", "feather", "jsonl" or "xlsx", which say only how a table or triplets are laid
+            out. By default the name's ending tells. Such a file holds triplets, unless `like` is a
+            table or a keyword that is only for tables, such as `target`, is given.
         like: A dataset or a fitted model, or the path of either, whose columns to use. Entries
             in other columns are dropped, and counted in a warning.
         dtype: "float32" or "float64". By default values are stored without loss.
@@ -107,6 +110,9 @@ def convert(
         dates: Columns of a table that hold dates, which become a trend and calendar parts.
         date_format: How dates are written, such as "%d/%m/%Y". By default, as in ISO 8601.
         offset: The column that holds a known part of each row's score, such as log(exposure).
+        normalize: "counts" scales each row of a matrix to sum to 10,000, and takes log(1 + x).
+            That is the default for raw counts in AnnData and 10x, or as `like` has it. "none"
+            leaves the values as they are.
         checkpoint: A folder on a disk, in which to save the work as it goes. The same call then
             carries on after a kill, or opens the store if that is finished. A call for the same
             store with other or changed files, or with other options, is refused.
@@ -164,6 +170,10 @@ def _write_rows(
     files, options, targets = given.files, given.reader_options(), given.targets(budget)
     text_type = np.dtype(dtype or np.float64)
     check_rows = targets.check_rows if targets else lambda n_rows: None
+    if reader in ("table", "triplets"):  # A model normalises what comes from these as it reads it.
+        like = like and replace(like, normalize=None)
+    elif given.usual == "triplets":  # A recommender's entries are taken as they are.
+        options.setdefault("normalize", "none")
     if reader == "svmlight":
         indptr = write_svmlight(container, files, like, text_type, budget, stage, **options)
     elif reader == "triplets":

@@ -24,6 +24,7 @@ from bigridge.formats.triplets.options import TripletOptions, Values, no_ratings
 from bigridge.formats.triplets.writing import write_triplets
 from bigridge.inputs.arrays import as_dataset, is_dask_array
 from bigridge.inputs.frames import is_numeric
+from bigridge.inputs.single_cell import is_anndata_object
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 from bigridge.store.foreign import as_floats
@@ -48,8 +49,9 @@ def as_observations(
             "A dense Dask array cannot be completed.\n"
             "Give it sparse chunks whose stored entries are the ratings, or compute it first."
         )
-    if isinstance(X, Dataset | str | os.PathLike) or is_dask_array(X) or sp.issparse(X):
-        data = as_dataset(X, budget)
+    is_stored = isinstance(X, str | os.PathLike) or is_anndata_object(X)
+    if is_stored or isinstance(X, Dataset) or is_dask_array(X) or sp.issparse(X):
+        data = as_dataset(X, budget, normalize="none" if is_stored else None)
         if values == "ratings" and len(data._columns.triplets or ()) == 2:
             raise no_ratings(data._name)
         return data

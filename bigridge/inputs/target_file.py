@@ -18,7 +18,7 @@ from bigridge.formats.tables.cells import STANDS_FOR_MISSING
 from bigridge.formats.tables.dialect import SEPARATOR_ADVICE, Dialect
 from bigridge.formats.tables.header import HeaderRule, has_number
 from bigridge.formats.tables.opening import open_tables
-from bigridge.formats.tables.table import STORED_INDEX, Table, folded, is_unnamed
+from bigridge.formats.tables.table import Table, folded, is_unnamed
 from bigridge.store.anndata import Names
 from bigridge.store.foreign import check_numbers
 
@@ -139,7 +139,7 @@ def _positions(table: Table, names: list[str], dialect: Dialect) -> list[int]:
                 '\nPass separator= (--separator) for the first, or decimal="," (--decimal ,).'
             )
         return list(range(table.width))
-    named = [j for j, x in enumerate(table.names) if not (is_unnamed(x) or STORED_INDEX.match(x))]
+    named = [j for j, x in enumerate(table.names) if not (is_unnamed(x) or j in table.incidental)]
     if len(named) != 1:  # One of several may be an id.
         raise DataError(
             f"{table.heading} has {len(named)} named columns.\nName the ones that hold y with "

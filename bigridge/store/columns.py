@@ -23,6 +23,7 @@ class Columns:
     layer: str | None = None  # if they were read from one of AnnData's
     triplets: list[str] | None = None  # the names of the ids and ratings that they were read from
     labels: str | None = None  # "text" or "boolean", if the targets that came with them are such
+    normalize: str | None = None  # what its values were taken for, if its rows were normalised
 
     @classmethod
     def named(cls, names: np.ndarray, encoding: Encoding | None = None) -> "Columns":
@@ -40,6 +41,7 @@ class Columns:
             container.description.get("layer"),
             container.description.get("triplets"),
             container.description.get("labels"),
+            container.description.get("normalize"),
         )
 
     def write(self, container: ContainerWriter) -> None:
@@ -52,6 +54,8 @@ class Columns:
             container.description["layer"] = self.layer
         if self.labels is not None:
             container.description["labels"] = self.labels
+        if self.normalize is not None:
+            container.description["normalize"] = self.normalize
         if self.triplets is not None:
             container.description.setdefault("triplets", self.triplets)
 
@@ -62,7 +66,7 @@ class Columns:
             names.update(f"{name!r}\n".encode())
         encoding = self.encoding and self.encoding.as_json()
         facts = self.count, self.index_base, encoding, self.layer, self.triplets, self.labels
-        return fingerprint_of([facts, names.hexdigest()])
+        return fingerprint_of([facts, self.normalize, names.hexdigest()])
 
     def in_memory(self) -> "Columns":
         """The same columns, no longer tied to a store."""

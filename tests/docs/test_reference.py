@@ -10,7 +10,7 @@ import zarr
 import bigridge as br
 from bigridge.cli.main import main
 from bigridge.core import limits
-from bigridge.formats.tables.text_copy import LONGEST_LINE
+from bigridge.formats.tables.text import LONGEST_LINE
 from bigridge.operators.ratings import MAX_RANK
 from bigridge.store.container import FORMAT_VERSION
 from tests.docs.pages import MANUAL, ROOT

@@ -158,11 +158,21 @@ def test_like_allows_empty_rows_but_not_a_table(train):
 
 def test_index_zero_against_one_based_training_data(train):
     source = write("test.svm", "1 2:8\n1 0:7\n")
-    with pytest.warns(UserWarning, match=r"line 2 has index 0.*index_base=0"):
-        assert dense(br.convert(source, "a.zarr", like=train)) == [[0, 8, 0], [0, 0, 0]]
+    with pytest.raises(br.DataError, match=r"(?s)line 2 has index 0.*index_base=0"):
+        br.convert(source, "a.zarr", like=train)
+    with pytest.warns(UserWarning, match="dropped 1 entry"):
+        assert dense(br.convert(source, "a.zarr", like=train, index_base=1)) == [[0, 8, 0], [0] * 3]
     shifted = br.convert(source, "b.zarr", like=train, index_base=0)
     assert dense(shifted) == [[0, 0, 8], [7, 0, 0]]
     assert shifted.column_ids.tolist() == train.column_ids.tolist()
+
+
+def test_a_file_that_counts_from_one_against_training_data_that_counts_from_zero():
+    train = br.convert(write("train.svm", "1 0:1 2:1\n"), "train.zarr")
+    source = write("test.svm", "1 1:5 3:7\n")
+    with pytest.raises(br.DataError, match=r"(?s)line 1 has index 3.*index_base=1"):
+        br.convert(source, "a.zarr", like=train)
+    assert dense(br.convert(source, "a.zarr", like=train, index_base=1)) == [[5, 0, 7]]
 
 
 def test_like_made_from_arrays_needs_the_file_to_settle_the_base():

@@ -66,7 +66,7 @@ def test_every_field_is_stored_with_its_row():
 
 
 def test_on_a_cluster():
-    place = {"host": "127.0.0.1", "dashboard_address": None}
+    place = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, n_workers=2, threads_per_worker=1, **place):
         check_stored()
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import bigridge as br
 from bigridge.core.block import float_type
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.files import find_files
+from bigridge.formats.finding import find_files
 from bigridge.formats.matrix_files.numpy_files import open_npy, open_npz
 from tests.formats.converting import (
     assert_same_matrix,

@@ -38,7 +38,7 @@ from tests.formats.converting import (
 from tests.reference import PUBLIC_DATA, needs_public_data
 
 LAYOUTS = {"csr": sp.csr_matrix, "csc": sp.csc_matrix, "dense": lambda X: sp.coo_array(X).toarray()}
-COUNTS = np.array([[1.0, 0, 2], [0, 3, 0], [4, 5, 0], [0, 6, 7]])
+COUNTS = np.array([[1.0, 0, 2], [0, 3, 0], [4, 5, 0], [0, 6, 7.25]])  # not raw, so not normalised
 OBS = {
     "age": [1.5, 2, 3, 4],
     "dose": pd.Categorical([10, 20, 20, 10]),
@@ -82,7 +82,8 @@ def write(name, X, layout="csr", version=2, obs=None, genes=None, chunk=None, **
 @pytest.mark.parametrize("name", ["10x", "tenx_csr.h5ad", "tenx_csc.h5ad", "tenx_csr.zarr", None])
 def test_public_files_read_as_in_anndata(name):
     public = PUBLIC_DATA / "single-cell"
-    data = convert(public / name) if name else br.open_zarr(public / "tenx_csr.zarr")
+    read = convert if name else br.open_zarr
+    data = read(public / (name or "tenx_csr.zarr"), normalize="none")
     if name and name.endswith(".h5ad"):
         expected = anndata.read_h5ad(public / name)
     else:
@@ -120,7 +121,7 @@ def write_10x(X, prefix="", features="features.tsv", compress=False):
     block_sizes,
 )
 def test_10x_round_trip(matrix, prefix, features, compress, block_size):
-    data = convert(write_10x(matrix, prefix, features, compress), block_size)
+    data = convert(write_10x(matrix, prefix, features, compress), block_size, normalize="none")
     assert_same_matrix(data, matrix)
     assert data.row_ids.tolist() == [f"AC-{i}" for i in range(matrix.shape[0])]
     assert data.column_ids.tolist() == [f"ID{j}" for j in range(matrix.shape[1])]
@@ -158,12 +159,12 @@ def test_anndata_round_trip(matrix, file, layout, chunk, transpose, block_size):
     with zarr.config.set({"array.write_empty_chunks": layout != "dense"}):
         name = write(file[0], matrix, layout, file[1], chunk=chunk)
     expected = LAYOUTS[layout](matrix)
-    data = convert(name, block_size, transpose=transpose)
+    data = convert(name, block_size, transpose=transpose, normalize="none")
     assert_same_matrix(data, expected.T if transpose else expected)
     assert (data.column_ids if transpose else data.row_ids)[0] == "é0"
     if name == "a.zarr":
         with dask.config.set({"bigridge.block-size": block_size}):
-            assert_same_matrix(br.open_zarr(name), expected)
+            assert_same_matrix(br.open_zarr(name, normalize="none"), expected)
 
 
 @pytest.mark.parametrize(("name", "version"), [("a.h5ad", 2), ("a.zarr", 2), ("a.zarr", 3)])
@@ -207,7 +208,7 @@ def test_like_matches_columns_by_name():
         data = convert(write("a.h5ad", COUNTS, "csc", genes="cxa"), 64, like=like)
     assert dense(data) == (COUNTS[:, ::-1] * [1, 0, 1]).tolist()
     assert data.column_ids.tolist() == list("abc")
-    for genes, message in [("xyz", "none of the training data's"), ("aab", 'are named "a"')]:
+    for genes, message in [("xyz", "lacks 3 of"), ("aBC", 'lacks 2 .*"B"'), ("aab", 'named "a"')]:
         with pytest.raises(br.DataError, match=message):
             convert(write("a.h5ad", COUNTS, genes=genes), like=like)
 

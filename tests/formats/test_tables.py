@@ -193,7 +193,7 @@ def test_decimal_commas_in_every_cell_are_not_taken_for_separators(separator, he
 
 
 def test_a_header_of_numbers_is_not_taken_for_data_in_silence():
-    with pytest.warns(UserWarning, match="(?s)line 1 counts from 0.*--header"):
+    with pytest.raises(br.DataError, match=r"(?s)line 1 counts from 0.*--header"):
         convert("0,1,2\n5,6,7\n", target="2")
     assert len(convert("0,1,2\n5,6,7\n", target="2", header=False)) == 2
     with pytest.raises(br.DataError, match=r"(?s)position 2020.*--header"):
@@ -211,9 +211,6 @@ def test_parquet_as_dask_spark_and_r_write_it():
     frame = pd.DataFrame({"year": [1, 2], "x": [3, 4], "y": [5, 6]})
     dask.dataframe.from_pandas(frame, 2).to_parquet("dask")
     assert br.convert("dask", "a.zarr", target="y").column_ids.tolist() == ["year", "x"]
-    frame.to_parquet("spark", partition_cols=["year"])
-    with pytest.warns(UserWarning, match='"year" is only in the names of folders'):
-        br.convert("spark/*/*.parquet", "b.zarr", target="y")
     factors = pa.table({"c": pa.array(["7", "3"]).dictionary_encode(), "y": [1, 2]})
     pyarrow.parquet.write_table(factors, "r.parquet")
     assert br.convert("r.parquet", "c.zarr", target="y").column_ids.tolist() == ["c=3", "c=7"]
@@ -228,11 +225,6 @@ def test_a_zip_archive_is_read_only_if_it_holds_one_file():
     assert dense(add_and_convert("a.csv")) == X
     with pytest.raises(br.DataError, match="holds 2 files"):
         add_and_convert("b.csv")
-
-
-def test_a_row_of_totals_is_remarked_on():
-    with pytest.warns(UserWarning, match='the last row says "Total"'):
-        convert(CLEAN + "Total,-18.5,,60.5\n", **ROLES)
 
 
 @pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Ｏｓｌｏ"])

@@ -61,7 +61,7 @@ FORMS = {
     "blank-lines.csv": (CLEAN.replace("\n", "\n  \n\t\n,\n"), {}),
     "long-title.csv": ("Made,by,us,in,2020\n" + CLEAN, BY_NAME),
     "names.csv": (' User ,"FILM\n",Stars\n' + BODY, BY_NAME),
-    "numbered.csv": ("0,1,2\n" + BODY, {"header": True}),
+    "numbered.csv": ("0,1,2\n" + BODY, {}),
     "sql.csv": ('"a""); --",b\',$c\n' + BODY, {"triplets": ['a"); --', "b'", "$c"]}),
     "moved.csv": ("3.5,x,0104257,zoé\n0,,7,al\n-10,y,7,zoé\n", {"triplets": "3,2,0"}),
     "it's [1].csv.gz": (gzip.compress(CLEAN.encode()), {}),
@@ -86,7 +86,7 @@ def test_every_form_of_a_file_gives_the_same_ratings(name):
     [
         (["10", "-3", str(2**63 - 1), str(-(2**63))], [-(2**63), -3, 10, 2**63 - 1]),
         ([" 10", "9"], [9, 10]),
-        *((["1", odd], sorted(["1", odd])) for odd in ("01", "+1", "1.0", "-0", "1_0", str(2**63))),
+        *((["1", odd], sorted(["1", odd])) for odd in ("01", "+1", "1.5", "-0", "1_0", str(2**63))),
     ],
 )
 def test_ids_are_integers_only_if_all_are_plain(ids, expected):
@@ -148,26 +148,29 @@ def test_padded_text_ids_are_kept_and_counted():
         assert convert("a,x,1\na ,x,2\n").row_ids.tolist() == ["a", "a "]
 
 
-def test_ids_with_and_without_a_point_are_remarked_on():
-    with pytest.warns(UserWarning, match="ids written as 7.0.*: 1"):
-        convert("1,x,1\n2,x,2\n2.0,y,3\n")
+def test_ids_with_and_without_a_point_are_the_same():
+    text = "1,x,1\n2,7.0,2\n2.0,x,3\n1e+05,7,4\n"
+    assert ratings_of(convert(text)) == {(1, "x"): 1, (2, "7"): 2, (2, "x"): 3, (100000, "7"): 4}
 
 
 def test_a_separator_of_several_bytes_may_stand_in_a_quoted_id():
     assert ratings_of(convert('"a::b"::c::1\n', separator="::")) == {("a::b", "c"): 1}
 
 
-def test_a_table_of_features_is_not_taken_for_triplets_in_silence():
-    with pytest.warns(UserWarning, match="(?s)has 6 columns.*--target.*--format table"):
-        convert("a,b,c,d,e,f\n1,2,3,4,5,6\n")
-    assert convert("a,b,c,d,e,f\n1,2,3,4,5,6\n", triplets="a,b,c").nnz == 1
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [("a,b,c,d,e,f\n1,2,3,4,5,6\n", "has 6 columns"), ("a,b,c\n1,2.5,3\n", '"b" holds fractions')],
+)
+def test_a_table_of_features_is_not_taken_for_triplets(text, reason):
+    with pytest.raises(br.DataError, match=f"(?s){reason}.*--target.*--format table"):
+        convert(text)
+    assert convert(text, triplets="a,b,c").nnz == 1
 
 
-@pytest.mark.parametrize("last", ["Total,-,-6.5", "Total,all,-6.5", "all,Total,-6.5"])
-def test_a_row_of_totals_is_remarked_on(last):
-    with pytest.warns(UserWarning, match=r'r\.csv: the last row says "Total"'):
-        convert(f"{CLEAN}{last}\n,,\n")
-    assert convert(f"user,film,stars\n{last}\n{BODY}").nnz == 4
+@pytest.mark.parametrize("last", ["Total,,-6.5", "Total,all,-6.5", "-,Total,-6.5"])
+def test_a_row_of_totals_is_left_out(last):
+    with pytest.warns(UserWarning, match=r"r\.csv, line 5 sums up"):
+        assert ratings_of(convert(f"{CLEAN}{last}\n,,\n")) == RATINGS
 
 
 def test_like_lines_columns_up_by_id():
@@ -188,7 +191,7 @@ def test_like_lines_columns_up_by_id():
         ("1;2;3\n1;3;3,5\n", {}, "(?s)line 2.*--decimal ,"),
         ("1;2;3,5\n1;3;1.234\n", {"decimal": ","}, 'line 2: "1.234"'),
         ("u,i,r\n1,2,3\n4, ,5\n", {}, 'line 3: the id in column "i" is empty'),
-        (CLEAN + "Total,,-6.5\n", {}, '(?s)line 5: the id in column "film" is empty.*remove'),
+        (CLEAN + "bo,,-6.5\n", {}, '(?s)line 5: the id in column "film" is empty.*remove'),
         ("1,2,3\n\n4,5,6\n7,8,9,1\n", {}, "line 4: .* 3 cells a line, and this has 4"),
         ("1,2,3\n4,5\n", {}, "line 2: .* this has 2"),
         ("1,2\n4,5,6\n7,8,9\n", {}, "line 2: the table has 2 cells"),

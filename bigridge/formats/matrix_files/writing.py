@@ -1,6 +1,5 @@
 """Writing the formats that hold a matrix outright: transposed, stacked and lined up as asked."""
 
-import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
@@ -8,22 +7,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.stages import Stage
 from bigridge.engine.writing import Rows, require_room_to_write, write_batches
-from bigridge.formats.dropped import Dropped
 from bigridge.formats.fields import with_fields
 from bigridge.formats.files import File, name_of
+from bigridge.formats.matching import Dropped, are_same, positions_among
 from bigridge.formats.matrix_files.blocks import sorted_blocks
 from bigridge.formats.matrix_files.entries import Entries, FileMatrix
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market
 from bigridge.formats.matrix_files.numpy_files import open_npy, open_npz
 from bigridge.formats.matrix_files.single_cell import open_10x, open_anndata_zarr, open_h5ad
-from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 
@@ -35,7 +33,7 @@ _OPENERS: dict[str, Callable[..., AbstractContextManager[FileMatrix]]] = {
     "h5ad": open_h5ad,
     "zarr": open_anndata_zarr,
 }
-_BYTES_TO_MATCH_A_NAME = 160  # as a Python object, and in a hash table
+_SINGLE_CELL = ("10x", "h5ad", "zarr")
 
 
 def write_matrix_files(
@@ -49,6 +47,7 @@ def write_matrix_files(
     check_rows: Callable[[int], None],
     *,
     transpose: bool = False,
+    normalize: str | None = None,
     **options: Any,
 ) -> np.ndarray:
     """`write_batches`. `check_rows` gets the number of rows as soon as the last header tells it."""
@@ -59,6 +58,9 @@ def write_matrix_files(
         )
     if like is not None and reader in ("h5ad", "zarr"):
         options.setdefault("layer", like.layer)
+    normalizer = Normalizer(
+        name_of(files), normalize, like, reader in _SINGLE_CELL and not transpose
+    )
     # What each file has dropped is kept, as one that is sorted already is not read again.
     columns, dropped = like, stage.state.setdefault("dropped", {})
 
@@ -78,9 +80,7 @@ def write_matrix_files(
                     _check_same_columns(matrix, columns, files[0].name)
                 else:
                     matrix = _lined_up(matrix, like, partial(dropped.__setitem__, number), budget)
-                fields = matrix.fields | (
-                    {} if matrix.row_ids is None else {"row_ids": matrix.row_ids}
-                )
+                fields = _fields_of(matrix)
                 kinds = {name: values.dtype for name, values in fields.items()}
                 if kinds != (layout := layout or kinds):
                     raise DataError(
@@ -91,11 +91,22 @@ def write_matrix_files(
                     yield from with_fields(blocks, fields)
 
     with closing(batches()) as rows:
-        column_indptr = write_batches(container, rows, dtype, budget, stage)
+        column_indptr = write_batches(container, normalizer.rows(rows), dtype, budget, stage)
     assert columns is not None
-    replace(columns, layer=options.get("layer")).write(container)
+    replace(columns, layer=options.get("layer"), normalize=normalizer.to_remember).write(container)
     Dropped.total(dropped.values()).record(container, name_of(files))
     return column_indptr
+
+
+def _fields_of(matrix: FileMatrix) -> dict[str, np.ndarray]:
+    """Whole numbers that label rows get one type, so that 10 and 10.0 in two files agree."""
+    fields = matrix.fields | ({} if matrix.row_ids is None else {"row_ids": matrix.row_ids})
+    for name in fields.keys() & {"groups", "row_ids"}:
+        if fields[name].dtype.kind in "iuf":
+            with np.errstate(invalid="ignore"):
+                integers = fields[name].astype(np.int64)
+            fields[name] = integers if np.array_equal(integers, fields[name]) else fields[name]
+    return fields
 
 
 def _columns_of(matrix: FileMatrix) -> Columns:
@@ -109,23 +120,19 @@ def _check_same_columns(matrix: FileMatrix, first: Columns, first_name: str) -> 
             f"{matrix.name} has {matrix.shape[1]:,} columns, and {first_name} has "
             f"{first.count:,}.\nFiles that are stacked must have the same columns."
         )
-    if first.names is not None and not _are_same(matrix.column_ids, first.names):
+    if first.names is not None and not are_same(matrix.column_ids, first.names):
         raise DataError(
             f"{matrix.name} names its columns differently from {first_name}.\n"
             "To match them by name, convert the first alone, and pass it as like= (--like)."
         )
 
 
-def _are_same(names: np.ndarray | None, others: np.ndarray) -> bool:
-    return names is not None and np.array_equal(names.astype(TEXT), others.astype(TEXT))
-
-
 def _lined_up(
     matrix: FileMatrix, like: Columns, report: Callable[[Dropped], None], budget: MemoryBudget
 ) -> FileMatrix:
     """By name if both sides have names, and otherwise by position."""
-    names, known, (n_rows, width) = matrix.column_ids, like.names, matrix.shape
-    if names is None or known is None:
+    n_rows, width = matrix.shape
+    if (positions := positions_among(like, matrix.column_ids, matrix.name, budget)) is None:
         if width != like.count:
             turned = " Pass transpose (--transpose), or leave it out." * (n_rows == like.count)
             raise DataError(
@@ -133,23 +140,6 @@ def _lined_up(
                 f"\nWithout names on both sides, they must be the same columns in order.{turned}"
             )
         return matrix
-    if _are_same(names, known):
-        return matrix
-
-    budget.require(_BYTES_TO_MATCH_A_NAME * (width + like.count), "Matching the columns' names")
-    positions = _index(known, "the training data").get_indexer(_index(names, matrix.name))
-    n_absent = like.count - np.count_nonzero(positions >= 0)
-    if n_absent == like.count:
-        raise DataError(
-            f'{matrix.name} has columns such as "{names[0]}", and none of the training data\'s, '
-            f'such as "{known[0]}".\nName the columns in the same way.'
-        )
-    if n_absent:
-        warnings.warn(
-            f"{matrix.name} lacks {n_absent:,} of the training data's {like.count:,} columns, "
-            "which are read as zeros.",
-            stacklevel=1,
-        )
 
     def entries() -> Iterator[Entries]:
         is_dropped, n_entries = np.zeros(width, bool), 0
@@ -161,13 +151,3 @@ def _lined_up(
         report(Dropped(n_entries, int(is_dropped.sum())))
 
     return replace(matrix, shape=(n_rows, like.count), entries=entries())
-
-
-def _index(names: np.ndarray, owner: str) -> pd.Index:
-    index = pd.Index(names.astype(TEXT).astype(object))
-    if not index.is_unique:
-        raise DataError(
-            f'Several columns of {owner} are named "{index[index.duplicated()][0]}", so they '
-            "cannot be matched by name.\nMake the names unique."
-        )
-    return index

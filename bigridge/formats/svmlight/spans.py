@@ -4,9 +4,9 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from fsspec.utils import infer_compression, read_block
+from fsspec.utils import read_block
 
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.stages import Stage
@@ -22,8 +22,8 @@ class _Stretch(File):
     start: int
     length: int
 
-    def open(self) -> BinaryIO:
-        with super().open() as file:
+    def open(self, **remote_options: Any) -> BinaryIO:
+        with super().open(**remote_options) as file:
             return io.BytesIO(read_block(file, self.start, self.length, b"\n"))
 
 
@@ -71,7 +71,7 @@ def spans_of(files: list[File], pool: WorkerPool, budget: MemoryBudget, stage: S
 
 def _cut(file: File, size: int, count: int, block_bytes: int) -> list[Span]:
     with file.open() as raw:
-        if infer_compression(file.path) or b"\n" not in raw.read(block_bytes):
+        if file.compression or b"\n" not in raw.read(block_bytes):
             return [Span([file])]
     length = min(block_bytes, -(-size // count))
     stretches: list[File] = [

@@ -10,12 +10,13 @@ import numpy as np
 from bigridge.core import progress
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.scratch import write_scratch
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.engine.writing import Rows, write_batches, write_batches_by
-from bigridge.formats.dropped import Dropped
+from bigridge.formats.matching import Dropped
 from bigridge.formats.svmlight.lines import Summary
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
@@ -83,25 +84,28 @@ class Reading:
     index_base: int
     smallest_index: int
     largest_index: int
-    advice: str = ""  # added to the warning about dropped entries
     dropped: Dropped = field(default_factory=Dropped)  # counted by `write`
 
     def write(
         self,
         container: ContainerWriter,
         dtype: np.dtype,
+        normalizer: Normalizer,
         budget: MemoryBudget,
         pool: WorkerPool | None,
         stage: Stage,
     ) -> np.ndarray:
         """Workers must know where each batch starts, so they help only if nothing is dropped."""
-        self.columns.write(container)
         base, width = self.index_base, self.columns.count
         drops = self.smallest_index < base or self.largest_index >= base + width
-        if pool and not drops and pool.has_room(transpose_bytes((0, width))):
-            batches = [replace(rows, width=width, index_base=base) for rows in self.staged]
-            return write_batches_by(pool, container, batches, budget, stage)
-        return write_batches(container, self._batches(budget, stage), dtype, budget, stage)
+        if pool and normalizer.is_idle and not drops and pool.has_room(transpose_bytes((0, width))):
+            staged = [replace(rows, width=width, index_base=base) for rows in self.staged]
+            column_indptr = write_batches_by(pool, container, staged, budget, stage)
+        else:
+            batches = normalizer.rows(self._batches(budget, stage))
+            column_indptr = write_batches(container, batches, dtype, budget, stage)
+        replace(self.columns, normalize=normalizer.to_remember).write(container)
+        return column_indptr
 
     def _batches(self, budget: MemoryBudget, stage: Stage) -> Iterator[Rows]:
         width, n_bytes = self.columns.count, self.largest_index // 8 + 1

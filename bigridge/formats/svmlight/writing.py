@@ -16,6 +16,7 @@ import numpy as np
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.stages import Stage
 from bigridge.engine.worker_pool import WorkerPool
@@ -30,11 +31,6 @@ from bigridge.store.container import ContainerWriter
 _Position = tuple[int, int]
 _Result = tuple[_Position, list[tuple[StagedRows, Summary]]]
 
-_ZERO_AGAINST_ONE_BASED = (
-    "{place} has index 0, but the training columns are numbered from 1. If this file numbers the "
-    "same columns from 0, they are all off by one: pass index_base=0 (--index-base 0)."
-)
-
 
 def write_svmlight(
     container: ContainerWriter,
@@ -44,9 +40,11 @@ def write_svmlight(
     budget: MemoryBudget,
     stage: Stage,
     index_base: int | None = None,
+    normalize: str | None = None,
 ) -> np.ndarray:
     """`write_batches`. It records and warns of entries that were dropped."""
     base = None if index_base is None else int(index_base)
+    normalizer = Normalizer(name_of(files), normalize, like)
     pool = pool_for(files, container, budget, stage)
     check = partial(_check_so_far, like, base, budget)
     with stage.in_blocks("parse", (pool or budget).block_bytes) as (parsing, folder, block_bytes):
@@ -54,8 +52,8 @@ def write_svmlight(
         sized.block_bytes = block_bytes
         parsed = parsing.finish("parsed", _parse_all, files, folder, dtype, sized, pool, check)
         reading = _reading(parsed, name_of(files), folder, like, base)
-        column_indptr = reading.write(container, dtype, budget, pool, stage)
-    reading.dropped.record(container, reading.name, reading.advice)
+        column_indptr = reading.write(container, dtype, normalizer, budget, pool, stage)
+    reading.dropped.record(container, reading.name)
     return column_indptr
 
 
@@ -80,9 +78,9 @@ def _reading(
         return Reading(name, staged, columns, base, *span)
     if index_base is not None:
         return Reading(name, staged, like, index_base, *span)
-    base = _base_against(like, smallest, largest, name)
-    advice = _ZERO_AGAINST_ONE_BASED.format(place=smallest.place) if smallest.value < base else ""
-    return Reading(name, staged, like, base, *span, advice)
+    if not seen.extremes:
+        return Reading(name, staged, like, 0, *span)
+    return Reading(name, staged, like, _base_against(like, smallest, largest, name), *span)
 
 
 def _parse_all(
@@ -166,8 +164,17 @@ def _check_so_far(
 
 def _base_against(like: Columns, smallest: Index, largest: Index, name: str) -> int:
     """The training file's base or, if the training data was arrays, the only one that fits."""
-    if like.index_base is not None:
-        return like.index_base
+    if (base := like.index_base) is not None:
+        is_shifted_up = base == 0 and smallest.value > 0 and largest.value == like.count
+        if smallest.value < base or is_shifted_up:
+            odd = largest if is_shifted_up else smallest
+            raise DataError(
+                f"{odd.place} has index {odd.value}, and the training data's run from {base} to "
+                f"{base + like.count - 1}, so its columns seem to be numbered from {1 - base}.\n"
+                f"If so, pass index_base={1 - base} (--index-base {1 - base}). If that column is "
+                f"only new, pass index_base={base}."
+            )
+        return base
     if smallest.value == 0:
         return 0
     if largest.value == like.count:

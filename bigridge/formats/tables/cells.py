@@ -1,6 +1,7 @@
 """What a column of cells holds: numbers, labels or nothing."""
 
 import re
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ WITH_EXPONENT = r"-?[1-9](\.\d*[1-9])?e\+?(0?\d|1[0-5])"  # as R shortens a whol
 
 _NUMBER = r"^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$"
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
+_WHOLE_FLOAT = r"^ *((0|-?[1-9]\d{0,18})\.0+|-?[1-9](\.\d*[1-9])?e\+(0?\d|1[0-5])) *$"
 # Wider than what is read, so that "3,5", "$1,200" and "80 kg" are refused and not made categories.
 _SIGN, _UNIT, _GAP = "[-+−(]?", "[$€£¥%]?", " \u00a0\u202f"
 LIKE_A_NUMBER = (
@@ -92,9 +94,20 @@ def as_numbers(cells: pa.Array, decimal: str | None, empty: tuple[str, ...] = ()
     return values
 
 
+def as_id_text(cells: pa.Array) -> pa.Array:
+    """As written, but for a whole number that pandas or R wrote as a float: 7.0, or 1e+05."""
+    text = as_text(cells)
+    if not (is_float := match(text, _WHOLE_FLOAT)).any():
+        return text
+    floats = trimmed(text.filter(is_float)).dictionary_encode()
+    values = map(Decimal, written := floats.dictionary.to_pylist())
+    plain = [str(int(x)) if x == int(x) else cell for x, cell in zip(values, written, strict=True)]
+    return pc.replace_with_mask(text, is_float, pa.array(plain).take(floats.indices))
+
+
 def as_integers(text: pa.Array) -> np.ndarray | None:
-    """None unless every cell is a 64-bit integer, written plainly."""
-    text = trimmed(text)
+    """None unless every cell is the id of a 64-bit integer."""
+    text = trimmed(as_id_text(text))
     if not match(text, _PLAIN_INTEGER).all():
         return None
     try:

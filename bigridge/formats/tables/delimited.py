@@ -3,12 +3,10 @@
 import csv
 import io
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice, pairwise
-from pathlib import Path
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +15,7 @@ import pyarrow.csv
 
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.formats.files import File
 from bigridge.formats.tables.cells import STANDS_FOR_MISSING, is_blank, is_number
 from bigridge.formats.tables.dialect import (
     NO_QUOTE_ADVICE,
@@ -24,81 +23,83 @@ from bigridge.formats.tables.dialect import (
     BadQuoteError,
     Dialect,
 )
-from bigridge.formats.tables.header import HeaderRule
+from bigridge.formats.tables.header import HeaderRule, counts_from_zero
 from bigridge.formats.tables.table import Table, folded, rows_at_once
-from bigridge.formats.tables.text_copy import LONGEST_LINE, STAND_IN
+from bigridge.formats.tables.text import LONGEST_LINE, STAND_IN, Lines, open_lines
 
 _HEAD_ROWS, _HEAD_BYTES = 100, 2**17
 _MOST_COLUMNS_FOR_ARROW = 6000
+_RUN_OF_SPACES = re.compile(rb"  | $|^ ", re.MULTILINE)
 # In a number beside a semicolon or a tab, where it must not count as a separator.
 _DECIMAL_COMMA = re.compile(r"(?<=\d),(?=[\deE+-]+[;\t])|([;\t] *-?\d+),(?=[\deE+-]+$)")
 
 
 class DelimitedTable(Table):
-    """It reads a file that `write_copy` made. Blank rows are left out."""
+    """Each scan reads the file once. Blank rows are left out."""
 
     is_typed = False
+    _n_label_columns = 3
 
     def __init__(
-        self, name: str, copy: Path, dialect: Dialect, rule: HeaderRule, budget: MemoryBudget
+        self, file: File, dialect: Dialect, rule: HeaderRule, budget: MemoryBudget
     ) -> None:
         # The csv module has one limit for the process, which is shorter than many documents.
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-        self.name, self.heading, self.names = name, name, []
-        self.decimal, self._copy, self._budget = dialect.decimal, copy, budget
-        self._written_separator = dialect.separator or ""
-        with copy.open(encoding="utf-8") as text:
-            lines = text.readlines(_HEAD_BYTES) + list(islice(text, 3))
+        self.name, self.heading, self.names = file.name, file.name, []
+        self.decimal, self._budget = dialect.decimal, budget
+        self._file, self._written = file, dialect
+        with open_lines(file, dialect) as text:
+            start = b"".join([text.read(_HEAD_BYTES), text.read(), text.read(), text.read()])
+        lines = list(map(bytes.decode, io.BytesIO(start)))
         separator = dialect.separator or _likely_separator(lines, dialect, rule)
         self._dialect = replace(
-            dialect, separator=STAND_IN if len(separator.encode()) > 1 else separator
+            dialect,
+            separator=STAND_IN if len(separator.encode()) > 1 else separator,
+            is_aligned=separator == " " and _is_aligned(lines, dialect, rule),
         )
 
         head = list(islice(self._dialect.rows(lines), _HEAD_ROWS))
         if not head:
             return
         first, self.has_header = rule.find([cells for _, cells in head], dialect.header)
-        line, cells = head[first]
-        self.heading, self._first_line = f"{name}, line {line}", line
-        self.names = [cell.replace(STAND_IN, separator) * self.has_header for cell in cells]
+        (line, cells), below = head[first], [cells for _, cells in head[first + 1 :]]
+        self.heading, self._first_line = f"{self.name}, line {line}", line
+        names = _completed(cells, below) if self.has_header else [""] * len(cells)
+        self.names = [name.replace(STAND_IN, separator) for name in names]
         self._line_length = sum(map(len, lines[line - 1 :])) / len(lines[line - 1 :])
         if "\n" in "".join(cells):  # The width means nothing if a quote was left open.
             next(self._body(self._dialect, strict=True), None)
-        if dialect.header is None and not self.has_header and _are_positions(cells):
-            warnings.warn(
-                f"{self.heading} counts from 0, as pandas names columns, and is read as data.\n"
-                "Pass header=True (--header) or header=False (--no-header).",
-                stacklevel=1,
+        if dialect.header is None and not self.has_header and counts_from_zero(cells):
+            raise DataError(
+                f"{self.heading} counts from 0, as pandas names columns, and could be a header or "
+                "data.\nPass header=True (--header) or header=False (--no-header)."
             )
 
     def place(self, row: int) -> str:
         line, _ = next(islice(self._body(self._dialect), row, None))
         return f"{self.name}, line {line}"
 
-    def is_even(self) -> bool:
-        return all(len(cells) == self.width for _, cells in self._body(self._dialect))
-
     def _read(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
-        split = self._split_wide if self.width > _MOST_COLUMNS_FOR_ARROW else self._split
-        with self._copy.open("rb") as file:
-            for start, stop in pairwise(self._cuts):
-                file.seek(start)
-                try:
-                    columns = split(chunk := file.read(stop - start))
-                except ValueError as error:
-                    self._refuse_faulty_line()
-                    raise DataError(f"{self.name} cannot be read: {error}.") from error
-                columns = [columns[j] for j in positions]
-                if self._dialect.separator == STAND_IN and self._has_quotes(chunk):
-                    written = self._written_separator
-                    columns = [pc.replace_substring(x, STAND_IN, written) for x in columns]
-                # Lines may be far shorter than those by which the chunk's size was chosen.
-                n_rows, step = len(columns[0]), 2 * self._rows_at_once
-                for first in range(0, n_rows, step):
-                    yield columns if n_rows <= step else [x.slice(first, step) for x in columns]
+        step = 2 * rows_at_once(self.own_width, self._line_length, self._budget)
+        for chunk in self._chunks(int(step / 2 * self._line_length)):
+            is_wide = self.own_width > _MOST_COLUMNS_FOR_ARROW
+            has_runs = self._dialect.is_aligned and _RUN_OF_SPACES.search(chunk)
+            try:
+                columns = self._split_slowly(chunk) if is_wide or has_runs else self._split(chunk)
+            except ValueError as error:
+                self._refuse_faulty_line()
+                raise DataError(f"{self.name} cannot be read: {error}.") from error
+            columns = [columns[j] for j in positions]
+            if self._dialect.separator == STAND_IN and self._has_quotes(chunk):
+                written = self._written.separator
+                columns = [pc.replace_substring(x, STAND_IN, written) for x in columns]
+            # Lines may be far shorter than those by which the chunk's size was chosen.
+            n_rows = len(columns[0])
+            for first in range(0, n_rows, step):
+                yield columns if n_rows <= step else [x.slice(first, step) for x in columns]
 
     def _split(self, chunk: bytes) -> list[pa.Array]:
-        types = {str(j): pa.string() for j in range(self.width)}
+        types = {str(j): pa.string() for j in range(self.own_width)}
         table = pyarrow.csv.read_csv(
             pa.py_buffer(b"\n" + chunk),  # Arrow would drop a byte-order mark at the very start.
             pyarrow.csv.ReadOptions(
@@ -123,34 +124,29 @@ class DelimitedTable(Table):
                 return columns
         return [column.filter(~blank) for column in columns]
 
-    def _split_wide(self, chunk: bytes) -> list[pa.Array]:
-        """Arrow's parser takes several kilobytes for each column, so these share one array."""
+    def _split_slowly(self, chunk: bytes) -> list[pa.Array]:
+        """Arrow's parser knows no runs of spaces, and takes several kilobytes for each column."""
         rows = [cells for _, cells in self._dialect.rows(map(bytes.decode, io.BytesIO(chunk)))]
-        if any(len(cells) != self.width for cells in rows):
+        if any(len(cells) != self.own_width for cells in rows):
             raise ValueError("its rows differ in width")
         cells = pa.array(list(chain.from_iterable(zip(*rows, strict=True))), pa.string())
         cells = pc.if_else(pc.equal(cells, ""), None, cells)
-        return [cells.slice(j * len(rows), len(rows)) for j in range(self.width)]
+        return [cells.slice(j * len(rows), len(rows)) for j in range(self.own_width)]
+
+    def _chunks(self, size: int) -> Iterator[bytes]:
+        """Whole rows below the header. Arrow's own stream would read far ahead."""
+        if (first_line := self._first_line_of_body) is None:
+            return
+        with open_lines(self._file, self._written) as text:
+            for _ in range(first_line - 1):
+                text.read()
+            while chunk := text.read(size):
+                is_whole = not self._has_quotes(chunk) or self._is_plain(chunk)
+                yield chunk if is_whole else chunk + self._rest_of_row(chunk, text)
 
     @cached_property
-    def _rows_at_once(self) -> int:
-        return rows_at_once(self.width, self._line_length, self._budget)
-
-    @cached_property
-    def _cuts(self) -> list[int]:
-        """The offsets of chunks of whole rows. Arrow's own stream would read far ahead."""
-        size = int(self._rows_at_once * self._line_length)
-        first_line, _ = next(self._body(self._dialect), (None, None))
-        if first_line is None:
-            return []
-        with self._copy.open("rb") as file:
-            cuts = [sum(map(len, islice(file, first_line - 1)))]
-            while chunk := file.read(size) + file.readline():
-                if self._has_quotes(chunk) and not self._is_plain(chunk):
-                    file.seek(cuts[-1])
-                    self._skip_rows(file, cuts[-1] + len(chunk))
-                cuts.append(file.tell())
-        return cuts
+    def _first_line_of_body(self) -> int | None:
+        return next((line for line, _ in self._body(self._dialect)), None)
 
     def _has_quotes(self, chunk: bytes) -> bool:
         marks = self._dialect.quote_mark, self._dialect.escape
@@ -166,16 +162,25 @@ class DelimitedTable(Table):
         cell = rf"{q}([^{q}\n]|{q}{q})*{q} *|[^{q}{s}\n][^{s}\n]*|"
         return pc.match_substring_regex(chunk, rf"^(({cell})[{s}\n])*$").as_py()
 
-    def _skip_rows(self, file: io.BufferedReader, stop: int) -> None:
-        """Go on to the end of the row at an offset. Arrow would let a stray quote swallow lines."""
+    def _rest_of_row(self, chunk: bytes, text: Lines) -> bytes:
+        """The rest of a row that a chunk ends in. Arrow would let a stray quote swallow lines."""
+        source, rest = io.BytesIO(chunk), []
+
+        def following() -> Iterator[bytes]:
+            while line := text.read():
+                rest.append(line)
+                yield line
+
         try:
-            for _, cells in self._dialect.rows(map(bytes.decode, file), strict=True):
+            lines = map(bytes.decode, chain(source, following()))
+            for _, cells in self._dialect.rows(lines, strict=True):
                 if "\n" in "".join(cells) and self._is_ambiguous:
                     self._refuse_faulty_line()
-                if file.tell() >= stop:
-                    return
+                if source.tell() == len(chunk):
+                    break
         except BadQuoteError:
             self._refuse_faulty_line()
+        return b"".join(rest)
 
     @cached_property
     def _is_ambiguous(self) -> bool:
@@ -184,7 +189,7 @@ class DelimitedTable(Table):
             return False
         numbers = None
         for _, cells in self._body(replace(self._dialect, quote="none")):
-            if len(cells) != self.width:
+            if len(cells) != self.own_width:
                 return False
             if numbers is None:
                 numbers = [j for j, cell in enumerate(cells) if is_number(cell)]
@@ -197,15 +202,15 @@ class DelimitedTable(Table):
 
     def _refuse_faulty_line(self) -> None:
         for index, (line, cells) in enumerate(self._body(self._dialect, strict=True)):
-            if len(cells) != self.width:
+            if len(cells) != self.own_width:
                 advice = f"Fix the line. {SEPARATOR_ADVICE}"
-                if self.has_header and index == 0 and len(cells) == self.width + 1:
+                if self.has_header and index == 0 and len(cells) == self.own_width + 1:
                     advice += " If R wrote the file, save it with row.names = FALSE."
                 if any(str(self._dialect.separator) in cell for cell in cells):
                     advice += f" {NO_QUOTE_ADVICE}"
                 raise DataError(
-                    f"{self.name}, line {line}: the table has {self.width} cells a line, and this "
-                    f"has {len(cells)}.\n{advice}"
+                    f"{self.name}, line {line}: the table has {self.own_width} cells a line, "
+                    f"and this has {len(cells)}.\n{advice}"
                 )
             if "\n" in "".join(cells) and self._is_ambiguous:
                 raise DataError(
@@ -216,7 +221,7 @@ class DelimitedTable(Table):
     def _body(self, dialect: Dialect, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """The line and the cells of each row below the header."""
         above = self._first_line - 1
-        with self._copy.open(encoding="utf-8") as text:
+        with open_lines(self._file, self._written) as text:
             rows = dialect.rows(islice(text, above, None), strict=strict)
             try:
                 for line, cells in islice(rows, self.has_header, None):
@@ -243,6 +248,22 @@ def _likely_separator(lines: list[str], dialect: Dialect, rule: HeaderRule) -> s
     return max((x for x in ",;\t|" if x not in (dialect.quote, dialect.escape)), key=evenness)
 
 
-def _are_positions(cells: list[str]) -> bool:
-    named = cells if cells[0] else cells[1:]
-    return len(named) > 1 and named == list(map(str, range(len(named))))
+def _is_aligned(lines: list[str], dialect: Dialect, rule: HeaderRule) -> bool:
+    """Two spaces hold an empty cell only if the first rows would otherwise differ in width."""
+
+    def is_even(is_aligned: bool) -> bool:
+        rows = [cells for _, cells in replace(dialect, is_aligned=is_aligned).rows(lines)] or [[""]]
+        first, _ = rule.find(rows[:_HEAD_ROWS], dialect.header)
+        return len(set(map(len, rows[first:]))) == 1
+
+    return is_even(True) or not is_even(False)
+
+
+def _completed(names: list[str], rows: list[list[str]]) -> list[str]:
+    """A header lacks one name if its rows end with a separator, or if R wrote its row names."""
+    if len(rows) < 2 or any(len(cells) != len(names) + 1 for cells in rows):
+        return names
+    if not any(cells[-1].strip() for cells in rows):
+        return [*names, ""]
+    are_counted = [cells[0] for cells in rows] == [str(k + 1) for k in range(len(rows))]
+    return ["", *names] if are_counted else names

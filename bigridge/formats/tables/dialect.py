@@ -4,7 +4,6 @@ import codecs
 import csv
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 DIALECT_OPTIONS = ("separator", "quote", "escape", "decimal", "encoding", "header")
 SEPARATOR_ADVICE = (
@@ -25,6 +24,7 @@ class Dialect:
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    is_aligned: bool | None = None  # whether a run of spaces is one separator
 
     def __post_init__(self) -> None:
         if self.quote not in (None, "none") and not _is_punctuation(self.quote):
@@ -58,22 +58,24 @@ class Dialect:
     def quote_mark(self) -> str | None:
         return None if self.quote == "none" else self.quote or '"'
 
-    def for_csv(self) -> dict[str, Any]:
-        """The keywords of the csv module."""
-        return {
-            "delimiter": self.separator,
-            "quotechar": self.quote_mark,
-            "quoting": csv.QUOTE_MINIMAL if self.quote_mark else csv.QUOTE_NONE,
-            "escapechar": self.escape,
-        }
-
     def rows(
         self, lines: Iterable[str], *, strict: bool = False
     ) -> Iterable[tuple[int, list[str]]]:
         """The first line and the cells of each row that is not blank."""
-        reader, line = csv.reader(lines, strict=strict, **self.for_csv()), 1
+        last, line = "", 1
+        reader = csv.reader(
+            (last := text for text in lines),
+            delimiter=self.separator or ",",
+            quotechar=self.quote_mark,
+            quoting=csv.QUOTE_MINIMAL if self.quote_mark else csv.QUOTE_NONE,
+            escapechar=self.escape,
+            skipinitialspace=self.is_aligned,
+            strict=strict,
+        )
         try:
             for cells in reader:
+                if self.is_aligned and last.endswith(" \n") and cells[-1:] == [""]:
+                    del cells[-1]  # Spaces that end a row make no cell.
                 if any(map(str.strip, cells)):
                     yield line, cells
                 line = reader.line_num + 1

@@ -1,5 +1,6 @@
 """DataFrames of any library as tables. Narwhals brings each to pandas, over Arrow's buffers."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet
 from dask.base import is_dask_collection
 
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import naming_full_scratch
 from bigridge.formats.fields import valid_text
@@ -47,6 +49,8 @@ class FrameTable(Table):
     """If `partitions` is given, it yields the rows, and `frame` need only have the columns."""
 
     name = heading = "X"
+    _n_label_columns = 3
+    _n_totals: int | None = 0  # Every row has its y, or needs its prediction.
     needs_offset = False
     remedies = {  # noqa: RUF012
         "drop": "leave it out of X",
@@ -90,6 +94,14 @@ class FrameTable(Table):
                 )
 
         return cls(as_pandas(pyarrow.parquet.read_schema(path).empty_table()), budget, row_groups)
+
+    def refuse_totals(self) -> None:
+        """Before a fit. A last row that sums up the others cannot be left out, as y has one too."""
+        self._n_totals = None
+        deque(self.batches([]), maxlen=0)
+
+    def _leave_out_totals(self, place: str) -> None:
+        raise DataError(f"{place} sums up the rows above it.\nLeave it out of X and y.")
 
     def place(self, row: int) -> str:
         return f"X, row {row}"

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from bigridge.formats.tables.cells import is_number
 from bigridge.formats.tables.table import folded
 
+_MOST_COUNTED_BY_CHANCE = 3  # as in the triplet 0,1,2
+
 
 def has_number(cells: list[str]) -> bool:
     return any(map(is_number, cells))
@@ -30,7 +32,9 @@ class HeaderRule:
             first = max(0, first_number - 1) if header is not False else 0
         else:
             first = next((i for i, row in enumerate(head) if not self._is_title(row, width)), 0)
-        return first, (bool(names) or not self.is_data(head[first])) if header is None else header
+        if header is not None:
+            return first, header
+        return first, bool(names) or not self.is_data(head[first]) or _is_numbered(head[first:])
 
     def _is_title(self, cells: list[str], width: int) -> bool:
         """A line of words that is narrower than the table, or that a spreadsheet padded to it."""
@@ -38,6 +42,22 @@ class HeaderRule:
         is_narrow = len(cells) < width and not lacks_one_name
         is_padded = _count_filled(cells) == 1 and bool(cells[0].strip())
         return (is_narrow or is_padded) and not has_number(cells)
+
+
+def counts_from_zero(cells: list[str]) -> bool:
+    """As pandas names the columns of an array, after any that holds its index."""
+    named = cells if cells[0] else cells[1:]
+    return len(named) > 1 and named == list(map(str, range(len(named))))
+
+
+def _is_numbered(rows: list[list[str]]) -> bool:
+    """Whether a first row of 0, 1, 2 is too long to be chance, or is unlike the rows below it."""
+    first, *others = rows
+    if not counts_from_zero(first):
+        return False
+    columns = zip(*(row for row in others if len(row) == len(first)), strict=True)
+    are_unlike = (not any(cell.strip().isdecimal() for cell in cells) for cells in columns)
+    return len(first) > _MOST_COUNTED_BY_CHANCE or not first[0] or any(are_unlike)
 
 
 def _count_filled(cells: list[str]) -> int:

@@ -4,6 +4,7 @@ After a merge or a shuffle Dask promises no order of rows, so two computations d
 """
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -51,10 +52,9 @@ def computed(tables: Sequence[Any], folder: Path) -> list[ComputedFrame]:
             writes = map(delayed(pd.to_pickle), parts, places)
             dask.base.compute(*writes, scheduler="synchronous", optimize_graph=False)
         else:  # Its workers may be unable to reach the folder.
-            futures = client.compute(parts, optimize_graph=False)
-            for future, path in zip(futures, places, strict=True):
-                pd.to_pickle(results_of(client, [future])[0], path)
-                future.release()
+            futures = deque(client.compute(parts, optimize_graph=False))
+            for path in places:
+                pd.to_pickle(results_of(client, [futures.popleft()])[0], path)
     return [ComputedFrame(table._meta, own) for table, own in zip(tables, paths, strict=True)]
 
 

@@ -2,53 +2,82 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from fsspec.implementations.local import LocalFileSystem
 
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.files import PARQUET_SUFFIXES, File
+from bigridge.formats.files import LAYOUTS, File
+from bigridge.formats.lakes import partition_columns
+from bigridge.formats.tables.cells import as_id_text, as_integers
 from bigridge.formats.tables.delimited import DelimitedTable
 from bigridge.formats.tables.dialect import Dialect
+from bigridge.formats.tables.feather import FeatherTable
 from bigridge.formats.tables.header import HeaderRule
+from bigridge.formats.tables.json_lines import JsonLinesTable
 from bigridge.formats.tables.parquet import ParquetTable
 from bigridge.formats.tables.table import Table
-from bigridge.formats.tables.text_copy import write_closed_up, write_copy
+from bigridge.formats.tables.workbook import save_sheet
 
 _USUAL_SEPARATORS = {".tsv": "\t", ".dat": "::"}  # The second is MovieLens's.
+_OF_A_SHEET = Dialect(separator=",", quote='"', decimal=".")
 
 
 def open_tables(
-    files: list[File],
-    folder: Path,
-    dialect: Dialect,
-    rule: HeaderRule,
-    budget: MemoryBudget,
-    *,
-    one_at_a_time: bool = False,
+    files: list[File], folder: Path, dialect: Dialect, rule: HeaderRule, budget: MemoryBudget
 ) -> Iterator[Table]:
-    """Those that are not blank. Each reads a copy in `folder`, which the next may replace."""
+    """Those that are not blank. What cannot be read in place, such as a pipe, goes to `folder`."""
+    partitions = [_Partition(*column) for column in partition_columns(files).items()]
     for number, file in enumerate(files):
         progress.report("Opening", number / len(files) if len(files) > 1 else None)
-        copy = folder / ("copy" if one_at_a_time else str(number))
-        if dialect.format == "parquet" or file.suffix in PARQUET_SUFFIXES:
-            table: Table = ParquetTable(file, copy, dialect.decimal, budget)
-        else:
-            table = _open_text(file, copy, dialect, rule, budget)
+        table = _open(file, folder / str(number), dialect, rule, budget)
         if table.width:
+            for partition in partitions:
+                partition.add_to(table, number)
             yield table
 
 
-def _open_text(
+def _open(
     file: File, copy: Path, dialect: Dialect, rule: HeaderRule, budget: MemoryBudget
 ) -> Table:
+    layout = dialect.format if dialect.format in LAYOUTS.values() else LAYOUTS.get(file.suffix)
     usual = _USUAL_SEPARATORS.get(".tsv" if dialect.format == "tsv" else file.suffix)
+    file = file.to_read_again(copy, seeks=layout in ("parquet", "feather", "xlsx"))
+    if layout == "parquet":
+        return ParquetTable(file, dialect.decimal, budget)
+    if layout == "feather":
+        return FeatherTable(file, dialect.decimal, budget)
+    if layout == "jsonl":
+        return JsonLinesTable(file, dialect, budget)
+    if layout == "xlsx":
+        save_sheet(file, rule.names, sheet := copy.with_suffix(".csv"))
+        file = File(file.name, LocalFileSystem(), str(sheet))
+        dialect = replace(_OF_A_SHEET, header=dialect.header)
     dialect = replace(dialect, separator=dialect.separator or usual)
-    write_copy(file, copy, dialect)
-    table = DelimitedTable(file.name, copy, dialect, rule, budget)
-    closed_up = copy.with_suffix(".closed-up")
-    if dialect.separator == " " and table.width and write_closed_up(copy, closed_up, dialect):
-        # Two spaces hold an empty cell only if the rows would otherwise differ in width.
-        aligned = DelimitedTable(file.name, closed_up, dialect, rule, budget)
-        if aligned.is_even() or not table.is_even():
-            return aligned
-    return table
+    return DelimitedTable(file, dialect, rule, budget)
+
+
+class _Partition:
+    """A column that Hive's layout has moved out of the files, into folders such as year=2020."""
+
+    def __init__(self, name: str, values: list[str | None]) -> None:
+        self._name, self._text = name, pa.array(values, pa.string())
+        self._typed = self._text
+        if as_integers(self._text.drop_null()) is not None:
+            self._typed = pc.utf8_trim_whitespace(as_id_text(self._text)).cast(pa.int64())
+        # With one value, it may as well be a folder that the dataset happens to lie in.
+        self._is_incidental = len(set(values)) == 1
+
+    def add_to(self, table: Table, number: int) -> None:
+        if table.has_header or not self._is_incidental:
+            value = (self._typed if table.is_typed else self._text)[number]
+            cells = partial(_repeated, value)
+            table.add_column(self._name, cells, is_incidental=self._is_incidental)
+
+
+def _repeated(value: pa.Scalar, rows: range) -> pa.Array:
+    return pa.repeat(value, len(rows))

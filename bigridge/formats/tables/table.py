@@ -4,15 +4,18 @@ import re
 import unicodedata
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.formats.tables import totals
 from bigridge.formats.tables.cells import as_numbers, as_text, spelling_advice, trimmed
 from bigridge.formats.tables.dialect import SEPARATOR_ADVICE
 
@@ -22,7 +25,6 @@ _BYTES_PER_CHARACTER = 4
 _ROWS_WORTH_A_CALL = 1000
 _SHARE_IN_FLIGHT = 0.5  # Allocators keep about as much again.
 _CELLS_AT_ONCE = 2**15
-_HEADS_A_TOTAL = ("total", "totals", "grand total", "sum", "summe", "gesamt")
 
 
 class Table(ABC):
@@ -34,6 +36,10 @@ class Table(ABC):
     needs_offset = True  # if the model has one, as there is no other way to give it
     decimal: str | None = None
     categorical: frozenset[int] = frozenset()  # the columns whose type is a category
+    _set_aside: frozenset[int] = frozenset()  # incidental, though their names do not show it
+    _added: Mapping[int, Callable[[range], pa.Array]] = {}  # columns that are not in the file
+    _n_label_columns = 1  # the first columns, in which a row of totals is looked for
+    _n_totals: int | None = None  # the rows of totals at its end, once they are known
     # What a message can tell the user to do with a column.
     remedies = {  # noqa: RUF012
         "drop": "leave it out with drop= (--drop)",
@@ -58,15 +64,82 @@ class Table(ABC):
     def width(self) -> int:
         return len(self.names)
 
+    @property
+    def own_width(self) -> int:
+        """Without the columns that were added, which come last."""
+        return self.width - len(self._added)
+
+    @property
+    def incidental(self) -> frozenset[int]:
+        """The columns that are no features unless they are asked for, such as a saved index."""
+        is_first_blank = self.has_header and self.width and not self.names[0].strip()
+        by_name = (j for j, name in enumerate(self.names) if is_index_name(name))
+        return self._set_aside.union(by_name, [0] if is_first_blank else [])
+
+    def add_column(
+        self, name: str, cells: Callable[[range], pa.Array], *, is_incidental: bool
+    ) -> None:
+        """One that is known without reading, unless there is one of that name."""
+        if folded(name) not in map(folded, self.names):
+            self._added = {**self._added, self.width: cells}
+            self._set_aside |= {self.width} if is_incidental else set()
+            self.names = [*self.names, name]
+
     def batches(self, positions: Sequence[int]) -> Iterator["Batch"]:
-        """It can be repeated."""
+        """One scan of the rows, without any totals under them. It can be repeated."""
         first = 0
+        for read in self._above_totals([j for j in positions if j not in self._added]):
+            rows = range(first, first + _height(read))
+            yield Batch(
+                self, rows, {j: read[j] if j in read else self._added[j](rows) for j in positions}
+            )
+            first = rows.stop
+
+    def _above_totals(self, positions: list[int]) -> Iterator[dict[int, pa.Array]]:
+        """A batch waits until enough rows follow it to show that it holds no totals."""
+        labels = range(min(self._n_label_columns, self.own_width))
+        positions = list(dict.fromkeys([*positions, *labels]))
+        waiting: deque[dict[int, pa.Array]] = deque()
+        n_waiting, n_read = 0, 0
         for columns in self._read(positions):
-            if n_rows := len(columns[0]):
-                yield Batch(
-                    self, range(first, first + n_rows), dict(zip(positions, columns, strict=True))
-                )
-            first += n_rows
+            if height := len(columns[0]):
+                waiting.append(dict(zip(positions, columns, strict=True)))
+                n_waiting, n_read = n_waiting + height, n_read + height
+            while waiting and n_waiting - _height(waiting[0]) >= totals.ROWS_TO_WAIT_FOR:
+                n_waiting -= _height(waiting[0])
+                yield waiting.popleft()
+        if self._n_totals is None and waiting:
+            self._n_totals = self._count_totals([_tail(waiting, j) for j in labels], n_read)
+        n_left = n_waiting - (self._n_totals or 0)
+        for read in waiting:
+            if n_left > 0:
+                yield {j: cells.slice(0, n_left) for j, cells in read.items()}
+            n_left -= _height(read)
+
+    def _count_totals(self, tail: list[pa.Array], n_rows: int) -> int:
+        if not (suspects := totals.suspects(tail, self.decimal)).count:
+            return 0
+        columns = self._read(range(self.own_width))
+        verdict = totals.verdict(columns, suspects, self.own_width, self.decimal)
+        if not (verdict.add_up or verdict.stand_out):
+            return 0
+        place = self.place(n_rows - suspects.count)
+        if not verdict.add_up:
+            raise DataError(
+                f"{place} is labelled as a total, but does not add up the rows above it.\n"
+                "Remove it or, if it is a row like the others, move it up among them."
+            )
+        self._leave_out_totals(place)
+        return suspects.count
+
+    def _leave_out_totals(self, place: str) -> None:
+        warnings.warn(f"{place} sums up the rows above it, and is left out.", stacklevel=1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets its cells in batches, and needs only their description."""
+        facts = "name", "heading", "names", "has_header", "is_typed", "decimal", "categorical"
+        state = {name: getattr(self, name) for name in (*facts, "remedies", "_set_aside")}
+        return _Outline, (), state
 
     def name_of(self, position: int) -> str:
         """Without padding, and with each accent written in the same way on every system."""
@@ -117,11 +190,34 @@ class Table(ABC):
         return {str(j): [j] for j in positions.get("", ())} | positions
 
 
+class _Outline(Table):
+    def _read(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
+        raise TypeError(f"The rows of {self.name} stay in the process that opened it.")
+
+    def place(self, row: int) -> str:
+        return self.name
+
+
+def _height(columns: dict[int, pa.Array]) -> int:
+    return len(next(iter(columns.values())))
+
+
+def _tail(batches: Iterable[dict[int, pa.Array]], position: int) -> pa.Array:
+    """A column's last cells, as text, since its type may differ between batches."""
+    count = totals.ROWS_GLANCED_AT
+    return pa.concat_arrays([as_text(batch[position][-count:]) for batch in batches])[-count:]
+
+
 @dataclass(frozen=True)
 class Batch:
     table: Table
     rows: range
     cells: dict[int, pa.Array]  # by position
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Arrow would pickle a slice with all of the array that it was cut from."""
+        cells = {j: pa.concat_arrays([column]) for j, column in self.cells.items()}
+        return Batch, (self.table, self.rows, cells)
 
     def numbers(self, positions: Sequence[int], empty: tuple[str, ...] = ()) -> np.ndarray:
         """`as_numbers`, of shape (rows, positions). Short columns are joined, to spare calls."""
@@ -187,8 +283,6 @@ def is_unnamed(name: str) -> bool:
     return bool(re.fullmatch(r"(unnamed: 0(\.\d+)?)?", folded(name)))
 
 
-def warn_if_a_total(last_labels: Iterable[str], name: str) -> None:
-    """A spreadsheet often ends with a row of sums, which reads as data."""
-    if totals := [label for label in last_labels if folded(label) in _HEADS_A_TOTAL]:
-        message = f'{name}: the last row says "{totals[0]}". If it adds up the others, remove it.'
-        warnings.warn(message, stacklevel=1)
+def is_index_name(name: str) -> bool:
+    """As pandas and Dask save an index that has no name, and as pandas reads one back."""
+    return bool(STORED_INDEX.fullmatch(name) or (name.strip() and is_unnamed(name)))

@@ -1,7 +1,7 @@
 """Checked triplets from any number of tables, in one DuckDB table.
 
 `triplets(row_id, column_id, rating)` holds them in the order given, which its `rowid` counts. Ids
-are text, as written. An empty rating is NULL.
+are text, as `as_id_text` gives them. An empty rating is NULL.
 """
 
 from collections.abc import Generator, Iterable
@@ -14,27 +14,21 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.files import File
-from bigridge.formats.tables.cells import as_text, is_blank
+from bigridge.formats.tables.cells import as_id_text, is_blank
 from bigridge.formats.tables.dialect import SEPARATOR_ADVICE
 from bigridge.formats.tables.opening import open_tables
-from bigridge.formats.tables.table import Batch, Table, folded, warn_if_a_total
+from bigridge.formats.tables.table import Batch, Table, folded
 from bigridge.formats.triplets.database import Database
 from bigridge.formats.triplets.options import TripletOptions
 
 
 def tables_in(files: list[File], options: TripletOptions, budget: MemoryBudget) -> Generator[Table]:
-    """Each can be read until the next is asked for."""
     with scratch_folder() as folder:
-        dialect, rule = options.dialect, options.header_rule
-        tables = open_tables(files, folder, dialect, rule, budget, one_at_a_time=True)
-        for number, table in enumerate(tables):
-            yield table
-            if number == 0:
-                options.warn_if_a_table(table)
+        yield from open_tables(files, folder, options.dialect, options.header_rule, budget)
 
 
 def load_triplets(
-    db: Database, tables: Iterable[Table], name: str, options: TripletOptions
+    db: Database, tables: Iterable[Table], options: TripletOptions
 ) -> tuple[list[str] | None, int]:
     """Returns the names of the columns that were read, if a header gives them, and their number."""
     db.execute("CREATE TABLE triplets (row_id VARCHAR, column_id VARCHAR, rating DOUBLE)")
@@ -57,12 +51,9 @@ def load_triplets(
                     f"have {', '.join(names)}.\nName the columns with triplets= (--triplets)."
                 )
         for batch in table.batches(positions):
+            if batch.rows.start == 0:
+                options.check_is_no_table(batch, positions)
             db.from_arrow(_checked(batch, positions, options)).insert_into("triplets")
-    last_ids = db.execute(
-        """SELECT row_id, column_id FROM triplets
-        WHERE rowid = (SELECT max(rowid) FROM triplets) AND rating IS NOT NULL"""
-    ).fetchone()
-    warn_if_a_total(last_ids or (), name)
     for place, *pair in guessed:
         query = "FROM triplets WHERE row_id = ? OR column_id = ? LIMIT 1"
         if db.execute(query, pair).fetchall():
@@ -80,7 +71,7 @@ def plain_integer(id_: str) -> str:
 
 
 def _checked(batch: Batch, positions: list[int], options: TripletOptions) -> pa.Table:
-    ids = [as_text(batch.cells[j]) for j in positions[:2]]
+    ids = [as_id_text(batch.cells[j]) for j in positions[:2]]
     has_values = len(positions) == 3 and options.values != "any"
     ratings = batch.numbers(positions[2:])[:, 0] if has_values else np.full(len(ids[0]), np.nan)
     no_row, no_column, no_rating = is_blank(ids[0]), is_blank(ids[1]), np.isnan(ratings)

@@ -1,22 +1,23 @@
 """Which columns of a table hold the triplets."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
+
+import numpy as np
 
 from bigridge.core.errors import DataError
 from bigridge.formats.tables.cells import STANDS_FOR_MISSING
 from bigridge.formats.tables.dialect import Dialect
 from bigridge.formats.tables.header import HeaderRule, has_number
-from bigridge.formats.tables.table import Table, folded
+from bigridge.formats.tables.table import Batch, Table, folded, is_index_name
 
 Knows = Callable[[str, str], bool]  # whether a model has seen either id of a pair
 # What the third column holds. Counts add up, and "any" values are not looked at. Only ratings
 # need the column.
 Values = Literal["ratings", "counts", "any"]
 
-_MOST_COLUMNS_UNREMARKED = 5  # Ratings often come with a time, and little else.
+_MOST_COLUMNS = 5  # Ratings often come with a time, and little else.
 
 
 def no_ratings(name: str) -> DataError:
@@ -93,25 +94,36 @@ class TripletOptions:
         # A model of pairs takes no counts from new files, whose third column may be a time.
         most = len(named) or 3
         if named and named[0] and named[1]:
-            spare = [j for j in range(table.width) if not table.is_unnamed(j)]
+            spare = [j for j in range(table.own_width) if not _is_no_value(table, j)]
             return list(dict.fromkeys([*(x[0] for x in named if x), *spare]))[:most]
         fewest = 2 if self.are_to_predict or self.values in ("counts", "any") else 3
-        if table.width > fewest and table.is_unnamed(0):
+        if table.own_width > fewest and table.is_unnamed(0):
             raise DataError(
                 f"{table.heading}: the first column has no name, so it may only number the lines."
                 f'\n{table.remedies["triplets"]}, such as "{",".join(table.names[1:4])}".'
             )
-        has_third = table.width > 2 and (fewest == 3 or not table.is_unnamed(2))
+        has_third = table.own_width > 2 and (fewest == 3 or not _is_no_value(table, 2))
         return range(most if has_third else 2)
 
-    def warn_if_a_table(self, table: Table) -> None:
-        is_by_default = not (
-            self.columns or self.knows or self.dialect.format in ("triplets", "clicks")
+    def check_is_no_table(self, first: Batch, positions: list[int]) -> None:
+        """Refuse to take the first three columns of what looks like a table of features."""
+        if self.columns or self.trained or self.dialect.format in ("triplets", "clicks"):
+            return
+        table, ids = first.table, first.numbers(positions[:2])
+        are_measured = np.isfinite(ids).all(axis=0) & (2 * (ids != ids.round()).mean(axis=0) > 1)
+        if are_measured.any():
+            label = table.label(positions[are_measured.argmax()])
+            reason = f"column {label} holds fractions, which are hardly ids"
+        elif table.own_width > _MOST_COLUMNS and not self.knows:
+            reason = f"it has {table.own_width:,} columns"
+        else:
+            return
+        raise DataError(
+            f"{table.name} may not hold triplets, as {reason}.\nIf it is a table of features, pass "
+            'target= (--target) or format="table" (--format table). If not, name the columns of '
+            "the user, the item and the rating with triplets= (--triplets)."
         )
-        if is_by_default and table.width > _MOST_COLUMNS_UNREMARKED:
-            warnings.warn(
-                f"{table.name} has {table.width:,} columns, and only the first three are read, as "
-                "triplets.\nIf it is a table of features, pass target= (--target) or "
-                'format="table" (--format table). If not, pass triplets= (--triplets).',
-                stacklevel=1,
-            )
+
+
+def _is_no_value(table: Table, position: int) -> bool:
+    return table.is_unnamed(position) or is_index_name(table.names[position])

@@ -33,7 +33,7 @@ def pairs_in_files(
     name = name_of(files)
     with database(budget, f"Reading {name}") as db:
         with closing(tables_in(files, options, budget)) as tables:
-            load_triplets(db, tables, name, options)
+            load_triplets(db, tables, options)
         [(total, *n_integers)] = db.execute(
             f"""SELECT count(*), count({plain_integer("row_id")}),
             count({plain_integer("column_id")}) FROM triplets"""

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
+import pyarrow as pa
 
 from bigridge.core import progress
 from bigridge.core.block import Block
@@ -14,7 +15,7 @@ from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.stages import Stage
 from bigridge.engine.writing import Rows, write_batches
-from bigridge.formats.tables.cells import WITH_EXPONENT
+from bigridge.formats.tables.cells import as_id_text
 from bigridge.formats.tables.table import Table
 from bigridge.formats.triplets.database import Database, database, hold_beside
 from bigridge.formats.triplets.loading import load_triplets, plain_integer
@@ -26,16 +27,10 @@ from bigridge.store.container import ContainerWriter
 _BYTES_PER_ENTRY = 96  # as Arrow, as NumPy, and in the copies that drop repeats
 _BYTES_PER_ID = 24  # with the count that the writer keeps for a column
 _BYTES_PER_TEXT = 80  # beside its characters, while it is a Python object
-# R writes a round number in its shortest form, such as 1e+05.
-_INTEGER = f"""coalesce({plain_integer("written")}, CASE
-    WHEN regexp_full_match(written, '{WITH_EXPONENT}') AND TRY_CAST(written AS DOUBLE) % 1 = 0
-    THEN TRY_CAST(TRY_CAST(written AS DOUBLE) AS BIGINT) END)"""
 _NOTES = {
     "repeated_pairs": "ratings replaced by a later one for the same pair: {:,}.",
     "empty_ratings": "lines skipped for an empty rating: {:,}.",
     "dropped_entries": "ratings dropped, in columns that the training data does not have: {:,}.",
-    "ids_with_a_point": "ids written as 7.0, among others written as 7: {:,}.\n"
-    "They count as different ids. If they are the same, write them in one way.",
     "padded_ids": "ids that begin or end with a space, and keep it: {:,}.\n"
     'If a space follows every comma, pass separator=", " (--separator).',
 }
@@ -57,7 +52,7 @@ def write_triplets(
     def batches() -> Generator[Rows]:
         # The database closes with the last batch, which frees its memory for the transpose.
         with database(budget, f"Reading {name}") as db:
-            names, width = load_triplets(db, tables, name, options)
+            names, width = load_triplets(db, tables, options)
             # Two names mark a store of pairs, which has no ratings.
             container.description["triplets"] = names or (["0", "1"] if width == 2 else None)
             adds = width == 2 or options.values in ("counts", "any")
@@ -92,21 +87,18 @@ def write_triplets(
 def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[str]) -> np.ndarray:
     """The ids in order. The table `{axis}_numbers` gives the position of each as written."""
     db.execute(
-        f"""CREATE OR REPLACE TABLE ids AS SELECT written, {_INTEGER} AS number
+        f"""CREATE OR REPLACE TABLE ids AS SELECT written, {plain_integer("written")} AS number
         FROM (SELECT DISTINCT {axis}_id AS written FROM triplets)"""
     )
-    [(n_ids, n_integers, n_bytes, n_padded, n_floats)] = db.execute(
-        r"""SELECT count(*), count(number), sum(strlen(written)),
-            count(*) FILTER (written <> trim(written)),
-            count(*) FILTER (regexp_full_match(written, '-?\d+\.0')) FROM ids"""
+    [(n_ids, n_integers, n_bytes, n_padded)] = db.execute(
+        """SELECT count(*), count(number), sum(strlen(written)),
+            count(*) FILTER (written <> trim(written)) FROM ids"""
     ).fetchall()
     are_integers = n_integers == n_ids
     needed = _BYTES_PER_ID * n_ids
     needed += 0 if are_integers else _BYTES_PER_TEXT * n_ids + 2 * n_bytes
     hold_beside(budget, needed, f"Holding {n_ids:,} {axis} ids")
     counts["padded_ids"] += 0 if are_integers else n_padded
-    if n_floats and n_integers > 1:
-        counts["ids_with_a_point"] += n_floats
     db.execute(
         f"""CREATE TABLE {axis}_numbers AS
         SELECT written, {"number" if are_integers else "written"} AS id,
@@ -119,12 +111,14 @@ def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[s
 def _number_columns_like(db: Database, like: Columns) -> int:
     """Make `column_numbers` from another's columns. Returns how many ratings fall outside them."""
     ids = np.arange(like.count) if like.ids is None else like.ids
-    written = ids.astype(TEXT).astype(object)
-    db.register("known", {"id": written, "position": np.arange(like.count)})
+    written = as_id_text(pa.array(ids.astype(TEXT).astype(object), pa.string()))
+    db.register("known", pa.table({"id": written, "position": np.arange(like.count)}))
+    as_known = "written" if ids.dtype == TEXT else f"({plain_integer('written')})::VARCHAR"
+    # An earlier release may have stored both 7 and 7.0.
     db.execute(
-        f"""CREATE TABLE column_numbers AS SELECT written, position
+        f"""CREATE TABLE column_numbers AS SELECT written, min(position) AS position
         FROM (SELECT DISTINCT column_id AS written FROM triplets)
-        JOIN known ON id = {"written" if ids.dtype == TEXT else f"({_INTEGER})::VARCHAR"}"""
+        JOIN known ON id = {as_known} GROUP BY written"""
     )
     query = "SELECT count(*) FROM triplets ANTI JOIN column_numbers ON column_id = written"
     return db.execute(query).fetchall()[0][0]
