@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from bigridge.fitting import plan
+from bigridge.fitting.linear import plan
 
 
 def only_the_simplest_plan():

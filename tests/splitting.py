@@ -6,7 +6,7 @@ from unittest import mock
 import dask
 
 from bigridge.core.errors import MemoryLimitError
-from bigridge.fitting import completion, ranking
+from bigridge.fitting.recommending import completion, ranking
 from bigridge.models import ridge, saving
 
 

@@ -8,8 +8,8 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import MemoryLimitError
 from bigridge.engine.passes import Engine
 from bigridge.engine.split_matrix import SplitMatrix
-from bigridge.fitting.plan import Plan
-from bigridge.fitting.problem import MEASUREMENTS
+from bigridge.fitting.linear.plan import Plan
+from bigridge.fitting.linear.problem import MEASUREMENTS
 
 log = logging.getLogger("bigridge")
 Result = TypeVar("Result")

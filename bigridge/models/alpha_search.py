@@ -9,8 +9,8 @@ from sklearn.metrics import mean_squared_error
 
 from bigridge.core import progress
 from bigridge.engine.dataset import Dataset
-from bigridge.fitting.baselines import constant_error
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.baselines import constant_error
+from bigridge.fitting.linear.problem import Regression
 from bigridge.models.facts import fold_facts
 from bigridge.models.job import targets_and_weights
 from bigridge.models.splits import ShuffledFolds

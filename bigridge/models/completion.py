@@ -14,9 +14,9 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import Cut, rewritten
-from bigridge.fitting import workspace
-from bigridge.fitting.completion import Request, complete, fold_in
-from bigridge.fitting.ranking import Ranked, by_factors
+from bigridge.fitting.recommending import workspace
+from bigridge.fitting.recommending.completion import Request, complete, fold_in
+from bigridge.fitting.recommending.ranking import Ranked, by_factors
 from bigridge.inputs.observations import as_observations
 from bigridge.models import options
 from bigridge.models.factors import FactorModel, held_ids, padded, rank_to_work_at, taken

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigridge.fitting.fits import fit_ridge
-from bigridge.fitting.problem import Regression, make_problem, measure_columns
+from bigridge.fitting.linear.fits import fit_ridge
+from bigridge.fitting.linear.problem import Regression, make_problem, measure_columns
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import regression_facts

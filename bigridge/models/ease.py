@@ -7,8 +7,13 @@ import scipy.sparse as sp
 
 from bigridge.core.convergence import Convergence
 from bigridge.core.memory import MemoryBudget
-from bigridge.fitting.ease import DEFAULT_NEIGHBOURS, LARGEST_EXACT, exact_bytes, fit_ease
-from bigridge.fitting.ranking import Ranked, by_weights, most_popular_first
+from bigridge.fitting.recommending.ease import (
+    DEFAULT_NEIGHBOURS,
+    LARGEST_EXACT,
+    exact_bytes,
+    fit_ease,
+)
+from bigridge.fitting.recommending.ranking import Ranked, by_weights, most_popular_first
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.models.recommender import Recommender, Rows, ids_of

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
-from bigridge.fitting.elastic_net import elastic_net_problem, fit_at
+from bigridge.fitting.linear.elastic_net import elastic_net_problem, fit_at
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import regression_facts

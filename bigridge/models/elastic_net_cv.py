@@ -6,16 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigridge.fitting.baselines import constant_error
-from bigridge.fitting.curve import Curve
-from bigridge.fitting.diagnostics import largest_columns
-from bigridge.fitting.elastic_net import (
+from bigridge.fitting.linear.baselines import constant_error
+from bigridge.fitting.linear.curve import Curve
+from bigridge.fitting.linear.diagnostics import largest_columns
+from bigridge.fitting.linear.elastic_net import (
     continued,
     default_alphas,
     elastic_net_problem,
     fit_elastic_net,
 )
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.enet_path import warn_if_cut_short

@@ -11,15 +11,15 @@ from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
-from bigridge.fitting.constraint import alpha_at_norm
-from bigridge.fitting.elastic_net import (
+from bigridge.fitting.iteration import Settings
+from bigridge.fitting.linear.constraint import alpha_at_norm
+from bigridge.fitting.linear.elastic_net import (
     ElasticNetFits,
     default_alphas,
     elastic_net_problem,
     fit_at,
     fit_elastic_net,
 )
-from bigridge.fitting.iteration import Settings
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options

@@ -15,9 +15,9 @@ from bigridge.engine.passes import Engine
 from bigridge.engine.sources import Cut, SparseSource, as_stored
 from bigridge.engine.split import Split
 from bigridge.engine.temporary import temporary_array
-from bigridge.fitting.als import Factors
 from bigridge.fitting.iteration import Outcome, Settings
-from bigridge.fitting.ranking import Ranked, by_factors
+from bigridge.fitting.recommending.als import Factors
+from bigridge.fitting.recommending.ranking import Ranked, by_factors
 from bigridge.models import options
 from bigridge.models.ids import UNSEEN
 from bigridge.models.job import Job

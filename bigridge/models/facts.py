@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.engine.dataset import Dataset
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.problem import Regression
 from bigridge.operators.design import ColumnSummary
 from bigridge.operators.weights import Folds
 

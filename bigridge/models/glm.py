@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from bigridge.core.convergence import Convergence
-from bigridge.fitting.baselines import constant_deviance
-from bigridge.fitting.glm import GLM, GLMFit
-from bigridge.fitting.losses import Loss
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.baselines import constant_deviance
+from bigridge.fitting.linear.glm import GLM, GLMFit
+from bigridge.fitting.linear.losses import Loss
+from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import fold_facts, regression_facts

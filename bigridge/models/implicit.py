@@ -8,9 +8,9 @@ import pandas as pd
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import Cut
-from bigridge.fitting.completion import fold_in
-from bigridge.fitting.implicit import fit_implicit
-from bigridge.fitting.ranking import Ranked, by_factors
+from bigridge.fitting.recommending.completion import fold_in
+from bigridge.fitting.recommending.implicit import fit_implicit
+from bigridge.fitting.recommending.ranking import Ranked, by_factors
 from bigridge.models import options
 from bigridge.models.factors import FactorModel, held_ids, padded, rank_to_work_at, taken
 from bigridge.models.recommender import Rows

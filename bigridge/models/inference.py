@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
-from bigridge.fitting.diagnostics import degrees_of_freedom
-from bigridge.fitting.inference import Inverse, probed_variances, variances_at
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.probes import Probes
-from bigridge.fitting.problem import Problem, Regression, make_problem
+from bigridge.fitting.linear.diagnostics import degrees_of_freedom
+from bigridge.fitting.linear.inference import Inverse, probed_variances, variances_at
+from bigridge.fitting.linear.probes import Probes
+from bigridge.fitting.linear.problem import Problem, Regression, make_problem
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options

@@ -21,7 +21,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.fields import as_labels, as_offset, as_targets, as_weights
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options

@@ -13,11 +13,11 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import SparseSource
-from bigridge.fitting import kernel
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.kernel import KernelFit
-from bigridge.fitting.nystrom import Centres, fit_on_centres, threads_for_centres
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.kernel import exact
+from bigridge.fitting.kernel.exact import KernelFit
+from bigridge.fitting.kernel.nystrom import Centres, fit_on_centres, threads_for_centres
+from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
@@ -158,12 +158,12 @@ class KernelRidge(Regressor):
         settings: Settings,
         checkpoint: Checkpoint,
     ) -> tuple[KernelFunction, Centres | None, KernelFit]:
-        matrix, problem = kernel.kernel_problem(job.engine, function, regression, checkpoint)
+        matrix, problem = exact.kernel_problem(job.engine, function, regression, checkpoint)
         if self.n_centers is None:
             return (
                 matrix.function,
                 None,
-                kernel.fit_exactly(matrix, problem, alphas, settings, checkpoint),
+                exact.fit_exactly(matrix, problem, alphas, settings, checkpoint),
             )
         return matrix.function, *fit_on_centres(
             matrix, problem, alphas, self.n_centers, settings, checkpoint
@@ -185,7 +185,7 @@ class KernelRidge(Regressor):
         used = self.dual_coef_ if self._centres_ is None else self.dual_coef_[self._centres_]
         with job.running():
             vectors = np.array(used.T, ndmin=2, order="C")
-            predictions = kernel.predict(job.engine, self._function, self._rows, vectors).T
+            predictions = exact.predict(job.engine, self._function, self._rows, vectors).T
         predictions += self.intercept_
         return predictions[:, 0] if self.dual_coef_.ndim == 1 else predictions
 

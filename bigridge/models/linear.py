@@ -12,8 +12,8 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome
+from bigridge.fitting.linear.problem import Regression
 from bigridge.fitting.multiply import multiply, multiply_stored
-from bigridge.fitting.problem import Regression
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models.job import Job, offsets
 from bigridge.models.regressor import Regressor

@@ -11,9 +11,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from bigridge.core.errors import DataError
-from bigridge.fitting.glm import GLMFit
-from bigridge.fitting.losses import Binomial, Loss, Multinomial
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.glm import GLMFit
+from bigridge.fitting.linear.losses import Binomial, Loss, Multinomial
+from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.classes import class_weights, find_classes, labels_of
 from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear

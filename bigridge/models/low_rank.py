@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bigridge.fitting.plan import OVERSAMPLES
-from bigridge.fitting.problem import Regression, make_problem
-from bigridge.fitting.svd import leading_singular_vectors
+from bigridge.fitting.linear.plan import OVERSAMPLES
+from bigridge.fitting.linear.problem import Regression, make_problem
+from bigridge.fitting.linear.svd import leading_singular_vectors
 from bigridge.models import options
 from bigridge.models.facts import facts_of
 from bigridge.models.job import Job

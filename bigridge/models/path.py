@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.fitting.constraint import alpha_at_norm
-from bigridge.fitting.curve import grid_around
-from bigridge.fitting.diagnostics import degrees_of_freedom
-from bigridge.fitting.fits import RidgeFits, fit_ridge
-from bigridge.fitting.problem import MOST_PROJECTED, make_problem
-from bigridge.fitting.spectrum import find_spectrum
+from bigridge.fitting.linear.constraint import alpha_at_norm
+from bigridge.fitting.linear.curve import grid_around
+from bigridge.fitting.linear.diagnostics import degrees_of_freedom
+from bigridge.fitting.linear.fits import RidgeFits, fit_ridge
+from bigridge.fitting.linear.problem import MOST_PROJECTED, make_problem
+from bigridge.fitting.linear.spectrum import find_spectrum
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.job import SCALING_HINT, Job

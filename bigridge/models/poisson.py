@@ -11,9 +11,9 @@ from sklearn.utils import Tags
 
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_scale
-from bigridge.fitting.glm import GLMFit
-from bigridge.fitting.losses import Loss, Poisson, expected_counts
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.glm import GLMFit
+from bigridge.fitting.linear.losses import Loss, Poisson, expected_counts
+from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.classes import one_a_row
 from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear

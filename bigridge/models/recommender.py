@@ -21,8 +21,8 @@ from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import RowSubset, Source
 from bigridge.engine.writing import row_blocks
-from bigridge.fitting.clicks import warn_if_times
-from bigridge.fitting.ranking import Ranked, by_popularity, n_in_both, recall_and_ndcg
+from bigridge.fitting.recommending.clicks import warn_if_times
+from bigridge.fitting.recommending.ranking import Ranked, by_popularity, n_in_both, recall_and_ndcg
 from bigridge.formats.triplets.options import Values
 from bigridge.inputs.observations import as_observations
 from bigridge.models import options

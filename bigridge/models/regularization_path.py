@@ -11,9 +11,9 @@ from sklearn.base import clone
 
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
-from bigridge.fitting.diagnostics import largest_columns
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.problem import Problem, Regression
+from bigridge.fitting.linear.diagnostics import largest_columns
+from bigridge.fitting.linear.problem import Problem, Regression
 from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.temporary import temporary_array
-from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.iteration import Outcome, Settings
-from bigridge.fitting.problem import Regression, make_problem
-from bigridge.fitting.split_ridge import can_split, fit_split
+from bigridge.fitting.linear.fits import fit_ridge
+from bigridge.fitting.linear.problem import Regression, make_problem
+from bigridge.fitting.linear.split_ridge import can_split, fit_split
 from bigridge.fitting.splitting import whole_or_split
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options

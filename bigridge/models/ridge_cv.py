@@ -5,10 +5,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigridge.fitting import diagnostics
-from bigridge.fitting.fits import fit_ridge
-from bigridge.fitting.problem import make_problem
-from bigridge.fitting.spectrum import find_spectrum
+from bigridge.fitting.linear import diagnostics
+from bigridge.fitting.linear.fits import fit_ridge
+from bigridge.fitting.linear.problem import make_problem
+from bigridge.fitting.linear.spectrum import find_spectrum
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models import options
 from bigridge.models.facts import regression_facts

@@ -13,7 +13,7 @@ from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.writing import row_blocks
-from bigridge.fitting.losses import Poisson, expected_counts
+from bigridge.fitting.linear.losses import Poisson, expected_counts
 from bigridge.models.classes import labels_of
 from bigridge.models.ids import UNSEEN, IdIndex
 from bigridge.models.logistic import Classifier

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from bigridge.core.errors import DataError
-from bigridge.fitting.problem import Regression
+from bigridge.fitting.linear.problem import Regression
 from bigridge.models.job import Job
 from bigridge.operators.weights import Folds
 

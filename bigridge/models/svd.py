@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.plan import LANCZOS_STEPS, OVERSAMPLES
-from bigridge.fitting.problem import Regression, make_problem
-from bigridge.fitting.svd import leading_singular_vectors
+from bigridge.fitting.linear.plan import LANCZOS_STEPS, OVERSAMPLES
+from bigridge.fitting.linear.problem import Regression, make_problem
+from bigridge.fitting.linear.svd import leading_singular_vectors
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.store import location

@@ -8,12 +8,12 @@ import numpy as np
 
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
-from bigridge.fitting.baselines import constant_error
-from bigridge.fitting.cross_validation import Search, Tuning, tune
-from bigridge.fitting.curve import Curve
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.problem import Problem, Regression
-from bigridge.fitting.spectrum import Spectrum
+from bigridge.fitting.linear.baselines import constant_error
+from bigridge.fitting.linear.cross_validation import Search, Tuning, tune
+from bigridge.fitting.linear.curve import Curve
+from bigridge.fitting.linear.problem import Problem, Regression
+from bigridge.fitting.linear.spectrum import Spectrum
 from bigridge.models.facts import fold_facts
 from bigridge.models.job import Job
 from bigridge.models.splits import make_folds

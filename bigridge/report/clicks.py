@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bigridge.fitting.clicks import CUTOFF
+from bigridge.fitting.recommending.clicks import CUTOFF
 from bigridge.models.ease import EASE
 from bigridge.models.implicit import ImplicitALS
 from bigridge.report import recommending, scoring

@@ -10,7 +10,7 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.fitting.clicks import CUTOFF
+from bigridge.fitting.recommending.clicks import CUTOFF
 from bigridge.formats.triplets.pairs import Pairs
 from bigridge.models.evaluation import Evaluated, evaluated
 from bigridge.models.facts import checksum_of, source_of

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bigridge.engine.sources import RowSubset
 from bigridge.engine.writing import row_blocks
-from bigridge.fitting.als_tuning import errors_of_trials
+from bigridge.fitting.recommending.als_tuning import errors_of_trials
 from bigridge.models.completion import MatrixCompletion
 from bigridge.report import recommending, scoring
 from bigridge.report.common import GIVEN, SETTING, Draft, Score, counted, short

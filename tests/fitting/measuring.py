@@ -15,7 +15,7 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.sources import SparseSource
-from bigridge.fitting.problem import Regression, make_problem
+from bigridge.fitting.linear.problem import Regression, make_problem
 from bigridge.operators.design import Options
 
 SLACK = 300_000  # bytes, for Python's objects and the temporaries of small blocks

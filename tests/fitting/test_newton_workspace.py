@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.fitting import plan
-from bigridge.fitting.glm import GLM
-from bigridge.fitting.inference import Inverse
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.losses import Binomial, Multinomial
+from bigridge.fitting.linear import plan
+from bigridge.fitting.linear.glm import GLM
+from bigridge.fitting.linear.inference import Inverse
+from bigridge.fitting.linear.losses import Binomial, Multinomial
 from bigridge.operators.weights import Folds
 from tests.fitting.measuring import assert_matches, engine_for, measure, problem_for, regression_for
 from tests.fitting.measuring import two_threads_and_small_blocks as two_threads_and_small_blocks

@@ -14,9 +14,9 @@ from sklearn.model_selection import KFold
 
 import bigridge as br
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.fitting.fits import fit_ridge
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.problem import Problem, make_problem
+from bigridge.fitting.linear.fits import fit_ridge
+from bigridge.fitting.linear.problem import Problem, make_problem
 from bigridge.models.job import Job
 from tests.models.test_against_dense import check_cv, check_ridge, forms, schedules
 from tests.planning import only_the_simplest_plan, preconditioned

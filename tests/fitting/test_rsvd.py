@@ -5,7 +5,7 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
-from bigridge.fitting import plan
+from bigridge.fitting.linear import plan
 from tests.planning import only_the_simplest_plan
 from tests.reference import PUBLIC_DATA, Case, needs_public_data, text_like
 

@@ -8,8 +8,8 @@ import pytest
 import scipy.sparse as sp
 
 import bigridge as br
-from bigridge.fitting import refinement
-from bigridge.fitting.costs import Costs
+from bigridge.fitting.linear import refinement
+from bigridge.fitting.linear.costs import Costs
 from tests.planning import only_the_simplest_plan
 from tests.reference import dense_ridge, text_like
 

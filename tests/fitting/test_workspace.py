@@ -12,18 +12,21 @@ import pytest
 import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.fitting import kernel, ridge, workspace
-from bigridge.fitting.elastic_net import fit_at
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.leave_one_out import exact_curve
+from bigridge.fitting.kernel import exact
+from bigridge.fitting.kernel.nystrom import fit_on_centres
+from bigridge.fitting.kernel.workspace import picked_rows
+from bigridge.fitting.linear import ridge, workspace
+from bigridge.fitting.linear.elastic_net import fit_at
+from bigridge.fitting.linear.leave_one_out import exact_curve
+from bigridge.fitting.linear.outer_iterations import Penalty
+from bigridge.fitting.linear.problem import make_problem
+from bigridge.fitting.linear.spectrum import find_spectrum
+from bigridge.fitting.linear.svd import leading_singular_vectors
+from bigridge.fitting.linear.systems import Systems
+from bigridge.fitting.linear.working_set import WorkingSet
 from bigridge.fitting.multiply import multiply
-from bigridge.fitting.nystrom import fit_on_centres
-from bigridge.fitting.outer_iterations import Penalty
-from bigridge.fitting.problem import make_problem
-from bigridge.fitting.spectrum import find_spectrum
-from bigridge.fitting.svd import leading_singular_vectors
-from bigridge.fitting.systems import Systems
-from bigridge.fitting.working_set import WorkingSet
+from bigridge.fitting.recommending.workspace import alternation
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.operators.restricted import ByColumns, ByGram
 from bigridge.operators.weights import Folds
@@ -299,7 +302,7 @@ def one_thread_and_whole_panels():
 
 def kernel_problem_for(n_rows, n_targets):
     engine = engine_for((n_rows, 10), nnz=5 * n_rows)
-    return kernel.kernel_problem(engine, RBF, regression_for(engine, n_targets), Checkpoint())
+    return exact.kernel_problem(engine, RBF, regression_for(engine, n_targets), Checkpoint())
 
 
 @pytest.mark.usefixtures("one_thread_and_whole_panels")
@@ -311,7 +314,7 @@ def kernel_problem_for(n_rows, n_targets):
 def test_exact_kernel_ridge_states_its_factor_tiles_and_vectors(n_rows, n_targets, rank):
     matrix, problem = kernel_problem_for(n_rows, n_targets)
     arguments = matrix, problem, np.full(n_targets, 0.01), Settings(max_iter=2)
-    [stage] = measure(lambda: kernel.fit_exactly(*arguments, Checkpoint({"rank": rank})))
+    [stage] = measure(lambda: exact.fit_exactly(*arguments, Checkpoint({"rank": rank})))
     assert_matches(stage.stated, stage.peak)
 
 
@@ -330,9 +333,9 @@ def test_a_fit_on_centres_states_its_matrices_sketches_and_targets(n_rows, n_tar
 
 def test_picking_long_rows_states_their_entries_and_their_panel():
     engine = engine_for((50, 40_000), nnz=200_000)
-    matrix, _ = kernel.kernel_problem(engine, RBF, regression_for(engine), Checkpoint())
+    matrix, _ = exact.kernel_problem(engine, RBF, regression_for(engine), Checkpoint())
     [stage] = measure(lambda: matrix.function.panel(matrix.pick(np.arange(50))))
-    assert_matches(workspace.picked_rows(matrix, np.arange(50)), stage.peak)
+    assert_matches(picked_rows(matrix, np.arange(50)), stage.peak)
 
 
 @pytest.mark.usefixtures("one_thread_and_whole_panels")
@@ -344,7 +347,7 @@ def test_kernel_prediction_states_its_coefficients_and_results(n_rows, n_others)
     def work():
         # As a model does, it picks the coefficients that are in use and transposes them.
         used = np.ones((n_others, 100))
-        return kernel.predict(engine, RBF, others, used.T.copy())
+        return exact.predict(engine, RBF, others, used.T.copy())
 
     [stage] = measure(work)
     assert_matches(stage.stated, stage.peak)
@@ -357,4 +360,4 @@ def test_alternation_states_its_tables(rank, alpha):
     peak = highest(measure(lambda: model.fit(X)))
     # The term for the biases allows for copies that a cluster sends back, and threads do not.
     check = assert_covers if alpha == "auto" else assert_matches
-    check(workspace.alternation(40_500, rank).total, peak)
+    check(alternation(40_500, rank).total, peak)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 import bigridge as br
-from bigridge.fitting import problem
+from bigridge.fitting.linear import problem
 from tests.reference import cases, make_case, penalties, refitted_errors
 
 ALPHAS = [0, 1e-3, 0.3, 10, 1e4]

@@ -14,8 +14,8 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import sources
 from bigridge.engine.passes import Engine
-from bigridge.fitting import workspace
-from bigridge.fitting.completion import read_ratings
+from bigridge.fitting.linear import workspace
+from bigridge.fitting.recommending.completion import read_ratings
 from bigridge.operators.ratings import Holdout
 from tests.reference import PUBLIC_DATA, needs_public_data
 

@@ -14,8 +14,8 @@ import bigridge as br
 from bigridge.cli.main import main
 from bigridge.core.errors import MemoryLimitError
 from bigridge.core.progress import listening
-from bigridge.fitting import working_set
-from bigridge.fitting.outer_iterations import OuterIterations
+from bigridge.fitting.linear import working_set
+from bigridge.fitting.linear.outer_iterations import OuterIterations
 from bigridge.operators.restricted import ByGram
 from tests.reference import text_like
 from workflows.benchmarks import elastic_net as benchmark

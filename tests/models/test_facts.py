@@ -12,8 +12,8 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 
 import bigridge as br
 from bigridge.engine.passes import Engine
-from bigridge.fitting import baselines
-from bigridge.fitting.clicks import CUTOFF, Validation
+from bigridge.fitting.linear import baselines
+from bigridge.fitting.recommending.clicks import CUTOFF, Validation
 from bigridge.models.facts import source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best alpha")

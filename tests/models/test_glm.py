@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 import bigridge as br
-from bigridge.fitting import plan
+from bigridge.fitting.linear import plan
 from tests.reference import text_like
 from workflows.benchmarks import workloads
 

@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 
 import bigridge as br
-from bigridge.fitting.inference import Inverse
+from bigridge.fitting.linear.inference import Inverse
 from tests.reference import text_like
 
 T = np.array([[0.0], [1], [2]]), np.array([1.0, 3, 5])

@@ -14,8 +14,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import LeaveOneOut
 
 import bigridge as br
-from bigridge.fitting import workspace
-from bigridge.fitting.costs import Costs
+from bigridge.fitting.linear import workspace
+from bigridge.fitting.linear.costs import Costs
 from tests.reference import (
     PUBLIC_DATA,
     Case,

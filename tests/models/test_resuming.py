@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold
 import bigridge as br
 from bigridge.core.progress import listening
 from bigridge.engine.passes import Blocks
-from bigridge.fitting.plan import _Planner
+from bigridge.fitting.linear.plan import _Planner
 from bigridge.store.checkpoints import CheckpointFolder
 from tests.planning import preconditioned
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, KFold, cross_val_predict
 
 import bigridge as br
-from bigridge.fitting.costs import Costs
+from bigridge.fitting.linear.costs import Costs
 from tests.reference import Case, refitted_errors, text_like
 
 X, Y = text_like(120, 300, per_row=10)

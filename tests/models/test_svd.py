@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.utils.extmath import randomized_svd as peer_svd
 
 import bigridge as br
-from bigridge.fitting import svd
+from bigridge.fitting.linear import svd
 from tests.reference import cases, text_like
 
 shapes = pytest.mark.parametrize("shape", [(300, 900), (900, 300)], ids=["wide", "tall"])

@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 
 import bigridge as br
-from bigridge.fitting.als_tuning import Search
+from bigridge.fitting.recommending.als_tuning import Search
 from bigridge.report.sample import BYTES_A_ROW, MOST_KEPT, Sample
 from tests.cli.invoking import run
 from tests.report.reading import Report, as_shown, bars_of, report_on, text_of

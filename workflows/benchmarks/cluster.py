@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
 from bigridge.cli.clusters import ALLOCATOR_SETTINGS
-from bigridge.fitting import plan
+from bigridge.fitting.linear import plan
 from workflows.benchmarks.measuring import Figure, Usage, agreement, peak
 from workflows.benchmarks.peers import TOL
 from workflows.benchmarks.speed import Workload

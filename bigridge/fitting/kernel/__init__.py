@@ -1,0 +1,1 @@
+"""Kernel ridge, exact or on centres."""

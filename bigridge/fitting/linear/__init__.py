@@ -1,0 +1,1 @@
+"""Linear models: any loss with any penalty, on one driver."""

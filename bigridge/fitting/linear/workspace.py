@@ -1,0 +1,226 @@
+"""The memory that each method for a linear model needs."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bigridge.engine.passes import Blocks
+from bigridge.engine.plan import entry_bytes
+from bigridge.fitting.linear.systems import Systems
+from bigridge.fitting.workspace import Workspace, floats, larger, tiles
+from bigridge.operators.design import ColumnSummary
+from bigridge.operators.leverage import triangle_bytes
+from bigridge.operators.primal import rows_of_C_at_once
+from bigridge.operators.tiles import WIDEST, padded
+
+if TYPE_CHECKING:
+    from bigridge.fitting.linear.forms import Form
+
+# Refinement keeps x and its residual. Conjugate gradients add a correction, r and p. A step copies
+# p for the systems that are still active, and weights or scales that copy.
+REFINED, CORRECTING, STEPPING = 2, 3, 2
+EIGH_MATRICES = 3  # the matrix, which becomes the eigenvectors, and LAPACK's workspace
+
+
+def moments(blocks: Blocks) -> Workspace:
+    """Measuring the columns, and finding their scales and norms from that."""
+    n, p = (blocks.width, blocks.height) if blocks.axis else (blocks.height, blocks.width)
+    sums = blocks.collect_bytes(3) if blocks.axis else floats(p, 4 * blocks.sums_held + 1)
+    summarising = {"summary": floats(4, p), "masks": 4 * p}
+    return Workspace(moments=floats(3, p), weights=floats(n), **larger({"sums": sums}, summarising))
+
+
+def design(shape: tuple[int, int], columns: ColumnSummary) -> Workspace:
+    """What stays, once the columns are measured."""
+    return Workspace(
+        norms=floats(shape[1]),
+        spreads=floats(shape[1]) + shape[1],
+        scales=0 if columns.scale is None else floats(2, shape[1]),
+        basis=floats(1 + columns.free.size, shape[0]),
+    )
+
+
+def projection(n_rows: int, n_free: int) -> Workspace:
+    """Finding the unpenalised basis."""
+    return Workspace(columns=floats(2, n_free, n_rows), svd=floats(4, 1 + n_free, n_rows))
+
+
+def _weights(form: "Form") -> int:
+    """What a form keeps for each fold, and its temporary vectors."""
+    weights, n_rows = form.problem.weights, form.problem.design.n_rows
+    roots = 0 if weights.rows is None and weights.folds is None else weights.n_folds
+    fitting_F = floats(4, n_rows)  # a vector by the unpenalised basis
+    if not form.is_primal:
+        held_out = 0 if weights.folds is None else 2 * weights.n_folds * weights.held_out_size
+        return floats(roots, n_rows) + floats(held_out) + fitting_F
+
+    rows_of_C = weights.n_folds * len(weights.F)
+    C, diagonals = floats(rows_of_C, form.size), floats(3, form.size)
+    finding_C = tiles(form.blocks, min(max(1, rows_of_C), rows_of_C_at_once(form.size)))
+    scaling_C = 2 * C
+    return floats(roots, n_rows) + C + diagonals + max(fitting_F, finding_C, scaling_C)
+
+
+def _first_pass(form: "Form", n_rhs: int) -> int:
+    """The primal finds rows of C beside its right-hand sides, which can double their tiles."""
+    if not form.is_primal:
+        return 0
+    weights = form.problem.weights
+    rows_of_C = min(weights.n_folds * len(weights.F), rows_of_C_at_once(form.size))
+    return tiles(form.blocks, n_rhs + rows_of_C)
+
+
+def _gram_copies(form: "Form", systems: Systems) -> int:
+    """How many Gram matrices of the heavy columns are held while a preconditioner is built."""
+    blocks = form.blocks
+    if form.is_primal:
+        return systems.n_folds * blocks.sums_held
+    # One sum becomes the factor. The sweep over a copy of the columns may use every thread, even
+    # where long vectors leave the matrix's own passes fewer.
+    return blocks.sums_held - 1 if blocks.is_remote else form.problem.design.engine.budget.threads
+
+
+def cg(form: "Form", systems: Systems, n_heavy: int = 0) -> Workspace:
+    """Refinement by preconditioned conjugate gradients."""
+    count, preconditioners = len(systems), len(set(systems.preconditioners()))
+    block = floats(n_heavy + len(form.problem.weights.F), n_heavy + len(form.problem.weights.F))
+    starting = {"tiles": _first_pass(form, len(systems.distinct_rhs()[0]))}
+    building = {"gram": _gram_copies(form, systems) * block, "diagonals": floats(4, form.size)}
+    iterating = {
+        "cg": floats(CORRECTING + STEPPING, count, form.size),
+        "tiles": tiles(form.blocks, count),
+    }
+    return Workspace(
+        weights=_weights(form),
+        solutions=floats(REFINED, count, form.size),
+        preconditioner=preconditioners * (block + (not form.is_primal) * floats(form.size)),
+        **larger(starting, building, iterating),
+    )
+
+
+def long_primal(n_columns: int, threads: int) -> Workspace:
+    """About `cg` for one system of a wide matrix, without cutting that into blocks of rows."""
+    return Workspace(
+        weights=floats(8 + threads, n_columns),
+        cg=floats(REFINED + CORRECTING + STEPPING, n_columns),
+        tiles=floats(3 + threads, n_columns),
+    )
+
+
+def shifted_cg(form: "Form", systems: Systems) -> Workspace:
+    """For folds in the dual, only the predictions for held-out rows are followed."""
+    weights, n_rhs = form.problem.weights, len(systems.distinct_rhs()[0])
+    is_scored = not form.is_primal and weights.folds is not None
+    followed = floats(len(systems), weights.held_out_size if is_scored else form.size)
+    starting = {"weights": _weights(form), "tiles": _first_pass(form, n_rhs)}
+    iterating = {
+        "weights": _weights(form),
+        "directions": followed,
+        "lanczos": floats(2 + STEPPING, n_rhs, form.size),
+        "tiles": tiles(form.blocks, n_rhs),
+    }
+    checking = {} if is_scored else cg(form, systems[:1])
+    return Workspace(path=followed, **larger(starting, iterating, checking))
+
+
+def direct(form: "Form", systems: Systems) -> Workspace:
+    matrix, n_folds = floats(form.size, form.size), systems.n_folds
+    formed, kept = (n_folds, n_folds) if form.is_primal else (1, 2)
+    forming = {"gram": formed * form.blocks.sums_held * matrix}
+    solving = {"gram": kept * matrix, "factorisation": (EIGH_MATRICES + 1) * matrix}
+    return Workspace(
+        weights=_weights(form),
+        solutions=floats(REFINED + CORRECTING + STEPPING, len(systems), form.size),
+        tiles=tiles(form.blocks, len(systems)),
+        **larger(forming, solving),
+    )
+
+
+def newton(form: "Form", n_systems: int, n_scores: int, n_heavy: int) -> Workspace:
+    """Newton's method, beside its points."""
+    count, n_rows = n_systems * n_scores, form.problem.design.n_rows
+    size = n_heavy + len(form.problem.weights.F)
+    # The gradient and the diagonals, and in the dual the floored Hessian and its inverse.
+    system = 2 if form.is_primal else 4
+    iterating = {
+        "cg": floats(system + CORRECTING + STEPPING + 1, count, form.size),
+        "tiles": tiles(form.blocks, count),
+        "scores": form.is_primal * form.blocks.collect_bytes(3 * count + padded(count)),
+    }
+    searching = {
+        "steps": floats(count, n_rows + 2 * form.size),
+        "line search": floats(8 + len(form.problem.weights.F), n_scores, n_rows),
+    }
+    return Workspace(
+        weights=floats(n_systems + 2, n_rows),
+        derivatives=floats(2 + (n_scores > 1), count, n_rows),
+        preconditioner=floats(n_systems, n_scores * size, n_scores * size),
+        gram=floats(1 + form.problem.design.engine.budget.threads, size, size),
+        **larger(iterating, searching),
+    )
+
+
+def lanczos(form: "Form", block_size: int, capacity: int, at_once: int) -> Workspace:
+    return Workspace(
+        weights=_weights(form),
+        basis=floats(capacity, form.size),
+        blocks=floats(4 * block_size + STEPPING * at_once, form.size),
+        tiles=tiles(form.blocks, at_once),
+        projection=floats(1 + EIGH_MATRICES, capacity, capacity),
+    )
+
+
+def spectrum(form: "Form") -> Workspace:
+    matrices = max(form.blocks.sums_held, 2 + EIGH_MATRICES)
+    return Workspace(
+        weights=_weights(form),
+        rhs=floats(4, len(form.problem.y), form.size),
+        matrices=floats(matrices, form.size, form.size),
+    )
+
+
+def leave_one_out(form: "Form", n_alphas: int, n_inverses: int) -> Workspace:
+    """Beside the spectrum."""
+    matrices, problem = floats(2, form.size, form.size), form.problem
+    if not form.is_primal:
+        vectors = floats(30, form.size)
+        return Workspace(matrices=matrices, targets=4 * problem.y.nbytes, vectors=vectors)
+    return Workspace(
+        matrices=matrices,
+        inverses=triangle_bytes(form.size, n_inverses),
+        solutions=floats(4, n_alphas, len(problem.y) + len(problem.weights.F), form.size),
+    )
+
+
+def inverse(form: "Form") -> Workspace:
+    """(G + αI)⁻¹ whole, a product of it, and their triangles."""
+    n_rows, n_columns = form.problem.design.engine.shape
+    return Workspace(
+        weights=_weights(form),
+        matrices=floats(max(form.blocks.sums_held, 2 + EIGH_MATRICES), form.size, form.size),
+        results=floats(4 + 2 * len(form.problem.weights.F), n_rows + n_columns),
+    )
+
+
+def screening(blocks: Blocks, systems: Systems) -> Workspace:
+    """The elastic net, apart from its working set."""
+    count, n_folds = len(systems), systems.n_folds
+    return Workspace(
+        weights=floats(n_folds + 3, blocks.width),
+        residuals=floats(count + padded(count), blocks.width),
+        gradients=blocks.collect_bytes(count + padded(min(count, WIDEST))),
+        columns=blocks.height * (2 + 20 * blocks.is_remote),
+    )
+
+
+def working_sets(
+    blocks: Blocks, systems: Systems, counts: np.ndarray, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first 0, 1, 2, … of columns with these counts: as they are, and as Gram matrices."""
+    sizes, n_folds = np.arange(counts.size + 1.0), systems.n_folds
+    coefficients, moments, descent = 4 * len(systems), 4 * n_folds, 40
+    vectors = 8 * sizes * (coefficients + moments + descent)
+    entries = np.append(0, np.cumsum(counts)) * entry_bytes(dtype)
+    sums = floats(blocks.width, len(systems), blocks.sums_held - 1)
+    triangles = 4 * sizes * (sizes + 1)
+    return vectors + entries, vectors + sums + n_folds * triangles

@@ -1,0 +1,127 @@
+"""The driver for matrix completion: choose what is "auto", and then fit all the entries."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bigridge.core import progress
+from bigridge.core.block import Axis
+from bigridge.core.checkpoint import Checkpoint
+from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.sources import Cut
+from bigridge.fitting.iteration import Iterations, Outcome, Settings
+from bigridge.fitting.linear.plan import Plan
+from bigridge.fitting.recommending import als_tuning, workspace
+from bigridge.fitting.recommending.als import CG_STEPS, Alternation, Factors
+from bigridge.fitting.splitting import plan_split, split_matrix, whole_or_split
+from bigridge.operators.ratings import (
+    FactorMatrix,
+    HalfSweeps,
+    Holdout,
+    Penalty,
+    Ratings,
+    RowProblem,
+    summarise,
+    table_width,
+)
+from bigridge.operators.split_ratings import SplitHalfSweeps
+
+_METHOD = f"alternating ridge, by {CG_STEPS} steps of conjugate gradients a row"
+_PLANNING_BYTES = 32  # for each row and each column: transposing, and cutting into blocks
+
+
+class Request(NamedTuple):
+    """The model that is asked for. None stands for "auto"."""
+
+    rank: int
+    alpha: float | None
+    count_power: float | None
+    bias_alpha: float | None
+    fit_biases: bool
+
+
+class Completion(NamedTuple):
+    factors: Factors
+    penalty: Penalty
+    ratings: Ratings
+    outcome: Outcome
+
+
+def complete(
+    engine: Engine, request: Request, settings: Settings, checkpoint: Checkpoint
+) -> Completion:
+    rank, rng = request.rank, np.random.default_rng(settings.seed)
+    tunes = request.alpha is None
+    holdout = als_tuning.holdout_for(engine.source.nnz, rng) if tunes else Holdout()
+    ratings = read_ratings(engine, rank, holdout, request.fit_biases, checkpoint)
+
+    bias_alpha, noise = None, ratings.spread
+    if request.fit_biases:
+        bias_alpha, noise = als_tuning.choose_bias_alpha(ratings, request.bias_alpha, checkpoint)
+    factors = checkpoint.keep("factors", Factors.random, ratings, rank, rng)
+    if request.alpha is None:
+        search = als_tuning.Search(ratings, factors, bias_alpha, noise, checkpoint)
+        penalty = search.best(request.count_power)
+    else:
+        penalty = Penalty(request.alpha, request.count_power or 0.0, bias_alpha)
+
+    final = Alternation(ratings.whole(), penalty, settings.tol, "final")
+    sweeps = checkpoint.keep("sweeps", Iterations, settings.phase, settings.max_iter, settings.tol)
+    final.run(factors, sweeps, checkpoint)
+    outcome = Outcome(final.error(factors), sweeps.used, cause="limit")
+    return Completion(factors, penalty, ratings, outcome)
+
+
+def read_ratings(
+    engine: Engine, rank: int, holdout: Holdout, centre: bool, checkpoint: Checkpoint
+) -> Ratings:
+    """It plans and holds the memory of the fit, and takes two passes."""
+    whole, split = partial(_whole, engine, rank), partial(_split, engine, rank, checkpoint)
+    passes = whole_or_split(engine, checkpoint, whole, split)
+    summary = checkpoint.keep("ratings", summarise, passes, holdout, centre)
+    checkpoint.offer()
+    return Ratings(passes, holdout, *summary)
+
+
+def _whole(engine: Engine, rank: int) -> list[Any]:
+    (n_rows, n_columns), count = engine.shape, sum(engine.shape)
+    needed = workspace.alternation(count, rank)
+    purpose = f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {rank:,}"
+    engine.budget.require(needed.total + _PLANNING_BYTES * count, purpose)
+    engine.budget.hold(needed.total, purpose)
+    passes = [_half_sweeps(blocks, rank) for blocks in engine.along_both()]
+    progress.explain(Plan(f"factors of rank {rank:,}", _METHOD, needed))
+    return passes
+
+
+def _split(engine: Engine, rank: int, checkpoint: Checkpoint) -> list[Any]:
+    matrix = split_matrix(engine, 4 * table_width(rank), checkpoint)
+    progress.explain(plan_split(matrix, f"factors of rank {rank:,}", _METHOD))
+    return [SplitHalfSweeps(matrix, axis) for axis in Axis]
+
+
+def fold_in(
+    engine: Engine,
+    cut: Cut,
+    columns: FactorMatrix,
+    penalty: Penalty,
+    mean: float,
+    shared: np.ndarray | float = 0.0,
+) -> FactorMatrix:
+    """The rows' ridge regressions on fixed columns, solved to the end in one pass."""
+    passes = _half_sweeps(engine.along(Axis.ROWS, cut), columns.rank, resident=False)
+    rows = FactorMatrix.zeros(Axis.ROWS, columns.rank, passes.zeros, has_biases=columns.first > 0)
+    steps = 4 * (columns.rank + 1)  # a quarter would do but for rounding; a solved row stops early
+    problem = RowProblem.of(rows, penalty, steps, shared)
+    passes.solve_factors(rows, columns, None, problem, mean, Holdout(), measures=False)
+    engine.release()
+    return rows
+
+
+def _half_sweeps(blocks: Blocks, rank: int, *, resident: bool = True) -> HalfSweeps:
+    row_bytes = 4 * table_width(rank)
+    unknown, fixed = row_bytes * blocks.height, row_bytes * blocks.width
+    blocks.reserve((unknown + fixed) * blocks.is_remote, "Updating the factors", resident=resident)
+    blocks.require_of_workers(fixed + unknown // blocks.threads, unknown // blocks.threads)
+    return HalfSweeps(blocks)
