@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-__version__ = "0.3.0.dev0"
+from bigridge.core.version import __version__ as __version__
 
 __all__ = [
     "EASE",

@@ -26,6 +26,6 @@ from bigridge.models.regularization_path import RegularizationPath as Regulariza
 from bigridge.models.ridge import Ridge as Ridge
 from bigridge.models.ridge_cv import RidgeCV as RidgeCV
 from bigridge.models.saving import load_model as load_model
-from bigridge.models.saving import open_model as open_model
+from bigridge.models.saving import load_model as open_model  # noqa: F401
 from bigridge.models.svd import randomized_svd as randomized_svd
 from bigridge.report.live import dashboard_link as dashboard_link

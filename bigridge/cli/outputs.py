@@ -2,9 +2,9 @@
 
 import time
 
-from bigridge import __version__
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
+from bigridge.core.version import __version__
 from bigridge.store.container import Container, Kind, check_writable, fingerprint_of
 from bigridge.store.plain_file import PlainFile
 from bigridge.store.plain_file import check_place as check_place

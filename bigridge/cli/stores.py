@@ -4,12 +4,15 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from bigridge.cli.inputs import RawFiles, reading_facts
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
 from bigridge.engine.dataset import ROW_FIELDS
 from bigridge.inputs.resuming import conversion_folder, discard
+from bigridge.models.values import decode
 from bigridge.store import location
 from bigridge.store.anndata import AnnData
 from bigridge.store.container import Container
@@ -119,9 +122,8 @@ def _describe_model(container: Container) -> Result:
     saved = description["parameters"] | description["attributes"]
 
     def value(name: str) -> Any:
-        if name not in container.manifest:
-            return saved.get(name)
-        return container.read(name).reshape(saved[name]["shape"]).tolist()
+        found = decode(saved.get(name), container)
+        return found.tolist() if isinstance(found, np.ndarray) else found
 
     convergence = saved["convergence_"]["convergence"]
     if fitted := RECOMMENDERS.get(description["class"]):
@@ -136,7 +138,7 @@ def _describe_model(container: Container) -> Result:
         "model": description["class"],
         "columns": description["n_columns"],
         "index_base": description["index_base"],
-        **({"classes": saved["classes_"]["labels"]} if "classes_" in saved else {}),
+        **({"classes": value("classes_")} if "classes_" in saved else {}),
         "alpha": value("alpha_" if "alpha_" in saved else "alpha"),
         "alphas": value("alphas_"),
         "cv_errors": value("cv_errors_"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,7 +16,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.scratch import new_scratch
-from bigridge.engine.sources import Source, SparseSource, StoreSource
+from bigridge.engine.sources import RowSubset, Source, SparseSource, StoreSource, read_whole
 from bigridge.engine.writing import Rows, rows_of, write_matrix, write_rows
 from bigridge.store.container import Container, ContainerWriter, Kind, creating
 from bigridge.store.stored_array import StoredArray
@@ -35,7 +36,7 @@ def written_temporarily(write: Callable[[ContainerWriter], object]) -> StoreSour
 
 def temporary_array(slabs: Iterable[np.ndarray], shape: tuple[int, ...]) -> StoredArray:
     container = _temporary_container("model", lambda writer: writer.add_flat("values", slabs))
-    return StoredArray(container, "values", shape, _is_temporary=True)
+    return StoredArray(container, "values", shape)
 
 
 def _temporary_container(kind: Kind, write: Callable[[ContainerWriter], object]) -> Container:
@@ -49,8 +50,19 @@ def _temporary_container(kind: Kind, write: Callable[[ContainerWriter], object])
         scratch.cleanup()
         raise
     container = Container(path)
+    container.is_temporary = True
     weakref.finalize(container, scratch.cleanup)
     return container
+
+
+def self_contained(value: Any, memory_limit: int | str | None) -> Any:
+    """An array or a matrix that lies in a temporary store, read into memory. Any other as it is."""
+    if isinstance(value, StoredArray) and value._is_temporary:
+        return np.asarray(value)
+    whole = value.parent if isinstance(value, RowSubset) else value
+    if isinstance(whole, StoreSource) and whole.container.is_temporary:
+        return SparseSource(read_whole(value, MemoryBudget(memory_limit).block_bytes))
+    return value
 
 
 def gathered(

@@ -1,33 +1,23 @@
-"""Models in stores. Nothing is pickled: arrays become Zarr arrays, and the rest is JSON."""
+"""Models in stores. Nothing is pickled."""
 
-import math
-import os
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import asdict, replace
-from numbers import Integral, Real
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
-from bigridge.core.convergence import Convergence
-from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
+from bigridge.engine.temporary import self_contained
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
+from bigridge.models import values
 from bigridge.models.facts import BY_COLUMN, Facts
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
 from bigridge.store.stored_array import StoredArray
-
-_CSR = ("data", "indices", "indptr")
-_CLASSES: dict[str, Any] = {}  # bigridge's own. A subclass of one is saved as that one.
 
 
 class SavedModel:
@@ -38,10 +28,10 @@ class SavedModel:
     _streamed: tuple[str, ...] = ()  # attributes that stay in a store if they do not fit
     memory_limit: int | str | None
 
-    def __init_subclass__(cls, **keywords: Any) -> None:
-        super().__init_subclass__(**keywords)
-        if cls.__module__.startswith("bigridge."):
-            _CLASSES[cls.__name__] = cls
+    def __getstate__(self) -> dict[str, Any]:
+        """A temporary store ends with this process, so a pickle takes its content instead."""
+        state: Any = super().__getstate__()
+        return {key: self_contained(value, self.memory_limit) for key, value in state.items()}
 
     @property
     def n_features_in_(self) -> int:
@@ -94,10 +84,7 @@ class SavedModel:
 
     def _read_what_fits(self) -> None:
         """Into half of the memory, which is the most that a fit in memory can have left."""
-        total, free = 0, math.inf
-        # A limit that was set too low after the fit must not keep the model from opening.
-        with suppress(MemoryLimitError, ValueError):
-            free = MemoryBudget(self.memory_limit).free
+        total, free = 0, MemoryBudget(self.memory_limit).free
 
         def if_it_fits(array: Any) -> Any:
             nonlocal total
@@ -120,113 +107,33 @@ class SavedModel:
 
 def save_model(model: Any, path: PathLike, *, overwrite: bool, job: str | None = None) -> None:
     check_is_fitted(model)
-    name = next(kind.__name__ for kind in type(model).__mro__ if kind in _CLASSES.values())
-    parameters = {key: getattr(model, key) for key in _CLASSES[name]._get_param_names()}
     fitted = {key: value for key, value in vars(model).items() if key.endswith("_")}
     with creating(path, "model", overwrite=overwrite, job=job) as container:
-        container.description["class"] = name
-        for section, values in (("parameters", parameters), ("attributes", fitted)):
-            container.description[section] = {
-                key: _encode(value, key, container) for key, value in values.items()
-            }
+        container.description |= {
+            "class": values.public_class_of(model).__name__,
+            "parameters": values.encode_parameters(model, container),
+            "attributes": {key: values.encode(x, key, container) for key, x in fitted.items()},
+        }
         model._columns.write(container)
         model._write_bulk(container)
 
 
-def load_model(path: PathLike) -> Any:
+def load_model(path: PathLike, *, memory_limit: int | str | None = None) -> Any:
     """Read a model that `save` or `bigridge fit` wrote.
 
     Args:
         path: A path or an fsspec URL.
+        memory_limit: The model's limit from now on, by default half of this machine's memory.
+            Coefficients or factors that do not fit stay in the store.
     """
-    return open_model(path)
-
-
-def open_model(path: PathLike, **changed: Any) -> Any:
-    """With some parameters changed. Its `memory_limit` decides what is read at once."""
     container = Container(path, "model")
     description = container.description
-    if description["class"] not in _CLASSES:
-        raise DataError(
-            f"{container.url} holds a {description['class']}, which this bigridge does not have.\n"
-            "Upgrade bigridge to open it."
-        )
-    parameters = {
-        key: _decode(value, container) for key, value in description["parameters"].items()
-    }
-    model = _CLASSES[description["class"]](**(parameters | changed))
+    model = values.decode_estimator(description["class"], description["parameters"], container)
+    model.memory_limit = memory_limit
     for key, value in description["attributes"].items():
-        if key in model._streamed:
-            setattr(model, key, _unread(value, container))
-        else:
-            setattr(model, key, _decode(value, container))
+        read = values.unread if key in model._streamed else values.decode
+        setattr(model, key, read(value, container))
     model._read_what_fits()
     model._columns = Columns.of_store(container).in_memory()
     model._open_bulk(container)
     return model
-
-
-def _encode(value: Any, name: str, container: ContainerWriter) -> Any:
-    if value is None or isinstance(value, str | bool):
-        return value
-    if isinstance(value, np.bool_ | Integral | Real):
-        return np.asarray(value).item()
-    if isinstance(value, Convergence):
-        return {"convergence": asdict(value)}
-    if isinstance(value, Facts):
-        facts = {key: _encode(x, f"{name}{key}", container) for key, x in vars(value).items()}
-        return {"facts": facts}
-    if name == "_facts_targets":
-        return value
-    if isinstance(value, pd.DataFrame):
-        # A list, because a fingerprint sorts keys and would miss a change in their order.
-        columns = [(key, _plain(value[key].to_numpy())) for key in value]
-        return {"table": [[key, _encode(x, f"{name}{key}", container)] for key, x in columns]}
-    if sp.issparse(value):
-        parts = [_encode(getattr(value, key), f"{name}{key}", container) for key in _CSR]
-        return {"csr": parts, "shape": list(value.shape)}
-    if isinstance(value, Mapping):
-        return {"pairs": [[_encode(x, name, container) for x in pair] for pair in value.items()]}
-    if name == "classes_":
-        return {"labels": value.tolist()}
-    if name == "random_state":  # a generator, whose later draws could not be repeated anyway
-        return None
-    if name == "checkpoint":
-        return os.fspath(value)
-    if name == "cv":
-        # Such an object cannot be stored without pickling. It is needed only to fit again.
-        return repr(value) if hasattr(value, "split") else f"<{type(value).__name__}>"
-    array = value if isinstance(value, StoredArray) else np.asarray(value)
-    container.add_flat(name, array._slabs() if isinstance(array, StoredArray) else [array.ravel()])
-    return {"array": name, "shape": list(array.shape)}
-
-
-def _plain(column: np.ndarray) -> np.ndarray:
-    return column.astype(TEXT) if column.dtype == object else column
-
-
-def _unread(value: dict[str, Any], container: Container) -> StoredArray:
-    return StoredArray(container, value["array"], tuple(value["shape"]))
-
-
-def _decode(value: Any, container: Container) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if "convergence" in value:
-        return Convergence(**value["convergence"])
-    if "facts" in value:
-        facts: dict[str, Any] = {
-            key: _unread(x, container) if x and key in BY_COLUMN else _decode(x, container)
-            for key, x in value["facts"].items()
-        }
-        return Facts(**facts)
-    if "csr" in value:
-        arrays = tuple(_decode(part, container) for part in value["csr"])
-        return sp.csr_array(arrays, tuple(value["shape"]))
-    if "pairs" in value:
-        return dict(value["pairs"])
-    if "labels" in value:
-        return np.array(value["labels"], object if isinstance(value["labels"][0], str) else None)
-    if "table" in value:
-        return pd.DataFrame({key: _decode(x, container).tolist() for key, x in value["table"]})
-    return container.read(value["array"]).reshape(value["shape"])

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from bigridge import __version__
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.checkpoint import State
 from bigridge.core.errors import DataError
+from bigridge.core.version import __version__
 from bigridge.store import location, records
 from bigridge.store.arrays import TEXT, slabs
 from bigridge.store.container import Container, ContainerWriter, creating

@@ -22,7 +22,7 @@ from bigridge.store import drafts, location
 from bigridge.store.arrays import ArrayWriter, damaged, read_rows, slabs
 from bigridge.store.location import PathLike
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Kind = Literal["dataset", "model", "checkpoint"]
 
 
@@ -115,6 +115,8 @@ def check_writable(path: PathLike, kind: Kind, *, overwrite: bool) -> None:
 class Container:
     """A finished store, open for reading. It pickles as its address."""
 
+    is_temporary = False  # whether the store is removed along with this object
+
     def __init__(
         self, path: PathLike, kind: Kind | None = None, fingerprint: str | None = None
     ) -> None:
@@ -129,7 +131,9 @@ class Container:
             )
         content: dict[str, Any] = {key: root.get(key) for key in ("kind", "description", "arrays")}
         self.fingerprint = fingerprint_of(content)
-        is_whole = version == FORMAT_VERSION and isinstance(root.get("metadata"), dict)
+        is_whole = version in range(1, FORMAT_VERSION + 1) and isinstance(
+            root.get("metadata"), dict
+        )
         if not is_whole or self.fingerprint != root.get("fingerprint"):
             raise damaged(self.url, "its zarr.json has been altered")
         if fingerprint not in (None, self.fingerprint):

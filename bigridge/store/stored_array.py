@@ -23,7 +23,11 @@ class StoredArray:
     _container: Container
     _name: str
     shape: tuple[int, ...]
-    _is_temporary: bool = False  # If so, a cluster's workers may not see it.
+
+    @property
+    def _is_temporary(self) -> bool:
+        """If so, a cluster's workers may not see it."""
+        return self._container.is_temporary
 
     @property
     def dtype(self) -> np.dtype:

@@ -1,11 +1,22 @@
+import pickle
 import shutil
+from unittest import mock
 
+import dask
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
 
 import bigridge as br
+from bigridge.core.block import Block
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.temporary import temporary_array, temporary_store
+from bigridge.engine.writing import Rows
+from bigridge.models import values
+from bigridge.models.splits import ShuffledFolds
+from bigridge.store.columns import Columns
 from tests.reference import text_like
 
 X, Y = text_like(60, 25, per_row=6)
@@ -16,7 +27,7 @@ NAMES = [f"wört {j}" for j in range(25)]
 @pytest.mark.parametrize(
     "model",
     [
-        br.Ridge(np.float32(2), penalty_factor=np.arange(25), memory_limit="2GB"),
+        br.Ridge(np.float32(2), penalty_factor=np.arange(25)),
         br.RidgeCV(cv=3, alpha_per_target=True, standardize=True),
     ],
     ids=["Ridge", "RidgeCV"],
@@ -63,10 +74,75 @@ def test_what_saving_and_loading_refuse(tmp_path):
         br.load_model(tmp_path / "m.zarr")
 
 
-@pytest.mark.parametrize("limit", ["1MB", "plenty"])
-def test_a_model_opens_whatever_limit_it_was_saved_with(limit, tmp_path):
+def test_how_a_model_ran_is_not_stored(tmp_path):
     model = br.Ridge().fit(X, Y)
-    model.set_params(memory_limit=limit).save(tmp_path / "m.zarr")
-    np.testing.assert_array_equal(
-        br.load_model(tmp_path / "m.zarr").coef_, model.coef_, strict=True
-    )
+    model.set_params(memory_limit="1MB", checkpoint="ftp://me:sesame@host/saved", verbose=True)
+    model.save(tmp_path / "m.zarr")
+    assert "sesame" not in (tmp_path / "m.zarr/zarr.json").read_text()
+    assert repr(br.load_model(tmp_path / "m.zarr")) == "Ridge()"
+
+
+def as_0_2_0_saved(model, path, **parameters):
+    encode = values.encode_parameters
+    with mock.patch.object(values, "encode_parameters", lambda *x: encode(*x) | parameters):
+        model.save(path)
+    return br.load_model(path)
+
+
+def test_how_an_old_model_ran_is_ignored(tmp_path):
+    ran = {"memory_limit": "1MB", "checkpoint": "saved", "verbose": True}
+    assert repr(as_0_2_0_saved(br.Ridge().fit(X, Y), tmp_path / "m.zarr", **ran)) == "Ridge()"
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+def test_a_loaded_model_with_shuffled_folds_is_fitted_again_alike(tmp_path):
+    model = br.LogisticRidgeCV([1, 10], cv=ShuffledFolds(3, 7, True)).fit(X, np.median(Y) < Y)
+    model.save(tmp_path / "new")
+    old = as_0_2_0_saved(model, tmp_path / "old", cv="ShuffledFolds(n_splits=3, seed=7)")
+    for loaded in (old, br.load_model(tmp_path / "new")):
+        again = clone(loaded).fit(X, np.median(Y) < Y)
+        np.testing.assert_allclose(again.cv_errors_, model.cv_errors_)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        br.Ridge([1.0, 2.0], standardize="numbers"),
+        [("city", "zone"), ("age", 3)],
+        {"a": {"b": [1, 2]}, 3: None},
+        [],
+    ],
+    ids=repr,
+)
+def test_a_parameter_is_stored_by_its_type_whatever_its_name(value, tmp_path):
+    br.Ridge().fit(X, Y).set_params(solver=value).save(tmp_path / "m.zarr")
+    assert repr(br.load_model(tmp_path / "m.zarr").solver) == repr(value)
+
+
+def test_a_list_of_splits_is_not_stored(tmp_path):
+    br.RidgeCV([1], cv=list(KFold(3).split(X))).fit(X, Y).save(tmp_path / "m.zarr")
+    assert br.load_model(tmp_path / "m.zarr").cv == "<list>"
+
+
+def in_temporary_store(matrix):
+    source = temporary_store([Rows(Block.from_scipy(matrix))], None, MemoryBudget())
+    return br.Dataset(source, Columns(matrix.shape[1]))
+
+
+@pytest.mark.parametrize("kind", ["coefficients", "kernel", "recommender"])
+def test_a_pickle_outlasts_the_temporary_stores_of_its_model(kind, tmp_path):
+    def answer(model):
+        return model.recommend(k=2).score if kind == "recommender" else model.predict(X)
+
+    with dask.config.set({"temporary-directory": tmp_path}):
+        if kind == "coefficients":
+            model = br.Ridge().fit(X, Y)
+            model.coef_ = temporary_array([model.coef_], model.coef_.shape)
+        elif kind == "kernel":
+            model = br.KernelRidge().fit(in_temporary_store(X.tocsr())[5:], Y[5:])
+        else:
+            model = br.EASE(1.0).fit(in_temporary_store(X.tocsr()))
+    expected, pickled = answer(model), pickle.dumps(model)
+    assert list(tmp_path.iterdir())
+    shutil.rmtree(tmp_path)
+    np.testing.assert_allclose(answer(pickle.loads(pickled)), expected)

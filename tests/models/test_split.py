@@ -97,7 +97,7 @@ def test_coefficients_too_large_for_the_limit_stay_in_a_store(tmp_path, caplog):
         model = br.Ridge(memory_limit="460MB", tol=1e-3).fit(data)
     assert "works in parts" in caplog.text
     model.save(tmp_path / "model.zarr")
-    loaded = br.load_model(tmp_path / "model.zarr")
+    loaded = br.load_model(tmp_path / "model.zarr", memory_limit=model.memory_limit)
     assert isinstance(loaded.coef_, StoredArray)
 
     centring = np.eye(n) - 1 / n

@@ -129,7 +129,7 @@ def test_damaged_metadata(store, node, harm):
         (lambda root: root["arrays"].pop("y"), "zarr.json has been altered"),
         (lambda root: root.pop("metadata"), "zarr.json has been altered"),
         (lambda root: root.update(format_version="1"), "zarr.json has been altered"),
-        (lambda root: root.update(format_version=2, arrays=0), "format version 2.*\nUpgrade"),
+        (lambda root: root.update(format_version=3, arrays=0), "format version 3.*\nUpgrade"),
     ],
 )
 def test_an_altered_root(store, change, message):

@@ -56,7 +56,8 @@ def _measure(
 def _fit_and_predict(folder: Path, centres: int | None, limit: int) -> None:
     model = br.KernelRidge(ALPHA, gamma=GAMMA, n_centers=centres, tol=TOL, memory_limit=limit)
     model.fit(folder / "data.zarr").save(folder / "model.zarr")
-    predictions = br.load_model(folder / "model.zarr").predict(surface(PREDICTED, seed=1)[0])
+    loaded = br.load_model(folder / "model.zarr", memory_limit=limit)
+    predictions = loaded.predict(surface(PREDICTED, seed=1)[0])
     np.save(folder / "predictions.npy", predictions)
 
 
