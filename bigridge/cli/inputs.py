@@ -86,6 +86,7 @@ class RawFiles:
             store, folder = kept or (f"{stack.enter_context(scratch_folder())}/data.zarr", None)
             if not _holds(store, job):
                 overwrite = location.is_local(store)
+                location.make_private(store)  # What replaces it keeps its mode.
                 self.convert(store, job, memory_limit, like, folder, overwrite=overwrite)
             elif folder:
                 discard(folder)

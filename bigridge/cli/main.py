@@ -10,7 +10,7 @@ from bigridge import __version__
 from bigridge.cli.flags import CommandWithHeadings, Decorator, together, under
 from bigridge.cli.model_flags import completion_flags, regression_flags
 from bigridge.cli.reading_flags import names, reads_any_file, reads_ratings
-from bigridge.cli.results import Result, show
+from bigridge.cli.results import Result, allow_any_text, show
 from bigridge.cli.running import NOT_CONVERGED, Where, importing, running
 
 _running = under("Running")
@@ -103,6 +103,7 @@ def main() -> None:
     Exit codes: 0 done, 2 bad usage or input, 3 did not converge, 75 stopped and can resume,
     1 anything else.
     """
+    allow_any_text()
 
 
 main.command_class = CommandWithHeadings

@@ -1,10 +1,14 @@
 """Printing a command's result, for people or as JSON."""
 
+import io
 import json
 import math
+import sys
 from typing import Any
 
 import click
+
+from bigridge.core.secrets import without_secrets
 
 Result = dict[str, Any]
 
@@ -20,7 +24,14 @@ _BASELINES = {"constant_": "a constant", "popular_": "popularity"}
 _ONLY_IN_JSON = ("alphas", "cv_errors")
 
 
+def allow_any_text() -> None:
+    """On a console that is not UTF-8, a letter that it lacks is shown by its code."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def show(result: Result, *, as_json: bool) -> None:
+    result = {key: without_secrets(x) if isinstance(x, str) else x for key, x in result.items()}
     if as_json:
         click.echo(json.dumps({key: _for_json(value) for key, value in result.items()}))
         return

@@ -7,14 +7,15 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
-from typing import Any, NamedTuple
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import NamedTuple
 
 import click
 from tqdm import tqdm
 
 from bigridge.core import progress
-from bigridge.core.stopping import Stopped, Supervisor, supervisor
+from bigridge.core.secrets import without_secrets
+from bigridge.core.stopping import STOP_SIGNALS, Stopped, Supervisor, supervisor
 
 FAILED, BAD_INPUT, NOT_CONVERGED, STOPPED = 1, 2, 3, 75
 
@@ -85,23 +86,35 @@ def running(
                 stack.enter_context(progress.listening(listener))
             yield
     except Stopped as stop:
-        click.echo(f"{stop} Run the same command to carry on.", err=True)
+        _say(f"{stop} Run the same command to carry on.")
         raise SystemExit(STOPPED) from None
-    except click.ClickException:
+    except click.ClickException as error:
+        error.message = without_secrets(error.message)
         raise
     except (Exception, KeyboardInterrupt) as error:
-        click.echo(f"Error: {_describe(error)}", err=True)
+        _say(f"Error: {_describe(error)}")
         raise SystemExit(BAD_INPUT if isinstance(error, _BAD_INPUT_ERRORS) else FAILED) from error
 
 
 def _handle_signals(stack: ExitStack, resumes: bool) -> None:
-    """Without a checkpoint, SIGTERM unwinds as Ctrl-C does, so that temporary files are removed."""
+    """Without a checkpoint they unwind as Ctrl-C does, so that temporary files are removed."""
     watcher = Supervisor()
     stack.callback(supervisor.reset, supervisor.set(watcher))
-    handler: Any = watcher.stop if resumes else signal.default_int_handler
-    for name in ("SIGTERM", "SIGUSR1"):
-        if number := getattr(signal, name, None):
+    handler = watcher.stop if resumes else _interrupt
+    for number in STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN or number.name != "SIGHUP":  # as by nohup
             stack.callback(signal.signal, number, signal.signal(number, handler))
+
+
+def _interrupt(number: int, frame: object) -> None:
+    """A closing terminal and its shell each send one, and the second must not end the clean-up."""
+    signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # The terminal may have closed.
+        tqdm.write(without_secrets(message), sys.stderr)  # above the bar, if there is one
 
 
 def _run_there(stack: ExitStack, where: Where, memory_limit: str | None) -> None:
@@ -134,7 +147,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _show_warning(message: Warning | str, *origin: object, **more: object) -> None:
-    tqdm.write(f"Warning: {message}", sys.stderr)  # above the bar, if there is one
+    _say(f"Warning: {message}")
 
 
 class Bar:

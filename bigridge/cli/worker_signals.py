@@ -6,8 +6,9 @@ that the command can end its pass and save. It then stops them, and they exit if
 
 import signal
 
+from bigridge.core.stopping import STOP_SIGNALS
+
 
 def dask_setup(worker: object) -> None:
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    for number in (signal.SIGINT, *STOP_SIGNALS):
+        signal.signal(number, signal.SIG_IGN)

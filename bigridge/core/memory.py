@@ -18,9 +18,9 @@ from numbers import Real
 import dask.config
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from distributed.system import MEMORY_LIMIT
 
 from bigridge.core.errors import MemoryLimitError
+from bigridge.core.machine import machine_memory
 
 RUNTIME_BYTES = 400_000_000
 DEFAULT_SHARE_OF_MACHINE = 0.5
@@ -41,7 +41,7 @@ class MemoryBudget:
 
     def __init__(self, memory_limit: int | float | str | None = None) -> None:
         if memory_limit is None:
-            self.limit = int(MEMORY_LIMIT * DEFAULT_SHARE_OF_MACHINE)
+            self.limit = int(machine_memory() * DEFAULT_SHARE_OF_MACHINE)
         else:
             self.limit = _to_bytes(memory_limit, "memory_limit")
         self._workers: int = dask.config.get("bigridge._own_workers", 0)

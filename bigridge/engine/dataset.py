@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
+from bigridge.core.secrets import errors_without_secrets, without_secrets
 from bigridge.engine.foreign import ForeignSource, only_axis, require_stored_along
 from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.plan import entry_bytes
@@ -41,7 +42,7 @@ class Dataset:
         readers: Mapping[str, Callable[[], np.ndarray]] | None = None,
         name: str = "X",
     ) -> None:
-        self._source, self._columns, self._name = source, columns, name
+        self._source, self._columns, self._name = source, columns, without_secrets(name)
         self._readers = dict(readers or {})
         self._fields: dict[str, np.ndarray] = {}
 
@@ -160,6 +161,7 @@ class Dataset:
         )
 
 
+@errors_without_secrets()
 def open_zarr(
     store: PathLike,
     *,

@@ -1,12 +1,29 @@
 """Parallel work whose results are needed in order, such as blocks on their way into a store."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
+from weakref import WeakSet
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class _Started(threading.local):
+    """The work that a thread has handed out."""
+
+    def __init__(self) -> None:
+        self.futures: WeakSet[Future] = WeakSet()
+
+
+_started = _Started()
+
+
+def wait_for_started_work() -> None:
+    """An error in the consumer leaves `map_in_order` suspended, with its threads still at work."""
+    wait(list(_started.futures))
 
 
 def map_in_order(
@@ -20,6 +37,7 @@ def map_in_order(
     with ThreadPoolExecutor(threads, thread_name_prefix="bigridge") as pool:
         for item in items:
             running.append(pool.submit(function, item))
+            _started.futures.add(running[-1])
             del item
             if len(running) > threads:
                 yield running.popleft().result()

@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import dask.config
 
+from bigridge.engine.pipeline import wait_for_started_work
 from bigridge.store.location import naming_full_disk
 
 MORE_SCRATCH = "point DASK_TEMPORARY_DIRECTORY, or a conversion's checkpoint, at a larger disk"
@@ -45,9 +46,12 @@ def scratch_folder() -> Iterator[Path]:
     try:
         yield Path(scratch.name)
     finally:
-        scratch.cleanup()
-        # After a signal, a thread that is still at work can add a file during that removal.
-        scratch.cleanup()
+        remove_scratch(scratch)
+
+
+def remove_scratch(scratch: tempfile.TemporaryDirectory[str]) -> None:
+    wait_for_started_work()  # which could add a file while the folder is removed
+    scratch.cleanup()
 
 
 def naming_full_scratch(folder: Path) -> AbstractContextManager[None]:

@@ -15,7 +15,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.foreign import require_stored_along
-from bigridge.engine.scratch import new_scratch
+from bigridge.engine.scratch import new_scratch, remove_scratch
 from bigridge.engine.sources import RowSubset, Source, SparseSource, StoreSource, read_whole
 from bigridge.engine.writing import Rows, rows_of, write_matrix, write_rows
 from bigridge.store.container import Container, ContainerWriter, Kind, creating
@@ -47,7 +47,7 @@ def _temporary_container(kind: Kind, write: Callable[[ContainerWriter], object])
         with creating(path, kind, overwrite=False) as writer:
             write(writer)
     except BaseException:
-        scratch.cleanup()
+        remove_scratch(scratch)
         raise
     container = Container(path)
     container.is_temporary = True

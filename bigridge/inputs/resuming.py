@@ -106,7 +106,7 @@ def write_resumably(
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    staging.make_folder(folder)
+    location.make_private(str(folder))
     with ExitStack() as stack:
         try:
             with suppress(OSError):  # Some file systems have no locks.

@@ -3,11 +3,13 @@
 import hashlib
 import logging
 from collections.abc import Callable
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -21,12 +23,52 @@ def kernel(function: Function) -> Function:
     # Numba watches only a kernel's own file, and its cache outlives an upgrade. It files code
     # under this name, so code that was built with another version's helpers is never found.
     function.__qualname__ += f"_{_digest_of_kernels()}"
-    compiled = partial(numba.njit, function, nogil=True, error_model="numpy")
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy")
     try:
-        return cast(Function, compiled(cache=True))
+        compiled._cache = _Cache(function)  # as `cache=True` sets Numba's own
     except RuntimeError:  # Numba has tried NUMBA_CACHE_DIR, __pycache__ and the user's cache
         _warn_once()
-        return cast(Function, compiled())
+    return cast(Function, compiled)
+
+
+class _Cache(FunctionCache):
+    """Whatever is wrong with it costs a compilation, and never the fit."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        super().__init__(function)
+        self._cache_file: Any = _CheckedFiles(self._cache_file)
+
+    def load_overload(self, signature: object, context: object) -> object:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # A file that was cut short fails in any way as it is unpickled.
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: object, compiled: object) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except Exception:
+            _warn_once()
+
+
+class _CheckedFiles:
+    """Keeps each key beside its code.
+
+    Two processes that save at once can take the same file for different types or processors.
+    Numba's index then leads one of them to the other's code.
+    """
+
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def save(self, key: object, code: object) -> None:
+        self._files.save(key, (key, code))
+
+    def load(self, key: object) -> object:
+        saved_key, code = self._files.load(key) or (None, None)
+        return code if saved_key == key else None
 
 
 @cache

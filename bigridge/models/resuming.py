@@ -14,6 +14,7 @@ import numpy as np
 
 from bigridge.core.checkpoint import Checkpoint, State, gap_between_saves
 from bigridge.core.errors import DataError, MemoryLimitError
+from bigridge.core.secrets import errors_without_secrets
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine.passes import Engine
 from bigridge.engine.split import Layout, Split
@@ -78,6 +79,7 @@ def _with_way_out(error: MemoryLimitError, folder: CheckpointFolder) -> MemoryLi
     )
 
 
+@errors_without_secrets()
 def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
     def split(layout: Layout, saved: StoredArray) -> Split:
         return Split.of(engine.keeper, layout, saved)
@@ -130,6 +132,7 @@ class _Saver:
             passes = self._earlier_passes + self._saved_passes
             raise Stopped(f"Stopped after {passes} passes, saved in {self._folder.url}.")
 
+    @errors_without_secrets()
     def save(self, state: State) -> None:
         before, self._saved_passes = monotonic(), self._engine.passes
         self._folder.save(state, self._earlier_passes + self._saved_passes)

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.memory import MemoryBudget
+from bigridge.core.secrets import errors_without_secrets
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.temporary import self_contained
 from bigridge.formats.tables.lazy import computing_together
@@ -105,6 +106,7 @@ class SavedModel:
         """Find what `_write_bulk` added, without reading it."""
 
 
+@errors_without_secrets()
 def save_model(model: Any, path: PathLike, *, overwrite: bool, job: str | None = None) -> None:
     check_is_fitted(model)
     fitted = {key: value for key, value in vars(model).items() if key.endswith("_")}
@@ -118,6 +120,7 @@ def save_model(model: Any, path: PathLike, *, overwrite: bool, job: str | None =
         model._write_bulk(container)
 
 
+@errors_without_secrets()
 def load_model(path: PathLike, *, memory_limit: int | str | None = None) -> Any:
     """Read a model that `save` or `bigridge fit` wrote.
 

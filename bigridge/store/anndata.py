@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ import zarr
 
 from bigridge.core.block import Axis, describe_not_finite
 from bigridge.core.errors import DataError
-from bigridge.store import foreign_zarr
+from bigridge.store import absent_chunks, foreign_zarr
 from bigridge.store.arrays import CHUNK_LENGTH, TEXT
 from bigridge.store.foreign import Compressed, check_numbers, checked_shape, reading
 
@@ -83,21 +84,29 @@ class AnnData:
         node = self._root[self.path]
         if hasattr(node, "dtype"):
             check_numbers(node, name)
-            return self._element(self.path)
+            return self._element(self.path, absent_chunks.unless_all)
         if (axis := _AXES.get(node.attrs.get("encoding-type"))) is None:
             raise self._unknown_layout(self.path)
-        has_entries = node["data"].shape != (0,)
-        parts = [f"{self.path}/{part}" for part in ("indptr", "indices", "data")]
-        arrays = [self._element(part, required=has_entries, warns=False) for part in parts]
-        return Compressed(name, checked_shape(node.attrs["shape"], name), axis, *arrays)
+        shape = checked_shape(node.attrs["shape"], name)
+        indptr, indices, data = (f"{self.path}/{part}" for part in ("indptr", "indices", "data"))
+        # These take every absent chunk for zeros, to judge whether it can be.
+        lax = [self._element(path, absent_chunks.any_of) for path in (indptr, indices)]
+        values = self._element(data)
+        trial = Compressed(name, shape, axis, lax[0], lax[1], values)
+        return replace(
+            trial,
+            indptr=self._element(indptr, partial(absent_chunks.of_indptr, trial)),
+            indices=self._element(indices, partial(absent_chunks.of_indices, trial)),
+        )
 
-    def _element(self, path: str, *, required: bool = False, warns: bool = True) -> Element:
+    def _element(self, path: str, rule: absent_chunks.Rule | None = None) -> Element:
+        """`rule` picks the absent chunks that are zeros. Without one, and in text, none is."""
         array = self._root[path]
         if isinstance(array, zarr.Array):
-            required |= array.dtype.kind not in "biuf"
-            if warns and not required:
-                foreign_zarr.warn_of_missing_chunks(array, self.name)
-            array = foreign_zarr.with_checked_chunks(array, self.name, may_be_zeros=not required)
+            has_zeros = rule is not None and array.dtype.kind in "biuf"
+            absent = foreign_zarr.absent_chunks(array, self.name) if has_zeros else []
+            zeros = rule(array, absent) if rule and absent else []
+            array = foreign_zarr.with_checked_chunks(array, self.name, zeros)
         elif array.dtype.kind in "OS":
             array = _Hdf5Text(array)
         return Element(array, f"{self.name}/{path}")
@@ -197,8 +206,8 @@ class AnnData:
         path = f"{frame}/{column}"
         node = self._root[path]
 
-        def read(part: str, *, warns: bool = True) -> np.ndarray:
-            element = self._element(path + part, warns=warns)
+        def read(part: str, rule: absent_chunks.Rule = absent_chunks.unless_all) -> np.ndarray:
+            element = self._element(path + part, rule)
             if element.shape != (length,):
                 raise DataError(f"{element.name} has shape {element.shape}, not ({length},).")
             return element.labels()
@@ -213,16 +222,19 @@ class AnnData:
         if hasattr(node, "dtype"):
             if "categories" not in node.attrs:
                 return read("")
-            codes, categories = read(""), f"{frame}/__categories/{column}"  # as AnnData 0.7 wrote
+            codes, categories = "", f"{frame}/__categories/{column}"  # as AnnData 0.7 wrote
         elif "mask" in node:
-            refuse(read("/mask", warns=False))  # all zeros unless a value is missing
+            refuse(read("/mask", absent_chunks.any_of))  # all zeros unless a value is missing
             return read("/values")
         else:
-            codes, categories = read("/codes"), f"{path}/categories"
-        refuse(codes < 0)
+            codes, categories = "/codes", f"{path}/categories"
         if not hasattr(self._root[categories], "dtype"):  # nullable, but with nothing missing
             categories += "/values"
-        return self._element(categories).labels()[codes]
+        # With a single category the codes are all zeros, and so may that category be.
+        rule = absent_chunks.any_of if self._root[categories].shape == (1,) else None
+        positions = read(codes, rule or absent_chunks.unless_all)
+        refuse(positions < 0)
+        return self._element(categories, rule).labels()[positions]
 
 
 class _Hdf5Text:

@@ -157,7 +157,7 @@ def write_group(parent: zarr.Group, name: str, attributes: dict[str, Any]) -> No
 
 
 def put(group: zarr.Group, key: str, content: Buffer) -> None:
-    sync((group.store_path / key).set(content))
+    location.uninterrupted(lambda: sync((group.store_path / key).set(content)))
 
 
 def read_rows(array: zarr.Array, start: int, stop: int, url: str) -> np.ndarray:

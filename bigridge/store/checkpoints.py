@@ -87,6 +87,7 @@ class CheckpointFolder:
 
     def save(self, state: State, passes: int) -> None:
         """Add a checkpoint and, once it is whole, remove all else that is in the folder."""
+        location.make_private(self.url)
         name = str(max(self._numbers(), default=0) + 1)
         with creating(f"{self.url}/{name}", "checkpoint", overwrite=False, job=self._job) as writer:
             writer.description.update(passes=passes, nbytes=0)

@@ -18,6 +18,7 @@ from zarr.storage import StorePath
 
 from bigridge.core import progress
 from bigridge.core.errors import DataError
+from bigridge.core.secrets import errors_without_secrets
 from bigridge.store import drafts, location
 from bigridge.store.arrays import ArrayWriter, damaged, read_rows, slabs
 from bigridge.store.location import PathLike
@@ -69,7 +70,7 @@ def creating(
     """Write a store all or nothing. `job` identifies the command whose result it is."""
     url = location.resolve(path)
     check_writable(url, kind, overwrite=overwrite)
-    with drafts.drafting(url) as draft:
+    with errors_without_secrets(), drafts.drafting(url) as draft:
         writer = ContainerWriter(draft)
         yield writer
         content = {"kind": kind, "description": writer.description, "arrays": writer.manifest}
@@ -87,6 +88,7 @@ def creating(
             check_writable(url, kind, overwrite=overwrite)
 
 
+@errors_without_secrets()
 def check_writable(path: PathLike, kind: Kind, *, overwrite: bool) -> None:
     """Refuse to write over anything but a store of the same kind, and that only if asked to."""
     url = location.resolve(path)
@@ -187,16 +189,12 @@ def _nodes_down_to(name: str) -> Iterator[str]:
 
 def _metadata(url: str, node: str) -> Any:
     """A node's zarr.json, or None if it is missing or is not JSON."""
-    [content] = location.read_files(url, [f"{node}/zarr.json"])
-    try:
-        return json.loads(content or b"")
-    except ValueError:
-        return None
+    return location.parse_json(location.read_file(url, f"{node}/zarr.json"))
 
 
 def _read_root(url: str) -> dict[str, Any]:
     location.recover(url)
-    [content] = location.read_files(url, ["zarr.json"])
+    content = location.read_file(url, "zarr.json")
     if content is None and not location.exists(url):
         raise FileNotFoundError(f"There is no store at {url}.")
     if content is None and location.is_file(url):
@@ -204,10 +202,8 @@ def _read_root(url: str) -> dict[str, Any]:
             f"{url} is a file, and not a bigridge store or model.\n"
             "If it holds data, make a store of it with convert (bigridge convert)."
         )
-    try:
-        metadata = None if content is None else json.loads(content)
-    except ValueError as error:
-        raise damaged(url, "its zarr.json is truncated or altered") from error
+    if (metadata := location.parse_json(content)) is None and content is not None:
+        raise damaged(url, "its zarr.json is truncated or altered")
     match metadata:
         case {"attributes": {"bigridge": dict(root)}}:
             return root

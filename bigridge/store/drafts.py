@@ -42,7 +42,7 @@ def drafting(url: str) -> Iterator[Draft]:
     if location.is_local(url):
         with location.all_or_nothing(url) as place:
             yield (draft := Draft(place, location.new_group(place), {}))
-            draft.group.attrs.put(draft.attributes)
+            location.uninterrupted(lambda: draft.group.attrs.put(draft.attributes))
         return
     _wait_until_free(url)
     claim = _Claim(url)
@@ -107,9 +107,8 @@ def _wait_until_free(url: str) -> None:
 
 
 def _mark_at(url: str) -> str | None:
-    [root] = location.read_files(url, ["zarr.json"])
-    with suppress(ValueError, KeyError, TypeError):
-        return json.loads(root or b"")["attributes"][_MARK]
+    with suppress(KeyError, TypeError):
+        return location.parse_json(location.read_file(url, "zarr.json"))["attributes"][_MARK]
     return None
 
 

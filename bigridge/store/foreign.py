@@ -32,6 +32,9 @@ def reading(what: str) -> Iterator[None]:
         yield
     except (DataError, MemoryError, Warning):
         raise
+    except ExceptionGroup as group:  # Zarr reads the parts of a shard as a group of tasks.
+        with reading(what):
+            raise group.exceptions[0] from None
     except Exception as error:
         # The system's own errors pass, but for a seek to where a damaged index points.
         if getattr(error, "errno", None) not in (None, errno.EINVAL):

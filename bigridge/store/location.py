@@ -2,13 +2,16 @@
 
 import errno
 import glob
+import json
 import os
 import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator, ValuesView
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 import zarr
@@ -16,10 +19,15 @@ from fsspec.implementations.local import LocalFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
+from bigridge.core.secrets import errors_without_secrets
 from bigridge.store import staging
 
 PathLike = str | os.PathLike[str]
+Result = TypeVar("Result")
+_WEB = ("http://", "https://")
 _S3 = ("s3://", "s3a://")
+_DEEPEST_JSON = 200  # What reads it recurses, a few calls for each level.
+_NESTED = (list, ValuesView)
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
@@ -35,6 +43,21 @@ def is_local(url: str) -> bool:
     return "://" not in url
 
 
+def split_query(url: str) -> tuple[str, str]:
+    """A web address's path, and its query with the "?". Elsewhere that sign belongs to the path."""
+    if not url.lower().startswith(_WEB):
+        return url, ""
+    path, mark, query = url.partition("?")
+    return path, mark + query
+
+
+def child(url: str, name: str) -> str:
+    """A signature that holds for a folder stays at the end."""
+    path, query = split_query(url)
+    return f"{path.rstrip('/')}/{name}{query}"
+
+
+@errors_without_secrets()
 def filesystem_of(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     """A file system that sees what is there now, and the path in it."""
     if is_local(url):  # taken as it is: fsspec would read "::" in it as a chain of URLs
@@ -103,25 +126,49 @@ def link_or_copy(file: Path, url: str) -> None:
         shutil.copyfile(file, url)
 
 
+def make_private(url: str) -> None:
+    """Make a local folder that only its owner can enter, for scratch work on a user's data."""
+    if is_local(url):
+        staging.make_folder(Path(url), staging.PRIVATE)
+
+
 def recover(url: str) -> None:
     """Put back a local store whose overwriting was killed between its two renames."""
     if is_local(url):
         staging.recover(Path(url))
 
 
+@errors_without_secrets()
 def read_files(url: str, keys: list[str]) -> list[bytes | None]:
     """The content of files in a folder, with None for each that is not there."""
     filesystem, inner = filesystem_of(url)
     whole = [None] * len(keys)
-    paths = [f"{inner}/{key}" for key in keys]
+    paths = [child(inner, key) for key in keys]
     contents = filesystem.cat_ranges(paths, whole, whole, on_error="return")
-    for content in contents:
+    for key, content in zip(keys, contents, strict=True):
         if isinstance(content, Exception) and (
             not isinstance(content, _ABSENT) or _lacks_bucket(content)
         ):
-            with _naming_missing_bucket(url):
+            with naming_file(child(url, key)), _naming_missing_bucket(url):
                 raise content
     return [None if isinstance(content, _ABSENT) else content for content in contents]
+
+
+def read_file(url: str, key: str) -> bytes | None:
+    return read_files(url, [key])[0]
+
+
+def parse_json(content: bytes | None) -> Any:
+    """None unless it is JSON of a depth that metadata can have."""
+    try:
+        parsed = json.loads(content or b"")
+    except (ValueError, RecursionError):
+        return None
+    level = [parsed]
+    for _ in range(_DEEPEST_JSON):
+        lists = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [x for items in lists if isinstance(items, _NESTED) for x in items]
+    return None if level else parsed
 
 
 def zarr_store(url: str, *, read_only: bool) -> Store:
@@ -131,7 +178,15 @@ def zarr_store(url: str, *, read_only: bool) -> Store:
 
 
 def new_group(url: str) -> zarr.Group:
-    return zarr.create_group(zarr_store(url, read_only=False), zarr_format=3)
+    return uninterrupted(lambda: zarr.create_group(zarr_store(url, read_only=False), zarr_format=3))
+
+
+def uninterrupted(write: Callable[[], Result]) -> Result:
+    """Zarr writes on a thread of its own, which would go on while a signal's clean-up runs."""
+    if threading.current_thread() is not threading.main_thread():
+        return write()
+    with ThreadPoolExecutor(1, thread_name_prefix="bigridge") as pool:
+        return pool.submit(write).result()
 
 
 @contextmanager
@@ -171,11 +226,26 @@ def _naming_missing_bucket(url: str) -> Iterator[None]:
 
 
 @contextmanager
+def naming_file(name: str) -> Iterator[None]:
+    """The system names a file that it cannot open, but not one that it cannot read."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None and isinstance(error, PermissionError):  # from an object store
+            raise PermissionError(f"{name} may not be read: {error}.") from error
+        if error.errno and error.filename is None and not isinstance(error, _DiskFullError):
+            error.filename = name
+        raise
+
+
+@contextmanager
 def naming_full_disk(place: str, advice: str = "Free some space") -> Iterator[None]:
     """Say which disk filled up, which the system's own error often does not."""
     try:
         yield
     except OSError as error:
+        if error.errno == errno.EFBIG and error.filename is None:
+            error.filename = place
         if error.errno not in (errno.ENOSPC, errno.EDQUOT) or isinstance(error, _DiskFullError):
             raise
         raise _DiskFullError(

@@ -6,15 +6,16 @@ from pathlib import Path, PurePath
 
 from fsspec.spec import AbstractBufferedFile
 
+from bigridge.core.secrets import errors_without_secrets
 from bigridge.store import location
 
 
+@errors_without_secrets()
 def check_place(out: str, inputs: Iterable[str]) -> None:
     """Refuse an output that would harm an input, or that cannot be created."""
     url = location.resolve(out)
     for given in inputs:
-        ours, theirs = PurePath(url), PurePath(location.resolve(given))
-        if ours.is_relative_to(theirs) or theirs.is_relative_to(ours):
+        if _is_within(url, theirs := location.resolve(given)) or _is_within(theirs, url):
             raise FileExistsError(
                 f"Writing {out} would change the input {given}.\nChoose another path."
             )
@@ -26,9 +27,19 @@ def check_place(out: str, inputs: Iterable[str]) -> None:
             raise PermissionError(f"{out} cannot be written, because {folder} is read-only.")
 
 
+def _is_within(inner: str, outer: str) -> bool:
+    """Files are compared, as one can have several names: by case, by a link or by a mount."""
+    if PurePath(inner).is_relative_to(outer):
+        return True
+    if not (location.is_local(inner) and location.is_local(outer) and Path(outer).exists()):
+        return False
+    return any(x.exists() and x.samefile(outer) for x in (Path(inner), *Path(inner).parents))
+
+
 class PlainFile:
     """A file to write. One that is there already, and may not be replaced, must match instead."""
 
+    @errors_without_secrets()
     def __init__(self, path: str, inputs: Iterable[str], *, overwrite: bool) -> None:
         check_place(path, inputs)
         self.url = location.resolve(path)
@@ -45,6 +56,7 @@ class PlainFile:
             if not head.startswith(beginnings):
                 raise self._differs()
 
+    @errors_without_secrets()
     def write(self, pieces: Iterable[bytes]) -> None:
         if self.is_kept:
             with self._filesystem.open(self._path, "rb") as file:

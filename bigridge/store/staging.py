@@ -9,6 +9,7 @@ import glob
 import hashlib
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,6 +17,7 @@ from pathlib import Path
 
 from locket import LockError, lock_file  # type: ignore[import-untyped]
 
+PRIVATE = 0o700
 _LONGEST_NAME = 48  # characters, of up to four bytes in a file name of 255
 
 
@@ -29,6 +31,8 @@ def replacing(target: Path) -> Iterator[Path]:
         try:
             yield folder / "new"
             found = _inode_of(target)  # The caller has agreed to replace this, and syncing is slow.
+            if found is not None:
+                _copy_access(target, folder / "new")
             SyncedFiles().add_trees(folder / "new")  # A rename can reach the disk before these do.
             # Some file systems lock within one machine only.
             if not (folder / "lock").exists() or _inode_of(target) != found:
@@ -39,6 +43,22 @@ def replacing(target: Path) -> Iterator[Path]:
             _sync(target.parent)  # or the old one's removal could reach the disk first
         finally:
             _discard(folder, target)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """So that nobody can read the new file or folder who could not read the old."""
+    if old.is_dir() and (file := next(filter(Path.is_file, old.iterdir()), None)):
+        for inner in filter(Path.is_file, new.rglob("*")):
+            _copy_access(file, inner)
+    status = old.stat()
+    with suppress(PermissionError):
+        if new.stat().st_gid != status.st_gid:
+            os.chown(new, -1, status.st_gid)
+    with suppress(PermissionError):  # Some file systems have no modes.
+        shutil.copystat(old, new)  # It takes any access list along, and the times.
+        os.utime(new)
+        lost_group = 0 if new.stat().st_gid == status.st_gid else stat.S_IRWXG
+        new.chmod(stat.S_IMODE(status.st_mode) & ~lost_group)
 
 
 def _inode_of(path: Path) -> int | None:
@@ -73,11 +93,11 @@ def is_finished_file(path: Path) -> bool:
     return path.suffix != ".partial" and path.is_file()
 
 
-def make_folder(folder: Path) -> None:
+def make_folder(folder: Path, mode: int = 0o777) -> None:
     """With its parents, each of which is lost in a crash unless the one above it is synced."""
     for path in reversed((folder, *folder.parents)):
         if not path.is_dir():
-            path.mkdir(exist_ok=True)
+            path.mkdir(mode if path == folder else 0o777, exist_ok=True)
             _sync(path.parent)
 
 
@@ -107,7 +127,7 @@ def _new_folder(target: Path, stack: ExitStack) -> Path:
     while True:
         folder = target.with_name(f".{_short_name(target)}.{uuid.uuid4().hex[:8]}.partial")
         make_folder(folder.parent)
-        folder.mkdir()
+        folder.mkdir(PRIVATE)
         try:
             stack.enter_context(lock_file(folder / "lock"))
         except FileNotFoundError:

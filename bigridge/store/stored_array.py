@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bigridge.core.secrets import without_secrets
 from bigridge.store.arrays import CHUNK_LENGTH, slabs
 from bigridge.store.container import Container
 
@@ -52,7 +53,8 @@ class StoredArray:
         return self.shape[0]
 
     def __repr__(self) -> str:
-        return f"<{self.dtype} array of shape {self.shape} in {self._container.url}>"
+        place = without_secrets(self._container.url)
+        return f"<{self.dtype} array of shape {self.shape} in {place}>"
 
     def __array__(self, dtype: Any = None, copy: object = None) -> np.ndarray:
         return self._rows(0, len(self)).astype(dtype or self.dtype, copy=False)

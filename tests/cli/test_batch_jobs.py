@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask
@@ -102,17 +103,39 @@ def test_ctrl_c_leaves_no_process(folder):
     assert "Traceback" not in log
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+@contextmanager
+def handled(number, handler):
+    previous = signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        signal.signal(number, previous)
+
+
+@pytest.mark.parametrize(("handler", "code"), [(signal.SIG_DFL, 1), (signal.SIG_IGN, 0)])
+def test_a_hangup_leaves_no_files_and_nohup_is_heeded(handler, code, monkeypatch):
+    dump_svmlight_file(X.toarray(), Y, "rows.svm")
+    monkeypatch.setattr(
+        "bigridge.core.progress.LogLines.__call__",
+        lambda self, event: event.phase == "Fitting" and signal.raise_signal(signal.SIGHUP),
+    )
+    with handled(signal.SIGHUP, handler), dask.config.set({"temporary-directory": "temporary"}):
+        run("fit rows.svm --alpha 1 --solver cg --out model", code)
+    assert not list(Path("temporary").iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
 @pytest.mark.parametrize("phase", ["Reading", "Fitting"])
 def test_raw_files_are_converted_once_however_the_command_is_stopped(phase, number, monkeypatch):
     dump_svmlight_file(X.toarray(), Y, "rows.svm")
     command = FIT.replace("data", "rows.svm")
-    with monkeypatch.context() as patch:
+    with handled(signal.SIGHUP, signal.SIG_DFL), monkeypatch.context() as patch:
         patch.setattr(
             "bigridge.core.progress.LogLines.__call__",
             lambda self, event: event.phase == phase and signal.raise_signal(number),
         )
         assert "Run the same command" in run(command, code=75).stderr
+    assert {path.stat().st_mode & 0o777 for path in Path("saved").iterdir()} == {0o700}
     assert ("Reading" in run(command).stderr) == (phase == "Reading")
     assert not os.listdir("saved")  # noqa: PTH208
 

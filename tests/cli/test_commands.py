@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from click.testing import CliRunner
 from sklearn.datasets import dump_svmlight_file
 from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import GroupKFold, KFold
 
 import bigridge as br
+from bigridge.cli.main import main
 from bigridge.cli.running import Where, running
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
@@ -330,3 +332,10 @@ def test_known_answers_on_movie_reviews():
     assert model.intercept_ == pytest.approx(-0.10588184, abs=1e-7)
     assert np.linalg.norm(model.coef_) == pytest.approx(21.99408569)
     assert facts("predict m.zarr test.svm --out p.csv")["r2"] == pytest.approx(0.451135, abs=1e-6)
+
+
+def test_a_console_that_is_not_utf_8_shows_the_result():
+    Path("prices.csv").write_text("x,цена\n1,2\n2,3\n3,5\n", encoding="utf-8")
+    command = "fit prices.csv --target цена --alpha 1 --out m.zarr"
+    result = CliRunner(charset="cp1252").invoke(main, command, catch_exceptions=False)
+    assert (result.exit_code, "\\u0446" in result.stdout) == (0, True)

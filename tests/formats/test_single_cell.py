@@ -145,7 +145,6 @@ def test_10x_folders_are_stacked_transposed_or_refused():
         convert("run")
 
 
-@pytest.mark.filterwarnings("ignore:.*chunks of X are missing")
 @settings(max_examples=24)
 @given(
     matrices(),
@@ -156,7 +155,9 @@ def test_10x_folders_are_stacked_transposed_or_refused():
     block_sizes,
 )
 def test_anndata_round_trip(matrix, file, layout, chunk, transpose, block_size):
-    with zarr.config.set({"array.write_empty_chunks": layout != "dense"}):
+    with zarr.config.set(
+        {"array.write_empty_chunks": layout != "dense" or not matrix.count_nonzero()}
+    ):
         name = write(file[0], matrix, layout, file[1], chunk=chunk)
     expected = LAYOUTS[layout](matrix)
     data = convert(name, block_size, transpose=transpose, normalize="none")
@@ -284,13 +285,13 @@ def test_a_url(tmp_path):
 @pytest.mark.parametrize("part", ["data", "indices", "indptr"])
 def test_a_missing_or_short_chunk_is_named(part, version):
     write("a.zarr", COUNTS, version=version, chunk=2)
-    chunk = Path("a.zarr/X", part, "c" * (version == 3), "1")
+    chunk = Path("a.zarr/X", part, "c" * (version == 3), "2")
     chunk.write_bytes(chunk.read_bytes()[:-3])
     with pytest.raises(br.DataError, match=f"X/{part}"):
         br.open_zarr("a.zarr").to_scipy()
     chunk.unlink()
     for read in (lambda: br.open_zarr("a.zarr").to_scipy(), lambda: convert("a.zarr")):
-        with pytest.raises(br.DataError, match=f"chunk X/{part}/(c/)?1 is missing"):
+        with pytest.raises(br.DataError, match=f"chunk X/{part}/(c/)?2 is missing"):
             read()
 
 
@@ -309,14 +310,36 @@ def test_a_shard_that_is_cut_short_is_named(rows, kept, index_location):
         br.open_zarr("a.zarr")[rows].to_scipy()
 
 
-def test_missing_chunks_of_a_dense_array_are_counted():
-    write("a.zarr", COUNTS, "dense", obs={"y": [1, 2, 3, 4]}, chunk=2)
-    Path("a.zarr/X/1.0").unlink()
-    Path("a.zarr/obs/y/0").unlink()
-    with pytest.warns(UserWarning, match="1 of the 4 chunks of X are missing"):
-        data = br.open_zarr("a.zarr", target="y")
-    with pytest.warns(UserWarning, match="1 of the 1 chunks of obs/y are missing"):
-        assert not data.y.any()
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_chunks_that_zarr_left_out_are_read_as_zeros(layout, version):
+    X = np.zeros((12, 12))
+    X[5:, 0], X[11, 8] = np.arange(1, 8), 3
+    X = X.T if layout == "csc" else X
+    obs = {"site": pd.Categorical([0] * len(X)), "y": np.arange(len(X)) // 8}
+    write("a.zarr", X, layout, version, obs=obs, chunk=2)
+    root = zarr.open_group("a.zarr")
+    root["obs"].create_array("y", data=obs["y"], chunks=(2,), overwrite=True)
+    for name in ["obs/y", *(["X"] if layout == "dense" else ["X/indptr", "X/indices"])]:
+        assert version == 3 or root[name].nchunks_initialized < root[name].nchunks  # or sharded
+    converted = convert("a.zarr", target="y", group="site")
+    for data in (br.open_zarr("a.zarr", target="y"), converted):
+        assert (dense(data), data.y.tolist()) == (X.tolist(), obs["y"].tolist())
+    assert not converted.groups.any()
+
+
+@pytest.mark.parametrize("lost", ["X/0.0", "obs/y/0", "obs/label/codes/0"])
+def test_an_array_that_has_lost_all_its_chunks_is_refused(lost):
+    obs = {"y": [1, 2, 3, 4], "label": pd.Categorical([*"abab"])}
+    Path(write("a.zarr", COUNTS, "dense", obs=obs), lost).unlink()
+    with pytest.raises(br.DataError, match=f"chunk {lost} is missing"):
+        convert("a.zarr", target="y", group="label")
+
+
+def test_the_lost_start_of_indptr_is_not_taken_for_empty_rows():
+    Path(write("a.zarr", COUNTS, chunk=2), "X/indptr/0").unlink()
+    with pytest.raises(br.DataError, match="chunk X/indptr/0 is missing"):
+        br.open_zarr("a.zarr").to_scipy()
 
 
 @pytest.mark.parametrize(

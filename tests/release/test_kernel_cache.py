@@ -1,11 +1,14 @@
 """Compiled kernels are kept between processes, wherever bigridge is installed."""
 
+import errno
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
+import numba
 import pytest
 
 from bigridge.kernels import jit
@@ -62,6 +65,45 @@ def test_a_read_only_install_reuses_kernels_until_any_of_their_sources_changes(i
     assert call_kernel(install, home) == (2, True, "")
     (install / "helper.py").write_text("STEP = 2")
     assert call_kernel(install, home) == (3, False, "")
+
+
+@pytest.fixture
+def new_kernel(tmp_path, monkeypatch):
+    """Makes the same kernel again and again, as each new process would."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def make():
+        def double(x):
+            return 2 * x
+
+        return jit.kernel(double)
+
+    return make
+
+
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 40])
+def test_a_cache_that_is_cut_short_is_made_again(ending, kept, new_kernel, tmp_path):
+    new_kernel()(1)
+    [file] = tmp_path.rglob(f"*.{ending}")
+    file.write_bytes(file.read_bytes()[:kept])
+    for hits in (0, 1):
+        assert (double := new_kernel())(2) == 4
+        assert len(double.stats.cache_hits) == hits
+
+
+def test_code_that_a_race_put_in_anothers_file_is_not_run(new_kernel, tmp_path):
+    new_kernel()(1)
+    new_kernel()(1.5)
+    for_integers, for_floats = sorted(tmp_path.rglob("*.nbc"))
+    shutil.copy(for_integers, for_floats)
+    assert new_kernel()(1.25) == 2.5
+
+
+def test_a_full_disk_costs_only_the_cache(new_kernel):
+    double = new_kernel()
+    with mock.patch("os.replace", side_effect=OSError(errno.EDQUOT, "Disk quota exceeded")):
+        assert double(2) == 4
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Numba's cache is not under HOME")

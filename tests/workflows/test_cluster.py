@@ -92,6 +92,20 @@ def test_the_batch_script_stops_requeues_and_resumes(slurm, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("memory", ["--mem=1400M", "--mem-per-cpu=700M"])
+def test_the_batch_script_takes_the_limit_from_the_job(slurm, memory, tmp_path):
+    (tmp_path / "bigridge").write_text('#!/bin/sh\necho "$@"\n')
+    (tmp_path / "bigridge").chmod(0o755)
+    job = slurm.run(
+        *("sbatch", "--parsable", f"--chdir={tmp_path}", "--output=log", memory, "-c", "2"),
+        *(WORKFLOWS / "resume.sbatch", "fit"),
+        PATH=f"{tmp_path}:{slurm.environment['PATH']}",
+    )
+    assert state_once_off_the_node(slurm, job, "PENDING") == "COMPLETED"
+    assert "--memory-limit 1400MiB" in (tmp_path / "log").read_text()
+
+
+@pytest.mark.slow
 def test_a_cancelled_job_saves_and_stays_cancelled(slurm, tmp_path):
     job, *_ = submit_and_hold(slurm, tmp_path)
     slurm.run("scancel", job)

@@ -5,9 +5,9 @@
 #
 # Shortly before the limit SLURM sends SIGUSR1. bigridge saves a checkpoint and exits with 75, the
 # job goes back into the queue, and its next run resumes. Options to sbatch override these lines.
+# None sets the memory, since a --mem here would make sbatch refuse --mem-per-cpu.
 #SBATCH --job-name=bigridge
 #SBATCH --cpus-per-task=8
-#SBATCH --mem=16G
 #SBATCH --time=1:00:00
 #SBATCH --signal=B:USR1@300
 #SBATCH --requeue
@@ -19,6 +19,8 @@ export DASK_NUM_WORKERS=$SLURM_CPUS_PER_TASK  # the threads
 options=(--checkpoint "${CHECKPOINT_DIR:-$PWD/checkpoints}")
 if ((${SLURM_MEM_PER_NODE:-0} > 0)); then
     options+=(--memory-limit "${SLURM_MEM_PER_NODE}MiB")
+elif ((${SLURM_MEM_PER_CPU:-0} > 0)); then
+    options+=(--memory-limit "$((SLURM_MEM_PER_CPU * SLURM_CPUS_ON_NODE))MiB")
 fi
 
 out_of_time=false
