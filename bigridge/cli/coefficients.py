@@ -10,10 +10,12 @@ from bigridge._api import open_model
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
+from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
+from bigridge.models.evaluation import rows_to_score
 from bigridge.models.inference import RidgeModel
 from bigridge.models.linear import Linear, headings
-from bigridge.models.regressor import rows_to_score
+from bigridge.models.using import warn_if_unconverged
 
 
 def write_coefficients(
@@ -38,7 +40,11 @@ def write_coefficients(
     coefficients, columns = model.coef_.ravel(), model._columns
     n_targets, n_columns = np.size(model.intercept_), columns.count
     errors = {} if source is None else _standard_errors(model, source, memory_limit)
-    names = ["term", "column", *headings("coefficient", model, n_targets), *errors]
+    if source is None:  # `standard_errors` says so itself.
+        warn_if_unconverged(model.convergence_)
+    positive = Family.of(model).positive_class
+    notes = {} if positive is None else {"positive_class": positive}
+    names = ["term", "column", *headings("coefficient", model, n_targets), *errors, *notes]
     step = rows_at_once(len(names), MemoryBudget(memory_limit))
 
     def ids(start: int, stop: int) -> np.ndarray:
@@ -57,8 +63,9 @@ def write_coefficients(
             values += [column[start:stop] for column in errors.values()]
             yield [np.full(len(values[0]), "column"), *values]
 
-    output.write_table(names, slices())
-    return output.result({"columns": n_columns, "targets": n_targets}, started)
+    noted = ([*some, *(np.full(len(some[0]), x) for x in notes.values())] for some in slices())
+    output.write_table(names, noted)
+    return output.result({"columns": n_columns, "targets": n_targets} | notes, started)
 
 
 def _standard_errors(

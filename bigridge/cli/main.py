@@ -61,6 +61,12 @@ _does_work = together(_runs, _overwrites)
 _writes_a_table = click.option(
     "--out", required=True, metavar="FILE", help="Where to write: CSV, or .parquet."
 )
+_no_offset = click.option(
+    "--no-offset",
+    is_flag=True,
+    default=None,
+    help="Take every row's offset as 0, though the model was fitted with one.",
+)
 
 
 def _top(help: str, default: int | None = 10) -> Decorator:
@@ -196,6 +202,7 @@ def complete(**options: Any) -> Result:
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @_writes_a_table
+@_no_offset
 @reads_any_file
 @_does_work
 @_reported
@@ -216,6 +223,7 @@ def predict(**options: Any) -> Result:
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @_top("Score each row's first K columns.  [default: 10, for a model of clicks]", None)
+@_no_offset
 @reads_any_file
 @_runs
 @_reported
@@ -306,6 +314,7 @@ def coefficients(**options: Any) -> Result:
     metavar="DATA",
     help="Held-out data, to add scores and plots. It is read as for evaluate.",
 )
+@_no_offset
 @reads_any_file
 @_does_work
 @_reported

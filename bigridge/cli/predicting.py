@@ -5,22 +5,25 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from bigridge._api import open_model
-from bigridge.cli.inputs import find_data
+from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile
+from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
 from bigridge.models.evaluation import (
     evaluated,
-    n_outputs,
-    outputs_of,
-    space_for_outputs,
+    linear_scores_of,
+    scored,
+    space_for_scores,
     why_no_score,
+    with_offset,
 )
 from bigridge.models.linear import headings
-from bigridge.models.logistic import Classifier
-from bigridge.models.low_rank import LowRank
-from bigridge.models.scores import reconstruction, scored_rows, scores_of, without_constants
+from bigridge.models.scores import reconstruction, without_constants
 
 
 def predict(
@@ -29,6 +32,7 @@ def predict(
     out: str,
     memory_limit: str | None,
     overwrite: bool,
+    no_offset: bool | None,
     **reading: Any,
 ) -> Result:
     started, budget = time.monotonic(), MemoryBudget(memory_limit)
@@ -36,43 +40,65 @@ def predict(
     headers = "prediction", "id,prediction"
     output = TableFile(out, [model_path, *source.paths], headers, overwrite=overwrite)
     model = open_model(model_path, memory_limit=memory_limit)
-    if isinstance(model, LowRank):
-        raise ValueError(f"{model_path} holds a LowRank, which has nothing to predict.")
-    names = headings("prediction", model, n_outputs(model))
-    if isinstance(model, Classifier):
-        names = ["prediction", *headings("probability", model, n_outputs(model))]
-
-    with source.opened(memory_limit, like=model) as data:
-        kept = None
-        if data.y is not None and (problem := why_no_score(model, data)):
+    if not hasattr(model, "predict"):
+        raise ValueError(
+            f"{model_path} holds a {type(model).__name__}, which has nothing to predict."
+        )
+    family = Family.of(model)
+    with source.opened(memory_limit, like=model) as opened:
+        data, kept = with_offset(opened, 0 if no_offset else None), None
+        if data.y is not None and (problem := why_no_score(family, data)):
             warnings.warn(f"{problem}: no score.", stacklevel=1)
         elif data.y is not None:
-            kept = space_for_outputs(model, data, budget)
+            kept = space_for_scores(family, data, budget)
 
         def slices() -> Iterator[Slice]:
-            for rows, outputs in outputs_of(model, data, budget):
+            for rows, eta in linear_scores_of(model, data, budget):
                 if kept is not None:
-                    kept[rows] = outputs
+                    kept[rows] = eta
                 ids = [] if data.row_ids is None else [data.row_ids[rows]]
-                is_classifier = isinstance(model, Classifier)
-                labels = [model.classes_[outputs.argmax(axis=1)]] if is_classifier else []
-                yield [*ids, *labels, *outputs.T]
+                yield [*ids, *_outputs(family, eta)]
 
+        names = _headings(model, family)
         output.write_table(names if data.row_ids is None else ["id", *names], slices())
-        scores = {} if kept is None else scores_of(model, data, kept, *scored_rows(model, data))
-    skipped = source.facts.get("skipped_rows")
-    facts = {"rows": len(data), **({"skipped_rows": skipped} if skipped else {})}
-    return output.result(facts | without_constants(scores), started)
+        found = None if kept is None else scored(family, data, kept)
+    scores = without_constants(found.scores) if found else {}
+    return output.result(_counts(data, source) | scores, started)
+
+
+def _headings(model: Any, family: Family) -> list[str]:
+    if family.classes is None:
+        return headings("prediction", model, family.n_scores)
+    if family.has_probabilities:
+        return ["prediction", *headings("probability", model, family.classes.size)]
+    return ["prediction", *headings("score", model, family.n_scores)]
+
+
+def _outputs(family: Family, eta: np.ndarray) -> list[np.ndarray]:
+    """The columns under `_headings`."""
+    if family.classes is None:
+        return list(family.means(eta).T)
+    means = family.means(eta * [-1, 1] if family.link == "logit" else eta)
+    return [family.classes[family.best_classes(eta)], *means.T]
 
 
 def evaluate(
-    model_path: str, sources: Sequence[str], memory_limit: str | None, **reading: Any
+    model_path: str,
+    sources: Sequence[str],
+    memory_limit: str | None,
+    no_offset: bool | None,
+    **reading: Any,
 ) -> Result:
     budget, source = MemoryBudget(memory_limit), find_data(sources, "table", **reading)
     model = open_model(model_path, memory_limit=memory_limit)
     with source.opened(memory_limit, like=model) as data:
-        if isinstance(model, LowRank):
-            return {"rows": len(data), **reconstruction(model, data, budget)}
-        scores = evaluated(model, data, budget).scores
+        if hasattr(model, "predict"):
+            scores = evaluated(model, with_offset(data, 0 if no_offset else None), budget).scores
+        else:
+            scores = reconstruction(model, data, budget)
+    return _counts(data, source) | scores
+
+
+def _counts(data: Dataset, source: RawFiles | StoredData) -> Result:
     skipped = source.facts.get("skipped_rows")
-    return {"rows": len(data), **({"skipped_rows": skipped} if skipped else {}), **scores}
+    return {"rows": len(data)} | ({"skipped_rows": skipped} if skipped else {})

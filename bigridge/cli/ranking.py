@@ -20,6 +20,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.formats.id_file import read_ids
 from bigridge.formats.tables.dialect import Dialect
 from bigridge.models.ids import as_ids
+from bigridge.models.using import warn_if_unconverged
 
 DEFAULT_TOP = 10
 _RECOMMENDATIONS, _SIMILAR = ("row", "column", "score"), ("column", "similar", "score")
@@ -72,6 +73,7 @@ def similar(
     output = TableFile(out, inputs, [",".join(_SIMILAR)], overwrite=overwrite)
     ids = _ids(model, Axis.COLUMNS, columns, columns_file)
     ids = model.column_ids_ if ids is None else ids
+    warn_if_unconverged(model.convergence_)
     n_lines = _write(output, _SIMILAR, model._similar_in_blocks(ids, top), memory_limit)
     return output.result({"columns": len(ids), "similar": n_lines}, started)
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from bigridge import __version__
 from bigridge._api import open_model
 from bigridge.cli.flags import flag_of
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
@@ -13,10 +12,10 @@ from bigridge.cli.outputs import OutputFile
 from bigridge.cli.results import Result
 from bigridge.cli.tables import rows_at_once
 from bigridge.core.memory import MemoryBudget
+from bigridge.models.evaluation import with_offset
 from bigridge.models.recommender import Recommender
-from bigridge.report.held_out import HeldOut, on_dataset, on_ratings
-from bigridge.report.outline import page_of
-from bigridge.report.page import render
+from bigridge.models.reporting import html_of, on_dataset, on_ratings
+from bigridge.report.held_out import HeldOut
 
 
 def report(
@@ -31,11 +30,14 @@ def report(
         raise ValueError(f"{flag_of(given[0])} says how to read --data. Leave it out.")
     started = time.monotonic()
     model = open_model(model_path, memory_limit=memory_limit)
+    offset = None
+    if not isinstance(model, Recommender) and reading.pop("no_offset"):
+        offset = 0
     source = _find(model, sources, reading) if sources else None
     output = OutputFile(out, [model_path, *(source.paths if source else ())], overwrite=overwrite)
     output.check_starts_with(b"<!doctype html>")
-    held_out = _held_out(model, source, " ".join(sources)) if source else None
-    output.write([render(page_of(model, held_out), __version__)])
+    held_out = _held_out(model, source, " ".join(sources), offset) if source else None
+    output.write([html_of(model, held_out)])
     return output.result({}, started)
 
 
@@ -45,10 +47,10 @@ def _find(model: Any, sources: Sequence[str], reading: dict[str, Any]) -> RawFil
     return find_data(sources, "triplets", None if model._values == "ratings" else "any", **reading)
 
 
-def _held_out(model: Any, source: RawFiles | StoredData, name: str) -> HeldOut:
+def _held_out(model: Any, source: RawFiles | StoredData, name: str, offset: int | None) -> HeldOut:
     if not isinstance(model, Recommender):
         with source.opened(model.memory_limit, like=model) as data:
-            return on_dataset(model, data, MemoryBudget(model.memory_limit))
+            return on_dataset(model, with_offset(data, offset), MemoryBudget(model.memory_limit))
     budget = model._budget()
     if model._values == "ratings":
         with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:

@@ -4,6 +4,7 @@ import io
 import json
 import math
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -22,6 +23,7 @@ _LABELS = {
 }
 _BASELINES = {"constant_": "a constant", "popular_": "popularity"}
 _ONLY_IN_JSON = ("alphas", "cv_errors")
+_SETS_OF_SCORES = {"held_out": "held-out", "latest": "latest fifth's"}
 
 
 def allow_any_text() -> None:
@@ -33,15 +35,22 @@ def allow_any_text() -> None:
 def show(result: Result, *, as_json: bool) -> None:
     result = {key: without_secrets(x) if isinstance(x, str) else x for key, x in result.items()}
     if as_json:
-        click.echo(json.dumps({key: _for_json(value) for key, value in result.items()}))
+        click.echo(json.dumps(_for_json(result)))
         return
-    lines = {
-        _LABELS.get(key, key.replace("_", " ")): _for_people(value) + _baseline(key, result)
-        for key, value in result.items()
-        if value not in (None, []) and not key.startswith((*_ONLY_IN_JSON, *_BASELINES))
-    }
+    lines = dict(_lines(result))
     width = max(map(len, lines))
     click.echo("\n".join(f"{label:<{width}}  {text}" for label, text in lines.items()))
+
+
+def _lines(result: Result) -> Iterator[tuple[str, str]]:
+    for key, value in result.items():
+        if value in (None, []) or key.startswith((*_ONLY_IN_JSON, *_BASELINES)):
+            continue
+        if key in _SETS_OF_SCORES:
+            yield from ((f"{_SETS_OF_SCORES[key]} {label}", text) for label, text in _lines(value))
+        else:
+            label = _LABELS.get(key, key.replace("_", " "))
+            yield label, _for_people(value) + _baseline(key, result)
 
 
 def _baseline(key: str, result: Result) -> str:
@@ -51,6 +60,8 @@ def _baseline(key: str, result: Result) -> str:
 
 def _for_json(value: Any) -> Any:
     """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_for_json(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -23,6 +23,7 @@ from bigridge.models.factors import FactorModel, held_ids, padded, rank_to_work_
 from bigridge.models.ids import UNSEEN, as_ids
 from bigridge.models.job import Job
 from bigridge.models.recommender import Rows, renumbered, warn_of_unseen
+from bigridge.models.using import warn_if_unconverged
 from bigridge.operators.ratings import FactorMatrix, Penalty
 from bigridge.store.location import PathLike
 from bigridge.store.stored_array import StoredArray
@@ -136,6 +137,7 @@ class MatrixCompletion(FactorModel):
         An id that the fit did not see has no bias and no factors, and a warning counts such pairs.
         """
         predictions, n_unseen = self._predict_counting_unseen(rows, columns)
+        warn_if_unconverged(self.convergence_)
         if n_unseen:
             warnings.warn(
                 f"{n_unseen:,} of {predictions.size:,} pairs have an unseen id, and are predicted "
@@ -152,6 +154,7 @@ class MatrixCompletion(FactorModel):
                 position. The rows of a DataFrame of triplets come out in the order of sorted ids.
         """
         check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
         job = Job(X, self.get_params(deep=False), partial(as_observations, like=self._columns))
         n_columns, rank = self.column_factors_.shape
         needed = self._nbytes() + workspace.alternation(len(job.data) + n_columns, rank).total

@@ -1,4 +1,4 @@
-"""What a fit learns of its data, which only its report needs."""
+"""What a fit learns of its data, for its report and its standard errors."""
 
 import re
 import zlib
@@ -9,6 +9,7 @@ import numpy as np
 
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.linear.problem import Regression
+from bigridge.models.splits import DrawnFolds
 from bigridge.operators.design import ColumnSummary
 from bigridge.operators.weights import Folds
 
@@ -26,7 +27,10 @@ class Facts:
     n_rows: int | None = None
     n_entries: int | None = None
     targets: list[str] = field(default_factory=list)
-    checksum: int | None = None  # of the targets, by which the training data is known again
+    # Of the targets, the weights and the offset, by which the training data is known again.
+    checksum: int | None = None
+    weights_checksum: int | None = None
+    offset_checksum: int | None = None
     is_weighted: bool = False
     has_offset: bool = False
     # Of each column: the weighted standard deviation, and whether the mean is above ½. Together
@@ -36,8 +40,14 @@ class Facts:
     # The score of a constant, or of popularity, by the measure that chose the settings.
     baseline: float | None = None
     n_folds: int | None = None
+    has_groups: bool = False  # that the fit was given, or found in repeated ids
+    validates_later: bool = False  # whether each fold's held-out rows follow its training rows
     # The penalties and their errors, as two rows, if they were tried outside of the model.
     search: np.ndarray | None = None
+    # What `scores_of` gives for the rows that the folds held out, and for the latest fifth of the
+    # rows as predicted from those before.
+    held_out: dict[str, Any] | None = None
+    latest: dict[str, Any] | None = None
 
     def effects(self, coefficients: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
         """What one standard deviation of each of these columns adds to the score, if known."""
@@ -54,20 +64,31 @@ def regression_facts(
     """`y` is as the user gave it."""
     if columns is not None:
         more |= {"spreads": columns.spreads, "is_common": columns.is_common}
-    return facts_of(
-        data,
-        targets=_target_names(data, y),
-        checksum=checksum_of(regression.y),
-        is_weighted=regression.weights is not None,
-        has_offset=regression.offset is not None,
-        **more,
-    )
+    return facts_of(data, targets=_target_names(data, y), **row_facts(regression), **more)
+
+
+def row_facts(regression: Regression) -> dict[str, Any]:
+    """An offset of zeros is none."""
+    offset, weights = regression.offset, regression.weights
+    ones = np.broadcast_to(1.0, len(regression.y))
+    offset = offset.T if offset is not None and offset.any() else None
+    return {
+        "checksum": checksum_of(regression.y),
+        "weights_checksum": checksum_of(ones if weights is None else weights),
+        "offset_checksum": None if offset is None else checksum_of(offset),
+        "is_weighted": weights is not None,
+        "has_offset": offset is not None,
+    }
 
 
 def fold_facts(baseline: float, folds: Folds | None) -> dict[str, Any]:
     """A fold that holds nothing out is the fit itself."""
-    n_folds = None if folds is None else int(folds.test.any(axis=1).sum())
-    return {"baseline": baseline, "n_folds": n_folds}
+    if folds is None:
+        return {"baseline": baseline}
+    facts = {"baseline": baseline, "n_folds": int(folds.test.any(axis=1).sum())}
+    if isinstance(folds, DrawnFolds):
+        facts |= {"has_groups": folds.has_groups, "validates_later": folds.validates_later}
+    return facts
 
 
 def checksum_of(y: np.ndarray) -> int:

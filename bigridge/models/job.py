@@ -112,8 +112,12 @@ class Job:
         return Regression(y, weights, linear)
 
     def groups(self, given: Any) -> np.ndarray | None:
-        """Each row's group: those given, or else any that the dataset has."""
+        """Each row's group: those given, or else the dataset's, or else its id if ids repeat."""
         groups = self.data.groups if given is None else given
+        if groups is None and (ids := self.data.row_ids) is not None:
+            self.budget.require(2 * ids.nbytes, "Looking for repeated ids")
+            ordered = np.sort(ids)
+            groups = ids if np.any(ordered[1:] == ordered[:-1]) else None
         return None if groups is None else as_labels(groups, len(self.data), "groups")
 
     @contextmanager

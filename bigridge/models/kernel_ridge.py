@@ -25,6 +25,7 @@ from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
 from bigridge.models.regressor import Regressor
 from bigridge.models.training_rows import copy_bytes, open_rows, private_copy, write_rows
+from bigridge.models.using import warn_if_unconverged
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.store.container import Container, ContainerWriter
 from bigridge.store.location import PathLike
@@ -172,6 +173,10 @@ class KernelRidge(Regressor):
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
         check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
+        return self._linear_scores(X)
+
+    def _linear_scores(self, X: Any) -> np.ndarray:
         if isinstance(X, Dataset) and len(X) == 0:
             return np.empty((0, *self.dual_coef_.shape[1:]))
         job = Job(

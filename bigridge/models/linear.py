@@ -8,6 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.convergence import Convergence
+from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
@@ -18,6 +20,7 @@ from bigridge.inputs.arrays import as_dataset
 from bigridge.models.job import Job, offsets
 from bigridge.models.regressor import Regressor
 from bigridge.models.saving import SavedModel
+from bigridge.models.using import require_offset, warn_if_unconverged
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.stored_array import StoredArray
@@ -90,12 +93,19 @@ class Linear(SavedModel):
 
     coef_: Any  # an array or, for ridge, a `StoredArray` if it does not fit
     intercept_: float | np.ndarray
+    convergence_: Convergence
 
     def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:
-        """Of shape (rows,) if `coef_` is one vector, and else (rows, scores)."""
+        """What every method that predicts starts from."""
         check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
+        return self._linear_scores(X, offset)
+
+    def _linear_scores(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Of shape (rows,) if `coef_` is one vector, and else (rows, scores)."""
         budget = MemoryBudget(self.memory_limit)
         data = as_dataset(X, budget, like=self._columns)
+        require_offset(self._facts_, data, offset)
         name = type(self).__name__
         scores = _predictions(data, self.coef_, self.intercept_, self._columns, name, budget)
         if (added := offsets(data, offset, np.size(self.intercept_))) is not None:
@@ -103,15 +113,21 @@ class Linear(SavedModel):
         return scores.T
 
     def coefficients(self) -> pd.DataFrame:
-        """`coef_` as a table, indexed by the columns' ids, or else by their positions."""
+        """`coef_` as a table, indexed by the columns' ids, or else by their positions.
+
+        With two classes, the name of its `columns` is the one that positive signs favour.
+        """
         check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
         coefficients = self._whole_coefficients(MemoryBudget(self.memory_limit))
         ids = self._columns.ids
         if ids is None:
             index = pd.RangeIndex(self.n_features_in_, name="column")
         else:
             index = pd.Index(ids.astype(object) if ids.dtype == TEXT else ids, name="column")
-        names = headings("coefficient", self, len(coefficients))
+        names = pd.Index(headings("coefficient", self, len(coefficients)))
+        if (positive := Family.of(self).positive_class) is not None:
+            names.name = f"for {positive}"
         return pd.DataFrame(coefficients.T, index, names, copy=True)
 
     def _whole_coefficients(self, budget: MemoryBudget) -> np.ndarray:

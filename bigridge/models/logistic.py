@@ -11,14 +11,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from bigridge.core.errors import DataError
+from bigridge.core.family import Link
 from bigridge.fitting.linear.glm import GLMFit
 from bigridge.fitting.linear.losses import Binomial, Loss, Multinomial
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.classes import class_weights, find_classes, labels_of
+from bigridge.models.evaluation import rows_to_score
 from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear
 from bigridge.models.job import Job, row_weights
-from bigridge.models.regressor import rows_to_score
 from bigridge.models.splits import make_folds
 from bigridge.operators.design import Standardize
 from bigridge.operators.weights import Folds
@@ -54,6 +55,10 @@ class Classifier(ClassifierMixin, GeneralisedLinear):
         super()._take(job, fit)
         labels = {"b": "boolean", "O": "text", "U": "text"}.get(self.classes_.dtype.kind)
         self._columns = replace(self._columns, labels=labels)  # New files are read in that way.
+
+    @property
+    def _link(self) -> Link:
+        return "logit" if self.classes_.size == 2 else "softmax"
 
     def _output_names(self) -> list[str]:
         return list(map(str, self.classes_))

@@ -16,6 +16,7 @@ from bigridge.models.facts import facts_of
 from bigridge.models.job import Job
 from bigridge.models.linear import linear_predictions
 from bigridge.models.saving import SavedModel
+from bigridge.models.using import warn_if_unconverged
 from bigridge.store.location import PathLike
 
 DEFAULT_MAX_ITER = 1000
@@ -103,6 +104,7 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     def transform(self, X: Any) -> np.ndarray:
         """X·`components_`ᵀ in one pass, for anything that `fit` takes."""
         check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
         name = type(self).__name__
         return linear_predictions(X, self.components_, 0, self._columns, name, self.memory_limit).T
 

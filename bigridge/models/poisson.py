@@ -16,9 +16,9 @@ from bigridge.fitting.linear.losses import Loss, Poisson, expected_counts
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.classes import one_a_row
+from bigridge.models.evaluation import rows_to_score
 from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear
 from bigridge.models.job import Job, depth_of_caller, targets_and_weights
-from bigridge.models.regressor import rows_to_score
 from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
 
@@ -37,6 +37,8 @@ def as_counts(y: np.ndarray) -> np.ndarray:
 
 
 class CountModel(RegressorMixin, GeneralisedLinear):
+    _link = "log"
+
     def _loss(self, job: Job, y: Any, sample_weight: Any, offset: Any) -> tuple[Regression, Loss]:
         y, weights = targets_and_weights(job.data, y, sample_weight)
         counts = as_counts(y)

@@ -31,6 +31,7 @@ from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions
 from bigridge.models.job import Job, depth_of_caller
 from bigridge.models.saving import SavedModel
 from bigridge.models.training_rows import open_rows, write_rows
+from bigridge.models.using import warn_if_unconverged
 from bigridge.operators.columns import column_counts
 from bigridge.store.container import Container, ContainerWriter
 
@@ -96,6 +97,8 @@ class Recommender(SavedModel, BaseEstimator):
 
         The score is the cosine between factors or, for EASE, the weight of the one on the other.
         """
+        check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
         return _joined(self._similar_in_blocks(columns, k))
 
     def evaluate(self, X: Any, k: int = 10) -> dict[str, float]:
@@ -112,6 +115,7 @@ class Recommender(SavedModel, BaseEstimator):
     def _evaluate_at(self, X: Any, cutoffs: list[int]) -> list[dict[str, float]]:
         """The scores at each cutoff, from one ranking."""
         check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
         k, budget = max(cutoffs), self._budget()
         data = as_observations(X, budget, self._columns, "any")
         places, moved = self._rows_of(data), self._columns_of(data)
@@ -147,6 +151,7 @@ class Recommender(SavedModel, BaseEstimator):
     ) -> Iterator[pd.DataFrame]:
         """The table of `recommend` in parts, of which there is at least one."""
         check_is_fitted(self)
+        warn_if_unconverged(self.convergence_)
         k, budget = options.whole_number(k, "k", 1), self._budget()
         candidates = np.arange(self.n_features_in_)
         if columns is not None:
@@ -166,7 +171,6 @@ class Recommender(SavedModel, BaseEstimator):
         self, columns: ArrayLike, k: int, candidates: np.ndarray | None = None
     ) -> Iterator[pd.DataFrame]:
         """`candidates` are positions, by default all."""
-        check_is_fitted(self)
         candidates = np.arange(self.n_features_in_) if candidates is None else candidates
         k, budget = options.whole_number(k, "k", 1), self._budget()
         places = self._column_index.find(ids := as_ids(columns, "columns"))

@@ -9,24 +9,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from bigridge.core.convergence import Convergence
-from bigridge.engine.dataset import Dataset
 from bigridge.formats.tables.lazy import computing_together
+from bigridge.models.evaluation import rows_to_score
 from bigridge.models.job import targets_and_weights
 from bigridge.models.saving import SavedModel
-from bigridge.store.arrays import TEXT
-
-
-def rows_with_targets(y: np.ndarray) -> slice | np.ndarray:
-    """A table that is lined up with a model keeps its rows that have no target, as NaN or blank."""
-    is_known = y != "" if y.dtype == TEXT else ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
-    return slice(None) if is_known.all() else is_known
-
-
-def rows_to_score(data: Dataset, *given: Any) -> Dataset:
-    """Those that have a target, unless something is given for every row."""
-    if data.y is None or any(array is not None for array in given):
-        return data
-    return data if isinstance(rows := rows_with_targets(data.y), slice) else data[rows]
 
 
 class Regressor(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):

@@ -18,6 +18,7 @@ from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.job import Job
 from bigridge.models.linear import Fits, LinearModel
+from bigridge.models.using import warn_if_unconverged
 from bigridge.report.plots import plot_path
 
 if TYPE_CHECKING:
@@ -155,6 +156,7 @@ class RegularizationPath(ABC):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (alphas, rows) or (alphas, rows, targets), in one pass over X."""
+        warn_if_unconverged(self.convergence)
         return np.moveaxis(self._predictions(X), -1, 1)
 
     def __repr__(self) -> str:

@@ -1,58 +1,106 @@
-"""A model's `report` method, which scores data that is given in Python."""
+"""Writing a model's report, and scoring the data that is given for it."""
 
+import math
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge import __version__
 from bigridge.core.errors import DataError
+from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import are_booleans, as_labels, as_stored_targets
-from bigridge.formats.triplets.pairs import pairs_in_dataset
+from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset
 from bigridge.inputs.observations import as_observations
-from bigridge.models.logistic import Classifier
-from bigridge.models.low_rank import LowRank
-from bigridge.models.recommender import Recommender
-from bigridge.report.held_out import HeldOut, on_dataset, on_ratings
+from bigridge.models.evaluation import evaluated, with_offset
+from bigridge.models.facts import checksum_of, source_of
+from bigridge.models.ids import UNSEEN
+from bigridge.models.job import HOW_IT_RUNS
+from bigridge.models.scores import RatingTally, reconstruction
+from bigridge.report import held_out
+from bigridge.report.held_out import HeldOut, Scored
 from bigridge.report.outline import page_of
 from bigridge.report.page import render
+from bigridge.report.sample import BYTES_A_ROW, MOST_KEPT, Sample
 from bigridge.store.location import PathLike
 from bigridge.store.plain_file import PlainFile
 
 _BYTES_A_PAIR = 384  # with its ids as text
+_ROUNDING = 1e-6  # of ratings that were summed as float32
 
 
-def write_report(model: Any, path: PathLike, X: Any, y: Any, *, overwrite: bool) -> None:
+def write_report(
+    model: Any, path: PathLike, X: Any, y: Any, offset: Any, *, overwrite: bool
+) -> None:
     check_is_fitted(model)
-    if X is None and y is not None:
-        raise ValueError("y is given without X.\nGive the rows that it belongs to.")
+    for name, values in (("y", y), ("offset", offset)):
+        if X is None and values is not None:
+            raise ValueError(f"{name} is given without X.\nGive the rows that it belongs to.")
     output = PlainFile(os.fspath(path), [], overwrite=overwrite)
-    held_out = None if X is None else _held_out(model, X, y)
-    output.write([render(page_of(model, held_out), __version__)])
+    output.write([html_of(model, None if X is None else _on_any(model, X, y, offset))])
 
 
-def _held_out(model: Any, X: Any, y: Any) -> HeldOut:
-    if isinstance(model, Recommender):
+def html_of(model: Any, scored: HeldOut | None = None) -> bytes:
+    parameters = model.get_params(deep=False)
+    settings = {key: value for key, value in parameters.items() if key not in HOW_IT_RUNS}
+    return render(page_of(model, settings, scored), __version__)
+
+
+def on_dataset(model: Any, data: Dataset, budget: MemoryBudget) -> HeldOut:
+    """For any model but one of ratings."""
+    facts, source = model._facts_, source_of(data._name)
+    has_size = (len(data), data.nnz) == (facts.n_rows, facts.n_entries)
+    what = Scored(source, is_training=has_size and source == facts.source)
+    if hasattr(model, "recommend"):
+        by_cutoff = model._evaluate_at(data, held_out.CUTOFFS)
+        n_unseen = int(np.sum(model._rows_of(data) == UNSEEN))
+        return held_out.of_ranking(what, data, by_cutoff, n_unseen)
+    if not hasattr(model, "predict"):
+        return held_out.of_reconstruction(what, data, reconstruction(model, data, budget))
+    budget.hold(BYTES_A_ROW * min(len(data), MOST_KEPT), "Sampling for the plots")
+    found = evaluated(model, data, budget)
+    what = Scored(source, is_training=has_size and checksum_of(found.actual) == facts.checksum)
+    return held_out.of_predictions(what, data, Family.of(model), *found)
+
+
+def on_ratings(model: Any, batches: Iterable[Pairs], name: str) -> HeldOut:
+    tally, sample = RatingTally(), Sample()
+    for rows, columns, ratings in batches:
+        sample.add(tally.predict(model, rows, columns, ratings), ratings, np.ones(len(rows)))
+    if not tally.rated:
+        raise DataError(f"{name} has no ratings, so there is nothing to score.")
+    facts, spread = model._facts_, math.sqrt(tally.squares / tally.rated)
+    is_training = tally.rated == facts.n_entries and math.isclose(
+        spread, facts.baseline, rel_tol=_ROUNDING
+    )
+    what = Scored(source_of(name), is_training)
+    return held_out.of_ratings(what, tally.counts() | tally.scores(), sample)
+
+
+def _on_any(model: Any, X: Any, y: Any, offset: Any) -> HeldOut:
+    if hasattr(model, "recommend"):
         budget, rates = model._budget(), model._values == "ratings"
         data = as_observations(X, budget, model._columns, "ratings" if rates else "any")
         if not rates:
             return on_dataset(model, data, budget)
         size = max(1, budget.block_bytes // _BYTES_A_PAIR)
         return on_ratings(model, pairs_in_dataset(data, size, budget), data._name)
-    data = model._lined_up(X)
+    data = with_offset(model._lined_up(X), offset)
     if y is not None:
         data = _with_targets(model, data, y)
-    elif data.y is None and not isinstance(model, LowRank):
+    elif data.y is None and hasattr(model, "predict"):
         raise DataError(f"{data._name} has no targets to score the model on.\nPass them as y.")
     return on_dataset(model, data, MemoryBudget(model.memory_limit))
 
 
 def _with_targets(model: Any, data: Dataset, y: Any) -> Dataset:
     """As a store would hold them. Labels such as "07" stay text."""
-    is_text = isinstance(model, Classifier) and model._columns.labels == "text"
+    is_text = hasattr(model, "classes_") and model._columns.labels == "text"
     targets = as_labels(y, len(data), "y") if is_text else as_stored_targets(y, len(data))
     columns = replace(data._columns, labels="boolean" if are_booleans(y) else None)
     return Dataset(data._source, columns, data._readers | {"y": targets.view}, data._name)

@@ -14,6 +14,7 @@ from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import values
 from bigridge.models.facts import BY_COLUMN, Facts
+from bigridge.models.reporting import write_report
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
@@ -58,7 +59,13 @@ class SavedModel:
 
     @computing_together
     def report(
-        self, path: PathLike, X: Any = None, y: Any = None, *, overwrite: bool = False
+        self,
+        path: PathLike,
+        X: Any = None,
+        y: Any = None,
+        *,
+        offset: Any = None,
+        overwrite: bool = False,
     ) -> None:
         """Explain the fitted model in one self-contained HTML file.
 
@@ -66,11 +73,10 @@ class SavedModel:
             path: A path or an fsspec URL.
             X, y: Held-out data, to add scores and plots. A dataset brings its own targets, weights
                 and offset. A recommender takes entries, as in its `evaluate`.
+            offset: That of the rows of X, if the model was fitted with one.
             overwrite: Whether to replace a file that has other content.
         """
-        from bigridge.models.reporting import write_report  # which imports every model
-
-        write_report(self, path, X, y, overwrite=overwrite)
+        write_report(self, path, X, y, offset, overwrite=overwrite)
 
     def _output_names(self) -> list[str]:
         return self._columns.encoding.target if self._columns.encoding else []

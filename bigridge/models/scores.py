@@ -1,55 +1,49 @@
 """How good some predictions are, beside the best prediction that is the same for every row."""
 
 import math
-import warnings
 from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import xlogy
-from sklearn.metrics import r2_score, roc_auc_score, root_mean_squared_error
+from scipy.special import logsumexp, xlogy
+from sklearn.metrics import r2_score, root_mean_squared_error
 
+from bigridge.core.errors import DataError
+from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.writing import row_blocks
-from bigridge.fitting.linear.losses import Poisson, expected_counts
-from bigridge.models.classes import labels_of
-from bigridge.models.ids import UNSEEN, IdIndex
-from bigridge.models.logistic import Classifier
-from bigridge.models.low_rank import LowRank
-from bigridge.models.poisson import CountModel, as_counts
-from bigridge.models.regressor import rows_with_targets
+from bigridge.models.using import warn_if_unconverged
 
 Scores = dict[str, Any]
 
-_TINY = np.finfo(float).tiny
-
-
-def scored_rows(model: Any, data: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that can be scored, and their targets, or their labels' positions in `classes_`."""
-    assert data.y is not None
-    rows = np.arange(len(data))[rows_with_targets(data.y)]
-    if isinstance(model, Classifier):
-        return _known_classes(model, data, rows)
-    return rows, data.y[rows]
-
 
 def scores_of(
-    model: Any, data: Dataset, outputs: np.ndarray, rows: np.ndarray, actual: np.ndarray
+    family: Family,
+    eta: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    offset: np.ndarray | None = None,
 ) -> Scores:
-    """`outputs` has a row of predictions, or of probabilities, for each row of the data."""
-    weights = np.ones(rows.size) if data.sample_weight is None else data.sample_weight[rows]
-    if not weights.any():
-        return {}
-    if isinstance(model, Classifier):
-        scores = _of_classes(actual, outputs[rows], weights)
-    elif isinstance(model, CountModel):
-        offset = np.zeros(rows.size) if data.offset is None else data.offset[rows].ravel()
-        scores = _of_counts(as_counts(actual), outputs[rows, 0], offset, weights)
-    else:
-        scores = _of_numbers(actual.reshape(rows.size, -1), outputs[rows], weights)
-    return ({"rows_scored": rows.size} if rows.size < len(data) else {}) | scores
+    """The scores that `evaluate` names, each with that of a constant.
+
+    Args:
+        eta: Some rows' linear scores, offset included, of shape (rows,) or (rows, scores).
+        y: Their targets, or their labels' positions among the classes. A position past the last
+            class is a label that the model does not have.
+        weights: Their weights, of which some are above 0.
+        offset: Their offset. Under the log link the constant is a rate, and so needs it.
+    """
+    eta = eta.reshape(len(y), -1)
+    weights = np.ones(len(y)) if weights is None else weights
+    if family.link == "logit" and (family.classes is None or np.any(y % 1)):
+        return _of_rates(y.reshape(eta.shape), eta, weights)
+    if family.classes is not None:
+        return _of_classes(family, y.astype(np.intp).ravel(), eta, weights)
+    if family.link == "log":
+        return _of_amounts(family, y.ravel(), eta.ravel(), weights, offset)
+    return _of_numbers(y.reshape(eta.shape), eta, weights)
 
 
 def without_constants(scores: Scores) -> Scores:
@@ -67,59 +61,117 @@ def _of_numbers(y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> 
     }
 
 
-def _of_counts(y: np.ndarray, means: np.ndarray, offset: np.ndarray, weights: np.ndarray) -> Scores:
-    """With an offset, it is the rate that is constant."""
-    loss = Poisson(y)
-    constant = expected_counts(offset + loss.first_intercept(offset[None], weights)) * y.any()
-
-    def deviance(predictions: np.ndarray) -> float:
-        eta = np.log(np.maximum(predictions, _TINY))[None]
-        return float(np.average(loss.deviances(eta), weights=weights))
-
-    return {"deviance": deviance(means), "constant_deviance": deviance(constant)}
-
-
-def _known_classes(
-    model: Classifier, data: Dataset, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the rows whose label is one of the model's, and its position among them."""
-    labels = labels_of(data[rows], None)
-    classes, given = (
-        x.astype("T" if x.dtype.kind in "OU" else np.int64) for x in (model.classes_, labels)
-    )
-    codes = IdIndex(classes).find(given)
-    if (is_unseen := codes == UNSEEN).any():
-        warnings.warn(
-            f"{data._name}: rows that are not scored, as the model has never seen their label: "
-            f'{is_unseen.sum():,}, such as "{str(labels[is_unseen.argmax()])[:40]}".',
-            stacklevel=1,
-        )
-    return rows[~is_unseen], codes[~is_unseen]
+def _of_amounts(
+    family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, offset: np.ndarray | None
+) -> Scores:
+    """The Tweedie deviance. At the best constant rate, Σ w (y − μ) μ^(1 − power) is 0."""
+    power, least = family.power, y.min()
+    if least < 0 or (least == 0 and power >= 2):
+        bound = "above 0" if power >= 2 else "that are not negative"
+        raise DataError(f"A target is {least:g}, and this model needs targets {bound}.")
+    offset = np.zeros(y.size) if offset is None else offset.ravel()
+    constant = 0.0  # for targets that are all 0
+    if (weights * y).any():
+        log_rate = logsumexp((1 - power) * offset, b=weights * y)
+        log_rate -= logsumexp((2 - power) * offset, b=weights)
+        constant = _mean_deviance(family, y, offset + log_rate, weights)
+    return {"deviance": _mean_deviance(family, y, eta, weights), "constant_deviance": constant}
 
 
-def _of_classes(codes: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> Scores:
-    """With several classes, the AUC is the mean of each one's against the rest."""
-    shares = np.bincount(codes, weights, probabilities.shape[1]) / weights.sum()
-    right = np.maximum(probabilities[np.arange(codes.size), codes], _TINY)
-    present = np.flatnonzero(shares)
-    areas = [
-        roc_auc_score(codes == k, probabilities[:, k], sample_weight=weights)
-        for k in (present if shares.size > 2 else [1])
-        if present.size > 1
-    ]
+def _mean_deviance(family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> float:
+    """From the logarithms of the means, as a mean itself may round to 0."""
+    a, b, exp = 1 - family.power, 2 - family.power, family.means
+    if a == 0:
+        halves = xlogy(y, y) - y * eta - y + exp(eta)
+    elif b == 0:
+        halves = eta - np.log(y) + exp(np.log(y) - eta) - 1
+    else:
+        halves = y**b / (a * b) - y * exp(a * eta) / a + exp(b * eta) / b
+    return 2 * float(weights / weights.sum() @ np.maximum(halves, 0))
+
+
+def _of_rates(y: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> Scores:
+    """A row counts as the share y of its weight in successes. Each is a mean over the labels."""
+    if y.min() < 0 or y.max() > 1:
+        stray = y.min() if y.min() < 0 else y.max()
+        raise DataError(f"A target is {stray:g}, and this model needs targets from 0 to 1.")
+
+    def mean(values: np.ndarray) -> float:
+        return float(np.mean(weights @ values) / weights.sum())
+
+    rates = np.minimum(weights @ y / weights.sum(), 1)
+    pairs = zip(eta.T, y.T, strict=True)
     return {
-        "log_loss": float(np.average(-np.log(right), weights=weights)),
-        "constant_log_loss": float(abs(xlogy(shares, shares).sum())),
-        "accuracy": float(np.average(probabilities.argmax(axis=1) == codes, weights=weights)),
-        "constant_accuracy": float(shares.max()),
-        "auc": float(np.mean(areas)) if areas else None,
-        "constant_auc": 0.5,
+        "log_loss": mean(np.logaddexp(0, eta) - y * eta),
+        "constant_log_loss": float(abs(np.mean(xlogy(rates, rates) + xlogy(1 - rates, 1 - rates)))),
+        "accuracy": mean(np.where(eta > 0, y, 1 - y)),
+        "constant_accuracy": float(np.mean(np.maximum(rates, 1 - rates))),
+        **_mean_auc([_auc(scores, shares, weights) for scores, shares in pairs]),
     }
 
 
-def reconstruction(model: LowRank, data: Dataset, budget: MemoryBudget) -> Scores:
+def _of_classes(family: Family, codes: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> Scores:
+    """With several classes, the AUC is the mean of each one's against the rest."""
+    assert family.classes is not None
+    is_new = codes >= family.classes.size
+    scores: Scores = {"new_labels": int(is_new.sum())} if is_new.any() else {}
+    # The logarithm of the softmax's denominator, with no temporary array as large as the scores.
+    normaliser = np.logaddexp.reduce(eta, axis=1) if family.link == "softmax" else 0.0
+    if family.has_probabilities:
+        if family.n_scores == 1:
+            losses = np.logaddexp(0, np.where(codes == 1, -eta[:, 0], eta[:, 0]))
+        else:
+            losses = normaliser - eta[np.arange(codes.size), np.where(is_new, 0, codes)]
+        scores |= _log_losses(losses, codes, weights, is_new)
+    classes = [1] if family.n_scores == 1 else range(family.n_scores)
+    areas = [_auc(x - normaliser, codes == k, weights) for k, x in zip(classes, eta.T, strict=True)]
+    return scores | {
+        "accuracy": float(np.average(family.best_classes(eta) == codes, weights=weights)),
+        "constant_accuracy": float(np.bincount(codes, weights).max() / weights.sum()),
+        **_mean_auc(areas),
+    }
+
+
+def _log_losses(
+    losses: np.ndarray, codes: np.ndarray, weights: np.ndarray, is_new: np.ndarray
+) -> Scores:
+    """A new label has the probability 0 and an infinite loss, so the others get a score too."""
+
+    def under(name: str, weights: np.ndarray) -> Scores:
+        shares = np.bincount(codes, weights) / weights.sum()
+        return {
+            name: float(np.average(losses, weights=weights)),
+            f"constant_{name}": float(abs(xlogy(shares, shares).sum())),
+        }
+
+    scores = under("log_loss", weights)
+    if weights[is_new].any():
+        scores["log_loss"] = math.inf
+        if (known := weights * ~is_new).any():
+            scores |= under("known_log_loss", known)
+    return scores
+
+
+def _auc(scores: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> float | None:
+    """The chance that a success outranks a failure, with ties as half. None without both."""
+    successes = weights * shares
+    failures = weights - successes
+    if not (successes.any() and failures.any()):
+        return None
+    ranks = np.unique(scores, return_inverse=True)[1]
+    successes, failures = (np.bincount(ranks, x) / x.sum() for x in (successes, failures))
+    return float(successes @ (np.cumsum(failures) - failures / 2))
+
+
+def _mean_auc(areas: list[float | None]) -> Scores:
+    found = [area for area in areas if area is not None]
+    return {"auc": float(np.mean(found)) if found else None, "constant_auc": 0.5}
+
+
+def reconstruction(model: Any, data: Dataset, budget: MemoryBudget) -> Scores:
     """Of all cells, by the rows' projections on the components, which are orthonormal."""
     model._columns.check_same(data._columns, data._name, "LowRank")
+    warn_if_unconverged(model.convergence_)
     total, squares, explained = 0.0, 0.0, 0.0
     for block in row_blocks(data._source, budget):
         values = block.values.astype(float)
@@ -151,6 +203,8 @@ class RatingTally:
         self, model: Any, rows: np.ndarray, columns: np.ndarray, ratings: np.ndarray
     ) -> np.ndarray:
         """A batch's predictions, which are added to the tally. A rating may be NaN."""
+        if not self.pairs:
+            warn_if_unconverged(model.convergence_)
         # In a context without listeners, or the bar would start again for each batch.
         predictions, unseen = Context().run(model._predict_counting_unseen, rows, columns)
         is_rated = ~np.isnan(ratings)

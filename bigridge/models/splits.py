@@ -9,12 +9,23 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from bigridge.core.errors import DataError
+from bigridge.engine.dataset import Dataset
 from bigridge.fitting.linear.problem import Regression
 from bigridge.models.job import Job
 from bigridge.operators.weights import Folds
 
 AUTOMATIC_FOLDS = 5
+_LATEST = 1 / 5  # of the rows
+_FEWEST_TIMES = 10  # Rows with fewer distinct times may be sorted by chance, or be a few batches.
 Splits = Iterable[tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class DrawnFolds(Folds):
+    """With what they were drawn by, for a model's facts."""
+
+    has_groups: bool = False
+    validates_later: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,9 @@ def make_folds(
     n_rows = len(job.data)
     job.budget.require(6 * 8 * n_rows, "Splitting the rows into folds")
     train, test = [], []
+    times = times_to_follow(job.data, groups) if isinstance(cv, str) and cv == "auto" else None
+    if times is not None:
+        cv = _later_rows(times)
     for train_rows, test_rows in _splits(cv, regression.y, groups, seed, stratified):
         train.append(_counts(train_rows, n_rows))
         test.append(_counts(test_rows, n_rows))
@@ -54,9 +68,61 @@ def make_folds(
             raise DataError(f"Fold {len(train) - 1} has no training row with any weight.")
     if not any(_has_weight(counts, regression.weights) for counts in test):
         raise DataError("cv holds out no row that has any weight.")
-    folds = Folds(np.stack(train), np.stack(test))
+    folds = DrawnFolds(np.stack(train), np.stack(test), groups is not None, times is not None)
     job.inputs["folds"] = folds.train, folds.test
     return folds
+
+
+def times_to_follow(data: Dataset, groups: np.ndarray | None) -> np.ndarray | None:
+    """The rows' times, if the default folds validate on later rows. Then no row is left out alone.
+
+    A time that the user named always counts. One by which the rows happen to be sorted gives way
+    to groups, as `latest_fifth` still tests the model on later rows.
+    """
+    if (times := data.time) is None:
+        return None
+    if (encoding := data._columns.encoding) and encoding.is_time_named:
+        return times
+    steps = np.diff(times[~np.isnan(times)])
+    is_sorted = np.all(steps >= 0) or np.all(steps <= 0)
+    has_many = np.count_nonzero(steps) + 1 >= _FEWEST_TIMES
+    return times if groups is None and is_sorted and has_many else None
+
+
+def latest_fifth(data: Dataset, weights: np.ndarray | None) -> Folds | None:
+    """One fold, which holds out the latest rows. None if there are no earlier and later ones."""
+    if data.time is None or not (cuts := _cuts(data.time, [1 - _LATEST])).size:
+        return None
+    test = data.time >= cuts[0]
+    if not (_has_weight(test, weights) and _has_weight(~test, weights)):
+        return None
+    return Folds((~test).astype(np.uint8)[None], test.astype(np.uint8)[None])
+
+
+def _later_rows(times: np.ndarray) -> Splits:
+    """Each tenth of the later half is predicted from all rows before it.
+
+    Folds that began earlier would train on few rows, and so choose too strong a penalty. A row
+    whose time is unknown is always trained on.
+    """
+    cuts = _cuts(times, np.linspace(0.5, 1, AUTOMATIC_FOLDS, endpoint=False))
+    if not cuts.size:
+        raise DataError(
+            "All rows have the same time, so none are later than others.\n"
+            "Name another column as time= (--time), or leave it out."
+        )
+    for start, stop in zip(cuts, [*cuts[1:], np.inf], strict=True):
+        yield ~(times >= start), (times >= start) & (times < stop)
+
+
+def _cuts(times: np.ndarray, shares: Any) -> np.ndarray:
+    """Distinct times before which lie about these shares of the rows, and never none of them."""
+    known = np.sort(times[~np.isnan(times)])
+    if not known.size or known[0] == known[-1]:
+        return np.empty(0)
+    first_later = np.searchsorted(known, known[0], side="right")
+    places = np.round(np.multiply(shares, known.size)).astype(np.intp)
+    return np.unique(known[places.clip(first_later, known.size - 1)])
 
 
 def _splits(

@@ -16,7 +16,7 @@ from bigridge.fitting.linear.problem import Problem, Regression
 from bigridge.fitting.linear.spectrum import Spectrum
 from bigridge.models.facts import fold_facts
 from bigridge.models.job import Job
-from bigridge.models.splits import make_folds
+from bigridge.models.splits import make_folds, times_to_follow
 
 _BY_ROW = ("loo", "approximate_loo", "gcv")
 
@@ -47,7 +47,8 @@ class Validation:
             )
         if np.count_nonzero(regression.row_weights) < 2:
             raise DataError("Cross-validation needs 2 rows with weight, and there is 1 sample.")
-        if groups is not None and self.method == "auto":
+        is_dependent = groups is not None or times_to_follow(job.data, groups) is not None
+        if is_dependent and self.method == "auto":
             self.method = "kfold"
         elif groups is not None and self.method in _BY_ROW:
             warnings.warn(

@@ -7,8 +7,6 @@ from typing import Any
 import pandas as pd
 
 from bigridge.fitting.recommending.clicks import CUTOFF
-from bigridge.models.ease import EASE
-from bigridge.models.implicit import ImplicitALS
 from bigridge.report import recommending, scoring
 from bigridge.report.common import GIVEN, SETTING, Draft, Score, counted, quoted
 from bigridge.report.low_rank import spectrum
@@ -23,7 +21,7 @@ _SPECTRUM = (
 _POPULAR = "A user who is unknown is offered these. Beside each are the items"
 
 
-def implicit_draft(model: ImplicitALS) -> Draft:
+def implicit_draft(model: Any) -> Draft:
     check, convergence = recommending.sweep_ending(model)
     sweeps, objectives = model.history_["sweep"], model.history_["objective"]
     draw = partial(plot_sweeps, sweeps, objectives, ["final"] * len(sweeps), "objective")
@@ -55,7 +53,7 @@ def implicit_draft(model: ImplicitALS) -> Draft:
     )
 
 
-def ease_draft(model: EASE) -> Draft:
+def ease_draft(model: Any) -> Draft:
     check = Check(Level.GOOD, "It was solved exactly.")
     if neighbours := model.n_neighbors_:
         related = counted(neighbours, "related item")

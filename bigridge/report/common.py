@@ -18,6 +18,7 @@ class Score(NamedTuple):
     answer: Answer
     gain: float | None = None  # the share of the baseline's error that the model avoids
     is_held_out: bool = True
+    rows: str = "held-out data"  # what was scored, as the verdict calls it
 
 
 class Draft(NamedTuple):
@@ -64,6 +65,11 @@ def percent(share: float) -> str:
     if 0 < nearest < 0.0005:
         return "under 0.1%" if share < 0.5 else "over 99.9%"
     return f"{share:.{int(0 < nearest < 0.05)}%}"
+
+
+def selects(model: Any) -> bool:
+    """Whether the penalty has an ℓ1 part."""
+    return getattr(model, "l1_ratio", 0) > 0
 
 
 def convergence_check(model: Any) -> Check:

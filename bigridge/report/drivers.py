@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from bigridge.models.logistic import Classifier
-from bigridge.models.poisson import CountModel
-from bigridge.report.common import UNRECORDED, counted, percent, quoted
+from bigridge.core.family import Family
+from bigridge.report.common import UNRECORDED, counted, percent, quoted, selects
 from bigridge.report.effects import (
     Effects,
     Group,
@@ -24,7 +21,8 @@ _OPENED_GROUPS, _OUTPUTS = 4, 6
 
 
 def drivers_section(model: Any) -> Section:
-    count = np.size(model.intercept_)
+    family = Family.of(model)
+    count = family.n_scores
     panels = [
         panel
         for output in range(min(count, _OUTPUTS))
@@ -32,9 +30,7 @@ def drivers_section(model: Any) -> Section:
     ]
     if not panels:
         advice = "No column is selected. A smaller α would select some."
-        return Section(
-            DRIVERS, advice if hasattr(model, "l1_ratio") else "No column has an effect."
-        )
+        return Section(DRIVERS, advice if selects(model) else "No column has an effect.")
     if model._facts_.spreads is None:
         text = _without_spreads(model)
     else:
@@ -43,7 +39,7 @@ def drivers_section(model: Any) -> Section:
             "These are associations, which related columns share, and not causes."
         )
     if count > _OUTPUTS:
-        outputs = "classes" if isinstance(model, Classifier) else "targets"
+        outputs = "targets" if family.classes is None else "classes"
         text += f" The first {_OUTPUTS} of {count:,} {outputs} are shown."
     return Section(DRIVERS, text, panels)
 
@@ -61,20 +57,24 @@ def _without_spreads(model: Any) -> str:
 
 
 def _scale(model: Any) -> str:
-    if isinstance(model, Classifier):
-        is_binary = model.classes_.size == 2
-        return f"the log-odds of {quoted(model.classes_[1]) if is_binary else 'a class'}"
-    if isinstance(model, CountModel):
-        return "the logarithm of the expected count, where 0.1 is about 10%"
+    family = Family.of(model)
+    if family.classes is not None:
+        whose = quoted(family.classes[1]) if family.n_scores == 1 else "a class"
+        return f"the {'log-odds' if family.has_probabilities else 'score'} of {whose}"
+    if family.has_probabilities:
+        return "the log-odds"
+    if family.link == "log":
+        mean = "count" if family.power == 1 else "amount"
+        return f"the logarithm of the expected {mean}, where 0.1 is about 10%"
     names = target_names(model)
     return f"the predicted {quoted(names[0])}" if len(names) == 1 else "the prediction"
 
 
 def _output_name(model: Any, output: int) -> str:
     """For the end of a title. It is empty if there is only one."""
-    if np.size(model.intercept_) == 1:
+    if (family := Family.of(model)).n_scores == 1:
         return ""
-    names = model.classes_ if isinstance(model, Classifier) else target_names(model)
+    names = target_names(model) if family.classes is None else family.classes
     return f", for {quoted(names[output]) if len(names) else f'target {output}'}"
 
 
@@ -150,7 +150,7 @@ def _words(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
     )
     if getattr(effects.model, "standardize", True) not in (False, "numbers"):
         read, note = effects.effects, "Each one’s coefficient times its standard deviation."
-    is_one_of_many = bool(whose) and isinstance(effects.model, Classifier)
+    is_one_of_many = bool(whose) and Family.of(effects.model).classes is not None
     for sign, verb in ((1, "raise"), (-1, "lower"))[: 1 if is_one_of_many else 2]:
         if found := strongest(read, group.run, _WORDS, sign):
             positions, values = zip(*found, strict=True)

@@ -1,41 +1,31 @@
 """What a report adds when it is given data: the scores of `evaluate`, and plots."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigridge.core.errors import DataError
-from bigridge.core.memory import MemoryBudget
+from bigridge.core.family import Family
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.recommending.clicks import CUTOFF
-from bigridge.formats.triplets.pairs import Pairs
-from bigridge.models.evaluation import Evaluated, evaluated
-from bigridge.models.facts import checksum_of, source_of
-from bigridge.models.ids import UNSEEN
-from bigridge.models.logistic import Classifier
-from bigridge.models.low_rank import LowRank
-from bigridge.models.poisson import CountModel
-from bigridge.models.recommender import Recommender
-from bigridge.models.scores import RatingTally, Scores, reconstruction
 from bigridge.report import scoring
 from bigridge.report.common import Score, counted, quoted, source_name
 from bigridge.report.effects import largest, runs_of
 from bigridge.report.page import Check, Figure, Level, Panel, Section, Table, shown
 from bigridge.report.plots import plot_against_actual, plot_calibration, plot_recall
-from bigridge.report.regression import n_targets
-from bigridge.report.sample import BYTES_A_ROW, MOST_KEPT, Sample
+from bigridge.report.sample import MOST_KEPT, Sample
 
+Scores = dict[str, Any]
+
+CUTOFFS = [1, 2, 5, 10, CUTOFF, 50]
 _POINTS, _CLASSES = 1000, 20  # that are drawn, and listed
-_CUTOFFS = [1, 2, 5, 10, CUTOFF, 50]
-_ROUNDING = 1e-6  # of ratings that were summed as float32
 _LABELS = {
     "r2": "R²",
     "rmse": "RMSE",
     "deviance": "Deviance",
     "log_loss": "Log loss",
+    "known_log_loss": "Log loss on known labels",
     "accuracy": "Accuracy",
     "auc": "AUC",
 }
@@ -47,68 +37,70 @@ class HeldOut(NamedTuple):
     checks: list[Check]
 
 
-def on_dataset(model: Any, data: Dataset, budget: MemoryBudget) -> HeldOut:
-    """For any model but one of ratings."""
-    facts = model._facts_
-    has_size = (len(data), data.nnz) == (facts.n_rows, facts.n_entries)
-    is_training = has_size and source_of(data._name) == facts.source
-    if isinstance(model, Recommender):
-        score, panels = _of_ranking(model, data)
-    elif isinstance(model, LowRank):
-        scores = reconstruction(model, data, budget)
-        how = f"Each of {counted(len(data), 'row')} is rebuilt from the components."
-        score, panels = _of_numbers(data._name, how, scores), [_score_table(scores)]
-    else:
-        budget.hold(BYTES_A_ROW * min(len(data), MOST_KEPT), "Sampling for the plots")
-        predicted = evaluated(model, data, budget)
-        score, panels = _of_predictions(model, data, predicted)
-        is_training = has_size and checksum_of(predicted.actual) == facts.checksum
-    found = _held_out(data._name, score, panels, is_training)
-    if facts.has_offset and data.offset is None:
-        text = "The model was fitted with an offset, and this data has none."
-        found.checks.append(Check(Level.CARE, text))
-    return found
+class Scored(NamedTuple):
+    """The data that was scored."""
+
+    source: str | None
+    is_training: bool
+
+    @property
+    def name(self) -> str:
+        return source_name(self.source or "the given data")
+
+    @property
+    def question(self) -> str:
+        return f"How well on {self.name}?"
+
+    def held_out(self, score: Score, panels: list[Panel], *checks: Check) -> HeldOut:
+        if self.is_training:
+            score = score._replace(is_held_out=False)
+            text = "The data that is scored looks like the training data, which flatters the model."
+            checks = (Check(Level.CARE, text), *checks)
+        return HeldOut(score, Section(f"Scores on {self.name}", "", panels), list(checks))
 
 
-def on_ratings(model: Any, batches: Iterable[Pairs], name: str) -> HeldOut:
-    tally, sample = RatingTally(), Sample()
-    for rows, columns, ratings in batches:
-        sample.add(tally.predict(model, rows, columns, ratings), ratings, np.ones(len(rows)))
-    if not tally.rated:
-        raise DataError(f"{name} has no ratings, so there is nothing to score.")
-    how = f"That is on {counted(tally.rated, 'rating')}."
-    if tally.unseen:
-        how += f" Pairs with an id that the fit did not see: {tally.unseen:,}."
-    scores = tally.scores()
-    panels = [*_plots(sample, "ratings"), _score_table(scores)]
-    facts, spread = model._facts_, math.sqrt(tally.squares / tally.rated)
-    is_training = tally.rated == facts.n_entries and math.isclose(
-        spread, facts.baseline, rel_tol=_ROUNDING
-    )
-    return _held_out(name, _of_numbers(name, how, scores), panels, is_training)
+def of_predictions(
+    what: Scored,
+    data: Dataset,
+    family: Family,
+    scores: Scores,
+    eta: np.ndarray,
+    actual: np.ndarray,
+    weights: np.ndarray,
+) -> HeldOut:
+    """The arrays hold the linear scores, targets and weights of the rows that have a target."""
+    how = f"That is on {counted(len(eta), 'row')}."
+    if len(eta) < len(data):
+        how = f"That is on the {len(eta):,} of {len(data):,} rows that can be scored."
+    score = scoring.of_scores(what.question, how, scores, family, data.offset is not None)
 
+    sample = Sample()
+    for run in runs_of(0, len(eta), MOST_KEPT):
+        sample.add(*_to_plot(family, eta[run], actual[run]), weights[run])
+    panels = [_reliability(family, sample)] if family.has_probabilities else []
+    if family.classes is None and not family.has_probabilities:
+        panels += _plots(sample, "rows", family.n_targets)
+    if family.classes is not None and actual.dtype.kind == "i":  # and so are not rates
+        panels.append(_by_class(family.classes, family.best_classes(eta), actual))
 
-def _held_out(name: str, score: Score, panels: list[Panel], is_training: bool) -> HeldOut:
     checks = []
-    if is_training:
-        score = score._replace(is_held_out=False)
-        text = "The data that is scored looks like the training data, which flatters the model."
+    if count := scores.get("new_labels"):
+        text = f"Rows that count as wrong, as the model has never seen their label: {count:,}."
         checks.append(Check(Level.CARE, text))
-    return HeldOut(score, Section(f"Scores on {_called(name)}", "", panels), checks)
+    return what.held_out(score, [*panels, _score_table(scores)], *checks)
 
 
-def _called(name: str) -> str:
-    return source_name(source_of(name) or "the given data")
+def of_reconstruction(what: Scored, data: Dataset, scores: Scores) -> HeldOut:
+    how = f"Each of {counted(len(data), 'row')} is rebuilt from the components."
+    return what.held_out(scoring.of_r2(what.question, how, scores), [_score_table(scores)])
 
 
-def _question(name: str) -> str:
-    return f"How well on {_called(name)}?"
-
-
-def _of_numbers(name: str, how: str, scores: Scores) -> Score:
-    baseline = scores["constant_rmse"]
-    r2 = scores["r2"] if baseline else None
-    return scoring.of_numbers(_question(name), how, scores["rmse"], baseline, r2=r2)
+def of_ratings(what: Scored, scores: Scores, sample: Sample) -> HeldOut:
+    how = f"That is on {counted(scores['rated'], 'rating')}."
+    if scores["unseen"]:
+        how += f" Pairs with an id that the fit did not see: {scores['unseen']:,}."
+    panels = [*_plots(sample, "ratings"), _score_table(scores)]
+    return what.held_out(scoring.of_r2(what.question, how, scores), panels)
 
 
 def _score_table(scores: Scores) -> Panel:
@@ -121,40 +113,13 @@ def _score_table(scores: Scores) -> Panel:
     return Panel("Scores", Table(["score", "this model", "a constant"], rows), note)
 
 
-def _of_predictions(model: Any, data: Dataset, found: Evaluated) -> tuple[Score, list[Panel]]:
-    scores, question, sample = found.scores, _question(data._name), Sample()
-    for run in runs_of(0, found.rows.size, MOST_KEPT):
-        rows = found.rows[run]
-        weights = np.ones(rows.size) if data.sample_weight is None else data.sample_weight[rows]
-        sample.add(*_to_plot(model, found.outputs[rows], found.actual[run]), weights)
-
-    how = f"That is on {counted(found.rows.size, 'row')}."
-    if found.rows.size < len(data):
-        how = f"That is on the {found.rows.size:,} of {len(data):,} rows that can be scored."
-    if isinstance(model, Classifier):
-        accuracies = scores["accuracy"], scores["constant_accuracy"]
-        losses = scores["log_loss"], scores["constant_log_loss"]
-        score = scoring.of_classes(
-            question, how, *losses, scoring.guess_of(model, False), accuracies
-        )
-        return score, [_reliability(model, sample), _by_class(model, found), _score_table(scores)]
-    if isinstance(model, CountModel):
-        guess = scoring.guess_of(model, data.offset is not None)
-        deviances = scores["deviance"], scores["constant_deviance"]
-        score = scoring.of_deviance(question, how, *deviances, guess)
-    else:
-        how += " Scores are means over the targets." * (n_targets(model) > 1)
-        score = _of_numbers(data._name, how, scores)
-    return score, [*_plots(sample, "rows", n_targets(model)), _score_table(scores)]
-
-
-def _to_plot(model: Any, outputs: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _to_plot(family: Family, eta: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first target, the second of two classes, or the likeliest of more."""
-    if not isinstance(model, Classifier):
-        return outputs[:, 0], actual.reshape(len(actual), -1)[:, 0]
-    if model.classes_.size == 2:
-        return outputs[:, 1], actual
-    return outputs.max(axis=1), outputs.argmax(axis=1) == actual
+    means, first = family.means(eta), actual.reshape(len(actual), -1)[:, 0]
+    if family.link == "softmax":
+        return means.max(axis=1), family.best_classes(eta) == first
+    # A label past the second is a new one, and so is not the second.
+    return means[:, 0], first if family.classes is None else np.where(first > 1, 0, first)
 
 
 def _drawn_from(count: int, sample: Sample, units: str) -> str:
@@ -174,8 +139,11 @@ def _plots(sample: Sample, units: str, n_targets: int = 1) -> Iterator[Panel]:
     yield _calibration(f"Calibration{whose}", sample, note, units, "mean prediction", "mean actual")
 
 
-def _reliability(model: Any, sample: Sample) -> Panel:
-    event = quoted(model.classes_[1]) if model.classes_.size == 2 else "the likeliest class"
+def _reliability(family: Family, sample: Sample) -> Panel:
+    if family.classes is None:
+        event = "a success" if family.n_scores == 1 else "the first label"
+    else:
+        event = quoted(family.classes[1]) if family.n_scores == 1 else "the likeliest class"
     note = (
         f"Rows are grouped by the probability of {event}. On the line, it is right as often as "
         "the model says."
@@ -195,14 +163,13 @@ def _calibration(title: str, sample: Sample, note: str, units: str, *labels: str
     return Panel(title, figure, note + _drawn_from(len(sample), sample, units))
 
 
-def _by_class(model: Any, found: Evaluated) -> Panel:
-    predicted, actual = found.outputs.argmax(axis=1)[found.rows], found.actual
+def _by_class(classes: np.ndarray, predicted: np.ndarray, actual: np.ndarray) -> Panel:
     counts, named, right = (
-        np.bincount(codes, minlength=model.classes_.size)
+        np.bincount(codes, minlength=classes.size)[: classes.size]
         for codes in (actual, predicted, actual[actual == predicted])
     )
     rows = [
-        (model.classes_[k], counts[k], right[k] / counts[k], right[k] / (named[k] or np.nan))
+        (classes[k], counts[k], right[k] / counts[k], right[k] / (named[k] or np.nan))
         for k in largest(counts, _CLASSES)
     ]
     note = (
@@ -214,22 +181,20 @@ def _by_class(model: Any, found: Evaluated) -> Panel:
     return Panel("By class", Table(["class", "rows", "recall", "precision"], rows), note)
 
 
-def _of_ranking(model: Recommender, data: Dataset) -> tuple[Score, list[Panel]]:
+def of_ranking(what: Scored, data: Dataset, by_cutoff: list[Scores], n_unseen: int) -> HeldOut:
+    """`by_cutoff` has the scores at each of `CUTOFFS`."""
     keys = "recall", "popular_recall", "ndcg", "popular_ndcg"
-    scores = {
-        k: [found[key] for key in keys]
-        for k, found in zip(_CUTOFFS, model._evaluate_at(data, _CUTOFFS), strict=True)
-    }
+    scores = {k: [x[key] for key in keys] for k, x in zip(CUTOFFS, by_cutoff, strict=True)}
     recalls, popular, *_ = np.transpose(list(scores.values()))
     how = f"That is on {counted(data.nnz, 'entry', 'entries')} of {counted(len(data), 'user')}."
-    if unseen := int(np.sum(model._rows_of(data) == UNSEEN)):
-        how += f" Of those users, the fit did not see {unseen:,}."
+    if n_unseen:
+        how += f" Of those users, the fit did not see {n_unseen:,}."
     recall, baseline, *_ = scores[CUTOFF]
     header = ["k", "recall", "popular recall", "NDCG", "popular NDCG"]
-    return scoring.of_ranking(_question(data._name), how, recall, baseline, CUTOFF), [
+    panels = [
         Panel(
             "Recall by k",
-            Figure(partial(plot_recall, _CUTOFFS, recalls, popular)),
+            Figure(partial(plot_recall, CUTOFFS, recalls, popular)),
             "The share of a user’s items that are among the first k recommendations.",
         ),
         Panel(
@@ -238,3 +203,4 @@ def _of_ranking(model: Recommender, data: Dataset) -> tuple[Score, list[Panel]]:
             "NDCG counts a hit for more, the earlier it comes.",
         ),
     ]
+    return what.held_out(scoring.of_ranking(what.question, how, recall, baseline, CUTOFF), panels)

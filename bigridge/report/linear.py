@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.models.dropout import DropoutRidge
-from bigridge.models.glm import GeneralisedLinear
-from bigridge.models.logistic import Classifier
-from bigridge.models.poisson import CountModel
+from bigridge.core.family import Family
 from bigridge.report import regression
 from bigridge.report.common import (
     GIVEN,
@@ -20,20 +17,21 @@ from bigridge.report.common import (
     convergence_panel,
     counted,
     distance_from,
+    selects,
 )
 from bigridge.report.drivers import drivers_section
 from bigridge.report.effects import column_names, runs_of
 from bigridge.report.page import Answer, Figure, Panel, shown
 from bigridge.report.plots import plot_path, plot_spectrum
 from bigridge.report.regression import Search, penalty_in_words
-from bigridge.report.scoring import no_score
+from bigridge.report.scoring import distribution_of, no_score
 
 _RESOLVED = 3e-7  # a singular value, over the largest, below which it is rounding
 _MEANING_OF_GAP = (
     "the duality gap, which bounds how far the objective is from its minimum, over the mean square "
     "of the centred target"
 )
-_MEANING_OF_GRADIENT = (
+_MEANING_FOR_DEVIANCE = (
     "the root of how far the objective can be from its minimum, over the deviance of the intercept "
     "alone: a bound where floating point can give one, and an estimate elsewhere"
 )
@@ -56,25 +54,26 @@ def linear_draft(model: Any) -> Draft:
     )
 
 
-def _selects(model: Any) -> bool:
-    return hasattr(model, "l1_ratio")
+def _drops_out(model: Any) -> bool:
+    return hasattr(model, "rate")
 
 
 def _kind(model: Any) -> str:
-    match model:
-        case Classifier():
-            return "Logistic regression"
-        case CountModel():
-            return "Poisson regression"
-        case DropoutRidge():
-            return "Regression under dropout"
-    if _selects(model):
-        return "Lasso" if model.l1_ratio == 1 else "Elastic net"
-    return "Ridge regression"
+    family, penalty = Family.of(model), ""
+    if selects(model):
+        penalty = "lasso" if model.l1_ratio == 1 else "elastic net"
+    if family.link != "identity":
+        name = "Logistic" if family.has_probabilities else distribution_of(family)
+        return f"{name} regression{f' with the {penalty}' if penalty else ''}"
+    if family.classes is not None:
+        return "Ridge classifier"
+    if _drops_out(model):
+        return "Regression under dropout"
+    return penalty.capitalize() or "Ridge regression"
 
 
 def _no_score(model: Any) -> Score:
-    if isinstance(model, DropoutRidge):
+    if _drops_out(model):
         return no_score("The rate was given, so no rows were held out.")
     return no_score(
         "The penalty was given, so no rows were held out.",
@@ -83,13 +82,13 @@ def _no_score(model: Any) -> Score:
 
 
 def _setting(model: Any, search: Search | None) -> Answer:
-    if isinstance(model, DropoutRidge):
+    if _drops_out(model):
         alpha = penalty_in_words(model.rate / (1 - model.rate))
         text = f"{GIVEN} It amounts to ridge at {alpha}, times each column’s sum of squares."
         return Answer(SETTING, f"Dropout rate {shown(float(model.rate))}", text)
     headline = f"Penalty {penalty_in_words(search.chosen if search else model.alpha)}"
     sentences = [regression.why_chosen(search) if search else GIVEN]
-    if _selects(model):
+    if selects(model):
         headline += f", ℓ1 ratio {shown(model.l1_ratio)}" * (model.l1_ratio != 1)
         count = model.n_features_in_
         kept = (np.atleast_2d(model.coef_[..., run]).any(axis=0) for run in runs_of(0, count))
@@ -105,9 +104,12 @@ def _setting(model: Any, search: Search | None) -> Answer:
 
 
 def _convergence(model: Any) -> Panel:
-    meaning = _MEANING_OF_GAP if _selects(model) else distance_from("the exact fit’s")
-    if isinstance(model, GeneralisedLinear):
-        meaning = _MEANING_OF_GRADIENT
+    if Family.of(model).link != "identity":
+        meaning = _MEANING_FOR_DEVIANCE
+    elif hasattr(model, "l1_ratio"):
+        meaning = _MEANING_OF_GAP
+    else:
+        meaning = distance_from("the exact fit’s")
     more = {"solver": model.solver_, "features": model.n_features_in_}
     if hasattr(model, "df_"):
         more["degrees of freedom"] = model.df_
@@ -117,7 +119,7 @@ def _convergence(model: Any) -> Panel:
 
 
 def _path(model: Any) -> Iterator[Panel]:
-    if isinstance(model, GeneralisedLinear):
+    if not hasattr(model, "_traced_coefs_"):
         return
     columns, facts = model._traced_columns_, model._facts_
     label = "coefficient" if facts.spreads is None else "coefficient × standard deviation"

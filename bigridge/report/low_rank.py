@@ -1,10 +1,10 @@
 """The report on a low-rank fit of a whole matrix."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from bigridge.models.low_rank import LowRank
 from bigridge.report.common import (
     GIVEN,
     SETTING,
@@ -25,7 +25,7 @@ NOTHING_SURVIVES = "No component survives: the low-rank part is zero."
 _COMPONENTS, _COLUMNS = 4, 8  # that are listed
 
 
-def low_rank_draft(model: LowRank) -> Draft:
+def low_rank_draft(model: Any) -> Draft:
     limit = f"The rank could be at most {model.rank:,}."
     meaning_of_error = "the largest relative residual of a singular vector"
     return Draft(
@@ -50,7 +50,7 @@ def spectrum(values: np.ndarray, note: str) -> list[Panel]:
     return [Panel("Spectrum", figure, note)] if values.size else []
 
 
-def _shares(model: LowRank) -> np.ndarray | None:
+def _shares(model: Any) -> np.ndarray | None:
     """Of the matrix's sum of squares. A singular value d leaves α² of its d²."""
     facts, values = model._facts_, model.singular_values_
     if not facts.baseline or facts.n_rows is None:
@@ -60,7 +60,7 @@ def _shares(model: LowRank) -> np.ndarray | None:
     )
 
 
-def _score(model: LowRank) -> Score:
+def _score(model: Any) -> Score:
     reason = "No rows were held out."
     if (shares := _shares(model)) is not None:
         share = percent(min(shares.sum(), 1))
@@ -68,7 +68,7 @@ def _score(model: LowRank) -> Score:
     return no_score(reason, question="How well does it fit?")
 
 
-def _components(model: LowRank) -> Section:
+def _components(model: Any) -> Section:
     title, shares, panels = "What the components are made of", _shares(model), []
     for k in range(min(_COMPONENTS, model.singular_values_.size)):
         component = model.components_[k]

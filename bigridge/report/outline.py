@@ -2,13 +2,7 @@
 
 from typing import Any
 
-from bigridge.models.completion import MatrixCompletion
-from bigridge.models.ease import EASE
-from bigridge.models.implicit import ImplicitALS
-from bigridge.models.job import HOW_IT_RUNS
-from bigridge.models.kernel_ridge import KernelRidge
-from bigridge.models.linear import Linear
-from bigridge.models.low_rank import LowRank
+from bigridge.report import regression
 from bigridge.report.clicks import ease_draft, implicit_draft
 from bigridge.report.common import Draft
 from bigridge.report.held_out import HeldOut
@@ -19,17 +13,29 @@ from bigridge.report.page import Page, Panel, Section
 from bigridge.report.ratings import ratings_draft
 from bigridge.report.scoring import baseline_check
 
+# Each kind of model is known by a fitted attribute that no other kind has.
+_DRAFTS = {
+    "coef_": linear_draft,
+    "dual_coef_": kernel_draft,
+    "components_": low_rank_draft,
+    "column_bias_": ratings_draft,
+    "confidence_": implicit_draft,
+    "n_neighbors_": ease_draft,
+}
 
-def page_of(model: Any, held_out: HeldOut | None = None) -> Page:
+
+def page_of(model: Any, settings: dict[str, Any], held_out: HeldOut | None = None) -> Page:
     draft = _draft_of(model)
-    scores, checks, sections = [draft.score], list(draft.checks), [draft.drivers]
+    scores, checks, sections = [], list(draft.checks), [draft.drivers]
+    if model._facts_.latest:
+        scores.append(regression.latest_score(model))
     if held_out is not None:
-        scores = [score for score in scores if score.is_held_out] + [held_out.score]
+        scores.append(held_out.score)
         checks += held_out.checks
         sections.append(held_out.section)
-    given = model.get_params(deep=False)
-    parameters = {key: value for key, value in given.items() if key not in HOW_IT_RUNS}
-    settings = Panel(f"Settings of {type(model).__name__}", parameters)
+    if draft.score.is_held_out or not scores:
+        scores.insert(0, draft.score)
+    details = [*draft.details, Panel(f"Settings of {type(model).__name__}", settings)]
     return Page(
         draft.kind,
         draft.title,
@@ -37,22 +43,12 @@ def page_of(model: Any, held_out: HeldOut | None = None) -> Page:
         [score.answer for score in scores],
         draft.setting,
         [baseline_check(scores, draft.if_poor), *checks],
-        [*sections, Section("How it was fitted", "", [*draft.details, settings])],
+        [*sections, Section("How it was fitted", "", details)],
     )
 
 
 def _draft_of(model: Any) -> Draft:
-    match model:
-        case KernelRidge():
-            return kernel_draft(model)
-        case Linear():
-            return linear_draft(model)
-        case LowRank():
-            return low_rank_draft(model)
-        case MatrixCompletion():
-            return ratings_draft(model)
-        case ImplicitALS():
-            return implicit_draft(model)
-        case EASE():
-            return ease_draft(model)
+    for attribute, draft in _DRAFTS.items():
+        if hasattr(model, attribute):
+            return draft(model)
     raise ValueError(f"There is no report for a {type(model).__name__}.")

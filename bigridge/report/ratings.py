@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,6 @@ import pandas as pd
 from bigridge.engine.sources import RowSubset
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting.recommending.als_tuning import errors_of_trials
-from bigridge.models.completion import MatrixCompletion
 from bigridge.report import recommending, scoring
 from bigridge.report.common import GIVEN, SETTING, Draft, Score, counted, short
 from bigridge.report.drivers import DRIVERS
@@ -22,7 +22,7 @@ _SAMPLED_RATINGS = 100_000
 _EXTREMES = 5  # items that are listed at each end
 
 
-def ratings_draft(model: MatrixCompletion) -> Draft:
+def ratings_draft(model: Any) -> Draft:
     names, trials = recommending.axis_names(model), errors_of_trials(model.history_)
     check, convergence = recommending.sweep_ending(model)
     values = recommending.singular_values(model, model.rank_, model.count_power_)
@@ -42,7 +42,7 @@ def ratings_draft(model: MatrixCompletion) -> Draft:
     )
 
 
-def _score(model: MatrixCompletion, trials: np.ndarray) -> Score:
+def _score(model: Any, trials: np.ndarray) -> Score:
     if trials.size == 0 and model.alpha == "auto":
         return scoring.no_score("There were too few ratings to hold some out.")
     if trials.size == 0:
@@ -54,7 +54,7 @@ def _score(model: MatrixCompletion, trials: np.ndarray) -> Score:
     return scoring.of_numbers(scoring.HOW_WELL, how, trials.min(), model._facts_.baseline, guess)
 
 
-def _setting(model: MatrixCompletion, trials: np.ndarray) -> Answer:
+def _setting(model: Any, trials: np.ndarray) -> Answer:
     why = "It is a guess from the data’s size." if model.alpha == "auto" else GIVEN
     if trials.size:
         why = f"It had the least held-out error in {counted(trials.size, 'trial')}."
@@ -65,7 +65,7 @@ def _setting(model: MatrixCompletion, trials: np.ndarray) -> Answer:
     return Answer(SETTING, f"Penalty α = {shown(model.alpha_)}", f"{why} {kept} {others}.")
 
 
-def _drivers(model: MatrixCompletion) -> Section:
+def _drivers(model: Any) -> Section:
     text = "A prediction is how well the user’s factors match the item’s."
     panels = []
     if model.fit_biases:
@@ -80,7 +80,7 @@ def _drivers(model: MatrixCompletion) -> Section:
     return Section(DRIVERS, text, [*panels, recommending.similar_panel(model, note)])
 
 
-def _parts(model: MatrixCompletion) -> Panel:
+def _parts(model: Any) -> Panel:
     """Over the ratings of evenly spaced rows."""
     step = -(-model._rated.nnz // _SAMPLED_RATINGS)
     places, start = np.arange(0, model.row_ids_.size, step), 0
@@ -89,7 +89,7 @@ def _parts(model: MatrixCompletion) -> Panel:
         rows = np.repeat(places[start : start + block.height], np.diff(block.indptr))
         start += block.height
         biases = model.row_bias_[rows], model.column_bias_[block.indices]
-        predictions = model.predict(model.row_ids_[rows], model.column_ids_[block.indices])
+        predictions = model._predict_at(model.row_factors_, model.row_bias_, rows, block.indices)
         parts = np.array([*biases, predictions - model.mean_ - biases[0] - biases[1]])
         count += rows.size
         sums += parts.sum(axis=1)
@@ -105,7 +105,7 @@ def _parts(model: MatrixCompletion) -> Panel:
     return Panel("The three parts", Bars(list(map(Bar, names, spreads, notes))), note, is_wide=True)
 
 
-def _extreme_columns(model: MatrixCompletion) -> Iterator[Panel]:
+def _extreme_columns(model: Any) -> Iterator[Panel]:
     biases = np.asarray(model.column_bias_)
     bars = [
         Bar(model.column_ids_[j], biases[j], counted(int(model._popularity[j]), "rating"))

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigridge.models.logistic import Classifier
-from bigridge.models.poisson import CountModel
+from bigridge.core.family import Family
 from bigridge.report import scoring
 from bigridge.report.common import (
     UNRECORDED,
@@ -60,25 +59,24 @@ def target_names(model: Any) -> list[str]:
         names = encoding.target
     if encoding and encoding.headerless_width and names == encoding.target:
         names = [f"column {name}" for name in names]
-    return names if len(names) == n_targets(model) else []
-
-
-def n_targets(model: Any) -> int:
-    return 1 if isinstance(model, Classifier) else np.size(model.intercept_)
+    return names if len(names) == Family.of(model).n_targets else []
 
 
 def title_of(model: Any) -> str:
-    names, count = target_names(model), n_targets(model)
-    if isinstance(model, Classifier):
-        classes = f"one of {model.classes_.size:,} classes"
-        if model.classes_.size <= _NAMES_IN_A_TITLE:
-            classes = listed(map(short, model.classes_), "or")
+    names, family = target_names(model), Family.of(model)
+    if family.classes is not None:
+        classes = f"one of {family.classes.size:,} classes"
+        if family.classes.size <= _NAMES_IN_A_TITLE:
+            classes = listed(map(short, family.classes), "or")
         return f"Predicting {short(names[0]) if names else 'a label'}: {classes}"
     if 0 < len(names) <= _NAMES_IN_A_TITLE:
         return f"Predicting {listed(map(short, names))}"
-    if count > 1:
-        return f"Predicting {count:,} targets"
-    return f"Predicting a {'count' if isinstance(model, CountModel) else 'number'}"
+    if family.n_targets > 1:
+        units = "labels" if family.has_probabilities else "targets"
+        return f"Predicting {family.n_targets:,} {units}"
+    if family.link == "log":
+        return f"Predicting {'a count' if family.power == 1 else 'an amount'}"
+    return f"Predicting a {'rate' if family.has_probabilities else 'number'}"
 
 
 def summary_of(model: Any) -> str:
@@ -111,25 +109,38 @@ def _columns_in_words(model: Any) -> str:
 
 
 def tuned_score(model: Any, search: Search) -> Score:
-    facts, question = model._facts_, scoring.HOW_WELL
+    """A model that has no record of its held-out scores has the error that chose its penalty."""
+    facts, family, question = model._facts_, Family.of(model), scoring.HOW_WELL
+    how = _how_held_out(search.method, facts)
+    if facts.held_out:
+        return scoring.of_scores(question, how, facts.held_out, family, facts.has_offset)
     error, baseline = float(np.nanmin(search.errors, axis=0).mean()), facts.baseline
-    how = _how_held_out(search.method, facts.n_folds)
-    guess = scoring.guess_of(model, facts.has_offset)
-    if isinstance(model, Classifier):
+    guess = scoring.guess_of(family, facts.has_offset)
+    if family.has_probabilities:
         halved = None if baseline is None else baseline / 2
         return scoring.of_classes(question, how, error / 2, halved, guess)
-    if isinstance(model, CountModel):
-        return scoring.of_deviance(question, how, error, baseline, guess)
-    if n_targets(model) > 1:
+    if family.link == "log":
+        return scoring.of_deviance(question, how, error, baseline, guess, family)
+    if family.n_scores > 1:
         how += " The targets’ errors are pooled."
     root = None if baseline is None else math.sqrt(baseline)
     return scoring.of_numbers(question, how, math.sqrt(error), root, guess)
 
 
-def _how_held_out(method: str, n_folds: int | None) -> str:
+def latest_score(model: Any) -> Score:
+    facts, question = model._facts_, "How well on later rows?"
+    how = "The latest fifth of the rows was predicted by a fit to those before it."
+    score = scoring.of_scores(question, how, facts.latest, Family.of(model), facts.has_offset)
+    return score._replace(rows="the latest rows")
+
+
+def _how_held_out(method: str, facts: Any) -> str:
     if method == "kfold":
-        folds = f", in {counted(n_folds, 'fold')}" if n_folds else ""
-        return f"Rows were predicted by fits that had not seen them{folds}."
+        folds = f", in {counted(facts.n_folds, 'fold')}" if facts.n_folds else ""
+        if facts.validates_later:
+            return f"Rows were predicted by fits to earlier rows{folds}."
+        unseen = "their group" if facts.has_groups else "them"
+        return f"Rows were predicted by fits that had not seen {unseen}{folds}."
     if method == "loo":
         return "Each row was predicted by the fit to all the others."
     return "This estimates how each row is predicted by the fit to all the others."
@@ -158,12 +169,12 @@ def search_checks(model: Any, search: Search) -> Iterator[Check]:
 
 
 def curve_panel(model: Any, search: Search) -> Panel:
-    """In the measure of the first screen."""
+    """In the measure that `evaluate` gives."""
     alphas, errors, method, chosen = search
     pooled = errors.reshape(alphas.size, -1).mean(axis=1)
-    if isinstance(model, Classifier):
+    if (family := Family.of(model)).has_probabilities:
         label, errors, pooled = "log loss", errors / 2, pooled / 2
-    elif isinstance(model, CountModel):
+    elif family.link == "log":
         label = "deviance"
     else:
         label, errors, pooled = "RMSE", np.sqrt(errors), np.sqrt(pooled)

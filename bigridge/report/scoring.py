@@ -7,8 +7,7 @@ None is unknown.
 import math
 from typing import Any
 
-from sklearn.base import is_classifier
-
+from bigridge.core.family import Family
 from bigridge.report.common import UNRECORDED, Score, percent
 from bigridge.report.page import Answer, Bar, Bars, Check, Level, Panel, shown
 
@@ -23,11 +22,42 @@ def no_score(reason: str, other_way: str = "", question: str = HOW_WELL) -> Scor
     return Score(Answer(question, "No held-out score", text, command=_COMMAND), is_held_out=False)
 
 
-def guess_of(model: Any, has_offset: bool) -> str:
+def guess_of(family: Family, has_offset: bool) -> str:
     """What a model's constant baseline is called."""
     if has_offset:
         return "Offset and constant"
-    return "Class frequencies" if is_classifier(model) else THE_MEAN
+    return THE_MEAN if family.classes is None else "Class frequencies"
+
+
+def distribution_of(family: Family) -> str:
+    """Under the log link."""
+    return {1.0: "Poisson", 2.0: "Gamma"}.get(family.power, "Tweedie")
+
+
+def of_scores(
+    question: str, how: str, scores: dict[str, Any], family: Family, has_offset: bool
+) -> Score:
+    """From the scores that `evaluate` names. Only a constant rate takes an offset into account."""
+    if family.n_targets > 1:
+        how += " Scores are means over the targets."
+    if "deviance" in scores:
+        deviances = scores["deviance"], scores["constant_deviance"]
+        return of_deviance(question, how, *deviances, guess_of(family, has_offset), family)
+    if "accuracy" not in scores:
+        return of_r2(question, how, scores)
+    accuracies = scores["accuracy"], scores["constant_accuracy"]
+    if scores.get("log_loss", math.inf) == math.inf:
+        return _of_accuracy(question, how, *accuracies)
+    losses = scores["log_loss"], scores["constant_log_loss"]
+    # Rare events and labels are nearly always right to be denied, which says little.
+    headlined = None if family.classes is None else accuracies
+    return of_classes(question, how, *losses, guess_of(family, False), headlined)
+
+
+def of_r2(question: str, how: str, scores: dict[str, Any]) -> Score:
+    baseline = scores["constant_rmse"]
+    r2 = scores["r2"] if baseline else None
+    return of_numbers(question, how, scores["rmse"], baseline, r2=r2)
 
 
 def of_numbers(
@@ -51,14 +81,14 @@ def of_numbers(
 
 
 def of_deviance(
-    question: str, how: str, deviance: float, baseline: float | None, guess: str
+    question: str, how: str, deviance: float, baseline: float | None, guess: str, family: Family
 ) -> Score:
     gain = 1 - deviance / baseline if baseline else None
     headline, text = f"Deviance {shown(deviance)}", ""
     if gain is not None:
         headline = _gain_in_words(gain, "{} less error", "No better than a constant")
         text = f"That is beside a constant prediction: D² is {gain:.3f}."
-    measure = "Error (mean Poisson deviance). Less is better."
+    measure = f"Error (mean {distribution_of(family)} deviance). Less is better."
     return _score(question, headline, [text, how], measure, deviance, baseline, guess, gain)
 
 
@@ -74,13 +104,24 @@ def of_classes(
     gain = 1 - log_loss / baseline if baseline else None
     headline, text = f"Log loss {shown(log_loss)}", ""
     if accuracies is not None:
-        headline = f"{percent(accuracies[0])} right"
-        text = f"Always naming the commonest class gets {percent(accuracies[1])} right."
+        headline, text = _accuracy_in_words(*accuracies)
     elif gain is not None:
         headline = _gain_in_words(gain, "Log loss {} lower", "No better than a constant")
         text = "That scores its probabilities, and not its labels, against ignoring the columns."
     measure = "Error of the probabilities (log loss). Less is better."
     return _score(question, headline, [text, how], measure, log_loss, baseline, guess, gain)
+
+
+def _of_accuracy(question: str, how: str, accuracy: float, baseline: float) -> Score:
+    headline, text = _accuracy_in_words(accuracy, baseline)
+    gain = (accuracy - baseline) / (1 - baseline) if baseline < 1 else None
+    measure, guess = "Share of rows that are right. More is better.", "Commonest class"
+    return _score(question, headline, [text, how], measure, accuracy, baseline, guess, gain)
+
+
+def _accuracy_in_words(accuracy: float, baseline: float) -> tuple[str, str]:
+    text = f"Always naming the commonest class gets {percent(baseline)} right."
+    return f"{percent(accuracy)} right", text
 
 
 def of_ranking(question: str, how: str, recall: float, baseline: float | None, k: int) -> Score:
@@ -93,17 +134,18 @@ def of_ranking(question: str, how: str, recall: float, baseline: float | None, k
 
 def baseline_check(scores: list[Score], if_poor: str) -> Check:
     """By the last held-out score, since new data is the sterner test."""
-    gains = [score.gain for score in scores if score.is_held_out]
-    if not gains:
+    held_out = [score for score in scores if score.is_held_out]
+    if not held_out:
         return Check(Level.CARE, "It has not been scored on held-out data.")
-    if (gain := gains[-1]) is None or math.isnan(gain):
+    gain, rows = held_out[-1].gain, held_out[-1].rows
+    if gain is None or math.isnan(gain):
         return Check(Level.CARE, "Whether it beats a baseline is unknown.")
     advice = f" {if_poor}" if if_poor else ""
     if gain <= 0:
-        return Check(Level.BAD, f"It does no better than the baseline on held-out data.{advice}")
+        return Check(Level.BAD, f"It does no better than the baseline on {rows}.{advice}")
     if gain < _CLEAR_GAIN:
-        return Check(Level.CARE, f"It barely beats the baseline on held-out data.{advice}")
-    return Check(Level.GOOD, "It beats the baseline on held-out data.")
+        return Check(Level.CARE, f"It barely beats the baseline on {rows}.{advice}")
+    return Check(Level.GOOD, f"It beats the baseline on {rows}.")
 
 
 def _gain_in_words(

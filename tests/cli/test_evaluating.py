@@ -1,5 +1,6 @@
 """From raw files of labels and counts to predictions, scores and standard errors."""
 
+import re
 from pathlib import Path
 
 import anndata
@@ -63,7 +64,7 @@ def test_a_tuned_classifier_from_fit_to_report():
     Path("new.csv").write_text("b,a,y\n0,-9,=low\n0,9,\n0,9,other\n0,9,mid\n")
     result = run("evaluate m new.csv")
     assert 'never seen their label: 1, such as "other"' in result.stderr
-    assert "accuracy     0.5  (a constant: 0.5)" in result.stdout
+    assert re.search(r"accuracy +0.333333  \(a constant: 0.333333\)", result.stdout)
     run("predict m new.csv --out p.csv")
     assert pd.read_csv("p.csv").prediction[:2].tolist() == ["'=low", "très haut"]
     run("coefficients m --out c.csv")
@@ -108,7 +109,9 @@ def test_counts_with_an_exposure():
             metrics.mean_poisson_deviance(table.y, predictions), 1e-5
         )
     X.to_csv("new.csv", index=False)
-    assert "the model's offset" in run("predict m new.csv --out p.csv", 2).stderr
+    assert "--no-offset" in run("predict m new.csv --out p.csv", 2).stderr
+    run("predict m new.csv --out p.csv --no-offset")
+    np.testing.assert_allclose(pd.read_csv("p.csv").prediction, peer.predict(X), rtol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["ridge", "lasso --positive", "kernel"])

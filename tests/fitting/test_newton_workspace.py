@@ -7,7 +7,7 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.linear import plan
 from bigridge.fitting.linear.glm import GLM
-from bigridge.fitting.linear.inference import Inverse
+from bigridge.fitting.linear.inference import Inverse, Noise
 from bigridge.fitting.linear.losses import Binomial, Multinomial
 from bigridge.operators.weights import Folds
 from tests.fitting.measuring import assert_matches, engine_for, measure, problem_for, regression_for
@@ -36,7 +36,7 @@ def test_the_inverse(shape):
 
     def work():
         inverse = Inverse.if_it_fits(problem, 1.0)
-        return inverse.variances(), inverse.leverages()
+        return inverse.variances(np.arange(shape[1]), Noise()), inverse.leverages()
 
     [stage] = measure(work)
     assert_matches(stage.stated, stage.peak)

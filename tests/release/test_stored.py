@@ -10,7 +10,7 @@ import zarr
 from sklearn.base import clone
 
 import bigridge as br
-from bigridge.report.outline import page_of
+from bigridge.models.reporting import html_of
 from tests.cli.invoking import run
 from tests.release.fixtures import ARCHIVES, view
 
@@ -91,7 +91,7 @@ def test_a_model_opens(version, name, unpacked):
     model = br.load_model(path)
     assert_views(model, stored["views"], br.open_zarr(data))
     assert type(clone(model)) is type(model)
-    assert page_of(model).title  # the report reads attributes that nothing else does
+    assert html_of(model)  # the report reads attributes that nothing else does
 
 
 @pytest.mark.parametrize("version", INDEXES)

@@ -184,11 +184,6 @@ def test_approximate_errors_and_the_edge_of_the_grid_are_pointed_out(cv):
     assert "100, is at the edge" in text_of(report.trust)
 
 
-def test_a_missing_offset_is_pointed_out():
-    report = report_on(br.Ridge().fit(X, y, offset=X[:, 0]), NEW, NEW_Y)
-    assert "this data has none" in text_of(report.trust)
-
-
 def test_a_model_without_facts_says_what_is_unknown():
     model = br.RidgeCV([1.0]).fit(X, y)
     del model._facts_

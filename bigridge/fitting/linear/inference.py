@@ -1,14 +1,22 @@
-"""Ridge's leverages, and its coefficients' variances when the noise has a variance of 1.
+"""The standard errors and leverages of a weighted ridge problem.
 
-With S = (XᵀX + αC)⁻¹, the posterior variances are the diagonal of S, and the sampling ones that of
-S XᵀX S. They come from the whole inverse on the short dimension, or from a solve for each column
-that is asked for, or else from random probes. Variances have the shape (2, columns).
+With G = XᵀW X and S = (G + αC)⁻¹, coefficient j is the product of its **influence** √W X S eⱼ with
+the weighted targets √W y. For noise of variance 1, its posterior variance is Sⱼⱼ, and its sampling
+variance is the influence's squared norm. If rows come in groups, the influence times the weighted
+residuals is summed over each group before it is squared (Liang and Zeger 1986).
+
+The variances come from the whole inverse on the short dimension, or from a solve for each column
+that is asked for, or else from random probes.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse as sp
 
 from bigridge.core import progress
 from bigridge.core.block import Axis
@@ -16,10 +24,12 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.fitting.iteration import Iterations, Settings, iterate
 from bigridge.fitting.linear import workspace
+from bigridge.fitting.linear.diagnostics import degrees_of_freedom
 from bigridge.fitting.linear.fits import fit_ridge
 from bigridge.fitting.linear.forms import Form, Primal, short_form
 from bigridge.fitting.linear.plan import Plan, describe, plan_ridge
 from bigridge.fitting.linear.preconditioning import PrimalPreconditioner
+from bigridge.fitting.linear.probes import Probes
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.systems import Systems
 from bigridge.fitting.multiply import multiply
@@ -29,10 +39,109 @@ from bigridge.operators import products
 from bigridge.operators.leverage import quadratic_forms_of
 
 N_PROBES = 64
+_PURPOSE = "Finding the standard errors"
 _GAIN = 1e-10  # in the residual of a column's solve
 _PROBING_TOL = 1e-4
 # The dual subtracts from 1/α, which cancels digits where a column is this much larger than α.
 _LARGEST_IN_DUAL = 1e7
+_QUICK_TO_INVERT = 2000
+_MOST_ROUNDING = 1e-5  # in a sampling variance, relative to it
+
+
+class Errors(NamedTuple):
+    posterior: np.ndarray  # (targets, columns)
+    sampling: np.ndarray
+    is_exact: np.ndarray  # (columns,)
+    dispersions: np.ndarray  # (targets,)
+
+
+def standard_errors(
+    problem: Problem,
+    alpha: float,
+    columns: np.ndarray | None,
+    gradients: np.ndarray,
+    groups: np.ndarray | None,
+    dispersion: float | None,
+    settings: Settings,
+) -> Errors:
+    """For any smooth loss, whose Hessian's weights are those of `problem`.
+
+    Args:
+        columns: Positions, whose errors are then exact at any size, or None for all.
+        gradients: Of half of each row's weighted deviance by its score, as (targets, rows). For
+            ridge that is w times the residual, of either sign.
+        groups: Each row's group, numbered from 0.
+        dispersion: σ², or None for Pearson's estimate.
+    """
+    design, roots = problem.design, np.sqrt(problem.weights.of())
+    places = np.arange(design.n_columns) if columns is None else columns
+    residuals = np.divide(gradients, roots, np.zeros(gradients.shape), where=roots > 0)
+    noise = Noise() if groups is None else Noise.in_groups(residuals, groups)
+
+    one_by_one, is_exact = np.isin(places, design.columns.free), np.ones(places.size, bool)
+    is_quick = min(design.engine.shape) <= _QUICK_TO_INVERT
+    is_worth_inverting = columns is None or dispersion is None or is_quick
+    df = None
+    if inverse := Inverse.if_it_fits(problem, alpha) if is_worth_inverting else None:
+        variances, df = inverse.variances(places, noise), inverse.degrees_of_freedom()
+    elif columns is None:
+        variances, is_exact[:] = _probed_variances(problem, alpha, noise, settings), False
+    else:
+        variances, one_by_one[:] = np.zeros((1 + noise.count, places.size)), True
+    del inverse
+    if one_by_one.any():
+        solved = _solved_variances(problem, alpha, places[one_by_one], noise, settings)
+        variances[:, one_by_one], is_exact[one_by_one] = solved
+
+    dispersions = np.full((len(gradients), 1), dispersion or 0.0)
+    if dispersion is None:
+        if df is None:
+            [df] = degrees_of_freedom(problem, None, np.array([alpha]), settings, Checkpoint())
+        if (freedom := problem.weights.n_weighted - df - design.fit_intercept) < 1e-6:
+            raise DataError(
+                "The fit leaves no residual from which to estimate the noise.\nPass noise=."
+            )
+        dispersions[:, 0] = dots(residuals, residuals) / freedom
+    posterior, sampling = np.split(np.maximum(variances, 0), [1])
+    if groups is None:
+        sampling = dispersions * sampling
+    return Errors(np.sqrt(dispersions * posterior), np.sqrt(sampling), is_exact, dispersions[:, 0])
+
+
+def leverages(problem: Problem, alpha: float, settings: Settings) -> tuple[np.ndarray, bool]:
+    """The hat matrix's diagonal, and whether it is exact."""
+    if inverse := Inverse.if_it_fits(problem, alpha):
+        return inverse.leverages(), True
+    with problem.design.engine.budget.temporarily():
+        return Probes(problem, settings, Checkpoint()).leverages(np.array([alpha]))[0], False
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The covariance UᵀU of the weighted targets: one U for each target, or I for them all.
+
+    Variances have a row for the posterior, and then one for each of these.
+    """
+
+    factors: tuple[sp.csr_array | None, ...] = (None,)
+
+    @classmethod
+    def in_groups(cls, residuals: np.ndarray, groups: np.ndarray) -> "Noise":
+        """Each row of U holds one group's residuals."""
+        return cls(tuple(sp.csr_array((x, (groups, np.arange(x.size)))) for x in residuals))
+
+    @property
+    def count(self) -> int:
+        return len(self.factors)
+
+    @property
+    def is_independent(self) -> bool:
+        return self.factors[0] is None
+
+    def of(self, influences: np.ndarray) -> np.ndarray:
+        """The sampling variances of the coefficients that have these influences."""
+        sums = (influences.T if U is None else U @ influences.T for U in self.factors)
+        return np.array([np.einsum("kj,kj->j", x, x) for x in sums])
 
 
 class Inverse:
@@ -93,37 +202,107 @@ class Inverse:
             leverages += np.sum(linear * F, axis=0)
         return w * leverages
 
-    def variances(self) -> np.ndarray:
-        """With zeros for projected columns."""
+    def variances(self, columns: np.ndarray, noise: Noise) -> np.ndarray:
+        """With zeros for projected columns.
+
+        Where columns are dependent, as a category's levels are, M has entries of 1/α. They cancel
+        in the sampling variance, whose formula squares them first. A column for which that may
+        lose too many digits gets its influence instead, in which they cancel before the squaring.
+        """
+        form, design = self._form, self._form.problem.design
+        formulas = self._primal_variances if form.is_primal else self._dual_variances
+        variances, rounding = (x[:, columns] for x in formulas(noise))
+        unsure = np.flatnonzero(np.any(rounding > _MOST_ROUNDING * variances[1:], axis=0))
+
+        def influences(span: slice) -> np.ndarray:
+            some = columns[unsure[span]]
+            if form.is_primal:
+                return _weighted_scores(form, self._M[some])
+            return _weighted_scores(form, _unit_vectors(some, design.n_columns)) @ self._M
+
+        held = self._M.nbytes + self._gram.nbytes + 2 * variances.nbytes
+        variances[1:, unsure] = _sampling(form, noise, influences, unsure.size, held)
+        return variances * design.scale_at(columns) ** 2
+
+    def _primal_variances(self, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
+        """Of the scaled coefficients, and a bound on the rounding of the sampling ones."""
+        form, M = self._form, self._M
+        variances = np.zeros((1 + noise.count, form.size))
+        variances[0] = M.diagonal()
+        if not noise.is_independent:  # G says nothing of groups.
+            return variances, np.full((1, form.size), np.inf)
+        variances[1] = np.einsum("ij,ij->i", M @ self._gram, M)
+        sizes = np.einsum("ij,ij,j->i", M, M, form.problem.design.columns.squared_norms)
+        return variances, form.resolution * sizes[None]
+
+    def _dual_variances(self, noise: Noise) -> tuple[np.ndarray, np.ndarray]:
         form, M, design = self._form, self._M, self._form.problem.design
-        if form.is_primal:
-            variances = np.array([M.diagonal(), np.einsum("ij,ij->i", M @ self._gram, M)])
-            return design.scaled(design.scaled(variances))
-        forms = quadratic_forms_of(form.blocks, [M, M @ M], np.sqrt(self._weights.of()))
-        explained, sampling = design.scaled(design.scaled(forms))
-        return design.scaled(design.scaled(np.array([(1 - explained) / self._alpha, sampling])))
+        roots, rows, largest = np.sqrt(self._weights.of()), [], []
+        for U in noise.factors:
+            half = M if U is None else U @ M
+            square = half.T @ half
+            del half
+            explained, sampling = quadratic_forms_of(form.blocks, [M, square], roots)
+            rows.append(design.scaled(design.scaled(sampling)))
+            largest.append(square.diagonal().max())
+        posterior = (1 - design.scaled(design.scaled(explained))) / self._alpha
+        rounding = form.resolution * np.outer(largest, design.columns.squared_norms)
+        return np.array([posterior, *rows]), rounding
 
 
-def variances_at(
-    problem: Problem, alpha: float, columns: np.ndarray, settings: Settings
+def _unit_vectors(places: np.ndarray, size: int) -> np.ndarray:
+    vectors = np.zeros((places.size, size))
+    vectors[np.arange(places.size), places] = 1
+    return vectors
+
+
+def _weighted_scores(form: Form, x: np.ndarray) -> np.ndarray:
+    """A x for each x, in one pass."""
+    scaled = form.problem.design.scaled(x)
+    return form.problem.weights.project_rows(multiply(form.blocks, scaled, Axis.ROWS, _PURPOSE))
+
+
+def _sampling(
+    form: Form, noise: Noise, influences: Callable[[slice], np.ndarray], count: int, held: int
+) -> np.ndarray:
+    """For as many coefficients at once as fit beside `held` bytes."""
+    engine, out = form.problem.design.engine, np.empty((noise.count, count))
+    each = 3 * 8 * sum(engine.shape)
+    step = max(1, min(count, (engine.budget.free - held) // (3 * each)))
+    with engine.budget.temporarily():
+        engine.budget.hold(bool(count) * (held + step * each), _PURPOSE)
+        for start in range(0, count, step):
+            progress.report(_PURPOSE, start / count)
+            span = slice(start, start + step)
+            out[:, span] = noise.of(influences(span))
+    return out
+
+
+def _solved_variances(
+    problem: Problem, alpha: float, columns: np.ndarray, noise: Noise, settings: Settings
 ) -> tuple[np.ndarray, bool]:
     """By conjugate gradients in the primal. Also returns whether every solve converged."""
     form, design = Primal(problem), problem.design
     systems = Systems.every(np.full((1, columns.size), alpha))
-    out, has_converged = np.zeros((2, columns.size)), True
+    out, has_converged = np.zeros((1 + noise.count, columns.size)), True
     for plan in plan_ridge(form, systems, replace(settings, solver="cg")):
         for batch in plan.batches:
-            plan.begin(form.blocks, "Solving for the standard errors")
-            wanted, rhs = columns[batch.target], np.zeros((len(batch), form.size))
-            rhs[range(len(batch)), wanted] = design.scale_at(wanted)
-            # A projected column's coefficient is T(F W y − Cγ), whose two parts are independent.
+            plan.begin(form.blocks, _PURPOSE)
+            wanted = columns[batch.target]
+            # A projected column's coefficient is T(F W y − Cγ), whose two parts are orthogonal.
             T = design.unpenalised.to_coefficients[:, 1:] @ (design.columns.free[:, None] == wanted)
-            rhs -= T.T @ form.gram.C(0)
+            rhs = design.scaled(_unit_vectors(wanted, form.size)) - T.T @ form.gram.C(0)
             x, posterior, is_done = _solve(form, batch, plan.rank, rhs, settings)
-            sampling = dots(x, form.times(x, batch.fold))
-            out[:, batch.target] = np.array([posterior, sampling]) + np.sum(T**2, axis=0)
+            out[0, batch.target] = posterior + np.sum(T**2, axis=0)
+            influences = partial(_solved_influences, form, x, T)
+            out[1:, batch.target] = _sampling(form, noise, influences, len(x), 2 * x.nbytes)
             has_converged &= is_done
     return out, has_converged
+
+
+def _solved_influences(form: Primal, x: np.ndarray, T: np.ndarray, span: slice) -> np.ndarray:
+    weights = form.problem.weights
+    return _weighted_scores(form, x[span]) + T[:, span].T @ weights.F * np.sqrt(weights.of())
 
 
 def _solve(
@@ -144,13 +323,18 @@ def _solve(
     return cg.x, cg.xb, is_done and not cg.broke_down.any()
 
 
-def probed_variances(problem: Problem, alpha: float, settings: Settings) -> np.ndarray:
+def _probed_variances(
+    problem: Problem, alpha: float, noise: Noise, settings: Settings
+) -> np.ndarray:
     """The fit of pure noise z has the sampling variance. Fitting with the prior mean z/√α adds the
     rest of the posterior's (Papandreou and Yuille 2010). Each is a mean over `N_PROBES` draws.
     """
     design, budget = problem.design, problem.design.engine.budget
     rng, roots = np.random.default_rng(settings.seed), np.sqrt(problem.weights.of())
-    settings, sums = replace(settings, tol=_PROBING_TOL), np.zeros((2, design.n_columns))
+    settings, sums = (
+        replace(settings, tol=_PROBING_TOL),
+        np.zeros((1 + noise.count, design.n_columns)),
+    )
     most = max(1, budget.free // (8 * 8 * (design.n_rows + design.n_columns)))
     counts = np.diff([*range(0, N_PROBES, most), N_PROBES])
 
@@ -160,15 +344,23 @@ def probed_variances(problem: Problem, alpha: float, settings: Settings) -> np.n
             alphas = np.full((1, len(y)), alpha)
             return fit_ridge(probed, alphas, settings, Checkpoint()).coefficients([0])[0]
 
+    def signs(*shape: int) -> np.ndarray:
+        return rng.choice([-1.0, 1.0], shape)
+
+    def squared_fits(weighted: np.ndarray) -> np.ndarray:
+        return np.sum(fits(weighted / np.where(roots > 0, roots, 1)) ** 2, axis=0)
+
     for count in counts:
         with budget.temporarily():
             budget.hold(8 * count * (design.n_rows + design.n_columns), "The probes")
-            noise = rng.choice([-1.0, 1.0], (count, design.n_rows)) / np.where(roots > 0, roots, 1)
-            sums[1] += np.sum(fits(noise) ** 2, axis=0)
+            independent = squared_fits(signs(count, design.n_rows))
+            sums[0] += independent
+            for total, U in zip(sums[1:], noise.factors, strict=True):
+                total += independent if U is None else squared_fits(signs(count, U.shape[0]) @ U)
             if alpha > 0:
-                signs = rng.choice([-1.0, 1.0], (count, design.n_columns))
-                means = design.scaled(Primal(problem).penalised(signs)) / np.sqrt(alpha)
+                means = Primal(problem).penalised(signs(count, design.n_columns))
+                means = design.scaled(means) / np.sqrt(alpha)
                 blocks = design.blocks(Axis.COLUMNS if design.is_wide else Axis.ROWS)
                 means -= fits(multiply(blocks, means, Axis.ROWS, "The probes"))
                 sums[0] += np.sum(means**2, axis=0)
-    return np.array([sums.sum(axis=0), sums[1]]) / N_PROBES
+    return sums / N_PROBES

@@ -51,7 +51,6 @@ class FrameTable(Table):
     name = heading = "X"
     _n_label_columns = 3
     _n_totals: int | None = 0  # Every row has its y, or needs its prediction.
-    needs_offset = False
     remedies = {  # noqa: RUF012
         "drop": "leave it out of X",
         "drop unnamed": "leave it out of X",
