@@ -143,6 +143,6 @@ def _positions(table: Table, names: list[str], dialect: Dialect) -> list[int]:
     if len(named) != 1:  # One of several may be an id.
         raise DataError(
             f"{table.heading} has {len(named)} named columns.\nName the ones that hold y with "
-            f'target= (--target), such as "{table.names[-1].strip()[:40]}".'
+            f'target= (--target), such as "{table.name_of((named or [0])[-1])[:40]}".'
         )
     return named

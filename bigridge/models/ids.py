@@ -1,6 +1,7 @@
 """Finding the positions of the ids that a user gives."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,7 @@ class IdIndex:
             return self._find(pd.Index(labels), pd.Index)
         text = _text_index(labels)
         found = self._find(text, _text_index)
-        for respelled in (unguarded, _plainly, "{}.0".format):
+        for respelled in (unguarded, _plainly, "{}.0".format, _tidily):
             if (missed := np.flatnonzero(found == UNSEEN)).size:
                 codes, distinct = text[missed].factorize()
                 found[missed] = self._find(distinct.map(respelled), _text_index)[codes]
@@ -56,6 +57,10 @@ def _plainly(label: str) -> str:
     if re.fullmatch(WITH_EXPONENT, label) and float(label).is_integer():
         return str(int(float(label)))
     return label.removesuffix(".0") if re.fullmatch(r"-?\d+\.0", label) else label
+
+
+def _tidily(label: str) -> str:
+    return unicodedata.normalize("NFC", label.strip())
 
 
 def _text_index(labels: np.ndarray) -> pd.Index:

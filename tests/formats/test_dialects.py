@@ -148,12 +148,10 @@ def test_bad_options(options):
         read("1,2,3\n", **options)
 
 
-def test_a_space_before_a_quote_gets_a_warning_that_names_the_separator(tmp_path):
-    (path := tmp_path / "t.csv").write_text('y, city\n1, "Oslo"\n2, Rome\n')
-    with pytest.warns(UserWarning, match='separator=", "'):
-        br.convert(path, tmp_path / "a", target="y")
-    data = br.convert(path, tmp_path / "b", target="y", separator=", ")
-    assert data.column_ids.tolist() == ["city=Oslo", "city=Rome"]
+@pytest.mark.parametrize("options", [{}, {"separator": ", "}])
+def test_a_space_may_stand_before_a_quote(options):
+    found = ratings_of(read('1, "Oslo, Norway", 3\n2, "a\nb", 4\n3, Rome, 5\n', **options))
+    assert found == {(1, "Oslo, Norway"): 3, (2, "a\nb"): 4, (3, "Rome"): 5}
 
 
 def test_spaces_are_closed_up_between_cells_and_kept_within_quotes():

@@ -49,7 +49,7 @@ FORMS = {
     "bars.txt": (CLEAN.replace(",", "|"), {"format": "triplets"}),
     "colons.dat": (BODY.replace(",", "::").replace("\n", "::99\n"), {"triplets": (0, 1, 2)}),
     "spaces.txt": (BODY.replace(",", " "), {"separator": "space"}),
-    "airy.csv": (CLEAN.replace(",", ", "), {"separator": ", "}),
+    "airy.csv": (CLEAN.replace(",", ", "), {}),
     "apostrophes.txt": (BODY.replace(",", "'"), {"separator": "'"}),
     "german.csv": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
     "windows.csv": ("\ufeff" + CLEAN.replace("\n", "\r\n"), BY_NAME),
@@ -143,9 +143,9 @@ def test_a_first_rating_of_true_is_not_a_header():
     assert ratings_of(convert("a,b,true\nc,d,false\n")) == {("a", "b"): 1, ("c", "d"): 0}
 
 
-def test_padded_text_ids_are_kept_and_counted():
-    with pytest.warns(UserWarning, match="with a space.*: 1"):
-        assert convert("a,x,1\na ,x,2\n").row_ids.tolist() == ["a", "a "]
+def test_ids_that_differ_only_in_padding_or_in_how_an_accent_is_written_are_one():
+    data = convert("é,x,1\né ,y,2\ne\u0301, z,3\n")
+    assert ratings_of(data) == {("é", "x"): 1, ("é", "y"): 2, ("é", "z"): 3}
 
 
 def test_ids_with_and_without_a_point_are_the_same():

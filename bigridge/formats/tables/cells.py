@@ -1,6 +1,7 @@
 """What a column of cells holds: numbers, labels or nothing."""
 
 import re
+import unicodedata
 from decimal import Decimal
 
 import numpy as np
@@ -96,8 +97,11 @@ def as_numbers(cells: pa.Array, decimal: str | None, empty: tuple[str, ...] = ()
 
 def as_id_text(cells: pa.Array) -> pa.Array:
     """As written, but for a whole number that pandas or R wrote as a float: 7.0, or 1e+05."""
-    text = as_text(cells)
-    if not (is_float := match(text, _WHOLE_FLOAT)).any():
+    return _without_floats(as_text(cells), _WHOLE_FLOAT)
+
+
+def _without_floats(text: pa.Array, pattern: str) -> pa.Array:
+    if not (is_float := match(text, pattern)).any():
         return text
     floats = trimmed(text.filter(is_float)).dictionary_encode()
     values = map(Decimal, written := floats.dictionary.to_pylist())
@@ -105,9 +109,19 @@ def as_id_text(cells: pa.Array) -> pa.Array:
     return pc.replace_with_mask(text, is_float, pa.array(plain).take(floats.indices))
 
 
+def tidied(text: pa.Array) -> pa.Array:
+    """Trimmed, and with each accent written in the same way on every system."""
+    text = trimmed(text)
+    if not (has_accents := ~as_mask(pc.string_is_ascii(text))).any():
+        return text
+    others = text.filter(has_accents).dictionary_encode()
+    composed = [unicodedata.normalize("NFC", x) for x in others.dictionary.to_pylist()]
+    return pc.replace_with_mask(text, has_accents, pa.array(composed).take(others.indices))
+
+
 def as_integers(text: pa.Array) -> np.ndarray | None:
     """None unless every cell is the id of a 64-bit integer."""
-    text = trimmed(as_id_text(text))
+    text = _without_floats(trimmed(text), f"{_WHOLE_FLOAT}|^{WITH_EXPONENT}$")
     if not match(text, _PLAIN_INTEGER).all():
         return None
     try:

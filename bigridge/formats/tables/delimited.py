@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -16,7 +15,7 @@ import pyarrow.csv
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import File
-from bigridge.formats.tables.cells import STANDS_FOR_MISSING, is_blank, is_number
+from bigridge.formats.tables.cells import STANDS_FOR_MISSING, as_mask, is_blank, is_number
 from bigridge.formats.tables.dialect import (
     NO_QUOTE_ADVICE,
     SEPARATOR_ADVICE,
@@ -55,7 +54,11 @@ class DelimitedTable(Table):
         self._dialect = replace(
             dialect,
             separator=STAND_IN if len(separator.encode()) > 1 else separator,
-            is_aligned=separator == " " and _is_aligned(lines, dialect, rule),
+            skips_spaces=(
+                _is_aligned(lines, dialect, rule)
+                if separator == " "
+                else _has_spaces_before_quotes(lines, replace(dialect, separator=separator))
+            ),
         )
 
         head = list(islice(self._dialect.rows(lines), _HEAD_ROWS))
@@ -82,10 +85,9 @@ class DelimitedTable(Table):
     def _read(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         step = 2 * rows_at_once(self.own_width, self._line_length, self._budget)
         for chunk in self._chunks(int(step / 2 * self._line_length)):
-            is_wide = self.own_width > _MOST_COLUMNS_FOR_ARROW
-            has_runs = self._dialect.is_aligned and _RUN_OF_SPACES.search(chunk)
+            is_slow = self.own_width > _MOST_COLUMNS_FOR_ARROW or self._has_spaces_to_skip(chunk)
             try:
-                columns = self._split_slowly(chunk) if is_wide or has_runs else self._split(chunk)
+                columns = self._split_slowly(chunk) if is_slow else self._split(chunk)
             except ValueError as error:
                 self._refuse_faulty_line()
                 raise DataError(f"{self.name} cannot be read: {error}.") from error
@@ -118,15 +120,17 @@ class DelimitedTable(Table):
             ),
         )
         columns = [x.chunk(0) if x.num_chunks == 1 else x.combine_chunks() for x in table.columns]
-        blank = np.ones(len(table), bool)
+        # A null that Arrow has kept as the only cell of its row was written as a pair of quotes.
+        blank = as_mask(columns[0].is_valid()) | (self.own_width > 1)
         for column in columns:
             if not (blank := blank & is_blank(column)).any():
                 return columns
         return [column.filter(~blank) for column in columns]
 
     def _split_slowly(self, chunk: bytes) -> list[pa.Array]:
-        """Arrow's parser knows no runs of spaces, and takes several kilobytes for each column."""
-        rows = [cells for _, cells in self._dialect.rows(map(bytes.decode, io.BytesIO(chunk)))]
+        """Arrow's parser skips no spaces, and takes several kilobytes for each column."""
+        lines = map(bytes.decode, io.BytesIO(chunk))
+        rows = [cells for _, cells in self._dialect.rows(lines, is_one_column=self.own_width == 1)]
         if any(len(cells) != self.own_width for cells in rows):
             raise ValueError("its rows differ in width")
         cells = pa.array(list(chain.from_iterable(zip(*rows, strict=True))), pa.string())
@@ -148,6 +152,11 @@ class DelimitedTable(Table):
     def _first_line_of_body(self) -> int | None:
         return next((line for line, _ in self._body(self._dialect)), None)
 
+    def _has_spaces_to_skip(self, chunk: bytes) -> bool:
+        if self._dialect.skips_spaces and self._dialect.separator == " ":
+            return bool(_RUN_OF_SPACES.search(chunk))
+        return bool(self._dialect.skips_spaces)
+
     def _has_quotes(self, chunk: bytes) -> bool:
         marks = self._dialect.quote_mark, self._dialect.escape
         return any(mark.encode() in chunk for mark in marks if mark)
@@ -155,6 +164,8 @@ class DelimitedTable(Table):
     def _is_plain(self, chunk: bytes) -> bool:
         """Whether nothing is escaped, and each quoted cell ends with its quote on the same line."""
         if self._dialect.escape and self._dialect.escape.encode() in chunk:
+            return False
+        if self._has_spaces_to_skip(chunk):
             return False
         q, s = (
             rf"\x{ord(str(x)):02x}" for x in (self._dialect.quote_mark, self._dialect.separator)
@@ -222,7 +233,8 @@ class DelimitedTable(Table):
         """The line and the cells of each row below the header."""
         above = self._first_line - 1
         with open_lines(self._file, self._written) as text:
-            rows = dialect.rows(islice(text, above, None), strict=strict)
+            lines = islice(text, above, None)
+            rows = dialect.rows(lines, strict=strict, is_one_column=self.own_width == 1)
             try:
                 for line, cells in islice(rows, self.has_header, None):
                     yield above + line, cells
@@ -252,11 +264,21 @@ def _is_aligned(lines: list[str], dialect: Dialect, rule: HeaderRule) -> bool:
     """Two spaces hold an empty cell only if the first rows would otherwise differ in width."""
 
     def is_even(is_aligned: bool) -> bool:
-        rows = [cells for _, cells in replace(dialect, is_aligned=is_aligned).rows(lines)] or [[""]]
+        rows = [cells for _, cells in replace(dialect, skips_spaces=is_aligned).rows(lines)] or [
+            [""]
+        ]
         first, _ = rule.find(rows[:_HEAD_ROWS], dialect.header)
         return len(set(map(len, rows[first:]))) == 1
 
     return is_even(True) or not is_even(False)
+
+
+def _has_spaces_before_quotes(lines: list[str], dialect: Dialect) -> bool:
+    """As in 1, "Oslo, Norway", where the quotes would otherwise be taken for text."""
+    if dialect.quote_mark is None or len(str(dialect.separator)) > 1:
+        return False
+    cells = chain.from_iterable(cells for _, cells in islice(dialect.rows(lines), _HEAD_ROWS))
+    return any(cell.startswith(f" {dialect.quote_mark}") for cell in cells)
 
 
 def _completed(names: list[str], rows: list[list[str]]) -> list[str]:

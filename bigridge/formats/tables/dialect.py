@@ -24,7 +24,7 @@ class Dialect:
     decimal: str | None = None
     encoding: str | None = None
     header: bool | None = None
-    is_aligned: bool | None = None  # whether a run of spaces is one separator
+    skips_spaces: bool | None = None  # at the start of a cell, so that a quote may follow them
 
     def __post_init__(self) -> None:
         if self.quote not in (None, "none") and not _is_punctuation(self.quote):
@@ -59,24 +59,27 @@ class Dialect:
         return None if self.quote == "none" else self.quote or '"'
 
     def rows(
-        self, lines: Iterable[str], *, strict: bool = False
+        self, lines: Iterable[str], *, strict: bool = False, is_one_column: bool = False
     ) -> Iterable[tuple[int, list[str]]]:
-        """The first line and the cells of each row that is not blank."""
-        last, line = "", 1
+        """The first line and the cells of each row that is not blank.
+
+        In a table of one column, a row whose cell is empty is written as a pair of quotes.
+        """
+        last, line, is_aligned = "", 1, self.skips_spaces and self.separator == " "
         reader = csv.reader(
             (last := text for text in lines),
             delimiter=self.separator or ",",
             quotechar=self.quote_mark,
             quoting=csv.QUOTE_MINIMAL if self.quote_mark else csv.QUOTE_NONE,
             escapechar=self.escape,
-            skipinitialspace=self.is_aligned,
+            skipinitialspace=bool(self.skips_spaces),
             strict=strict,
         )
         try:
             for cells in reader:
-                if self.is_aligned and last.endswith(" \n") and cells[-1:] == [""]:
+                if is_aligned and last.endswith(" \n") and cells[-1:] == [""]:
                     del cells[-1]  # Spaces that end a row make no cell.
-                if any(map(str.strip, cells)):
+                if any(map(str.strip, cells)) or (is_one_column and cells == [""] and last.strip()):
                     yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:

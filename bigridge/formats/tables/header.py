@@ -27,7 +27,8 @@ class HeaderRule:
             return max(holders, key=lambda i: _count_filled(head[i])), True
         widths = Counter(map(len, head))
         width = max(widths, key=lambda n: (widths[n], n))
-        if width == 1:  # Nothing is narrower, so the name is the last word before the numbers.
+        if width == 1 or not any(_count_filled(row[1:]) for row in head):
+            # Nothing is narrower, so the name is the last word before the numbers.
             first_number = next((i for i, row in enumerate(head) if self.is_data(row)), 0)
             first = max(0, first_number - 1) if header is not False else 0
         else:

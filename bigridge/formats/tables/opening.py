@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from fsspec.implementations.local import LocalFileSystem
 
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import LAYOUTS, File
 from bigridge.formats.lakes import partition_columns
-from bigridge.formats.tables.cells import as_id_text, as_integers
+from bigridge.formats.tables.cells import as_integers
 from bigridge.formats.tables.delimited import DelimitedTable
 from bigridge.formats.tables.dialect import Dialect
 from bigridge.formats.tables.feather import FeatherTable
@@ -66,9 +66,9 @@ class _Partition:
 
     def __init__(self, name: str, values: list[str | None]) -> None:
         self._name, self._text = name, pa.array(values, pa.string())
-        self._typed = self._text
-        if as_integers(self._text.drop_null()) is not None:
-            self._typed = pc.utf8_trim_whitespace(as_id_text(self._text)).cast(pa.int64())
+        is_empty = np.array([value is None for value in values])
+        integers = as_integers(self._text.fill_null("0"))
+        self._typed = self._text if integers is None else pa.array(integers, mask=is_empty)
         # With one value, it may as well be a folder that the dataset happens to lie in.
         self._is_incidental = len(set(values)) == 1
 

@@ -1,7 +1,7 @@
 """Checked triplets from any number of tables, in one DuckDB table.
 
 `triplets(row_id, column_id, rating)` holds them in the order given, which its `rowid` counts. Ids
-are text, as `as_id_text` gives them. An empty rating is NULL.
+are text, without padding. An empty rating is NULL.
 """
 
 from collections.abc import Generator, Iterable
@@ -14,7 +14,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.formats.files import File
-from bigridge.formats.tables.cells import as_id_text, is_blank
+from bigridge.formats.tables.cells import as_id_text, is_blank, tidied
 from bigridge.formats.tables.dialect import SEPARATOR_ADVICE
 from bigridge.formats.tables.opening import open_tables
 from bigridge.formats.tables.table import Batch, Table, folded
@@ -72,6 +72,8 @@ def plain_integer(id_: str) -> str:
 
 def _checked(batch: Batch, positions: list[int], options: TripletOptions) -> pa.Table:
     ids = [as_id_text(batch.cells[j]) for j in positions[:2]]
+    if options.knows is None:  # A model may hold ids as they were written, and tries both ways.
+        ids = list(map(tidied, ids))
     has_values = len(positions) == 3 and options.values != "any"
     ratings = batch.numbers(positions[2:])[:, 0] if has_values else np.full(len(ids[0]), np.nan)
     no_row, no_column, no_rating = is_blank(ids[0]), is_blank(ids[1]), np.isnan(ratings)

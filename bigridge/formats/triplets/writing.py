@@ -15,7 +15,7 @@ from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.stages import Stage
 from bigridge.engine.writing import Rows, write_batches
-from bigridge.formats.tables.cells import as_id_text
+from bigridge.formats.tables.cells import WITH_EXPONENT, as_id_text, tidied
 from bigridge.formats.tables.table import Table
 from bigridge.formats.triplets.database import Database, database, hold_beside
 from bigridge.formats.triplets.loading import load_triplets, plain_integer
@@ -27,12 +27,14 @@ from bigridge.store.container import ContainerWriter
 _BYTES_PER_ENTRY = 96  # as Arrow, as NumPy, and in the copies that drop repeats
 _BYTES_PER_ID = 24  # with the count that the writer keeps for a column
 _BYTES_PER_TEXT = 80  # beside its characters, while it is a Python object
+# Among integers, a word such as 3e3 is one too, as R's readr writes it.
+_INTEGER = f"""coalesce({plain_integer("written")}, CASE
+    WHEN regexp_full_match(written, '{WITH_EXPONENT}') AND TRY_CAST(written AS DOUBLE) % 1 = 0
+    THEN TRY_CAST(TRY_CAST(written AS DOUBLE) AS BIGINT) END)"""
 _NOTES = {
     "repeated_pairs": "ratings replaced by a later one for the same pair: {:,}.",
     "empty_ratings": "lines skipped for an empty rating: {:,}.",
     "dropped_entries": "ratings dropped, in columns that the training data does not have: {:,}.",
-    "padded_ids": "ids that begin or end with a space, and keep it: {:,}.\n"
-    'If a space follows every comma, pass separator=", " (--separator).',
 }
 
 
@@ -67,8 +69,8 @@ def write_triplets(
                 )
             progress.report("Sorting", None)
             with budget.temporarily():  # the writer asks again for its share of what these hold
-                row_ids = _number_ids(db, "row", budget, counts)
-                columns = like or Columns.named(_number_ids(db, "column", budget, counts))
+                row_ids = _number_ids(db, "row", budget)
+                columns = like or Columns.named(_number_ids(db, "column", budget))
             if like is not None:
                 counts["dropped_entries"] = _number_columns_like(db, like)
             check_shape((len(row_ids), columns.count), name)
@@ -84,21 +86,18 @@ def write_triplets(
     return column_indptr
 
 
-def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[str]) -> np.ndarray:
+def _number_ids(db: Database, axis: str, budget: MemoryBudget) -> np.ndarray:
     """The ids in order. The table `{axis}_numbers` gives the position of each as written."""
     db.execute(
-        f"""CREATE OR REPLACE TABLE ids AS SELECT written, {plain_integer("written")} AS number
+        f"""CREATE OR REPLACE TABLE ids AS SELECT written, {_INTEGER} AS number
         FROM (SELECT DISTINCT {axis}_id AS written FROM triplets)"""
     )
-    [(n_ids, n_integers, n_bytes, n_padded)] = db.execute(
-        """SELECT count(*), count(number), sum(strlen(written)),
-            count(*) FILTER (written <> trim(written)) FROM ids"""
-    ).fetchall()
+    query = "SELECT count(*), count(number), sum(strlen(written)) FROM ids"
+    [(n_ids, n_integers, n_bytes)] = db.execute(query).fetchall()
     are_integers = n_integers == n_ids
     needed = _BYTES_PER_ID * n_ids
     needed += 0 if are_integers else _BYTES_PER_TEXT * n_ids + 2 * n_bytes
     hold_beside(budget, needed, f"Holding {n_ids:,} {axis} ids")
-    counts["padded_ids"] += 0 if are_integers else n_padded
     db.execute(
         f"""CREATE TABLE {axis}_numbers AS
         SELECT written, {"number" if are_integers else "written"} AS id,
@@ -111,9 +110,9 @@ def _number_ids(db: Database, axis: str, budget: MemoryBudget, counts: Counter[s
 def _number_columns_like(db: Database, like: Columns) -> int:
     """Make `column_numbers` from another's columns. Returns how many ratings fall outside them."""
     ids = np.arange(like.count) if like.ids is None else like.ids
-    written = as_id_text(pa.array(ids.astype(TEXT).astype(object), pa.string()))
+    written = tidied(as_id_text(pa.array(ids.astype(TEXT).astype(object), pa.string())))
     db.register("known", pa.table({"id": written, "position": np.arange(like.count)}))
-    as_known = "written" if ids.dtype == TEXT else f"({plain_integer('written')})::VARCHAR"
+    as_known = "written" if ids.dtype == TEXT else f"({_INTEGER})::VARCHAR"
     # An earlier release may have stored both 7 and 7.0.
     db.execute(
         f"""CREATE TABLE column_numbers AS SELECT written, min(position) AS position
