@@ -1,7 +1,6 @@
 """What comes with a matrix: targets, weights, groups and ids."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import narwhals as nw
@@ -12,6 +11,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Block, describe_not_finite
 from bigridge.core.errors import DataError
 from bigridge.engine.writing import Rows
+from bigridge.formats.tables.cells import valid_text
 from bigridge.formats.tables.lazy import is_dask_table
 from bigridge.store.arrays import TEXT
 
@@ -103,18 +103,6 @@ def as_labels(labels: Any, count: int | None, name: str, unit: str = "rows") -> 
 def _without_point(label: object) -> object:
     """So that 10 and 10.0 are the same text."""
     return int(label) if isinstance(label, float | np.floating) and label % 1 == 0 else label
-
-
-@contextmanager
-def valid_text(name: str) -> Iterator[None]:
-    """Python's strings may hold lone surrogates, which UTF-8 cannot."""
-    try:
-        yield
-    except UnicodeEncodeError as error:
-        raise DataError(
-            f"{name}: {error.object[:40]!r} is not valid text, as it has a lone surrogate.\n"
-            "Read its source again with the right encoding, or replace the character."
-        ) from None
 
 
 def check_length(values: np.ndarray, count: int | None, name: str, unit: str = "rows") -> None:

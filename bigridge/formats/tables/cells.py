@@ -2,11 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from bigridge.core.errors import DataError
 
 NOT_A_NUMBER = np.inf  # what `as_numbers` gives for such a cell; NaN is for an empty one
 STANDS_FOR_MISSING = ("-", "?", ".", "n/a", "#n/a", "na", "<na>", "nan", "none", "null", "\\n")
@@ -50,6 +54,18 @@ def as_text(cells: pa.Array) -> pa.Array:
         return cells.cast(pa.string())
     except pa.ArrowException:  # such as lists, or bytes that are not text
         return pa.array([x if x is None else str(x) for x in cells.to_pylist()], pa.string())
+
+
+@contextmanager
+def valid_text(name: str) -> Iterator[None]:
+    """Python's strings may hold lone surrogates, which UTF-8 cannot."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"{name}: {error.object[:40]!r} is not valid text, as it has a lone surrogate.\n"
+            "Read its source again with the right encoding, or replace the character."
+        ) from None
 
 
 def trimmed(text: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ from dask.base import is_dask_collection
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import naming_full_scratch
-from bigridge.formats.fields import valid_text
+from bigridge.formats.tables.cells import valid_text
 from bigridge.formats.tables.lazy import ComputedFrame, computed, is_dask_table
 from bigridge.formats.tables.table import Table, rows_at_once
 
