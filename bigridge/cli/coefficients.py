@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bigridge._api import open_model
+from bigridge import load_model
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile, rows_at_once
@@ -30,7 +30,7 @@ def write_coefficients(
     started, source = time.monotonic(), find_data(sources, "table", **reading) if sources else None
     inputs = [model_path, *(source.paths if source else ())]
     output = TableFile(out, inputs, ["term"], overwrite=overwrite)
-    model = open_model(model_path, memory_limit=memory_limit)
+    model = load_model(model_path, memory_limit=memory_limit)
     if not isinstance(model, Linear):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which has no coefficient for each "

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 import bigridge
-from bigridge._api import open_model
+from bigridge import load_model
 from bigridge.cli.fitting import fit_once
 from bigridge.cli.flags import flag_of, given_flags
 from bigridge.cli.inputs import READING_OPTIONS, RawFiles, StoredData, find_data
@@ -94,7 +94,7 @@ def evaluate(
 def _predictions(
     model_path: str, source: RawFiles | StoredData, budget: MemoryBudget, tally: RatingTally
 ) -> Generator[Slice]:
-    model = open_model(model_path, memory_limit=budget.limit)
+    model = load_model(model_path, memory_limit=budget.limit)
     if model._values != "ratings":
         raise ValueError(
             f"{model_path} ranks columns, and predicts no ratings.\n"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bigridge._api import open_model
+from bigridge import load_model
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.results import Result
 from bigridge.cli.tables import Slice, TableFile
@@ -39,7 +39,7 @@ def predict(
     source = find_data(sources, "table", **reading)
     headers = "prediction", "id,prediction"
     output = TableFile(out, [model_path, *source.paths], headers, overwrite=overwrite)
-    model = open_model(model_path, memory_limit=memory_limit)
+    model = load_model(model_path, memory_limit=memory_limit)
     if not hasattr(model, "predict"):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which has nothing to predict."
@@ -90,7 +90,7 @@ def evaluate(
     **reading: Any,
 ) -> Result:
     budget, source = MemoryBudget(memory_limit), find_data(sources, "table", **reading)
-    model = open_model(model_path, memory_limit=memory_limit)
+    model = load_model(model_path, memory_limit=memory_limit)
     with source.opened(memory_limit, like=model) as data:
         if hasattr(model, "predict"):
             scores = evaluated(model, with_offset(data, 0 if no_offset else None), budget).scores

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bigridge._api import open_model
+from bigridge import load_model
 from bigridge.cli.flags import flag_of
 from bigridge.cli.inputs import find_data
 from bigridge.cli.results import Result
@@ -96,7 +96,7 @@ def _recommender(model_path: str, memory_limit: str | None) -> Any:
             f"{model_path} does not complete a matrix, so it has nothing to recommend.\n"
             "Give a model that `bigridge complete` wrote."
         )
-    return open_model(model_path, memory_limit=memory_limit)
+    return load_model(model_path, memory_limit=memory_limit)
 
 
 def _ids(model: Any, axis: Axis, listed: str | None, path: str | None) -> np.ndarray | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
-from bigridge._api import open_model
+from bigridge import load_model
 from bigridge.cli.flags import flag_of
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.outputs import OutputFile
@@ -29,7 +29,7 @@ def report(
     if not sources and (given := [name for name, x in reading.items() if x is not None]):
         raise ValueError(f"{flag_of(given[0])} says how to read --data. Leave it out.")
     started = time.monotonic()
-    model = open_model(model_path, memory_limit=memory_limit)
+    model = load_model(model_path, memory_limit=memory_limit)
     offset = None
     if not isinstance(model, Recommender) and reading.pop("no_offset"):
         offset = 0

@@ -89,8 +89,9 @@ def running(
         _say(f"{stop} Run the same command to carry on.")
         raise SystemExit(STOPPED) from None
     except click.ClickException as error:
-        error.message = without_secrets(error.message)
-        raise
+        if (message := without_secrets(error.message)) == error.message:
+            raise
+        raise click.UsageError(message) from None
     except (Exception, KeyboardInterrupt) as error:
         _say(f"Error: {_describe(error)}")
         raise SystemExit(BAD_INPUT if isinstance(error, _BAD_INPUT_ERRORS) else FAILED) from error

@@ -1,12 +1,12 @@
 """What a fit learns of its data, for its report and its standard errors."""
 
-import re
 import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from bigridge.core.secrets import without_secrets
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.linear.problem import Regression
 from bigridge.models.splits import DrawnFolds
@@ -16,7 +16,6 @@ from bigridge.operators.weights import Folds
 BY_COLUMN = ("spreads", "is_common")  # the facts that stay in a store if they do not fit
 _ROWS_AT_ONCE = 2**12
 _IN_MEMORY = "X"  # the name of data that has no other
-_SECRETS = r"(?<=://)[^/?\s]*@|\?\S*"  # a URL's password and its query
 
 
 @dataclass(frozen=True)
@@ -100,9 +99,7 @@ def checksum_of(y: np.ndarray) -> int:
 
 def source_of(name: str) -> str | None:
     """A report may be passed on, so it holds nothing that gives access to the data."""
-    if name == _IN_MEMORY:
-        return None
-    return re.sub(_SECRETS, "", name) if "://" in name else name
+    return None if name == _IN_MEMORY else without_secrets(name)
 
 
 def _target_names(data: Dataset, y: Any) -> list[str]:

@@ -27,7 +27,7 @@ def of_indptr(matrix: Compressed, array: zarr.Array, absent: list[Chunk]) -> lis
 
     If those were lost instead, the next row is given all their entries, whose columns do not rise.
     """
-    leading = [chunk for position, chunk in enumerate(absent) if chunk == (position,)]
+    leading: list[Chunk] = [chunk for position, chunk in enumerate(absent) if chunk == (position,)]
     if (zeros := len(leading) * chunk_shape(array)[0]) >= array.shape[0]:
         return leading if matrix.nnz == 0 else []
     length = int(matrix.indptr[zeros : zeros + 1][0])

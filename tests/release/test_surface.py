@@ -256,9 +256,9 @@ def test_the_public_surface_is_as_pinned(section, tmp_path):
         found = set(section())
     expected, complaints = pinned(section.__name__), []
     if gone := sorted(expected - found):
-        complaints += ["Removed or changed. A released name must keep working:", *gone, ""]
+        complaints += ["Removed or changed. If that is meant, give the upgrade step in CHANGELOG.md:", *gone, ""]
     if new := sorted(found - expected):
         place = f"[{section.__name__}] in {PIN.name}"
-        complaints += [f"New, and public for ever. If that is meant, add it to {place}:", *new]
+        complaints += [f"New and public. If that is meant, add it to {place}:", *new]
     if complaints:
         pytest.fail("\n".join(complaints), pytrace=False)
