@@ -333,7 +333,7 @@ def test_scores_and_standard_errors_take_the_offset_as_a_store_gives_it(tmp_path
     store = br.to_zarr(tmp_path / "data", X, y, offset=offset)
     for model in (br.LogisticRidge(), br.PoissonRidge(), ridge := br.Ridge()):
         assert model.fit(store).score(X, y, offset=offset) == pytest.approx(model.score(store))
-        assert model.score(X, y) != pytest.approx(model.score(store))
+        assert model.score(X, y, offset=0) != pytest.approx(model.score(store))
     found = ridge.standard_errors(X, y, offset=offset).sampling
     np.testing.assert_allclose(found, ridge.standard_errors(store).sampling)
 

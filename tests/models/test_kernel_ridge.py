@@ -169,7 +169,8 @@ def test_stopping_short_warns_and_bounds_the_error():
     X, y = waves(1000, 8)
     with pytest.warns(ConvergenceWarning, match="max_iter=3"):
         model = KernelRidge(0.1, max_iter=3).fit(X, y)
-    gap = np.linalg.norm(model.predict(X) - dense_predictions(model, X, y, None, X))
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        gap = np.linalg.norm(model.predict(X) - dense_predictions(model, X, y, None, X))
     assert 1e-6 < gap / np.linalg.norm(y - y.mean()) <= model.convergence_.error
 
 

@@ -77,8 +77,9 @@ def test_a_fit_that_stops_short_says_so_and_its_error_is_a_bound(shape):
     with forced_split(8000), pytest.warns(ConvergenceWarning, match="max_iter=3"):
         model = br.Ridge(0.5, max_iter=3).fit(X, y)
     coef, intercept = dense_ridge(X, y, 0.5, np.ones(len(y)), np.ones(shape[1]))
-    error = np.linalg.norm(model.predict(X) - X @ coef - intercept) / np.linalg.norm(y - y.mean())
-    assert 1e-6 < error <= model.convergence_.error
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        error = np.linalg.norm(model.predict(X) - X @ coef - intercept)
+    assert 1e-6 < error / np.linalg.norm(y - y.mean()) <= model.convergence_.error
 
 
 def test_a_constant_target_is_predicted_exactly():
