@@ -214,6 +214,13 @@ def test_a_last_row_is_a_total_only_by_its_numbers():
         cells_of(opened("t.csv"))
 
 
+def test_subtotals_are_refused():
+    text = "shop,y\na,1\nb,2\nEast Total,3\nc,4\nd,5\nWest Total,9\nGrand Total,12\n"
+    Path("t.csv").write_text(text)
+    with pytest.raises(br.DataError, match=r"(?s)line 8 is labelled as a total.*subtotals"):
+        cells_of(opened("t.csv"))
+
+
 def test_totals_among_numbers_alone():
     numbers = FRAME[["staff", "sales"]]
     numbers = pd.concat([numbers, numbers.sum().to_frame("Total").T])

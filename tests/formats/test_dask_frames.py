@@ -69,12 +69,22 @@ def test_on_a_cluster():
     place = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     with Client(processes=False, n_workers=2, threads_per_worker=1, **place):
         check_stored()
+        check_refusals()
+
+
+def check_refusals():
+    lazy = restless()
+    X = lazy[["x"]]
+    for pair in [(X, lazy.y.values), (X.values, lazy.y.values), (X.values, lazy.y), (X, plain().y)]:
+        with pytest.raises(br.DataError, match="X and y may not line up"):
+            br.Ridge().fit(*pair)
+    kept, frame = lazy.persist(), plain()
+    found = br.Ridge().fit(kept[["x"]].values, kept.y.compute()).coef_
+    np.testing.assert_allclose(found, br.Ridge().fit(frame[["x"]], frame.y).coef_, rtol=1e-5)
 
 
 def test_what_cannot_be_computed_together_is_refused():
-    lazy = restless()
-    with pytest.raises(br.DataError, match="y is a Dask array"):
-        br.Ridge().fit(lazy[["x"]], lazy.y.values)
+    check_refusals()
     polars = pytest.importorskip("polars").from_pandas(plain()).lazy()
     with pytest.raises(br.DataError, match="y is lazy"):
         br.Ridge().fit(polars.select("x"), polars.select("y"))

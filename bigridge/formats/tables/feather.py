@@ -20,9 +20,12 @@ class FeatherTable(ArrowTable):
         names = [self.names[j] for j in positions]
         schema = self._schema()
         with self._opened(sorted({schema.names.index(name) for name in names})) as feather:
+            purpose = f"{self.name}: reading the rows that were saved as one batch"
+            # A batch's size is known only once it is read, but it is seldom less than on disk.
+            stored = self._file.filesystem.size(self._file.path) * len(names) / self.own_width
+            self._budget.require(2 * stored / max(1, feather.num_record_batches), purpose)
             for number in range(feather.num_record_batches):
                 batch = feather.get_batch(number)
-                purpose = f"{self.name}: reading {len(batch):,} rows that were saved as one batch"
                 self._budget.require(2 * batch.nbytes, purpose)
                 batch.validate(full=True)
                 step = rows_at_once(len(names), batch.nbytes / max(1, len(batch)), self._budget)

@@ -4,14 +4,16 @@ After a merge or a shuffle Dask promises no order of rows, so two computations d
 """
 
 import inspect
+import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import dask.base
+import numpy as np
 import pandas as pd
 from dask.delayed import delayed
 
@@ -22,6 +24,9 @@ from bigridge.engine.workers import results_of
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
+
+_FOR_EACH_ROW = ("y", "sample_weight", "groups", "offset", "row_ids")
+_SHUFFLE = re.compile("zpartd|shuffle-transfer|hash-join-transfer")  # by disk, and between workers
 
 
 @dataclass(frozen=True)
@@ -66,14 +71,8 @@ def computing_together(function: Callable[Parameters, Result]) -> Callable[Param
     def with_computed(*args: Any, **kwargs: Any) -> Result:
         call = signature.bind(*args, **kwargs)
         given = call.arguments
-        lazy = {name: value for name, value in given.items() if dask.base.is_dask_collection(value)}
-        tables = {name: value for name, value in lazy.items() if is_dask_table(value)}
-        if tables and "X" in lazy and (arrays := sorted(lazy.keys() - tables.keys())):
-            raise DataError(
-                f"{arrays[0]} is a Dask array and {min(tables)} is a Dask DataFrame or Series, so "
-                "their rows may be computed in different orders.\nPass columns of the DataFrame "
-                "as they are, without .values or to_dask_array."
-            )
+        tables = {name: value for name, value in given.items() if is_dask_table(value)}
+        _check_order(given, tables.keys() if "X" in tables else ())
         if not tables.keys() - {"X"}:
             return function(*args, **kwargs)
         with scratch_folder() as folder:
@@ -82,6 +81,26 @@ def computing_together(function: Callable[Parameters, Result]) -> Callable[Param
             return function(*call.args, **call.kwargs)
 
     return with_computed
+
+
+def _check_order(given: dict[str, Any], together: Collection[str]) -> None:
+    """Refuse what is computed apart from X, or was, if either has no fixed order of rows."""
+    for name in _FOR_EACH_ROW:
+        values, X = given.get(name), given.get("X")
+        if name in together or values is None or np.isscalar(values):
+            continue
+        if _is_unordered(X) or _is_unordered(values):
+            raise DataError(
+                f"X and {name} may not line up, as a Dask DataFrame's rows come in another order "
+                "each time after a merge or a shuffle.\nPass both as columns of that DataFrame, "
+                "without .values or .compute(), or persist it first."
+            )
+
+
+def _is_unordered(value: Any) -> bool:
+    """Dask says so only by the names of its tasks, which an array of a frame's values keeps."""
+    keys = value.__dask_graph__() if dask.base.is_dask_collection(value) else ()
+    return any(_SHUFFLE.search(str(key)) for key in keys)
 
 
 def _whole(frame: ComputedFrame) -> Any:

@@ -54,7 +54,7 @@ def _open(
     if layout == "jsonl":
         return JsonLinesTable(file, dialect, budget)
     if layout == "xlsx":
-        save_sheet(file, rule.names, sheet := copy.with_suffix(".csv"))
+        save_sheet(file, rule.names, sheet := copy.with_suffix(".csv"), budget)
         file = File(file.name, LocalFileSystem(), str(sheet))
         dialect = replace(_OF_A_SHEET, header=dialect.header)
     dialect = replace(dialect, separator=dialect.separator or usual)

@@ -117,20 +117,20 @@ class Table(ABC):
             n_left -= _height(read)
 
     def _count_totals(self, tail: list[pa.Array], n_rows: int) -> int:
-        if not (suspects := totals.suspects(tail, self.decimal)).count:
+        if not (suspects := totals.suspects(tail, self.decimal)).n_rows:
             return 0
         columns = self._read(range(self.own_width))
         verdict = totals.verdict(columns, suspects, self.own_width, self.decimal)
         if not (verdict.add_up or verdict.stand_out):
             return 0
-        place = self.place(n_rows - suspects.count)
+        place = self.place(n_rows - suspects.n_rows)
         if not verdict.add_up:
             raise DataError(
                 f"{place} is labelled as a total, but does not add up the rows above it.\n"
-                "Remove it or, if it is a row like the others, move it up among them."
+                "Remove it and any subtotals or, if it is a row like the others, move it up."
             )
         self._leave_out_totals(place)
-        return suspects.count
+        return suspects.n_rows
 
     def _leave_out_totals(self, place: str) -> None:
         warnings.warn(f"{place} sums up the rows above it, and is left out.", stacklevel=1)

@@ -14,15 +14,17 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_file
 from bigridge.formats.files import File
 from bigridge.formats.tables.table import folded
 
 _HEAD_ROWS = 100
+_COPIES_OF_TEXT = 8  # A workbook's distinct texts are all held, as Python's objects.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ParseError, TypeError, ValueError)
 
 
-def save_sheet(file: File, names: Collection[str], path: Path) -> None:
+def save_sheet(file: File, names: Collection[str], path: Path, budget: MemoryBudget) -> None:
     """That which has these columns' names, or else the only one. A line is a row of the sheet."""
     try:
         import openpyxl
@@ -33,6 +35,9 @@ def save_sheet(file: File, names: Collection[str], path: Path) -> None:
     try:
         with file.open() as source, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it does not know
+            members = zipfile.ZipFile(source).infolist()
+            text_bytes = sum(x.file_size for x in members if "sharedStrings" in x.filename)
+            budget.require(_COPIES_OF_TEXT * text_bytes, f"Holding the text of {file.name}")
             with closing(openpyxl.load_workbook(source, read_only=True, data_only=True)) as book:
                 _write(*_chosen_sheet(book, names, file.name), path)
     except DataError:
