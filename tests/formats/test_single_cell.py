@@ -5,6 +5,7 @@ import pickle
 import shutil
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import anndata
@@ -61,10 +62,10 @@ def write(name, X, layout="csr", version=2, obs=None, genes=None, chunk=None, **
     """`chunk` is the length of the chunks of X, along each of its axes."""
     obs = pd.DataFrame(obs, [f"é{i}" for i in range(X.shape[0])])
     var = pd.DataFrame(index=list(genes or (f"g{j}" for j in range(X.shape[1]))))
-    with (
-        warnings.catch_warnings(action="ignore"),
-        anndata.settings.override(zarr_write_format=version),
-    ):
+    form = {"zarr_write_format": version}
+    if chunk and hasattr(anndata.settings, "auto_shard_zarr_v3"):
+        form["auto_shard_zarr_v3"] = False  # so that each chunk is a file
+    with warnings.catch_warnings(action="ignore"), anndata.settings.override(**form):
         data = anndata.AnnData(LAYOUTS[layout](X), obs, var, layers=dict(layers))
         if name.endswith(".h5ad"):
             data.write_h5ad(name, compression=chunk and "gzip")
@@ -314,18 +315,34 @@ def test_a_shard_that_is_cut_short_is_named(rows, kept, index_location):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_chunks_that_zarr_left_out_are_read_as_zeros(layout, version):
     X = np.zeros((12, 12))
-    X[5:, 0], X[11, 8] = np.arange(1, 8), 3
+    X[5:, 0], X[11, 8] = np.arange(1, 8), -3
     X = X.T if layout == "csc" else X
     obs = {"site": pd.Categorical([0] * len(X)), "y": np.arange(len(X)) // 8}
     write("a.zarr", X, layout, version, obs=obs, chunk=2)
     root = zarr.open_group("a.zarr")
     root["obs"].create_array("y", data=obs["y"], chunks=(2,), overwrite=True)
     for name in ["obs/y", *(["X"] if layout == "dense" else ["X/indptr", "X/indices"])]:
-        assert version == 3 or root[name].nchunks_initialized < root[name].nchunks  # or sharded
+        assert root[name].nchunks_initialized < root[name].nchunks
     converted = convert("a.zarr", target="y", group="site")
     for data in (br.open_zarr("a.zarr", target="y"), converted):
         assert (dense(data), data.y.tolist()) == (X.tolist(), obs["y"].tolist())
     assert not converted.groups.any()
+
+
+@pytest.mark.parametrize("pipeline", ["BatchedCodecPipeline", "FusedCodecPipeline"])
+@pytest.mark.parametrize("rows", [slice(None), slice(1, 2)], ids=["whole shard", "one chunk"])
+def test_a_lost_or_short_shard_is_refused_however_zarr_reads(rows, pipeline):
+    if not hasattr(zarr.core.codec_pipeline, pipeline):
+        pytest.skip("This Zarr does not have that pipeline.")
+    matrix = zarr.open_group(write("a.zarr", COUNTS, version=3))["X"]
+    shards = {"shape": (4,), "index_location": "start"}
+    matrix.create_array("data", data=matrix["data"][:], chunks=(2,), shards=shards, overwrite=True)
+    shard = Path("a.zarr/X/data/c/0")
+    with zarr.config.set({"codec_pipeline.path": f"zarr.core.codec_pipeline.{pipeline}"}):
+        for damage in (partial(shard.write_bytes, b""), shard.unlink):
+            damage()
+            with pytest.raises(br.DataError, match="chunk X/data/c/0 is"):
+                br.open_zarr("a.zarr")[rows].to_scipy()
 
 
 @pytest.mark.parametrize("lost", ["X/0.0", "obs/y/0", "obs/label/codes/0"])

@@ -256,7 +256,11 @@ def test_the_public_surface_is_as_pinned(section, tmp_path):
         found = set(section())
     expected, complaints = pinned(section.__name__), []
     if gone := sorted(expected - found):
-        complaints += ["Removed or changed. If that is meant, give the upgrade step in CHANGELOG.md:", *gone, ""]
+        complaints += [
+            "Removed or changed. If that is meant, give the upgrade step in CHANGELOG.md:",
+            *gone,
+            "",
+        ]
     if new := sorted(found - expected):
         place = f"[{section.__name__}] in {PIN.name}"
         complaints += [f"New and public. If that is meant, add it to {place}:", *new]
