@@ -83,8 +83,8 @@ def test_factors_give_the_same_outputs(kind):
 def test_what_needs_every_coefficient_is_refused_under_a_limit_that_a_report_keeps_to():
     n_columns = 2_000_000
     X, y = sp.csr_array(([1.0, 2.0], ([0, 1], [0, 5])), (3, n_columns)), [0.0, 1.0, 3.0]
-    br.Ridge().fit(X, y).set_params(memory_limit="440MB").save("model")
-    model = br.load_model("model")
+    br.Ridge().fit(X, y).save("model")
+    model = br.load_model("model", memory_limit="440MB")
     assert isinstance(model.coef_, StoredArray)
     assert isinstance(model._facts_.spreads, StoredArray)
     with never_converted():

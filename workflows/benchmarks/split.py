@@ -52,7 +52,7 @@ def factors(
     yield f"{generator.rows:,} × {generator.columns:,}, whose factors have {nbytes / 1e6:.0f} MB"
     yield peak("Fit and save", in_fresh_process(partial(_complete, store, saved, limit)), limit)
     first = br.open_zarr(store)[:_CHECKED_ROWS].to_scipy().tocoo()
-    usage = in_fresh_process(partial(_use, saved, first.row, first.col, generator.rows))
+    usage = in_fresh_process(partial(_use, saved, first.row, first.col, generator.rows, limit))
     yield peak("Load, predict, rank", usage, limit)
 
     def array(name: str, count: int, width: int = 1) -> np.ndarray:
@@ -82,8 +82,8 @@ def _complete(store: Path, saved: Path, limit: int) -> None:
         br.MatrixCompletion(RANK, alpha=1, max_iter=2, memory_limit=limit).fit(store).save(saved)
 
 
-def _use(saved: Path, rows: np.ndarray, columns: np.ndarray, n_rows: int) -> None:
-    model, rng = br.load_model(saved), np.random.default_rng(0)
+def _use(saved: Path, rows: np.ndarray, columns: np.ndarray, n_rows: int, limit: int) -> None:
+    model, rng = br.load_model(saved, memory_limit=limit), np.random.default_rng(0)
     np.save(saved.with_suffix(".npy"), model.predict(rows, columns))
     model.predict(rng.integers(n_rows, size=rows.size), columns)
     model.recommend(rng.integers(n_rows, size=1000))
@@ -128,7 +128,7 @@ def vectors(
             yield peak("The larger worker", Usage(usage.seconds, largest), limit)
             largest = client.run_on_scheduler(peak_resident_bytes)
             yield peak("The scheduler", Usage(usage.seconds, largest), limit)
-        model = br.load_model(saved)
+        model = br.load_model(saved, memory_limit=limit)
         yield f"  {model.convergence_}"
         coef = np.asarray(zarr.open_array(saved / "coef_", mode="r"))
         alphas, intercepts = np.array([[ALPHA], [model.intercept_]])
