@@ -16,6 +16,7 @@ __all__ = [
     "DropoutRidge",
     "ElasticNet",
     "ElasticNetCV",
+    "Features",
     "ImplicitALS",
     "KernelRidge",
     "Lasso",

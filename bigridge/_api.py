@@ -4,6 +4,7 @@ from bigridge.core.convergence import Convergence as Convergence
 from bigridge.core.errors import DataError as DataError
 from bigridge.engine.dataset import Dataset as Dataset
 from bigridge.engine.dataset import open_zarr as open_zarr
+from bigridge.features.transformer import Features as Features
 from bigridge.inputs.arrays import to_zarr as to_zarr
 from bigridge.inputs.convert import convert as convert
 from bigridge.models.completion import MatrixCompletion as MatrixCompletion

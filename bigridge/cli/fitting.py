@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bigridge.cli import table_defaults
 from bigridge.cli.estimators import regressor
 from bigridge.cli.inputs import READING_OPTIONS, Kept, RawFiles, StoredData, find_data
+from bigridge.cli.model_flags import SCALING_FLAGS
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
@@ -34,9 +34,6 @@ def fit(
     estimator, search = regressor(**settings)
     estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "table", **reading)
-    from_files, chooses = isinstance(source, RawFiles), table_defaults.chooses_freely(settings)
-    if isinstance(source, RawFiles) and chooses:
-        source.find_dates()
 
     def prepare(data: Dataset) -> dict[str, Any]:
         if data.y is None:
@@ -44,7 +41,9 @@ def fit(
                 f"{data._name} has no targets, so there is nothing to fit.\n"
                 "Name them with --target, or give --target-file."
             )
-        table_defaults.scale_numbers(estimator, data, settings)
+        is_said = any(map(settings.get, SCALING_FLAGS))
+        if data._columns.encoding and hasattr(estimator, "standardize") and not is_said:
+            estimator.set_params(standardize="numbers")
         facts = {}
         if data._columns.encoding is None and reading.get("target"):  # in AnnData's obs
             facts["targets"] = reading["target"].split(",")
@@ -53,10 +52,7 @@ def fit(
             facts |= search.facts
         return facts
 
-    result = fit_once(estimator, source, settings, out, overwrite=overwrite, prepare=prepare)
-    if chooses:
-        result |= table_defaults.flags_to_repeat(out, result["alpha"], from_files=from_files)
-    return result
+    return fit_once(estimator, source, settings, out, overwrite=overwrite, prepare=prepare)
 
 
 def fit_once(

@@ -54,10 +54,6 @@ class RawFiles:
         settings = [usual, given.format, given.options, self._dtype, values]
         self.identity: object = None if None in keys else [keys, settings]
 
-    def find_dates(self) -> None:
-        """Have a table's ISO dates encoded without being named."""
-        self._input = replace(self._input, finds_dates=True)
-
     def convert(
         self,
         store: str,
@@ -81,7 +77,7 @@ class RawFiles:
             yield in_place
             return
         # A model in memory has no fingerprint, so what was lined up with one is not used again.
-        job = job_of(self.identity, self._input.finds_dates) if like is None else None
+        job = job_of(self.identity, None) if like is None else None
         with ExitStack() as stack:
             store, folder = kept or (f"{stack.enter_context(scratch_folder())}/data.zarr", None)
             if not _holds(store, job):

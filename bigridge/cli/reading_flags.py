@@ -63,18 +63,29 @@ _roles = together(
     ),
     _column("--group", metavar="COL", help="Rows that agree in this column stay in the same fold."),
     names("--drop", "Columns to leave out."),
-    names("--categorical", "Columns to read as categories, such as numeric codes."),
+    _column("--time", metavar="COL", help="Dates or numbers, to validate on later rows."),
+    names("--numbers", "Columns to read as quantities and nothing else."),
+    names("--categorical", "Columns to read as categories, exactly as they are written."),
     names("--text", "Columns of free text, whose words and word pairs become features."),
     names("--dates", "Columns of dates, which become a trend, a month, a weekday and an hour."),
     _column(
         "--date-format",
         metavar="FORMAT",
-        help="How dates are written, such as %d/%m/%Y.  [default: ISO 8601]",
+        help="How dates are written, such as %d/%m/%Y.  [default: inferred]",
     ),
     _column(
         "--missing",
         type=click.Choice(["zero", "mean", "drop"]),
-        help="Fill an empty number cell with 0 or the mean, or drop its row.  [default: refuse]",
+        help="Fill a gap in a number with 0, or with the mean and mark it, or drop its row.  "
+        "[default: mean]",
+    ),
+    names("--splines", "Numbers whose effect may bend.", "COL,...|all"),
+    names("--cross", "Pairs of categories whose pairs of levels become features.", "A:B,...|all"),
+    _column(
+        "--min-count",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The fewest rows in which a crossed pair of levels must occur.  [default: 2]",
     ),
 )
 _dialect = together(
@@ -95,7 +106,9 @@ _dialect = together(
         help='The character around a cell that holds a separator.  [default: "]',
     ),
     _text("--escape", metavar="CHAR", help="The character that escapes a quote, such as \\."),
-    _text("--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: .]"),
+    _text(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark.  [default: inferred]"
+    ),
     _text(
         "--encoding",
         metavar="NAME",

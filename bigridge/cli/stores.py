@@ -11,10 +11,12 @@ from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.core.errors import DataError
 from bigridge.engine.dataset import ROW_FIELDS
+from bigridge.features.summary import columns_by_kind
 from bigridge.inputs.resuming import conversion_folder, discard
 from bigridge.models.values import decode
 from bigridge.store import location
 from bigridge.store.anndata import AnnData
+from bigridge.store.columns import Columns
 from bigridge.store.container import Container
 from bigridge.store.foreign import Compressed
 from bigridge.store.foreign_zarr import is_anndata, listing_key, open_root
@@ -76,7 +78,12 @@ def info(path: str) -> Result:
     if container.kind == "checkpoint":
         raise DataError(f"{url} holds a checkpoint, and a dataset or a model is needed here.")
     describe = _describe_dataset if container.kind == "dataset" else _describe_model
-    return {"path": container.url, "kind": container.kind, **describe(container)}
+    result = {"path": container.url, "kind": container.kind, **describe(container)}
+    if normalize := container.description.get("normalize"):
+        result["normalize"] = normalize
+    if "encoding" in container.description:
+        result["read_as"] = columns_by_kind(Columns.of_store(container))
+    return result
 
 
 def _describe_anndata(url: str) -> Result:

@@ -1,155 +1,95 @@
-"""What kind of feature each column is, judged by its type or its first cells that hold anything.
+"""What kind of thing a column holds, judged as a person would: by its distinct cells and its name.
 
-Most of those decide. So a stray word leaves a column of numbers as it is, to be refused with its
-line, wherever the word stands.
+A stray word leaves a column of numbers as it is, to be refused with its line.
 """
 
-import warnings
-from dataclasses import replace
-from enum import IntEnum
+import re
+from enum import Enum
 
 import numpy as np
 import pyarrow as pa
 
-from bigridge.core.errors import DataError
-from bigridge.features.dates import LIKE_A_DATE, YEAR_FIRST, is_date
-from bigridge.features.layout import Layout
-from bigridge.features.options import KIND_ROLES, TableOptions
-from bigridge.formats.tables.cells import (
-    LIKE_A_NUMBER,
-    as_text,
-    is_numeric,
-    is_text,
-    match,
-    say_nothing,
-    trimmed,
+from bigridge.features.dates import are_dates, is_date
+from bigridge.features.numbers import are_gaps, are_numbers, are_plain
+from bigridge.features.text import are_sentences
+from bigridge.formats.tables.cells import as_text, is_numeric, match, trimmed
+
+PADDED = r"^\s*0\d+\s*$"
+_JUDGED = 2000  # distinct cells
+STRAYS = 2  # distinct cells, or else a tenth of them, may be of another kind
+_FEW_VALUES, _MANY_SENTENCES = 20, 100
+_FEWEST_FOR_AN_ID, _SHARE_FOR_AN_ID = 20, 0.95
+_NAME_OF_AN_ID = re.compile(
+    r"(?i:(.*[\W_])?(id|index|idx)|(s|sl|sr)?\W*(no|nr)\W*|#|(row|line|record)[\W_]*(n[a-z.]*)?"
+    r"|level_0|\.\.\.1)|.*[a-z]I[dD]"
 )
-
-_SAMPLE = 100  # cells of each column
-_CELLS_AT_ONCE = 2**17
-_SENTENCE, _BOOLEAN = r"^(\S+\s+){4}", "^(true|false)$"
-_PATTERNS = (LIKE_A_NUMBER, LIKE_A_DATE, YEAR_FIRST, _SENTENCE, _BOOLEAN)
+_NAME_OF_A_TIME = re.compile(r"(?i:.*(time|year|quarter|month|week|day|hour|period|step).*)|t|x")
 
 
-class Kind(IntEnum):
-    """In the order that their columns have in the matrix."""
+class Kind(Enum):
+    """With the role that names such a column."""
 
-    NUMBER = 0
-    CATEGORY = 1
-    DATE = 2
-    TEXT = 3
-
-
-def find_kinds(layouts: list[Layout], options: TableOptions) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's kind, and whether that is a guess which the user has not been told of."""
-    kinds, first = _declared(layouts), layouts[0]
-    counts, is_typed_text = _sample(layouts, kinds)
-    is_guess, filled = kinds < 0, counts[0]
-    are_words = 2 * counts[1] < filled
-    are_dates, are_iso, are_sentences = is_guess & (2 * counts[2:5] > filled)
-    kinds[is_guess] = np.where(are_words, Kind.CATEGORY, Kind.NUMBER)[is_guess]
-    if options.date_format and not options.roles.get("dates"):
-        kinds[are_dates] = Kind.DATE
-    elif options.finds_dates:
-        kinds[are_iso] = Kind.DATE
-    if options.date_format and Kind.DATE not in kinds:
-        raise DataError(
-            f"{first.table.name}: no column looks like dates, so date_format (--date-format) has "
-            f"no use.\nIf one holds dates, {first.table.remedies['dates']}."
-        )
-
-    remedies, is_category = first.table.remedies, kinds == Kind.CATEGORY
-    hints = {
-        f"holds dates, and is read as categories.\nFor a trend and a calendar, "
-        f"{remedies['dates']}": is_category & are_iso,
-        f"looks like dates, but not in ISO's order, and is read as categories.\nFor a trend and a "
-        f"calendar, {remedies['date format']}": is_category & are_dates & ~are_iso,
-        f"looks like sentences, and each is read as one category.\nTo use their words, "
-        f"{remedies['text']}": is_category & are_sentences,
-        f"has the type of text but holds numbers, and is read as numbers.\nIf they are codes, "
-        f"{remedies['categorical']}": is_typed_text & (filled > 0) & (counts[1] == filled),
-    }
-    for hint, is_meant in hints.items():
-        if (meant := np.flatnonzero(is_meant)).size:
-            others = f" (and {meant.size - 1:,} more)" if meant.size > 1 else ""
-            label = first.table.label(first.features[meant[0]])
-            warnings.warn(f"{first.table.name}: column {label}{others} {hint}.", stacklevel=1)
-            is_guess &= ~is_meant
-    return kinds, is_guess
+    NUMBER = "numbers"
+    CATEGORY = "categorical"
+    DATE = "dates"
+    TEXT = "text"
+    EMPTY = "drop"
 
 
-def kind_of_labels(layouts: list[Layout]) -> str | None:
-    """Returns "text" or "boolean" if there is one target, and it holds such."""
-    targets = [replace(layout, features=layout.roles["target"]) for layout in layouts]
-    first, positions = layouts[0].table, targets[0].features
-    if len(positions) != 1:
-        return None
-    if positions[0] in layouts[0].roles.get("categorical", ()):
-        return "text"
-    counts, _ = _sample(targets, kinds := np.array([-1]))
-    filled, numbers, *_, booleans = counts[:, 0]
-    if kinds[0] == Kind.NUMBER:
-        types = (batch.cells[positions[0]].type for batch in first.batches(positions))
-        return "boolean" if next(types, None) == pa.bool_() else None
-    return "text" if 2 * numbers < filled else "boolean" if 0 < booleans == filled else None
+def kind_of(cells: pa.Array, counts: np.ndarray, is_typed: bool, date_format: str | None) -> Kind:
+    """From distinct cells and their counts. If it `is_typed`, text is so by someone's choice."""
+    if is_date(cells):
+        return Kind.DATE
+    step = -(-len(cells) // _JUDGED) or 1
+    cells, counts = cells[::step], counts[::step]
+    if len(cells) and (is_numeric(cells) or are_plain(cells)):
+        values = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if not np.array_equal(values, np.trunc(values)):
+            return Kind.NUMBER
+        could_be_dates = date_format or 2 * np.sum(values > 10**7) > values.size
+        if could_be_dates and are_mostly(are_dates(as_text(cells), date_format)):
+            return Kind.DATE
+        if is_numeric(cells):
+            return Kind.NUMBER
+        is_code = match(cells, r"^\d+$").all() if is_typed else False
+        return Kind.CATEGORY if is_code or match(cells, PADDED).any() else Kind.NUMBER
+    is_filled = ~are_gaps(cells)
+    text, counts = trimmed(cells.filter(is_filled)), counts[is_filled]
+    if not len(text):
+        return Kind.EMPTY
+    if are_mostly(are_dates(text, date_format)):
+        return Kind.DATE
+    if _holds_numbers(text, counts):
+        return Kind.NUMBER
+    do_repeat = len(text) <= _MANY_SENTENCES and counts.mean() >= 3
+    return Kind.TEXT if are_sentences(text).mean() > 0.5 and not do_repeat else Kind.CATEGORY
 
 
-def _declared(layouts: list[Layout]) -> np.ndarray:
-    """The kind that the user or a category's type gives each feature, or else −1."""
-    kinds = np.full(len(layouts[0].features), -1)
-    for layout in layouts:
-        kinds[np.isin(layout.features, list(layout.table.categorical))] = Kind.CATEGORY
-    for role, kind in zip(KIND_ROLES, (Kind.CATEGORY, Kind.DATE, Kind.TEXT), strict=True):
-        for layout in layouts:
-            kinds[np.isin(layout.features, layout.roles[role])] = kind
-    return kinds
+def are_mostly(are_so: np.ndarray) -> bool:
+    return are_so.any() and (~are_so).sum() <= min(are_so.sum(), max(STRAYS, are_so.size / 10))
 
 
-def _sample(layouts: list[Layout], kinds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Count each feature's sampled cells, and those that match each pattern.
+def _holds_numbers(text: pa.Array, counts: np.ndarray) -> bool:
+    is_number = are_numbers(text)
+    if match(text, PADDED).any() and not match(text, r"\d[.,]\d").any():
+        return False
+    # Among 0, 1, 2 and "3+", the word is a value like the others.
+    is_scale = len(text) <= _FEW_VALUES and counts[~is_number].sum() >= max(2, counts.sum() / 50)
+    return are_mostly(is_number) and not is_scale
 
-    It fills in the kinds that types settle, and also returns which features have the type of text.
+
+def is_unique(counts: np.ndarray) -> bool:
+    """Whether nearly every row has a level of its own, from which nothing can be learnt."""
+    return counts.sum() >= _FEWEST_FOR_AN_ID and counts.size >= _SHARE_FOR_AN_ID * counts.sum()
+
+
+def numbers_the_rows(name: str, values: np.ndarray, n_rows: int, is_first: bool) -> bool:
+    """For sorted whole numbers that differ in every row.
+
+    They do under a name such as "id", or if they count from the start in the first column.
     """
-    counts = np.zeros((1 + len(_PATTERNS), kinds.size), np.int64)
-    is_typed_text = np.zeros(kinds.size, bool)
-
-    def undecided() -> list[int]:
-        return np.flatnonzero((kinds < 0) & (counts[0] < _SAMPLE)).tolist()
-
-    for layout in layouts:
-        table, positions = layout.table, [layout.features[k] for k in undecided()]
-        for batch in table.batches(positions) if positions else ():
-            texts = {}
-            for k in undecided():
-                cells = batch.cells[layout.features[k]]
-                if cells.null_count == len(cells):
-                    continue
-                if is_text(cells):
-                    texts[k] = as_text(cells)
-                    is_typed_text[k] |= table.is_typed
-                elif is_numeric(cells) or is_date(cells):
-                    kinds[k] = Kind.DATE if is_date(cells) else Kind.NUMBER
-                else:
-                    raise DataError(
-                        f"{table.name}: column {table.label(layout.features[k])} holds "
-                        f"{cells.type}, which is neither numbers, dates nor text.\nTurn it into "
-                        f"numbers, {table.remedies['drop']}, or {table.remedies['categorical']}."
-                    )
-            features, step = list(texts), max(1, _CELLS_AT_ONCE // len(batch.rows))
-            for some in (features[start : start + step] for start in range(0, len(texts), step)):
-                _count(pa.concat_arrays([texts[k] for k in some]), np.array(some), counts)
-            if not undecided():
-                break
-    return counts, is_typed_text
-
-
-def _count(cells: pa.Array, features: np.ndarray, counts: np.ndarray) -> None:
-    """Add the cells of some features, one after another, up to the size of the sample."""
-    text = trimmed(cells)
-    is_filled = ~say_nothing(text).reshape(features.size, -1)
-    is_sampled = is_filled & (is_filled.cumsum(axis=1) + counts[0, features, None] <= _SAMPLE)
-    sampled = text.filter(is_sampled.ravel()).dictionary_encode()
-    owners, codes = features[is_sampled.nonzero()[0]], sampled.indices.to_numpy()
-    counts[0, features] += is_sampled.sum(axis=1)
-    for row, pattern in zip(counts[1:], _PATTERNS, strict=True):
-        np.add.at(row, owners[match(sampled.dictionary, pattern)[codes]], 1)
+    if n_rows < _FEWEST_FOR_AN_ID:
+        return False
+    is_counter = 0 <= values[0] <= n_rows / 10 and values[-1] <= 2 * n_rows
+    is_counter = is_counter and is_first and not _NAME_OF_A_TIME.fullmatch(name)
+    return bool(is_counter or _NAME_OF_AN_ID.fullmatch(name))

@@ -1,17 +1,16 @@
 """Where each file of a table has its targets, weights, ids, groups and features."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 
 from bigridge.core.errors import DataError
 from bigridge.features.options import FIELD_ROLES, KIND_ROLES, ROLES, TableOptions
-from bigridge.formats.tables.cells import as_text, is_blank
-from bigridge.formats.tables.table import STORED_INDEX, Table
-from bigridge.store.arrays import TEXT
+from bigridge.formats.tables.table import Table
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
+_EXCLUSIVE = (*FIELD_ROLES, "drop", *KIND_ROLES)
 _MAY_SHARE = {("id", "group"), ("target", "categorical"), *product(("group", "drop"), KIND_ROLES)}
 
 
@@ -20,16 +19,31 @@ class Layout:
     """Positions in one table."""
 
     table: Table
-    features: list[int]  # in the same order for every file
+    features: dict[str, int]  # by their names in the training data
     roles: dict[str, list[int]]  # for each of `ROLES`
+    unused: list[str] = field(default_factory=list)  # among the features: read only as the time
 
-    def names(self, positions: list[int]) -> list[str]:
-        return list(map(self.table.name_of, positions))
+    def names(self, role: str) -> list[str]:
+        return list(map(self.table.name_of, self.roles[role]))
 
     def field_names(self) -> dict:
         """As keywords of `Encoding`."""
-        names = {role: self.names(self.roles[role]) for role in FIELD_ROLES if self.roles[role]}
+        names = {role: self.names(role) for role in FIELD_ROLES if self.roles[role]}
         return {role: found if role == "target" else found[0] for role, found in names.items()}
+
+    def number_fields(self, role: str) -> dict[str, int]:
+        """Under keys that stay the same whatever a new table calls them."""
+        return {f"--{role} {k}": j for k, j in enumerate(self.roles[role])}
+
+    @property
+    def columns(self) -> dict[str, int]:
+        """All whose spelling matters."""
+        fields = [self.number_fields(role) for role in ("target", "weight", "offset")]
+        return self.features | fields[0] | fields[1] | fields[2]
+
+    def heading_of(self, name: str) -> str:
+        """For a message."""
+        return f"{self.table.name}: column {self.table.label(self.columns[name])}"
 
 
 def training_layouts(tables: list[Table], options: TableOptions) -> list[Layout]:
@@ -45,63 +59,58 @@ def layouts_like(tables: list[Table], options: TableOptions, like: Columns) -> l
     return [replace(layout, roles=layout.roles | lacking) for layout in layouts]
 
 
-def feature_names(columns: Columns) -> list[str]:
-    """The table's columns that these were made from, in the order of their kinds."""
-    if columns.names is None or columns.names.dtype != TEXT:
-        return []
-    encoding = columns.encoding or Encoding(columns.count)
-    return columns.names[: encoding.n_numbers].tolist() + encoding.encoded_columns
-
-
 def _layout_of(table: Table, options: TableOptions) -> Layout:
     roles = _given_roles(table, options)
-    for pair in combinations(ROLES, 2):
+    for pair in combinations(_EXCLUSIVE, 2):
         if pair not in _MAY_SHARE and (shared := set(roles[pair[0]]) & set(roles[pair[1]])):
             raise DataError(
                 f"{table.heading}: column {table.label(min(shared))} is given to both "
                 f"--{pair[0]} and --{pair[1]}.\nLeave one out."
             )
-    taken = {j for j, name in enumerate(table.names) if STORED_INDEX.fullmatch(name)}
-    taken.update(*(roles[role] for role in FIELD_ROLES))
-    taken = taken.difference(*(roles[role] for role in KIND_ROLES)).union(
-        roles["drop"], roles["target"]
-    )
-    unnamed = [j for j in range(table.width) if j not in taken and table.is_unnamed(j)]
-    _check_empty(table, unnamed)
-    layout = Layout(table, sorted(set(range(table.width)).difference(taken, unnamed)), roles)
-    if not layout.features:
+    taken = set(table.incidental).union(*(roles[role] for role in FIELD_ROLES))
+    taken = taken.difference(*(roles[role] for role in KIND_ROLES))
+    taken.update(roles["drop"], roles["target"])
+    for role in ("splines", "cross"):
+        if shared := taken.intersection(roles[role]):
+            raise DataError(
+                f"{table.heading}: column {table.label(min(shared))} is no feature, so it cannot "
+                f"be given to {role}= (--{role})."
+            )
+    if len(taken) == table.width:
         raise DataError(
             f"{table.heading} has no column left to be a feature.\n"
             "If the separator was misjudged, pass separator= (--separator)."
         )
-    [(name, count)] = Counter(layout.names(layout.features)).most_common(1)
+    positions = [j for j in range(table.width) if j not in taken or j in roles["time"]]
+    [(name, count)] = Counter(map(table.name_of, positions)).most_common(1)
     if count > 1:
         raise DataError(f'{table.heading} has {count} columns named "{name}".\nRename or drop one.')
-    return layout
+    unused = [table.name_of(j) for j in roles["time"] if j in taken]
+    return Layout(table, {table.name_of(j): j for j in positions}, roles, unused)
 
 
 def _lined_up(layout: Layout, first: Layout) -> Layout:
     table = layout.table
     for role in FIELD_ROLES:  # A position may mean another column in each file.
-        ours, theirs = (", ".join(x.names(x.roles[role])) for x in (layout, first))
+        ours, theirs = (", ".join(x.names(role)) for x in (layout, first))
         if ours.casefold() != theirs.casefold():
             raise DataError(
                 f"{table.heading}: the {role} is {ours}, and in {first.table.name} it is "
                 f"{theirs}.\nGive every file a header, and {role}= (--{role}) a name."
             )
     advice = f"Give it the same columns as {first.table.name}."
-    features = _find_each(table, first.names(first.features), advice)
-    if extra := set(layout.features) - set(features):
+    features = _find_each(table, list(first.features), advice)
+    if extra := set(layout.features.values()) - set(features):
         raise DataError(
             f"{table.heading} has a column {table.label(min(extra))}, and {first.table.name} has "
             "not.\nGive every file the same columns."
         )
-    return replace(layout, features=features)
+    return replace(layout, features=dict(zip(first.features, features, strict=True)))
 
 
 def _layout_like(table: Table, options: TableOptions, like: Columns) -> Layout:
     """The training data's features must be there. Its other columns may be, and so may new ones."""
-    if not (features := feature_names(like)):
+    if not (features := like.needed_columns):
         layout = _layout_of(table, options)
         if len(layout.features) != like.count:
             raise DataError(
@@ -113,13 +122,14 @@ def _layout_like(table: Table, options: TableOptions, like: Columns) -> Layout:
     encoding = like.encoding or Encoding(like.count)
     single = {role: getattr(encoding, role) for role in FIELD_ROLES[1:]}
     fields = {"target": encoding.target} | {role: [x] if x else [] for role, x in single.items()}
+    written = features
     if not table.has_header:
         moved = _positions_without_header(table, encoding)
-        features = [moved[name] for name in features]
+        written = [moved[name] for name in features]
         fields = {role: [moved[x] for x in names if x in moved] for role, names in fields.items()}
     roles = _given_roles(table, options)
     advice = "The model was fitted on it, so give it as in the training data."
-    feature_at = dict(zip(_find_each(table, features, advice), features, strict=True))
+    feature_at = dict(zip(_find_each(table, written, advice), written, strict=True))
     for role, names in fields.items():
         if not roles[role] and all(map(table.matches, names)):
             found = {table.position(name, "Rename one of them."): name for name in names}
@@ -128,9 +138,7 @@ def _layout_like(table: Table, options: TableOptions, like: Columns) -> Layout:
                 feature_at.get(j, x) == x for j, x in found.items()
             ):
                 roles[role] = list(found)
-    if encoding.offset is not None and not roles["offset"] and table.needs_offset:
-        table.position(encoding.offset, "It is the model's offset. Give it, if only as zeros.")
-    return Layout(table, list(feature_at), roles)
+    return Layout(table, dict(zip(features, feature_at, strict=True)), roles)
 
 
 def _given_roles(table: Table, options: TableOptions) -> dict[str, list[int]]:
@@ -144,7 +152,8 @@ def _given_roles(table: Table, options: TableOptions) -> dict[str, list[int]]:
             int(x) if isinstance(x, str) and x.strip().isdecimal() and not table.matches(x) else x
             for x in given
         )
-        roles[role] = list(dict.fromkeys(table.position(column, advice) for column in columns))
+        positions = [table.position(column, advice) for column in columns]
+        roles[role] = positions if role == "cross" else list(dict.fromkeys(positions))
     return roles
 
 
@@ -158,17 +167,6 @@ def _find_each(table: Table, names: list[str], advice: str) -> list[int]:
             )
         found[j] = name
     return list(found)
-
-
-def _check_empty(table: Table, unnamed: list[int]) -> None:
-    """Spreadsheets leave empty columns beside a table, and only those may have no name."""
-    for batch in table.batches(unnamed) if unnamed else ():
-        for j, cells in batch.cells.items():
-            if not is_blank(as_text(cells)).all():
-                raise DataError(
-                    f"{table.heading}: column {j} has no name, so it may only number the lines.\n"
-                    f"Name it, or {table.remedies['drop unnamed'].format(j)}."
-                )
 
 
 def _positions_without_header(table: Table, encoding: Encoding) -> dict[str, str]:

@@ -1,20 +1,25 @@
-"""The levels of a category: gathering them, naming them, and finding their columns."""
+"""The levels of a category, or the classes of a target: which cells are one, and finding them."""
 
 import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigridge.formats.tables.cells import as_mask, as_text, trimmed
+from bigridge.features.tally import grouped
+from bigridge.formats.tables.cells import as_mask, as_text, match, trimmed
 from bigridge.store.arrays import TEXT
 
+EMPTY, UNSEEN = -1, -2  # in place of a level's position
+READ_AS_NAN = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None")
+_NO_LABEL = pa.array(["na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"])
 _BYTES_PER_LEVEL = 128  # in hash tables, and as a Python object
 _COPIES_OF_TEXT = 3
-_FEW = 2**14
-_READ_AS_NAN = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None")
+_AT_ONCE = 2**14
 
 
 class Coded(NamedTuple):
@@ -24,11 +29,11 @@ class Coded(NamedTuple):
     levels: pa.Array
 
 
-def coded(text: pa.Array) -> Coded:
+def coded(cells: pa.Array) -> Coded:
     """Cells that differ only in padding, in how an accent is written, or as 3 and 3.0, agree."""
-    encoded = text.fill_null("").dictionary_encode()
-    levels = trimmed(encoded.dictionary)
-    if as_mask(pc.ends_with(levels, "0")).any():
+    encoded = pc.dictionary_encode(cells, null_encoding="encode")
+    levels = trimmed(as_text(encoded.dictionary))
+    if as_mask(pc.ends_with(levels, ".0")).any():
         levels = pc.replace_substring_regex(levels, r"^(-?\d+)\.0$", r"\1")
     if (has_accents := ~as_mask(pc.string_is_ascii(levels))).any():
         composed = [unicodedata.normalize("NFC", x) for x in levels.filter(has_accents).to_pylist()]
@@ -36,88 +41,112 @@ def coded(text: pa.Array) -> Coded:
     return Coded(encoded.indices.to_numpy(), levels)
 
 
-def as_label_text(cells: pa.Array) -> np.ndarray:
-    """A classifier's labels, tidied as levels are."""
-    codes, levels = coded(as_text(cells))
-    return levels.to_numpy(zero_copy_only=False).astype(TEXT)[codes]
+def as_labels(cells: pa.Array, *, keeps_na: bool = False) -> pa.Array:
+    """A classifier's labels, tidied as levels are, with "" for a word such as NA."""
+    codes, labels = coded(as_text(cells))
+    if not keeps_na:
+        labels = pc.if_else(pc.is_in(pc.utf8_lower(labels), _NO_LABEL), "", labels)
+    return labels.take(codes)
 
 
-def spelled_alike(levels: pa.Array) -> tuple[str, str] | None:
-    """Two that differ only in case, width or a final point. Among many, that is chance."""
-    seen: dict[str, str] = {}
-    for level in levels.to_pylist() if len(levels) < _FEW else ():
-        key = unicodedata.normalize("NFKC", level).casefold().removesuffix(".")
-        if seen.setdefault(key, level) != level:
-            return seen[key], level
-    return None
+def levels_of(
+    cells: pa.Array, counts: np.ndarray, *, is_exact: bool = False
+) -> tuple[pa.Array, np.ndarray]:
+    """The sorted levels of a column's distinct cells, and their counts of rows.
+
+    Unless it `is_exact`, words that are spelled alike take the commonest spelling.
+    """
+    codes, tidied = coded(cells)
+    is_filled = as_mask(pc.not_equal(tidied, ""))[codes]
+    levels, sums = grouped(tidied.take(codes[is_filled]), counts[is_filled, None])
+    keys = levels if is_exact else _keys(levels)
+    if len(pc.unique(keys)) < len(levels) and not _case_matters(levels, keys):
+        keys = pc.if_else(match(levels, r"^\S*\d\S*$"), levels, keys)  # These are codes.
+        order = np.argsort(-sums[:, 0], kind="stable")
+        keys, levels = keys.take(order), levels.take(order)
+        levels, sums = grouped(levels.take(pc.index_in(keys, keys)), sums[order])
+    order = pc.sort_indices(levels).to_numpy()
+    return levels.take(order), sums[order, 0]
+
+
+def _keys(levels: pa.Array) -> pa.Array:
+    """Without case, width, runs of spaces, or the zeros that a reader of numbers would lose."""
+    keys = pc.ascii_lower(levels)
+    if (is_wide := ~as_mask(pc.string_is_ascii(keys))).any():
+        folded = [
+            unicodedata.normalize("NFKC", x).casefold() for x in keys.filter(is_wide).tolist()
+        ]
+        keys = pc.replace_with_mask(keys, is_wide, pa.array(folded, keys.type))
+    keys = pc.replace_substring_regex(keys, r"\s+", " ")
+    return pc.replace_substring_regex(keys, r"^0+(\d+)$", r"\1")
+
+
+def _case_matters(levels: pa.Array, keys: pa.Array) -> bool:
+    """As it does among "a" and "A", or "Aa" and "AA", or where there are "aBc" and "abC"."""
+    if len(pc.unique(keys)) == len(levels):
+        return False
+    usual = (pc.utf8_lower, pc.utf8_upper, pc.utf8_title, pc.utf8_capitalize)
+    is_usual = np.any([as_mask(pc.equal(levels, spelled(levels))) for spelled in usual], axis=0)
+    unusual = keys.filter(~is_usual & ~match(levels, r"\s"))
+    is_short = pc.max(pc.utf8_length(levels)).as_py() <= 2
+    return is_short or len(pc.unique(unusual)) < len(unusual)
 
 
 def bytes_for_levels(count: int, text_bytes: int) -> int:
     return _BYTES_PER_LEVEL * count + _COPIES_OF_TEXT * text_bytes
 
 
-class LevelSet:
-    """Distinct levels. Batches wait until they match what is known, so that the work is linear."""
+def named(prefix: str, levels: pa.Array) -> np.ndarray:
+    """Features' names, such as "city=Oslo"."""
+    names = np.empty(len(levels), TEXT)
+    for start in range(0, len(levels), _AT_ONCE):
+        some = levels.slice(start, _AT_ONCE).to_numpy(zero_copy_only=False)
+        names[start : start + _AT_ONCE] = prefix + some
+    return names
 
-    def __init__(self, column: str) -> None:
-        self._column = column
-        self._known = pa.array([], pa.large_string())
-        self._waiting: list[pa.Array] = []
-        self._n_waiting = 0
 
-    def add(self, cells: Coded) -> None:
-        self._waiting.append(cells.levels.cast(pa.large_string()))
-        self._n_waiting += len(cells.levels) + 64  # for the cost of an array itself
-        if self._n_waiting > max(len(self._known) // 2, _FEW // 8):
-            self._merge()
-
-    @property
-    def nbytes(self) -> int:
-        """What the known levels take, while they are gathered and while they are looked up."""
-        count = len(self._known)
-        return bytes_for_levels(count, self._known.nbytes + count * (len(self._column) - 7))
-
-    def levels(self) -> pa.Array:
-        self._merge()
-        return self._known.filter(pc.not_equal(self._known, ""))
-
-    def names(self) -> np.ndarray:
-        """Such as "city=Oslo", in the order of the levels' text."""
-        levels = self.levels().sort()
-        names = np.empty(len(levels), TEXT)
-        for start in range(0, len(levels), _FEW):
-            names[start : start + _FEW] = _named(self._column, levels.slice(start, _FEW))
-        return names
-
-    def _merge(self) -> None:
-        if self._waiting:
-            self._known = pa.chunked_array([self._known, *self._waiting]).unique()
-            self._waiting, self._n_waiting = [], 0
+def unnamed(prefix: str, names: np.ndarray) -> pa.Array:
+    """The levels again."""
+    pieces = np.split(names, range(_AT_ONCE, names.size, _AT_ONCE))
+    text = pa.concat_arrays([pa.array(piece.tolist(), pa.large_string()) for piece in pieces])
+    return pc.utf8_slice_codeunits(text, len(prefix))
 
 
 class LevelIndex:
-    """Finds a level among the matrix's columns from `start` on, which have these `names`."""
+    """Finds cells among levels: as they are written or, if it `is_lenient`, spelled alike."""
 
-    def __init__(self, column: str, names: np.ndarray, start: int) -> None:
-        self.column, self._start = column, start
-        self._index = pd.Index(names.astype(object), dtype=object, copy=False)
-        self.n_empty, self.n_unseen, self.first_unseen = 0, 0, ""
+    def __init__(self, levels: pa.Array, *, is_lenient: bool, gap: str | None = None) -> None:
+        """`gap` is the level for which an empty cell stands."""
+        self.levels, self._is_lenient = levels, is_lenient
+        self._positions = dict(zip(_listed(levels), range(len(levels)), strict=True))
+        self._positions[""] = self._positions[gap] if gap else EMPTY
 
-    def entries(self, cells: Coded) -> tuple[np.ndarray, np.ndarray]:
-        """Every row's column and value, which is 0 for an empty cell and an unseen level."""
-        found = self._index.get_indexer(pd.Index(_named(self.column, cells.levels), dtype=object))
-        is_empty = as_mask(pc.equal(cells.levels, ""))
-        is_unseen = (found < 0) & ~is_empty
-        if is_empty.any():
-            self.n_empty += int(is_empty[cells.codes].sum())
-        if is_unseen.any():
-            self.n_unseen += int(is_unseen[cells.codes].sum())
-            self.first_unseen = self.first_unseen or cells.levels[is_unseen.argmax()].as_py()
-        return (found + self._start)[cells.codes], (found >= 0)[cells.codes]
+    def __contains__(self, level: str) -> bool:
+        return level in self._positions
 
-    def level_like_nan(self) -> str | None:
-        return next((x for x in _READ_AS_NAN if f"{self.column}={x}" in self._index), None)
+    def find(self, cells: pa.Array) -> np.ndarray:
+        """Each one's position, or else EMPTY or UNSEEN."""
+        codes, levels = coded(cells)
+        found = np.fromiter(map(self._positions.get, _listed(levels), repeat(UNSEEN)), np.int64)
+        if self._is_lenient and (is_missed := found == UNSEEN).any():
+            keys, positions = self._alike
+            # The few that were missed are hashed, and not the many levels.
+            missed = _keys(levels.filter(is_missed).cast(keys.type)).dictionary_encode()
+            matches = pc.index_in(keys, missed.dictionary).fill_null(-1).to_numpy()
+            alike = np.full(len(missed.dictionary), UNSEEN)
+            alike[matches[matches >= 0]] = positions[matches >= 0]
+            found[is_missed] = alike[missed.indices.to_numpy()]
+        return found[codes]
+
+    @cached_property
+    def _alike(self) -> tuple[pa.Array, np.ndarray]:
+        """The keys that just one level has, and the positions of those levels."""
+        keys = _keys(self.levels)
+        codes = keys.dictionary_encode().indices.to_numpy()
+        is_lone = (np.bincount(codes)[codes] == 1) & (not _case_matters(self.levels, keys))
+        return keys.filter(is_lone), np.flatnonzero(is_lone)
 
 
-def _named(column: str, levels: pa.Array) -> np.ndarray:
-    return f"{column}=" + levels.to_numpy(zero_copy_only=False)
+def _listed(levels: pa.Array) -> Iterator[str]:
+    pieces = (levels.slice(start, _AT_ONCE) for start in range(0, len(levels), _AT_ONCE))
+    return chain.from_iterable(piece.to_numpy(zero_copy_only=False) for piece in pieces)

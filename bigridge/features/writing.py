@@ -1,8 +1,9 @@
-"""Files of a table as a matrix. They are read twice: for the schema, and then for their rows."""
+"""A table as a stored matrix. It is read twice: to learn its columns, and then for its rows."""
 
 import warnings
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,70 +13,93 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.stages import Stage
 from bigridge.engine.writing import Rows, write_batches
-from bigridge.features.encoder import Encoder
-from bigridge.features.kinds import Kind
-from bigridge.features.layout import feature_names
+from bigridge.features.encoder import Encoded, Encoder
+from bigridge.features.layout import Layout, layouts_like, training_layouts
+from bigridge.features.learning import learn
 from bigridge.features.options import TableOptions
-from bigridge.features.parsing import Parser, Part
-from bigridge.features.schema import RowCounts, count_rows, learn_schema, parser_like
-from bigridge.formats.files import File, name_of
+from bigridge.features.parsing import Parser, RowCounts
 from bigridge.formats.tables.cells import as_integers
+from bigridge.formats.tables.dialect import Dialect
 from bigridge.formats.tables.header import HeaderRule
-from bigridge.formats.tables.opening import open_tables
+from bigridge.formats.tables.table import Table
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 
+# From a scratch folder, and how to read any text.
+Opener = Callable[[Path, Dialect, HeaderRule, MemoryBudget], Iterable[Table]]
+
 
 def write_table(
     container: ContainerWriter,
-    files: list[File],
+    opened: Opener,
+    name: str,
     options: TableOptions,
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
     stage: Stage,
+    y: np.ndarray | None = None,
 ) -> np.ndarray:
-    """`write_batches`, with the encoding. It records and warns of what was left out."""
-    name = name_of(files)
+    """`write_batches`, with the encoding. It records and warns of what was left out.
+
+    `y` is for `learn`, if the targets come from elsewhere.
+    """
     if like is not None and like.encoding is not None:
         options = options.after(like.encoding)
-    rule = HeaderRule(options.names + ([] if like is None else feature_names(like)))
+    elif like is None:
+        options = options.for_training()
+    rule = HeaderRule(options.names + ([] if like is None else like.needed_columns))
 
     def batches() -> Generator[Rows]:
-        # The copies and the levels' index go with the last batch, before the transpose.
+        # Any copies and the levels' index go with the last batch, before the transpose.
         with scratch_folder() as folder:
-            if not (tables := list(open_tables(files, folder, options.dialect, rule, budget))):
+            if not (tables := list(opened(folder, options.dialect, rule, budget))):
                 raise DataError(f"{name} has no rows.")
             if like is None:
-                parser, counts, columns = learn_schema(tables, options, name, budget, stage)
+                layouts = training_layouts(tables, options)
+                learnt = stage.keep("learnt", learn, layouts, options, name, budget, y)
+                counts, columns = learnt.rows, learnt.columns
             else:
-                parser = parser_like(tables, options, like, budget.threads)
-                counts, columns = stage.keep("counts", count_rows, parser, name), like
+                layouts, columns = layouts_like(tables, options, like), like
             columns.write(container)
             pa.default_memory_pool().release_unused()
 
-            encoder, first = Encoder(columns, options.missing, budget), 0
-            for part in parser.parts("Writing", counts.read):
-                if len(part.numbers):
-                    yield Rows(encoder.block(part), _fields(part, first, counts, like is not None))
-                first += part.is_kept.size
-            _record(container, name, parser, counts, encoder.n_unseen)
-            encoder.warn_of_unseen(name)
+            encoder, first = Encoder(layouts, columns, options, budget, is_training=like is None), 0
             if like is not None:
-                encoder.warn_of_lost_levels(name)
+                counts = stage.keep("counts", _count_rows, encoder.parser, name, budget)
+            for encoded in encoder.scan(budget, "Writing", counts.read):
+                if encoded.block.height:
+                    yield Rows(encoded.block, _fields(encoded, first, counts, like is not None))
+                first += encoded.part.is_kept.size
+            _record(container, layouts[0], counts, encoder.remarks.counts["unseen"])
+            _warn_of_skipped_rows(name, counts, like is not None and not layouts[0].roles["id"])
+            encoder.remarks.warn(name)
         pa.default_memory_pool().release_unused()
 
     with closing(batches()) as rows:
         return write_batches(container, rows, dtype, budget, stage)
 
 
-def _fields(part: Part, first: int, counts: RowCounts, is_new_data: bool) -> dict[str, np.ndarray]:
-    fields = {}
+def _count_rows(parser: Parser, name: str, budget: MemoryBudget) -> RowCounts:
+    """In place of the survey, for data whose columns are given."""
+    total = RowCounts()
+    for counts in parser.scan(parser.count, budget, "Reading"):
+        total.add(counts)
+    total.check_has_rows(name)
+    return total
+
+
+def _fields(
+    encoded: Encoded, first: int, counts: RowCounts, is_new_data: bool
+) -> dict[str, np.ndarray]:
+    part, fields = encoded.part, {}
     if part.offsets is not None:
         fields["offset"] = part.offsets
+    if encoded.time is not None:
+        fields["time"] = encoded.time
     if counts.with_target and part.labels is not None:
-        fields["y"] = part.labels
+        fields["y"] = _labels(part.labels, stay_text=True)
     elif counts.with_target:
         fields["y"] = part.targets[:, 0] if part.targets.shape[1] == 1 else part.targets
     if part.weights is not None and (counts.with_target or not is_new_data):
@@ -94,13 +118,8 @@ def _labels(text: pa.Array, stay_text: bool) -> np.ndarray:
     return text.to_numpy(zero_copy_only=False).astype(TEXT) if integers is None else integers
 
 
-def _record(
-    container: ContainerWriter, name: str, parser: Parser, counts: RowCounts, n_unseen: int
-) -> None:
-    numbers, categories, dates, texts = np.bincount(parser.kinds, minlength=len(Kind)).tolist()
+def _record(container: ContainerWriter, layout: Layout, counts: RowCounts, n_unseen: int) -> None:
     if_any = {
-        "date_columns": dates,
-        "free_text_columns": texts,
         "rows_without_target": counts.without_target,
         "incomplete_rows": counts.incomplete,
         "filled_cells": counts.empty_cells,
@@ -108,16 +127,17 @@ def _record(
     }
     container.description["skipped_rows"] = counts.read - counts.kept
     container.description["table"] = {
-        **parser.layouts[0].field_names(),
-        "number_columns": numbers,
-        "text_columns": categories,
+        **layout.field_names(),
         **{key: count for key, count in if_any.items() if count},
     }
+
+
+def _warn_of_skipped_rows(name: str, counts: RowCounts, are_numbered: bool) -> None:
     if counts.without_target:
         message = f"{name}: rows skipped for having no target: {counts.without_target:,}."
         warnings.warn(message, stacklevel=1)
     if counts.incomplete:
         message = f"{name}: rows skipped for an empty number cell: {counts.incomplete:,}."
-        if not parser.needs_target and not parser.layouts[0].roles["id"]:
+        if are_numbered:
             message += "\nThe ids of the others are their places in the table, counted from 1."
         warnings.warn(message, stacklevel=1)

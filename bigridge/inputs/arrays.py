@@ -22,6 +22,7 @@ from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
+from bigridge.features.transformer import Features, as_frame
 from bigridge.formats.fields import (
     are_booleans,
     as_labels,
@@ -54,7 +55,7 @@ def as_dataset(
     budget: MemoryBudget,
     like: Columns | None = None,
     *,
-    features: Any = None,
+    features: Features | None = None,
     y: Any = None,
     normalize: str | None = None,
 ) -> Dataset:
@@ -71,6 +72,8 @@ def as_dataset(
 
 
 def _as_given(X: Any, budget: MemoryBudget, like: Columns | None, features: Any, y: Any) -> Dataset:
+    if features is not None or _is_array_of_inputs(X, like):
+        X = as_frame(X, like)
     if isinstance(X, Dataset):
         return X
     if is_anndata_object(X):
@@ -83,7 +86,7 @@ def _as_given(X: Any, budget: MemoryBudget, like: Columns | None, features: Any,
     if is_dask_array(X):
         return _stored(_computed_rows(X), budget)
     if isinstance(X := as_pandas(X), pd.DataFrame) or is_lazy(X):
-        data, copied_bytes = frames.as_features(X, like, budget)
+        data, copied_bytes = frames.as_features(X, like, features, y, budget)
     else:
         data, copied_bytes = _as_matrix(X, budget)
     budget.hold(copied_bytes, "Copying X")
@@ -93,6 +96,13 @@ def _as_given(X: Any, budget: MemoryBudget, like: Columns | None, features: Any,
 def _stored(blocks: Iterable[Any], budget: MemoryBudget) -> Dataset:
     stored = temporary_store(_BlockStream(blocks, budget), None, budget)
     return Dataset(stored, Columns(stored.shape[1]))
+
+
+def _is_array_of_inputs(X: Any, like: Columns | None) -> bool:
+    """Whether an array has a training table's columns, and not the features made from them."""
+    if like is None or like.encoding is None or not isinstance(X, np.ndarray):
+        return False
+    return X.shape[1:] == (len(like.inputs),) and like.inputs != np.asarray(like.names).tolist()
 
 
 def _as_matrix(X: Any, budget: MemoryBudget, first_row: int = 0) -> tuple[Dataset, int]:
@@ -144,13 +154,13 @@ def to_zarr(
         batches: Iterable[Rows]
         if is_dask_array(X) or _is_iterable_of_blocks(X):
             blocks = _computed_rows(X) if is_dask_array(X) else X
-            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset), strict=False)
+            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset, None), strict=True)
             replaced = [name for name, values in given if values is not None]
             batches = data = _BlockStream(blocks, budget, replaced)
             normalizer = Normalizer("X", normalize)
             batches, n_rows, n_columns = normalizer.rows(batches), None, None
         else:
-            data, normalizer = _dataset_to_write(X, normalize, budget), Normalizer("X")
+            data, normalizer = _dataset_to_write(X, y, normalize, budget), Normalizer("X")
             batches, (n_rows, n_columns) = rows_of(data._source, budget), data.shape
             fields = _fields_of(data)
 
@@ -202,9 +212,9 @@ def _is_iterable_of_blocks(X: Any) -> bool:
     return isinstance(X, Iterable) and not hasattr(X, "shape") and not isinstance(X, str)
 
 
-def _dataset_to_write(X: Any, normalize: str | None, budget: MemoryBudget) -> Dataset:
+def _dataset_to_write(X: Any, y: Any, normalize: str | None, budget: MemoryBudget) -> Dataset:
     if not sp.issparse(X) or X.ndim != 2:
-        data = as_dataset(X, budget, normalize=normalize)
+        data = as_dataset(X, budget, y=y, normalize=normalize)
         require_room_to_write(data.shape, budget)
         return data
     # The copy and the write are asked for together, so that the amount in a refusal is enough.

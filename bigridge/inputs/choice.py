@@ -1,20 +1,25 @@
 """Which reader takes the files, and whether the options given are for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from bigridge.core.memory import MemoryBudget
-from bigridge.features.options import ROLES, TableOptions
-from bigridge.formats.files import LAYOUTS, TABLE_SUFFIXES, File
+from bigridge.features.frames import frame_table, is_frame
+from bigridge.features.options import ROLES, SETTINGS, TableOptions
+from bigridge.formats.files import LAYOUTS, TABLE_SUFFIXES, File, name_of
 from bigridge.formats.finding import Sources, find_files
 from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
+from bigridge.formats.tables.header import HeaderRule
+from bigridge.formats.tables.opening import open_tables
+from bigridge.formats.tables.table import Table
 from bigridge.formats.triplets.options import Knows, TripletOptions, Values
 from bigridge.inputs.target_file import Targets, read_targets
 from bigridge.store.columns import Columns
 
-_TABLE = (*ROLES, "missing", "date_format")
+_TABLE = (*ROLES, *SETTINGS)
 _MATRIX = ("target_file", "transpose", "normalize")
 _ANNDATA = ("target", "weight", "group", "offset", "layer", *_MATRIX)
 
@@ -47,14 +52,14 @@ _BY_SUFFIX = {
 
 @dataclass(frozen=True)
 class Input:
-    """Files, and what the user said about reading them."""
+    """Files or a DataFrame, and what the user said about reading them."""
 
     files: list[File]
     format: str | None
     options: dict[str, Any]  # only those that were given
     target_files: list[File]
     usual: str | None = None  # what the command makes of a table: "table" or "triplets"
-    finds_dates: bool = False
+    frame: Any = None  # in place of the files
     values: Values | None = None  # what the command needs of triplets
     # For a recommender's input: the names of its training data's columns, and the ids that it has.
     trained: Sequence[str] | None = None
@@ -73,16 +78,39 @@ class Input:
         given = {name: value for name, value in options.items() if value is not None}
         target_files = find_files(given["target_file"]) if "target_file" in given else []
         format = "svmlight" if format == "libsvm" else format
+        if is_frame(source):
+            return cls(
+                [],
+                "table" if format in (None, *_LAYOUTS) else format,
+                given,
+                target_files,
+                frame=source,
+            )
         return cls(find_files(source), format, given, target_files, usual)
 
     @cached_property
     def identities(self) -> list[str | None]:
         """Of each file. See `File.identity`."""
-        return [file.identity for file in self.files + self.target_files]
+        of_frame = [None] * (self.frame is not None)
+        return [*of_frame, *(file.identity for file in self.files + self.target_files)]
+
+    @property
+    def name(self) -> str:
+        return name_of(self.files) if self.files else "X"
+
+    def tables(
+        self, folder: Path, dialect: Dialect, rule: HeaderRule, budget: MemoryBudget
+    ) -> Iterable[Table]:
+        """Any copy that they need goes in the folder."""
+        if self.frame is None:
+            return open_tables(self.files, folder, dialect, rule, budget)
+        return [frame_table(self.frame, folder, budget)]
 
     def reader(self, like_is_a_table: bool = False) -> str:
         """A key of `READERS`. An option that is not for that reader is refused."""
         reader = self._named_reader() or self._likely_reader(like_is_a_table)
+        if self.frame is not None and reader != "table":
+            raise ValueError("convert reads a DataFrame only as a table. Leave out format.")
         described, allowed = READERS[reader]
         for name in [*self.reader_options(), *["target_file"] * bool(self.target_files)]:
             if name not in allowed:
@@ -98,7 +126,7 @@ class Input:
         return {name: value for name, value in self.options.items() if name not in theirs}
 
     def table_options(self) -> TableOptions:
-        return TableOptions.of(self._dialect(self.format), self.reader_options(), self.finds_dates)
+        return TableOptions.of(self._dialect(self.format), self.reader_options())
 
     def triplet_options(self, like: Columns | None) -> TripletOptions:
         dialect, trained = self._dialect(self.format), like.triplets if like else self.trained

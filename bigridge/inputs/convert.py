@@ -16,8 +16,8 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import write_columns
+from bigridge.features.codes import tested_targets
 from bigridge.features.writing import write_table
-from bigridge.formats.files import name_of
 from bigridge.formats.finding import Sources
 from bigridge.formats.matrix_files.writing import write_matrix_files
 from bigridge.formats.svmlight.writing import write_svmlight
@@ -34,7 +34,7 @@ from bigridge.store.location import PathLike, resolve
 
 
 def convert(
-    source: Sources,
+    source: Sources | Any,
     store: PathLike,
     *,
     format: str | None = None,
@@ -65,13 +65,19 @@ def convert(
     date_format: str | None = None,
     offset: str | None = None,
     normalize: str | None = None,
+    numbers: Names | None = None,
+    cross: str | Sequence[Names] | None = None,
+    min_count: int | None = None,
+    splines: Names | None = None,
+    time: str | None = None,
     checkpoint: PathLike | None = None,
 ) -> Dataset:
-    """Convert files to a store, all or nothing, and open it.
+    """Convert files, or a DataFrame, to a store, all or nothing, and open it.
 
     Args:
         source: A path, an fsspec URL, a folder, a glob, or a list of them. Their rows are stacked
-            in order. Names that end in .gz, .bz2, .xz, .zst or .zip are decompressed.
+            in order. Names that end in .gz, .bz2, .xz, .zst or .zip are decompressed. A DataFrame
+            of any library is read as a table.
         store: A path or an fsspec URL.
         format: "svmlight" (or "libsvm"), "table", "triplets", "clicks" (triplets whose repeats
             add up), "mtx", "10x", "npz", "npy", "h5ad" or "zarr" (AnnData's); or "csv", "tsv",
@@ -89,8 +95,9 @@ def convert(
         id: The column of a table that holds the rows' ids.
         group: The column whose labels cross-validation keeps together.
         drop: Columns of a table to leave out.
-        categorical: Columns of a table whose numbers are codes, to be one-hot like text.
-        missing: What to do about an empty number cell: "zero", "mean" or "drop" its row.
+        categorical: Columns of a table that get a feature for each value, exactly as written.
+        missing: What to do about a gap in a number: fill it with the "mean" and mark it, which is
+            the default, fill it with "zero", or "drop" its row.
         layer: The AnnData layer to read, or "X". By default it is that of `like`, or else X.
         target_file: A table, .npy or .mtx file with y, a row for each row, where the format has
             none. `target` then names columns of that table.
@@ -101,18 +108,24 @@ def convert(
             positions from 0, such as ("user", "film", "stars"). By default, the first three.
         separator: What stands between cells. Commas, semicolons, tabs and bars are found
             without it, and "::" is the default for .dat files. "space" also takes runs of spaces.
-        decimal: "." (the default) or ",".
+        decimal: "." or ",". By default a table's cells tell, and triplets have ".".
         encoding: The text's encoding, by default UTF-8.
         header: Whether the table starts with names. By default, yes unless it starts with numbers.
         quote: The character around a cell that holds a separator, by default '"', or "none".
         escape: A character that makes the next one ordinary, such as a backslash.
         text: Columns of a table that hold free text, whose words and word pairs become features.
         dates: Columns of a table that hold dates, which become a trend and calendar parts.
-        date_format: How dates are written, such as "%d/%m/%Y". By default, as in ISO 8601.
+        date_format: How dates are written, such as "%d/%m/%Y". By default their cells tell.
         offset: The column that holds a known part of each row's score, such as log(exposure).
         normalize: "counts" scales each row of a matrix to sum to 10,000, and takes log(1 + x).
             That is the default for raw counts in AnnData and 10x, or as `like` has it. "none"
             leaves the values as they are.
+        numbers: Columns of a table that are quantities and nothing else.
+        cross: Pairs of a table's categories, such as `[("city", "shop")]`, or "all". Each pair of
+            their levels that `min_count` rows have becomes a feature.
+        min_count: The fewest rows in which a pair of levels must occur, by default 2.
+        splines: Numbers of a table whose effect may bend, or "all".
+        time: The column of dates or numbers by which to validate on later rows.
         checkpoint: A folder on a disk, in which to save the work as it goes. The same call then
             carries on after a kill, or opens the store if that is finished. A call for the same
             store with other or changed files, or with other options, is refused.
@@ -177,12 +190,13 @@ def _write_rows(
     if reader == "svmlight":
         indptr = write_svmlight(container, files, like, text_type, budget, stage, **options)
     elif reader == "triplets":
-        how, name = given.triplet_options(like), name_of(files)
+        how, name = given.triplet_options(like), given.name
         with closing(tables_in(files, how, budget)) as tables:
             indptr = write_triplets(container, tables, name, how, like, text_type, budget, stage)
     elif reader == "table":
-        roles = given.table_options()
-        indptr = write_table(container, files, roles, like, text_type, budget, stage)
+        table = given.tables, given.name, given.table_options(), like
+        y = tested_targets(targets.y, None) if targets else None
+        indptr = write_table(container, *table, text_type, budget, stage, y)
     else:
         indptr = write_matrix_files(
             container, files, reader, like, dtype, budget, stage, check_rows, **options
@@ -190,7 +204,7 @@ def _write_rows(
     if targets:
         if "y" in container.manifest:
             raise DataError(
-                f"{name_of(files)} has targets of its own.\nLeave out target_file (--target-file)."
+                f"{given.name} has targets of its own.\nLeave out target_file (--target-file)."
             )
         check_rows(container.description["shape"][0])
         container.add_array("y", targets.y)
@@ -208,11 +222,11 @@ def _fingerprint(given: Input, reader: str, like: Columns | None, dtype: np.dtyp
     """Of all that decides what the store holds."""
     if None in given.identities:
         raise ValueError(
-            "A pipe cannot be read again, so its conversion cannot be resumed.\n"
+            "A pipe or a DataFrame cannot be found again, so its conversion cannot be resumed.\n"
             "Save it as a file, or leave out checkpoint (--checkpoint)."
         )
     options = {name: value for name, value in given.options.items() if name != "target_file"}
-    settings = [reader, given.format, given.finds_dates, given.values, len(given.files), str(dtype)]
+    settings = [reader, given.format, given.values, len(given.files), str(dtype)]
     plain = json.dumps(options, sort_keys=True, default=_as_json)
     return fingerprint_of([given.identities, settings, plain, like and like.fingerprint])
 

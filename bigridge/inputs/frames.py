@@ -1,8 +1,6 @@
-"""DataFrames as matrices. Their columns are found by name, and encoded as a file's are."""
+"""DataFrames as matrices. One of numbers only is taken as it is, and any other is a table."""
 
-import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,43 +8,74 @@ import pandas as pd
 import scipy.sparse as sp
 
 from bigridge.core.block import Block
-from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.scratch import scratch_folder
-from bigridge.engine.stages import Stage
 from bigridge.engine.temporary import gathered
 from bigridge.engine.writing import row_blocks
-from bigridge.features.encoder import Encoder
-from bigridge.features.layout import feature_names, layouts_like
-from bigridge.features.options import FIELD_ROLES, TableOptions
-from bigridge.features.schema import learn_schema, parser_like
+from bigridge.features.frames import encode_frame, learn_frame, opened
+from bigridge.features.layout import layouts_like
+from bigridge.features.options import TableOptions
+from bigridge.features.transformer import Features, options_of
 from bigridge.formats.fields import as_labels
 from bigridge.formats.tables.frames import FrameTable, is_lazy
-from bigridge.formats.tables.table import is_unnamed, rows_at_once
+from bigridge.formats.tables.table import is_index_name, rows_at_once
 from bigridge.inputs.matrices import is_sparse_column, matrix_source
 from bigridge.store.columns import Columns
 
 
-def as_features(X: Any, like: Columns | None, budget: MemoryBudget) -> tuple[Dataset, int]:
+def as_features(
+    X: Any, like: Columns | None, features: Features | None, y: Any, budget: MemoryBudget
+) -> tuple[Dataset, int]:
     """A dataset with a row for each of a frame's, and the bytes that were copied to make it."""
-    if is_lazy(X):
-        with scratch_folder() as folder:
-            return _encoded(FrameTable.computed(X, folder, budget), like, budget)
-    encoding = None if like is None or X.empty else like.encoding
-    if not is_numeric(X) or (encoding and (_is_named(X) or encoding.encoded_columns)):
-        return _encoded(FrameTable(X, budget), like, budget)
-    if like is None and any(is_unnamed(str(name)) for name in X.columns[:1]):
-        message = f'X: column "{X.columns[0]}" is a feature. If it numbers the lines, leave it out.'
-        warnings.warn(message, stacklevel=1)
-    elif like is not None and _is_named(X) and feature_names(like) not in ([], list(X.columns)):
-        X = X.iloc[:, layouts_like([FrameTable(X, budget)], TableOptions(), like)[0].features]
-    try:
-        return as_matrix(X, budget)
-    except DataError:
-        if _is_named(X) and any(column.hasnans for _, column in X.items()):
-            _encoded(FrameTable(X, budget), None, budget)  # Its refusal names every such column.
-        raise
+    options = options_of(features)
+    if not is_lazy(X) and (X.empty or (features is None and _is_matrix(X, like, y))):
+        return as_matrix(_lined_up(X, like, budget), budget)
+    with opened(X, budget) as table:
+        if like is not None:
+            return encode_frame(table, like, None, budget)
+        if features is None and all(_is_matrix(part, None, y) for part in table.partitions()):
+            return _stacked(table, budget)
+        return encode_frame(table, learn_frame(table, options, y, budget), options, budget)
+
+
+def _is_matrix(frame: pd.DataFrame, like: Columns | None, y: Any) -> bool:
+    """Gaps make a table of it for a model with targets. Any other refuses them."""
+    if not is_numeric(frame):
+        return False
+    if like is None:
+        return y is None or not any(column.hasnans for _, column in frame.items())
+    if like.encoding is None:
+        return True
+    # Columns without names stand for the matrix's, unless they are the training table's.
+    return not (_is_named(frame) or {*like.needed_columns} <= {*map(str, frame.columns)})
+
+
+def _lined_up(frame: pd.DataFrame, like: Columns | None, budget: MemoryBudget) -> pd.DataFrame:
+    """With the columns of `like` or else, for training, without any numbers of the lines."""
+    if frame.empty or not _is_named(frame):
+        return frame
+    if like is None:
+        is_index = np.array([is_index_name(name) for name in frame.columns])
+        return frame.loc[:, ~is_index] if is_index.any() else frame
+    if like.needed_columns in ([], list(frame.columns)):
+        return frame
+    [layout] = layouts_like([FrameTable(frame, budget)], TableOptions(), like)
+    return frame.iloc[:, list(layout.features.values())]
+
+
+def _stacked(table: FrameTable, budget: MemoryBudget) -> tuple[Dataset, int]:
+    """A lazy frame of numbers."""
+    columns = []
+
+    def blocks() -> Iterator[Block]:
+        first_row = 0
+        for frame in filter(len, table.partitions()):
+            data, _ = as_matrix(_lined_up(frame, None, budget), budget, first_row)
+            columns[:], first_row = [data._columns], first_row + len(frame)
+            yield from row_blocks(data._source, budget)
+
+    source, copied_bytes = gathered(blocks(), budget)
+    return Dataset(source, columns[0]), copied_bytes
 
 
 def is_numeric(frame: pd.DataFrame) -> bool:
@@ -94,28 +123,3 @@ def _blocks(
         stacked = sp.hstack([sp.csr_array(values), *(x[rows] for x in others)], format="csr")
         source, _ = matrix_source(stacked[:, order].sorted_indices(), budget, first_row + start)
         yield from row_blocks(source, budget)
-
-
-def _encoded(table: FrameTable, like: Columns | None, budget: MemoryBudget) -> tuple[Dataset, int]:
-    if like is None:
-        parser, _, columns = learn_schema([table], TableOptions(), "X", budget, Stage())
-    else:
-        options = TableOptions().after(like.encoding) if like.encoding else TableOptions()
-        if options.missing == "drop":  # Every row must have a prediction.
-            options = replace(options, missing=None)
-        parser, columns = parser_like([table], options, like, budget.threads), like
-        parser.layouts[0].roles.update({role: [] for role in FIELD_ROLES if role != "offset"})
-    encoder = Encoder(columns, parser.missing, budget)
-    offsets = []
-
-    def blocks() -> Iterator[Block]:
-        for part in parser.parts("Encoding"):
-            offsets.extend([] if part.offsets is None else [part.offsets])
-            yield encoder.block(part)
-
-    source, copied_bytes = gathered(blocks(), budget)
-    encoder.warn_of_unseen("X")
-    if like is not None:
-        encoder.warn_of_lost_levels("X")
-    readers = {"offset": np.concatenate(offsets).view} if offsets else {}
-    return Dataset(source, columns, readers), copied_bytes

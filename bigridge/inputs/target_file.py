@@ -7,9 +7,8 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
-from bigridge.features.kinds import kind_of_labels
-from bigridge.features.layout import Layout
-from bigridge.features.levels import as_label_text
+from bigridge.features.head import kind_of_labels
+from bigridge.features.levels import as_labels
 from bigridge.formats.fields import as_targets
 from bigridge.formats.files import File, name_of
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market
@@ -20,6 +19,7 @@ from bigridge.formats.tables.header import HeaderRule, has_number
 from bigridge.formats.tables.opening import open_tables
 from bigridge.formats.tables.table import Table, folded, is_unnamed
 from bigridge.store.anndata import Names
+from bigridge.store.arrays import TEXT
 from bigridge.store.foreign import check_numbers
 
 _BYTES_PER_TARGET = 24  # as read, as float64, and joined
@@ -99,7 +99,8 @@ def _from_table(
         if (table := next(tables, None)) is None:
             raise DataError(f"{file.name} has no targets.")
         positions = _positions(table, names, dialect)
-        if kind_of_labels([Layout(table, [], {"target": positions})]) == "text":
+        cells = (batch.cells[positions[0]] for batch in table.batches(positions))
+        if len(positions) == 1 and kind_of_labels(cells) == "text":
             return _labels(table, positions, file, budget)
         parts = [np.empty((0, len(positions)))]
         for batch in table.batches(positions):
@@ -116,9 +117,10 @@ def _from_table(
 def _labels(table: Table, positions: list[int], file: File, budget: MemoryBudget) -> np.ndarray:
     parts = []
     for batch in table.batches(positions):
-        parts.append(as_label_text(batch.cells[positions[0]])[:, None])
+        labels = as_labels(batch.cells[positions[0]]).to_numpy(zero_copy_only=False)
+        parts.append(labels.astype(TEXT)[:, None])
         if cell := batch.first(parts[-1] == "", positions):
-            raise DataError(f"{cell.is_empty()}\nGive every row a label.")
+            raise DataError(f"{cell.is_not('a label')}\nGive every row a label.")
         _require_memory(2 * batch.rows.stop, file, budget)
     return np.concatenate(parts)
 

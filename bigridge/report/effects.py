@@ -96,9 +96,8 @@ class Effects:
 def groups_of(model: Any) -> list[Group]:
     if (encoding := model._columns.encoding) is None:
         return []
-    kinds = ["category"] * len(encoding.text_columns) + ["date"] * len(encoding.date_columns)
-    kinds += ["text"] * len(encoding.word_columns)
-    return list(map(Group, encoding.encoded_columns, kinds, encoding.runs()))
+    others = {"date": "date", "text": "text"}
+    return [Group(name, others.get(kind, "category"), run) for name, kind, run in encoding.groups()]
 
 
 def strongest(

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from bigridge.core.errors import DataError
+from bigridge.store.arrays import TEXT
 from bigridge.store.container import Container, ContainerWriter, fingerprint_of
 from bigridge.store.encoding import Encoding
 
@@ -24,6 +25,7 @@ class Columns:
     triplets: list[str] | None = None  # the names of the ids and ratings that they were read from
     labels: str | None = None  # "text" or "boolean", if the targets that came with them are such
     normalize: str | None = None  # what its values were taken for, if its rows were normalised
+    word_weights: np.ndarray | None = field(default=None, compare=False)  # of a table's terms
 
     @classmethod
     def named(cls, names: np.ndarray, encoding: Encoding | None = None) -> "Columns":
@@ -32,6 +34,7 @@ class Columns:
     @classmethod
     def of_store(cls, container: Container) -> "Columns":
         has_names = "column_ids" in container.manifest
+        has_weights = "word_weights" in container.manifest
         encoding = container.description.get("encoding")
         return cls(
             container.description["n_columns"],
@@ -42,6 +45,7 @@ class Columns:
             container.description.get("triplets"),
             container.description.get("labels"),
             container.description.get("normalize"),
+            word_weights=container.read("word_weights") if has_weights else None,
         )
 
     def write(self, container: ContainerWriter) -> None:
@@ -50,6 +54,8 @@ class Columns:
             container.add_array("column_ids", self.names)
         if self.encoding is not None:
             container.description["encoding"] = self.encoding.as_json()
+        if self.word_weights is not None:
+            container.add_array("word_weights", self.word_weights)
         if self.layer is not None:
             container.description["layer"] = self.layer
         if self.labels is not None:
@@ -64,6 +70,7 @@ class Columns:
         names = hashlib.sha256()
         for name in () if self.names is None else self.names:
             names.update(f"{name!r}\n".encode())
+        names.update(b"" if self.word_weights is None else self.word_weights.tobytes())
         encoding = self.encoding and self.encoding.as_json()
         facts = self.count, self.index_base, encoding, self.layer, self.triplets, self.labels
         return fingerprint_of([facts, self.normalize, names.hexdigest()])
@@ -85,6 +92,20 @@ class Columns:
         if self.index_base is not None:
             return np.arange(self.index_base, self.index_base + self.count)
         return self.names
+
+    @property
+    def needed_columns(self) -> list[str]:
+        """Those that a table must have to give these, with its numbers first."""
+        if self.names is None or self.names.dtype != TEXT:
+            return []
+        encoding = self.encoding or Encoding(self.count)
+        numbers = self.names[: encoding.n_numbers].tolist()
+        return list(dict.fromkeys([*numbers, *encoding.encoded_columns]))
+
+    @property
+    def inputs(self) -> list[str]:
+        """The names of the columns that were given, before any was encoded or left out."""
+        return (self.encoding and self.encoding.inputs) or self.needed_columns
 
     def check_same(self, given: "Columns", name: str, model: str) -> None:
         """Refuse data whose columns are not the ones that a model was fitted on."""

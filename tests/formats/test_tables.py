@@ -98,13 +98,16 @@ def test_what_pandas_writes_comes_back_as_its_dummies(suffix, rows):
 def test_damaged_lines_are_refused_or_read_as_the_csv_module_reads_them(junk):
     text = "a,y\n" + "1,2\n" * 20 + junk + "\n3,4\n"
     try:
-        data = convert(text, target="y", separator=",")
+        data = convert(text, target="y", separator=",", numbers="a", decimal=".")
     except br.DataError as error:
         assert re.match(r"t\.csv, line (2[2-9]|3\d): ", str(error))  # noqa: PT017
     else:
         rows = [row for row in csv.reader(io.StringIO(text)) if "".join(row).strip()][1:]
-        expected = [[float(a), float(y)] for a, y in rows if y.strip()]
-        assert np.column_stack([dense(data), data.y]).tolist() == expected
+        rows = [[x.strip() for x in row] for row in rows if row[1].strip() not in ("", "-", ".")]
+        assert len(data) == len(rows)
+        for ours, theirs in zip(np.column_stack([dense(data), data.y]), rows, strict=True):
+            if all(re.fullmatch(r"-?\d+\.?", cell) for cell in theirs):
+                assert ours[[0, -1]].tolist() == list(map(float, theirs))
 
 
 def test_shards_and_batches_change_nothing():
@@ -125,7 +128,7 @@ def test_shards_and_batches_change_nothing():
     assert data._source.signature() == whole._source.signature()
     matrix = data.to_scipy()
     np.testing.assert_allclose(matrix[:, [0]].toarray()[:, 0], frame.x.fillna(frame.x.mean()))
-    assert data.column_ids[1 + matrix[:, 1:].indices].tolist() == ("user=" + frame.user).tolist()
+    assert data.column_ids[2 + matrix[:, 2:].indices].tolist() == ("user=" + frame.user).tolist()
     for ours, theirs in ((data.y, ["z", "y"]), (data.sample_weight, "w"), (data.groups, "g")):
         np.testing.assert_array_equal(ours, frame[theirs])
 
@@ -143,7 +146,8 @@ def test_empty_cells_follow_the_policy_and_skipped_rows_are_counted(missing, exp
     text = "x,c,y\n1,a,1\n,a,2\n100,b,\nNA,a,3\n100,b,NA\n4,a,4\n"
     with pytest.warns(UserWarning, match="rows skipped") as caught:
         data = convert(text, target="y", missing=missing)
-    assert dense(data) == [[x, 1] for x in expected]
+    assert [row[0] for row in dense(data)] == expected
+    assert ("x:missing" in data.column_ids) == (missing == "mean")
     assert "no target: 2" in str(caught[0].message)
     assert info("t.csv.zarr")["skipped_rows"] == 6 - len(expected)
 
@@ -158,10 +162,9 @@ def test_codes_are_the_same_levels_however_they_were_typed():
 def test_parquet_types():
     frame = pd.DataFrame({"d": [Decimal("0.1"), Decimal("2.675")], "c": pd.Categorical([7, 3])})
     frame = frame.assign(s=["1", "2"], y=np.float32(0.1), i=[2**62 + 1, 5])
-    with pytest.warns(UserWarning, match='"s" has the type of text but holds numbers'):
-        data = convert(frame, target="y", id="i")
-    assert data.column_ids.tolist() == ["d", "s", "c=3", "c=7"]
-    assert dense(data) == [[0.1, 1, 0, 1], [2.675, 2, 1, 0]]
+    data = convert(frame, target="y", id="i")
+    assert data.column_ids.tolist() == ["d", "c=3", "c=7", "s=1", "s=2"]
+    assert dense(data) == [[0.1, 0, 1, 1, 0], [2.675, 1, 0, 0, 1]]
     assert (data.y[0], data.row_ids.tolist()) == (np.float32(0.1), [2**62 + 1, 5])
 
 
@@ -188,8 +191,7 @@ def test_decimal_commas_in_every_cell_are_not_taken_for_separators(separator, he
     text = frame.to_csv(sep=separator, decimal=",", header=header, index=False)
     data = convert(text, target=0, decimal=",")
     assert (dense(data), data.y.tolist()) == ([[-2.5e-9, 3.25]] * 30, [1.5] * 30)
-    with pytest.raises(br.DataError, match="--decimal ,"):
-        convert(text, target=0)
+    assert dense(convert(text, target=0)) == [[-2.5e-9, 3.25]] * 30
 
 
 def test_a_header_of_numbers_is_not_taken_for_data_in_silence():
@@ -227,35 +229,13 @@ def test_a_zip_archive_is_read_only_if_it_holds_one_file():
         add_and_convert("b.csv")
 
 
-@pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Ｏｓｌｏ"])
-def test_levels_that_are_spelled_nearly_alike_are_remarked_on(twin):
-    with pytest.warns(UserWarning, match=f'"city" has the levels "Oslo" and "{twin}"'):
-        convert(f"{CLEAN}1,1,{twin},1\n", **ROLES)
-    assert convert(f"{CLEAN}1,1,{twin},1\n", categorical="city", **ROLES).shape == (4, 4)
-
-
-def test_a_column_of_ids_is_remarked_on():
-    with pytest.warns(UserWarning, match='"name" has another text in every row'):
-        convert("name,y\n" + "".join(f"n{i},1\n" for i in range(100)), target="y")
-
-
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
         ("x,y\noops,1\n2,2\n", {}, '(?s)line 2: "oops" in column "x" is not.*--categorical'),
         ('c,x,y\n"a\nb",1,1\n\n \nc,2,2\nc,oops,3\n', {}, 'line 7: "oops"'),
-        ("x,y\n" + "tbd,1\n" * 200 + "1,1\n2,1\n", {}, 'line 2: "tbd"'),
-        ("x,y\n1,1\n,2\n", {}, r'(?s)line 3: .* "x" is empty.*--missing zero\|mean\|drop'),
-        ("x,y\n1,1\nn/a,2\n", {}, '(?s)line 3: "n/a".*--missing'),
-        ("x,y\n1,1\n2,n/a\n", {}, '(?s)line 3: "n/a" in column "y".*skip the row'),
-        ("x;y\n1,5;1\n2,5;2\n", {}, '(?s)line 2: "1,5".*--decimal ,'),
-        ("x;y\n1,5;1\n1.234;2\n", {"decimal": ","}, 'line 3: "1.234"'),
-        *(
-            (f'x,y\n"{x}",1\n', {"missing": "zero"}, f'line 2: "{re.escape(x)}"')
-            for x in ("$1,200", "12 %", "80 kg", "1 000", "(3.5)", "inf", "1e999")
-        ),
-        ("x;y\n1 200,5;1\n", {"decimal": ","}, "without units or separators of thousands"),
-        ('x,y\n"1,200",1\n', {}, "--decimal ,.*If it separates thousands"),
+        ("x,y\n1,1\n2,tbd\n3,3\n", {}, '(?s)line 3: "tbd" in column "y".*skip the row'),
+        *((f"x,y\n1,1\n{x},1\n", {}, f'line 3: "{x}"') for x in ("inf", "1e999")),
         ('c,y\n"a \\"b\\"",1\n', {"separator": ","}, "(?s)line 2: a quoted cell.*Spark"),
         ('"x"\t"z"\t"y"\n"1"\t1\t2\t3\n', {"format": "tsv"}, "row.names = FALSE"),
         ("x,w,y\n1,-1,1\n", {"weight": "w"}, "line 2: the weight -1 .* negative"),
@@ -265,7 +245,7 @@ def test_a_column_of_ids_is_remarked_on():
         ("x,y\n1,2\n1,2,3\n", {}, "line 3: the table has 2 cells a line, and this has 3"),
         ("x y\n1 2\n", {}, '(?s)no columns named "y".*--separator'),
         ("x,x,y\n1,2,3\n", {}, '2 columns named "x"'),
-        (",x,y\n0,1,2\n", {}, "(?s)column 0 has no name.*--drop 0"),
+        ("x,,y\n0,1,2\n", {}, "(?s)column 1 has no name.*--drop 1"),
         ("x,y\n1,2\n", {"id": "y"}, "both --target and --id"),
         ("x,y\n1,2\n", {"drop": "x"}, "no column left"),
         ("x,y\n1,\n", {}, "no rows left: 1 have no target"),

@@ -64,11 +64,6 @@ def test_line_numbers_with_a_name_are_remarked_on():
         )
 
 
-def test_line_numbers_among_features_are_remarked_on():
-    with pytest.warns(UserWarning, match='"Unnamed: 0" is a feature'):
-        br.Ridge().fit(pd.read_csv(io.StringIO(TABLE[["a"]].to_csv())), Y)
-
-
 def test_a_dask_frame_is_computed_once():
     calls = []
     counted = LIBRARIES["Dask"](TABLE).map_partitions(lambda x: calls.append(1) or x, meta=TABLE)
@@ -98,20 +93,6 @@ def test_a_matrix_of_users_and_items_is_refused_with_advice_that_works(matrix):
 def test_triplets_may_have_gaps_in_another_column():
     timed = TRIPLETS.assign(time=[1e9, np.nan, 1e9, 1e9])
     assert br.MatrixCompletion(1, alpha=1).fit(timed).mean_ == 3.5
-
-
-def test_a_level_that_pandas_read_as_nan_is_remarked_on(tmp_path):
-    (path := tmp_path / "t.csv").write_text("Alley,y\nNA,10\nPave,2\n")
-    model = br.Ridge().fit(br.convert(path, tmp_path / "t.zarr", target="y"))
-    with pytest.warns(UserWarning, match='(?s)"Alley".*level "NA".*keep_default_na=False'):
-        model.predict(pd.read_csv(path))
-    np.testing.assert_allclose(model.predict(pd.read_csv(path, keep_default_na=False)), [8, 4])
-
-
-def test_one_refusal_names_every_column_with_gaps():
-    frame = pd.DataFrame({"a": [1, np.nan, np.nan], "b": 1.0, "c": [1, 2, np.nan]})
-    with pytest.raises(br.DataError, match=r'(?s)"a" \(2\), "c" \(1\).*fillna'):
-        br.Ridge().fit(frame, [1, 2, 3])
 
 
 @pytest.mark.parametrize("sparse", [True, False])

@@ -64,7 +64,6 @@ def test_a_frame_of_numbers_is_lined_up_by_name():
     ("frame", "message"),
     [
         (NEW.drop(columns="city"), 'no columns named "city"'),
-        (NEW.assign(age=[1, None]), '(?s)X, row 1: the cell in column "age" is empty.*fillna'),
         (NEW.assign(age=[1, "old"]), 'X, row 1: "old" in column "age" is not a number'),
     ],
 )

@@ -7,7 +7,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 
 import bigridge as br
-from bigridge.features import text
+from bigridge.features import learning, text
 from tests.formats.converting import convert, dense, working_in
 
 rng = np.random.default_rng(0)
@@ -29,11 +29,11 @@ def folder(tmp_path):
 
 
 def peer():
-    return TfidfVectorizer(ngram_range=(1, 2), binary=True, use_idf=False).fit(TABLE.review)
+    return TfidfVectorizer(ngram_range=(1, 2), binary=True).fit(TABLE.review)
 
 
 def test_words_and_pairs_are_named_and_have_the_peers_values():
-    data = convert("t.csv", 3000, target="y", text="review")
+    data = convert("t.csv", 3000, target="y")
     terms = peer().get_feature_names_out()
     assert data.column_ids.tolist() == ["year", *("review:" + terms)]
     np.testing.assert_allclose(
@@ -55,6 +55,7 @@ def test_a_saved_model_reads_new_text_and_has_scaled_only_the_numbers():
 
 def test_the_commonest_terms_are_kept_whatever_the_batches(monkeypatch):
     monkeypatch.setattr(text, "MOST_TERMS", 50)
+    monkeypatch.setattr(learning, "SAMPLE_BYTES", 3000)
     names = [convert("t.csv", n, target="y", text="review").column_ids for n in (2000, None)]
     assert names[0].tolist() == names[1].tolist()
     assert len(names[0]) == 51
@@ -65,7 +66,7 @@ def test_a_long_document_and_a_column_without_words():
     pd.DataFrame({"a": ["so\nlong " * 50_000, "no"], "b": "?", "y": 1}).to_csv("t.csv", index=False)
     data = convert("t.csv", target="y", text="a,b")
     assert data.column_ids.tolist() == ["a:long", "a:long so", "a:no", "a:so", "a:so long"]
-    assert dense(data) == [[0.5, 0.5, 0, 0.5, 0.5], [0, 0, 1, 0, 0]]
+    np.testing.assert_allclose(dense(data), [[0.5, 0.5, 0, 0.5, 0.5], [0, 0, 1, 0, 0]])
 
 
 def test_a_file_of_text_alone_is_not_split_at_its_punctuation():
@@ -77,6 +78,13 @@ def test_a_file_of_text_alone_is_not_split_at_its_punctuation():
     )
 
 
-def test_sentences_get_a_hint():
-    with pytest.warns(UserWarning, match='(?s)"review" looks like sentences.*--text'):
-        convert("t.csv", target="y")
+def test_words_with_vowel_signs_stay_whole():
+    features = br.Features(text="t").fit(pd.DataFrame({"t": ["हिंदी किताब", "❤️GOOD—ΟΔΟΣ"]}))
+    words = ["good", "good οδος", "οδος", "किताब", "हिंदी", "हिंदी किताब"]
+    assert features.get_feature_names_out().tolist() == [f"t:{word}" for word in words]
+
+
+def test_a_huge_word_is_refused():
+    pd.DataFrame({"t": ["a fine day", "so " + "x" * 500_000], "y": 1}).to_csv("t.csv", index=False)
+    with pytest.raises(br.DataError, match=r"(?s)line 3.*a word of over 100,000 bytes"):
+        convert("t.csv", target="y", text="t")
