@@ -24,6 +24,7 @@ _LABELS = {
 _BASELINES = {"constant_": "a constant", "popular_": "popularity"}
 _ONLY_IN_JSON = ("alphas", "cv_errors")
 _SETS_OF_SCORES = {"held_out": "held-out", "latest": "latest fifth's"}
+_MOST_NAMES = 50  # of the columns that were read in one way
 
 
 def allow_any_text() -> None:
@@ -48,6 +49,10 @@ def _lines(result: Result) -> Iterator[tuple[str, str]]:
             continue
         if key in _SETS_OF_SCORES:
             yield from ((f"{_SETS_OF_SCORES[key]} {label}", text) for label, text in _lines(value))
+        elif key == "read_as":
+            for kind, names in value.items():
+                more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+                yield kind, ", ".join(names[:_MOST_NAMES]) + more
         else:
             label = _LABELS.get(key, key.replace("_", " "))
             yield label, _for_people(value) + _baseline(key, result)

@@ -141,6 +141,7 @@ def _describe_model(container: Container) -> Result:
             **{name.rstrip("_"): value(name) for name in fitted},
             **convergence,
         }
+    facts = value("_facts_")
     return {
         "model": description["class"],
         "columns": description["n_columns"],
@@ -153,4 +154,5 @@ def _describe_model(container: Container) -> Result:
         "df": value("df_"),
         "solver": value("solver_"),
         **convergence,
+        **{key: scores for key in ("held_out", "latest") if (scores := getattr(facts, key, None))},
     }

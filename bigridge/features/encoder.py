@@ -132,8 +132,10 @@ class Encoder:
             block = Block.from_scipy(sp.hstack([block.to_scipy(), *words], format="csr"))
 
         time = None
-        if name := self._time:
-            time = times[name].instants if name in times else self._number(part, name).copy()
+        if self._time in times:
+            time = times[self._time].instants
+        elif self._time:
+            time = self._number(part, self._time).copy()
         fields = part._replace(numbers=numbers[:, :0].copy(), cells={}, labels=self._labels(part))
         return Encoded(block, fields, time, remarks)
 
@@ -163,8 +165,8 @@ class Encoder:
             spellings = find_spellings(layouts, cells, options.decimal, usual)
             for name, calendar in self._calendars.items():
                 text = as_text(head[name]).unique()
-                reading = name, text.filter(~are_gaps(text)), self._date_format, calendar.order
-                order = find_order(layouts, *reading, may_be_strays=True)
+                dates = name, text.filter(~are_gaps(text)), self._date_format, calendar.order
+                order = find_order(layouts, *dates, may_be_strays=True)
                 self._calendars[name] = calendar._replace(order=order)
         classes = as_labels(pa.array(encoding.classes, pa.string())).to_pylist()
         keeps_na = "" in classes or (bool(encoding.target) and encoding.version == 1)

@@ -1,7 +1,6 @@
 """A table's first rows, which say how to parse it. They are the same rows whatever the batches."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from itertools import chain
 
 import numpy as np
@@ -28,11 +27,11 @@ def read_head(layouts: list[Layout]) -> Head:
     pieces: dict[str, list[pa.Array]] = {name: [] for name in layouts[0].columns}
     for layout in layouts:
         columns = layout.columns
-        with closing(layout.table.batches(sorted(set(columns.values())))) as batches:
-            while left > 0 and (batch := next(batches, None)):
-                for name, j in columns.items():
-                    pieces[name].append(_shortened(batch.cells[j][:left].drop_null()))
-                left -= len(batch.rows)
+        for batch in layout.table.batches(sorted(set(columns.values()))) if left > 0 else ():
+            for name, j in columns.items():
+                pieces[name].append(_shortened(batch.cells[j][:left].drop_null()))
+            if (left := left - len(batch.rows)) <= 0:
+                break
     return {name: _joined(list(filter(len, some))) for name, some in pieces.items()}
 
 

@@ -66,7 +66,8 @@ def kind_of(cells: pa.Array, counts: np.ndarray, is_typed: bool, date_format: st
 
 
 def are_mostly(are_so: np.ndarray) -> bool:
-    return are_so.any() and (~are_so).sum() <= min(are_so.sum(), max(STRAYS, are_so.size / 10))
+    count = int(are_so.sum())
+    return count > 0 and are_so.size - count <= min(count, max(STRAYS, are_so.size / 10))
 
 
 def _holds_numbers(text: pa.Array, counts: np.ndarray) -> bool:

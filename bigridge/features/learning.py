@@ -171,7 +171,7 @@ class _Plan:
 
 def _declared(layouts: list[Layout]) -> dict[str, Kind]:
     """The kinds that the user, or else a category's type, gives."""
-    kinds = {}
+    kinds: dict[str, Kind] = {}
     for layout in layouts:
         typed = layout.table.categorical
         kinds |= {name: Kind.CATEGORY for name, j in layout.features.items() if j in typed}

@@ -138,7 +138,7 @@ class Schema:
             if is_open and tally.counts.max() == 1 and not n_gaps and len(self._kinds) > 1:
                 is_first = name == next(iter(self._kinds))
                 if numbers_the_rows(name, values, survey.rows.kept, is_first):
-                    self._left_out[name] = "numbers the rows"
+                    self._left_out[name] = "line numbers"
                     return
             is_code = is_open and not tally.is_sampled and act_as_codes(values, tally.sums)
             if is_code or (is_whole and name in self._crossed):
@@ -158,7 +158,7 @@ class Schema:
         levels, counts = levels_of(tally.values, tally.counts, is_exact=is_exact)
         is_value = ~are_gaps(levels)
         if name not in self._is_named and is_unique(counts[is_value]):
-            self._left_out[name] = "differs in every row"
+            self._left_out[name] = "unique"
             return
         self._levels[name] = levels
         # pandas reads such a level as NaN. If training had no empty cell, one can only be that.
@@ -201,7 +201,7 @@ class Schema:
         self._terms[name] = learn_terms(tally.values, tally.counts)
 
     def _add_empty(self, name: str, tally: Tally) -> None:
-        self._left_out[name] = "is empty"
+        self._left_out[name] = "empty"
 
     def _crosses(self) -> dict[tuple[str, str], pa.Array]:
         """The names of each pair's features."""
@@ -248,7 +248,7 @@ class Schema:
         first, remedies = self._first, self._first.table.remedies
         for name in filter(self._is_margin, set(self._kinds) - {*first.unused}):
             # Spreadsheets leave empty columns beside a table, and only those may have no name.
-            if self._left_out.pop(name, None) != "is empty":
+            if self._left_out.pop(name, None) != "empty":
                 raise DataError(
                     f"{first.table.heading}: column {first.features[name]} has no name.\n"
                     f"Name it, or {remedies['drop unnamed'].format(first.features[name])}."
@@ -273,7 +273,7 @@ class Schema:
             )
 
     def _no_features(self) -> DataError:
-        reasons = "".join(f' Column "{name}" {why}.' for name, why in self._left_out.items())
+        reasons = "".join(f' "{name}" is left out ({why}).' for name, why in self._left_out.items())
         return DataError(
             f"{self._name} has no column left to be a feature.{reasons}\n"
             f"If one holds free text, {self._first.table.remedies['text']}."

@@ -22,5 +22,5 @@ def columns_by_kind(columns: Columns) -> dict[str, list[str]]:
         "time": [encoding.time] if encoding.time else [],
     }
     for name, why in encoding.left_out.items():
-        kinds.setdefault(f"left out, as it {why}", []).append(name)
+        kinds.setdefault(f"left out: {why}", []).append(name)
     return {kind: names for kind, names in kinds.items() if names}

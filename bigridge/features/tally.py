@@ -63,7 +63,8 @@ class Tally:
             return
         hashes = pd.util.hash_array(self._values.to_numpy(zero_copy_only=False), categorize=False)
         order = np.argsort(hashes)
-        if (count := max(1, np.searchsorted(sizes[order].cumsum(), limit, "right"))) < order.size:
+        count = max(1, int(np.searchsorted(sizes[order].cumsum(), limit, "right")))
+        if count < order.size:
             self._threshold = min(self._threshold, int(hashes[order[count]]))
         is_kept = hashes < self._threshold
         self._values, self._sums = self._values.filter(is_kept), self._sums[is_kept]

@@ -18,6 +18,7 @@ from bigridge.features.layout import Layout, layouts_like, training_layouts
 from bigridge.features.learning import learn
 from bigridge.features.options import TableOptions
 from bigridge.features.parsing import Parser, RowCounts
+from bigridge.features.summary import columns_by_kind
 from bigridge.formats.tables.cells import as_integers
 from bigridge.formats.tables.dialect import Dialect
 from bigridge.formats.tables.header import HeaderRule
@@ -25,6 +26,7 @@ from bigridge.formats.tables.table import Table
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
+from bigridge.store.encoding import Encoding
 
 # From a scratch folder, and how to read any text.
 Opener = Callable[[Path, Dialect, HeaderRule, MemoryBudget], Iterable[Table]]
@@ -72,7 +74,7 @@ def write_table(
                 if encoded.block.height:
                     yield Rows(encoded.block, _fields(encoded, first, counts, like is not None))
                 first += encoded.part.is_kept.size
-            _record(container, layouts[0], counts, encoder.remarks.counts["unseen"])
+            _record(container, layouts[0], columns, counts, encoder.remarks.counts["unseen"])
             _warn_of_skipped_rows(name, counts, like is not None and not layouts[0].roles["id"])
             encoder.remarks.warn(name)
         pa.default_memory_pool().release_unused()
@@ -118,8 +120,13 @@ def _labels(text: pa.Array, stay_text: bool) -> np.ndarray:
     return text.to_numpy(zero_copy_only=False).astype(TEXT) if integers is None else integers
 
 
-def _record(container: ContainerWriter, layout: Layout, counts: RowCounts, n_unseen: int) -> None:
+def _record(
+    container: ContainerWriter, layout: Layout, columns: Columns, counts: RowCounts, n_unseen: int
+) -> None:
+    encoding = columns.encoding or Encoding(columns.count)
     if_any = {
+        "date_columns": len(encoding.date_columns),
+        "free_text_columns": len(encoding.word_columns),
         "rows_without_target": counts.without_target,
         "incomplete_rows": counts.incomplete,
         "filled_cells": counts.empty_cells,
@@ -128,6 +135,8 @@ def _record(container: ContainerWriter, layout: Layout, counts: RowCounts, n_uns
     container.description["skipped_rows"] = counts.read - counts.kept
     container.description["table"] = {
         **layout.field_names(),
+        "number_columns": encoding.n_numbers,
+        "text_columns": len(columns_by_kind(columns).get("categories", ())),
         **{key: count for key, count in if_any.items() if count},
     }
 

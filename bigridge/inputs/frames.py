@@ -65,7 +65,7 @@ def _lined_up(frame: pd.DataFrame, like: Columns | None, budget: MemoryBudget) -
 
 def _stacked(table: FrameTable, budget: MemoryBudget) -> tuple[Dataset, int]:
     """A lazy frame of numbers."""
-    columns = []
+    columns: list[Columns] = []
 
     def blocks() -> Iterator[Block]:
         first_row = 0

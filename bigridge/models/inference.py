@@ -67,7 +67,7 @@ class RidgeModel(LinearModel):
         warn_if_unconverged(self.convergence_)
         coefficients = self._whole_coefficients(job.budget)
         wanted = None if columns is None else self._places_of(columns)
-        places = np.arange(self.n_features_in_) if wanted is None else wanted
+        places = np.arange(self._columns.count) if wanted is None else wanted
         codes = self._group_codes(job, groups)
         if dispersion is None or codes is not None:
             regression = job.with_offset(y, sample_weight, offset, len(coefficients))
@@ -167,7 +167,7 @@ class RidgeModel(LinearModel):
         return job, options.solver_settings(parameters)
 
     def _places_of(self, columns: ArrayLike) -> np.ndarray:
-        positions, ids = np.arange(self.n_features_in_), self._columns.ids
+        positions, ids = np.arange(self._columns.count), self._columns.ids
         wanted = as_ids(columns, "columns")
         by_position = ids is None or (wanted.dtype.kind in "iu" and ids.dtype.kind == "T")
         places = IdIndex(positions if by_position or ids is None else ids).find(wanted)

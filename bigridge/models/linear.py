@@ -122,7 +122,7 @@ class Linear(SavedModel):
         coefficients = self._whole_coefficients(MemoryBudget(self.memory_limit))
         ids = self._columns.ids
         if ids is None:
-            index = pd.RangeIndex(self.n_features_in_, name="column")
+            index = pd.RangeIndex(self._columns.count, name="column")
         else:
             index = pd.Index(ids.astype(object) if ids.dtype == TEXT else ids, name="column")
         names = pd.Index(headings("coefficient", self, len(coefficients)))

@@ -15,7 +15,6 @@ from bigridge.inputs.arrays import as_dataset
 from bigridge.models import values
 from bigridge.models.facts import BY_COLUMN, Facts
 from bigridge.models.reporting import write_report
-from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
@@ -37,16 +36,15 @@ class SavedModel:
 
     @property
     def n_features_in_(self) -> int:
-        """The number of columns in the training matrix."""
-        return self._columns.count
+        """The number of columns that the training data had, before any was encoded."""
+        return len(self._columns.inputs) if self._columns.encoding else self._columns.count
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """The names of the training data's columns, if it had any."""
-        names = self._columns.names
-        if names is None or names.dtype != TEXT:
+        if not (names := self._columns.inputs):
             raise AttributeError("The training data's columns had no names.")
-        return names.astype(object)
+        return np.array(names, object)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the fitted model to a store, all or nothing. `load_model` reads it back.

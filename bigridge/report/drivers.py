@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from bigridge.core.family import Family
 from bigridge.report.common import UNRECORDED, counted, percent, quoted, selects
 from bigridge.report.effects import (
     Effects,
-    Group,
     column_names,
     groups_of,
     strongest,
 )
 from bigridge.report.page import Bar, Bars, Panel, Section, shown
 from bigridge.report.regression import target_names
+from bigridge.store.encoding import Group
 
 DRIVERS = "What drives the prediction"
 _COLUMNS, _LEVELS, _WORDS = 15, 10, 12  # that a panel lists
@@ -81,19 +83,36 @@ def _output_name(model: Any, output: int) -> str:
 def _panels(effects: Effects, whose: str) -> Iterator[Panel]:
     model = effects.model
     groups = [] if model._facts_.spreads is None else groups_of(model)
-    n_numbers = groups[0].run.start if groups else model.n_features_in_
-    sizes = {group.name: effects.size(group) for group in groups}
-    groups = sorted((x for x in groups if sizes[x.name]), key=lambda x: -sizes[x.name])
-    bars = _number_bars(effects, n_numbers)
-    bars += [Bar(x.name, sizes[x.name], _described(x), is_plain=True) for x in groups]
+    n_numbers = groups[0].run.start if groups else model._columns.count
+    n_columns, bent = n_numbers + len(groups), {x.name for x in groups if x.kind == "spline"}
+    sized = sorted(((effects.size(group), group) for group in groups), key=lambda pair: -pair[0])
+    groups = [group for size, group in sized if size]
+    # A number that has splines is counted with them.
+    bars = [bar for bar in _number_bars(effects, n_numbers) if bar.label not in bent]
+    bars += [Bar(_title(model, x), size, _described(x), is_plain=True) for size, x in sized if size]
     bars = sorted(bars, key=lambda bar: -abs(bar.value))[:_COLUMNS]
-    n_columns = n_numbers + len(sizes)
+    n_columns -= len(bent)
     if bars and not (groups and n_columns == 1):
         title = "Largest coefficients" if model._facts_.spreads is None else "Strongest columns"
         note = _overview_note(model, len(bars), n_columns, bool(groups))
         yield Panel(title + whose, Bars(bars, diverge=not groups), note, is_wide=not whose)
-    for group in groups[: 1 if whose else _OPENED_GROUPS]:
-        yield from (_words if group.kind == "text" else _levels)(effects, group, whose)
+    opened = [group for group in groups if group.kind != "gap"]
+    for group in opened[: 1 if whose else _OPENED_GROUPS]:
+        yield from {"text": _words, "spline": _curve}.get(group.kind, _levels)(
+            effects, group, whose
+        )
+
+
+def _title(model: Any, group: Group) -> str:
+    """A column may have several bars."""
+    columns = model._columns
+    is_more = {
+        *columns.needed_columns[: columns.encoding.n_numbers],
+        *columns.encoding.date_columns,
+    }
+    if group.kind == "category" and group.name in is_more:
+        return f"{group.name}, as codes"
+    return f"{group.name}, if missing" if group.kind == "gap" else group.name
 
 
 def _overview_note(model: Any, n_shown: int, n_columns: int, has_groups: bool) -> str:
@@ -117,13 +136,24 @@ def _number_bars(effects: Effects, n_numbers: int) -> list[Bar]:
 
 def _described(group: Group) -> str:
     count = group.run.stop - group.run.start
-    if group.kind == "category":
-        return counted(count, "level")
-    return f"{counted(count, 'term') if group.kind == 'text' else 'a date'}, estimated"
+    if group.kind in ("gap", "category", "cross"):
+        return {"gap": "a mark", "cross": counted(count, "pair")}.get(group.kind) or counted(
+            count, "level"
+        )
+    what = {"text": counted(count, "term"), "date": "a date", "spline": "a curve"}
+    return f"{what[group.kind]}, estimated"
+
+
+def _curve(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
+    knots = effects.knots(group)
+    heights = effects.curve(group, np.array(knots))
+    bars = list(map(Bar, map(shown, knots), heights - heights[len(knots) // 2]))
+    note = "At evenly spaced quantiles of the training rows, each against the middle one."
+    yield Panel(f"Along {quoted(group.name)}{whose}", Bars(bars, diverge=True), note)
 
 
 def _levels(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
-    runs = [group.run] if group.kind == "category" else effects.calendar(group)
+    runs = effects.calendar(group) if group.kind == "date" else [group.run]
     levels = sorted(effects.strongest_levels(runs, _LEVELS), key=lambda level: -level.difference)
     names = _labels(effects.model, group, [level.position for level in levels])
     bars = [
@@ -137,7 +167,7 @@ def _levels(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
         first = slice(group.run.start, group.run.start + 1)
         for _, effect in strongest(effects.effects, first, 1):
             bars.append(Bar("trend", effect, f"{shown(effects.coefficients(first)[0])} per day"))
-        note += " Times are in UTC."
+        note += " Times are in UTC." * (effects.model._columns.encoding.version == 1)
     if bars:
         yield Panel(f"Within {quoted(group.name)}{whose}", Bars(bars, diverge=True), note)
 
@@ -160,4 +190,5 @@ def _words(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
 
 def _labels(model: Any, group: Group, positions: Any) -> list[str]:
     """Without the column's name, and the sign that follows it."""
-    return [str(name)[len(group.name) + 1 :] for name in column_names(model, positions)]
+    start = 0 if group.kind == "cross" else len(group.name) + 1
+    return [str(name)[start:] for name in column_names(model, positions)]

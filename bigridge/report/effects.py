@@ -12,15 +12,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigridge.features.splines import spline_entries
+from bigridge.store.encoding import Group
+
 _COLUMNS_AT_ONCE = 2**18
-
-
-class Group(NamedTuple):
-    """A column of a table that became several features."""
-
-    name: str
-    kind: str  # "category", "date" or "text"
-    run: slice
+_POINTS_OF_A_CURVE = 100
 
 
 class Level(NamedTuple):
@@ -44,12 +40,30 @@ class Effects:
         return self.model._facts_.effects(self.coefficients(run), run)
 
     def size(self, group: Group) -> float:
-        if group.kind == "category":
+        if group.kind == "spline":
+            knots = self.knots(group)  # These are quantiles, so each span has as many rows.
+            places = np.linspace(0, len(knots) - 1, _POINTS_OF_A_CURVE)
+            return float(self.curve(group, np.interp(places, range(len(knots)), knots)).std())
+        if group.kind in ("gap", "category", "cross"):
             return self._variance(group.run) ** 0.5
         if group.kind == "text":
             return self._squares(group.run) ** 0.5
         trend = self._squares(slice(group.run.start, group.run.start + 1))
         return (trend + sum(map(self._variance, self.calendar(group)))) ** 0.5
+
+    def knots(self, spline: Group) -> list[float]:
+        encoding = self.model._columns.encoding
+        return encoding.spline_knots[encoding.spline_columns.index(spline.name)]
+
+    def curve(self, spline: Group, values: np.ndarray) -> np.ndarray:
+        """What a number and its splines add together, at some of its values."""
+        position = self.model._columns.needed_columns.index(spline.name)
+        [slope], bends = (
+            self.coefficients(slice(position, position + 1)),
+            self.coefficients(spline.run),
+        )
+        entries = spline_entries(values, self.knots(spline))
+        return slope * values + sum(bends[places] * heights for places, heights in entries)
 
     def strongest_levels(self, categories: list[slice], count: int) -> list[Level]:
         """A level that few rows have matters little, however far it is from the others."""
@@ -94,10 +108,7 @@ class Effects:
 
 
 def groups_of(model: Any) -> list[Group]:
-    if (encoding := model._columns.encoding) is None:
-        return []
-    others = {"date": "date", "text": "text"}
-    return [Group(name, others.get(kind, "category"), run) for name, kind, run in encoding.groups()]
+    return encoding.groups() if (encoding := model._columns.encoding) else []
 
 
 def strongest(

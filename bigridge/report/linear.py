@@ -90,7 +90,7 @@ def _setting(model: Any, search: Search | None) -> Answer:
     sentences = [regression.why_chosen(search) if search else GIVEN]
     if selects(model):
         headline += f", ℓ1 ratio {shown(model.l1_ratio)}" * (model.l1_ratio != 1)
-        count = model.n_features_in_
+        count = model._columns.count
         kept = (np.atleast_2d(model.coef_[..., run]).any(axis=0) for run in runs_of(0, count))
         sentences.append(f"It keeps {sum(map(np.sum, kept)):,} of {counted(count, 'feature')}.")
     else:
@@ -110,7 +110,7 @@ def _convergence(model: Any) -> Panel:
         meaning = _MEANING_OF_GAP
     else:
         meaning = distance_from("the exact fit’s")
-    more = {"solver": model.solver_, "features": model.n_features_in_}
+    more = {"solver": model.solver_, "features": model._columns.count}
     if hasattr(model, "df_"):
         more["degrees of freedom"] = model.df_
     intercepts = np.ravel(model.intercept_)

@@ -30,7 +30,7 @@ def low_rank_draft(model: Any) -> Draft:
     meaning_of_error = "the largest relative residual of a singular vector"
     return Draft(
         "Low-rank approximation",
-        f"Summarising {counted(model.n_features_in_, 'column')} by "
+        f"Summarising {counted(model._columns.count, 'column')} by "
         f"{counted(model.rank_, 'component')}",
         summary_of(model),
         _score(model),
@@ -56,7 +56,7 @@ def _shares(model: Any) -> np.ndarray | None:
     if not facts.baseline or facts.n_rows is None:
         return None
     return (
-        values * (values + 2 * model.alpha) / facts.baseline / facts.n_rows / model.n_features_in_
+        values * (values + 2 * model.alpha) / facts.baseline / facts.n_rows / model._columns.count
     )
 
 

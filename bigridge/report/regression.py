@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigridge.core.family import Family
+from bigridge.features.summary import columns_by_kind
 from bigridge.report import scoring
 from bigridge.report.common import (
     UNRECORDED,
@@ -94,10 +95,10 @@ def summary_of(model: Any) -> str:
 def _columns_in_words(model: Any) -> str:
     encoding = model._columns.encoding
     if encoding is None or not encoding.encoded_columns:
-        return counted(model.n_features_in_, "column")
+        return counted(encoding.n_numbers if encoding else model._columns.count, "column")
     counts = {
         "numbers": encoding.n_numbers,
-        "categories": len(encoding.text_columns),
+        "categories": len(columns_by_kind(model._columns).get("categories", ())),
         "dates": len(encoding.date_columns),
         "text": len(encoding.word_columns),
     }

@@ -180,7 +180,7 @@ def test_values_that_identify_a_row_reach_neither_the_store_nor_the_model(tmp_pa
     assert data.column_ids.tolist() == ["paid", "day"]
     assert "example" not in str(data._columns.encoding)
     assert read(table, numbers="Order").column_ids.tolist() == ["Order", "paid", "day"]
-    with pytest.raises(br.DataError, match='(?s)no column left.*"mail" differs in every row'):
+    with pytest.raises(br.DataError, match=r'(?s)no column left.*"mail" is left out'):
         read({"mail": table["mail"]})
 
 

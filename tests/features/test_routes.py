@@ -53,7 +53,7 @@ def test_all_routes_give_one_model(kind):
     X.assign(y=y).to_parquet("t.parquet", row_group_size=250)
     result = facts("fit t.csv --target y --alpha 0.5 --tol 1e-10 --out m")
     assert result["read_as"][read_as] == ["c"]
-    assert result["read_as"]["left out, as it differs in every row"] == ["mail"]
+    assert result["read_as"]["left out: unique"] == ["mail"]
     expected = br.load_model("m")
     assert expected.score(X, y) > 0.95
 
@@ -87,6 +87,23 @@ def test_a_table_is_scanned_twice(monkeypatch):
     with dask.config.set({"bigridge.block-size": 1_000_000}):
         br.convert("t.csv", "store", target="y", cross="codes:levels", splines="units")
     assert 2 * 40 * N < sum(read) < 2 * 40 * N + 10_000 + max(read)  # and its first rows once more
+
+
+def test_the_models_inputs_are_the_tables_columns():
+    X = pd.DataFrame({"c": words[k], "x": x, "mail": [f"{j}@example.org" for j in range(N)]})
+    model = br.Ridge().fit(X, effect)
+    assert (model.n_features_in_, model.feature_names_in_.tolist()) == (3, list(X))
+    assert model.coef_.size == 13
+
+
+def test_the_report_shows_every_kind_of_feature(tmp_path):
+    table = {name: KINDS[name][0] for name in ("gaps", "codes", "levels")} | {"bent": x}
+    y = 3 * x**2 + effect + (k < 3)
+    data = br.convert(pd.DataFrame(table).assign(y=y), "s", target="y", splines="bent", cross="all")
+    br.Ridge(standardize="numbers").fit(data).report("r.html")
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    for text in ("gaps, if missing", "codes, as codes", "codes &amp; levels", "Along “bent”"):
+        assert text in page
 
 
 def test_predict_gives_a_line_for_every_row_even_if_training_dropped_some():

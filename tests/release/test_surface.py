@@ -72,7 +72,9 @@ def python():
         thing = getattr(br, name)
         has_signature = callable(thing) and thing not in made_by_functions
         yield name + (signature(thing) if has_signature else "")
-        if hasattr(thing, "fit"):
+        if thing is br.Features:
+            yield from members(name, thing().fit(X))
+        elif hasattr(thing, "fit"):
             yield from members(name, model := thing(max_iter=5).fit(X.to_numpy(), y > 0))
             if hasattr(model, "history_"):
                 yield from (f"{name}.history_ has {column}" for column in model.history_)
@@ -169,8 +171,8 @@ RUNS = {
     "fit": f"fit table.csv --out ridge {_ROLES} --missing drop --alphas 1,2 --cv 2",
     "fit by default": f"fit table.csv --out tuned {_ROLES} --missing drop",
     "info regression": "info ridge",
-    "predict regression": "predict ridge new.csv --out out.csv",
-    "evaluate regression": "evaluate ridge new.csv",
+    "predict regression": "predict ridge new.csv --missing drop --out out.csv",
+    "evaluate regression": "evaluate ridge new.csv --missing drop",
     "coefficients": "coefficients ridge --out out.csv",
     "standard errors": "coefficients ridge --data table.csv --out out.csv",
     "fit classifier": "fit table.csv --out classes --model logistic --target t --drop x,y --cv 2",

@@ -47,7 +47,7 @@ def test_a_tables_columns_are_compared_whatever_their_units():
     data = br.convert("houses.csv", "data", **roles)
     model = br.Ridge(0.1, standardize="numbers").fit(data)
     report, weights = report_on(model), table.weight
-    terms = pd.DataFrame(data.to_scipy().toarray() * model.coef_, columns=model.feature_names_in_)
+    terms = pd.DataFrame(data.to_scipy().toarray() * model.coef_, columns=data.column_ids)
 
     def size(prefix):
         return spread(terms.filter(regex=f"^{prefix}").sum(axis=1), weights)

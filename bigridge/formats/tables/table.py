@@ -33,7 +33,6 @@ class Table(ABC):
     names: list[str]  # "" for a column without one
     has_header = True
     is_typed = True  # whether numbers come as numbers, and not as text
-    needs_offset = False  # A model refuses data that lacks its offset.
     decimal: str | None = None
     categorical: frozenset[int] = frozenset()  # the columns whose type is a category
     _set_aside: frozenset[int] = frozenset()  # incidental, though their names do not show it
