@@ -76,6 +76,8 @@ def _standard_errors(
             f"Standard errors are for ridge, and this is a {type(model).__name__}.\n"
             "Leave out --data."
         )
+    if isinstance(source, RawFiles):
+        source.skip_rows_as_in_training(model)
     with source.opened(memory_limit, like=model) as data:
         table = model.standard_errors(rows_to_score(data))
     n_targets = np.size(model.intercept_)

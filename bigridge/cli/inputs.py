@@ -54,6 +54,12 @@ class RawFiles:
         settings = [usual, given.format, given.options, self._dtype, values]
         self.identity: object = None if None in keys else [keys, settings]
 
+    def skip_rows_as_in_training(self, model: Any) -> None:
+        """For the training table itself. In any other, a row with a gap is filled."""
+        if (encoding := model._columns.encoding) and encoding.missing == "drop":
+            options = {"missing": "drop"} | self._input.options
+            self._input = replace(self._input, options=options)
+
     def convert(
         self,
         store: str,

@@ -108,7 +108,7 @@ class Encoder:
     def __call__(self, item: Item) -> Encoded:
         part, encoding, remarks = self.parser.parse(item), self._encoding, Remarks()
         times = {name: self._times(name, part.cells[name], remarks) for name in self._calendars}
-        numbers = part.numbers[:, : encoding.n_numbers]
+        numbers = part.numbers[:, : encoding.n_numbers + len(self._knots)]
         numbers = np.where(np.isnan(numbers), self._fill, numbers)
         found = {name: self._find(name, part, times, remarks) for name in self._levels}
 
@@ -127,7 +127,7 @@ class Encoder:
             elif group.kind == "spline":
                 within = spline_entries(numbers[:, self._places[name]], self._knots[name])
             entries += [(group.run.start + places, values) for places, values in within]
-        block = _block(numbers, entries, self._width)
+        block = _block(numbers[:, : encoding.n_numbers], entries, self._width)
         if words := [x.matrix(as_text(part.cells[name])) for name, x in self._texts.items()]:
             block = Block.from_scipy(sp.hstack([block.to_scipy(), *words], format="csr"))
 
@@ -149,7 +149,8 @@ class Encoder:
                 'a table.\nUse "zero" or "drop".'
             )
         needed = columns.needed_columns or list(first.features)
-        numbers, others = needed[: encoding.n_numbers], needed[encoding.n_numbers :]
+        count = encoding.n_numbers + len(encoding.spline_columns)
+        numbers, others = needed[:count], needed[count:]
         if self._time and self._time not in needed:
             (others if self._time in self._calendars else numbers).append(self._time)
         spellings = {name: Spelling(*x) for name, x in encoding.spellings.items()}

@@ -82,8 +82,9 @@ class Schema:
         text_bytes = sum(len(x) * len(name) for name, x in levels.items())
         needed = bytes_for_levels(count, text_bytes + sum(x.nbytes - 8 * len(x) for x in texts))
         self._budget.require(needed, f"{self._name}: holding {count:,} levels")
+        plain = [name for name in self._means if name not in self._knots]
         runs = [
-            list(self._means),
+            plain,
             [f"{name}:missing" for name in self._gaps],
             *(named(f"{name}=", its_levels) for name, its_levels in levels.items()),
             *(named("", names) for names in crosses.values()),
@@ -98,8 +99,8 @@ class Schema:
 
         spellings = self._surveyor.parser.spellings
         encoding = Encoding(
-            len(self._means),
-            means=list(self._means.values()),
+            len(plain),
+            means=[self._means[name] for name in (*plain, *self._knots)],
             gap_columns=self._gaps,
             text_columns=list(levels),
             level_counts=list(map(len, levels.values())),

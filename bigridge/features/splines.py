@@ -1,4 +1,4 @@
-"""A number's cubic B-splines, which let its effect bend. They are flat beyond the last knots."""
+"""Cubic B-splines, which stand for a number whose effect bends. They are flat past the knots."""
 
 import numpy as np
 

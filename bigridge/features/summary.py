@@ -7,7 +7,7 @@ def columns_by_kind(columns: Columns) -> dict[str, list[str]]:
     """For each way of reading a column, those that were read so. It is empty for a matrix."""
     if (encoding := columns.encoding) is None:
         return {}
-    numbers, with_levels = columns.needed_columns[: encoding.n_numbers], {*encoding.text_columns}
+    numbers, with_levels = columns.number_columns, {*encoding.text_columns}
     are_more = {*numbers, *encoding.date_columns}
     kinds = {
         "numbers": [name for name in numbers if name not in with_levels],

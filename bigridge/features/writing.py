@@ -135,7 +135,7 @@ def _record(
     container.description["skipped_rows"] = counts.read - counts.kept
     container.description["table"] = {
         **layout.field_names(),
-        "number_columns": encoding.n_numbers,
+        "number_columns": encoding.n_numbers + len(encoding.spline_columns),
         "text_columns": len(columns_by_kind(columns).get("categories", ())),
         **{key: count for key, count in if_any.items() if count},
     }

@@ -222,7 +222,7 @@ def _fingerprint(given: Input, reader: str, like: Columns | None, dtype: np.dtyp
     """Of all that decides what the store holds."""
     if None in given.identities:
         raise ValueError(
-            "A pipe or a DataFrame cannot be found again, so its conversion cannot be resumed.\n"
+            "A pipe cannot be read again, nor a DataFrame, so its conversion cannot be resumed.\n"
             "Save it as a file, or leave out checkpoint (--checkpoint)."
         )
     options = {name: value for name, value in given.options.items() if name != "target_file"}

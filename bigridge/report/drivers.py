@@ -84,33 +84,25 @@ def _panels(effects: Effects, whose: str) -> Iterator[Panel]:
     model = effects.model
     groups = [] if model._facts_.spreads is None else groups_of(model)
     n_numbers = groups[0].run.start if groups else model._columns.count
-    n_columns, bent = n_numbers + len(groups), {x.name for x in groups if x.kind == "spline"}
+    n_columns = n_numbers + len(groups)
     sized = sorted(((effects.size(group), group) for group in groups), key=lambda pair: -pair[0])
     groups = [group for size, group in sized if size]
-    # A number that has splines is counted with them.
-    bars = [bar for bar in _number_bars(effects, n_numbers) if bar.label not in bent]
+    bars = _number_bars(effects, n_numbers)
     bars += [Bar(_title(model, x), size, _described(x), is_plain=True) for size, x in sized if size]
     bars = sorted(bars, key=lambda bar: -abs(bar.value))[:_COLUMNS]
-    n_columns -= len(bent)
     if bars and not (groups and n_columns == 1):
         title = "Largest coefficients" if model._facts_.spreads is None else "Strongest columns"
         note = _overview_note(model, len(bars), n_columns, bool(groups))
         yield Panel(title + whose, Bars(bars, diverge=not groups), note, is_wide=not whose)
-    opened = [group for group in groups if group.kind != "gap"]
-    for group in opened[: 1 if whose else _OPENED_GROUPS]:
-        yield from {"text": _words, "spline": _curve}.get(group.kind, _levels)(
-            effects, group, whose
-        )
+    panels_of = {"text": _words, "spline": _curve}
+    for group in [x for x in groups if x.kind != "gap"][: 1 if whose else _OPENED_GROUPS]:
+        yield from panels_of.get(group.kind, _levels)(effects, group, whose)
 
 
 def _title(model: Any, group: Group) -> str:
     """A column may have several bars."""
-    columns = model._columns
-    is_more = {
-        *columns.needed_columns[: columns.encoding.n_numbers],
-        *columns.encoding.date_columns,
-    }
-    if group.kind == "category" and group.name in is_more:
+    are_more = {*model._columns.number_columns, *model._columns.encoding.date_columns}
+    if group.kind == "category" and group.name in are_more:
         return f"{group.name}, as codes"
     return f"{group.name}, if missing" if group.kind == "gap" else group.name
 
@@ -136,12 +128,14 @@ def _number_bars(effects: Effects, n_numbers: int) -> list[Bar]:
 
 def _described(group: Group) -> str:
     count = group.run.stop - group.run.start
-    if group.kind in ("gap", "category", "cross"):
-        return {"gap": "a mark", "cross": counted(count, "pair")}.get(group.kind) or counted(
-            count, "level"
-        )
-    what = {"text": counted(count, "term"), "date": "a date", "spline": "a curve"}
-    return f"{what[group.kind]}, estimated"
+    return {
+        "gap": "a mark",
+        "category": counted(count, "level"),
+        "cross": counted(count, "pair"),
+        "date": "a date, estimated",
+        "spline": "a curve, estimated",
+        "text": f"{counted(count, 'term')}, estimated",
+    }[group.kind]
 
 
 def _curve(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:

@@ -56,14 +56,10 @@ class Effects:
         return encoding.spline_knots[encoding.spline_columns.index(spline.name)]
 
     def curve(self, spline: Group, values: np.ndarray) -> np.ndarray:
-        """What a number and its splines add together, at some of its values."""
-        position = self.model._columns.needed_columns.index(spline.name)
-        [slope], bends = (
-            self.coefficients(slice(position, position + 1)),
-            self.coefficients(spline.run),
-        )
+        """What a number's splines add together, at some of its values."""
+        coefficients = self.coefficients(spline.run)
         entries = spline_entries(values, self.knots(spline))
-        return slope * values + sum(bends[places] * heights for places, heights in entries)
+        return np.sum([coefficients[places] * heights for places, heights in entries], axis=0)
 
     def strongest_levels(self, categories: list[slice], count: int) -> list[Level]:
         """A level that few rows have matters little, however far it is from the others."""

@@ -95,9 +95,9 @@ def summary_of(model: Any) -> str:
 def _columns_in_words(model: Any) -> str:
     encoding = model._columns.encoding
     if encoding is None or not encoding.encoded_columns:
-        return counted(encoding.n_numbers if encoding else model._columns.count, "column")
+        return counted(len(model._columns.number_columns) or model._columns.count, "column")
     counts = {
-        "numbers": encoding.n_numbers,
+        "numbers": len(model._columns.number_columns),
         "categories": len(columns_by_kind(model._columns).get("categories", ())),
         "dates": len(encoding.date_columns),
         "text": len(encoding.word_columns),

@@ -94,13 +94,18 @@ class Columns:
         return self.names
 
     @property
-    def needed_columns(self) -> list[str]:
-        """Those that a table must have to give these, with its numbers first."""
+    def number_columns(self) -> list[str]:
+        """Those of a table that are read as numbers: as they are, and then through splines."""
         if self.names is None or self.names.dtype != TEXT:
             return []
         encoding = self.encoding or Encoding(self.count)
-        numbers = self.names[: encoding.n_numbers].tolist()
-        return list(dict.fromkeys([*numbers, *encoding.encoded_columns]))
+        return [*self.names[: encoding.n_numbers].tolist(), *encoding.spline_columns]
+
+    @property
+    def needed_columns(self) -> list[str]:
+        """Those that a table must have to give these, with its numbers first."""
+        others = self.encoding.encoded_columns if self.encoding else []
+        return list(dict.fromkeys([*self.number_columns, *others]))
 
     @property
     def inputs(self) -> list[str]:

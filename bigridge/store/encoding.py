@@ -22,7 +22,7 @@ class Encoding:
     """
 
     n_numbers: int
-    means: list[float] | None = None  # of the number columns, over the training rows
+    means: list[float] | None = None  # over the training rows: of those, then of any with splines
     gap_columns: list[str] = field(default_factory=list)  # numbers whose gaps are marked
     text_columns: list[str] = field(default_factory=list)  # the categories
     level_counts: list[int] = field(default_factory=list)

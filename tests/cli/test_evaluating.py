@@ -32,7 +32,8 @@ def folder(tmp_path, monkeypatch):
 def test_a_classifier_writes_labels_and_probabilities_and_is_scored(y, suffix):
     weights = 1 + np.arange(120) % 2
     getattr(X.assign(y=y, w=weights), f"to_{suffix}")(name := f"t.{suffix}", index=False)
-    result = facts(f"fit {name} --target y --weight w --model logistic --alpha 1 --out m")
+    fit = f"fit {name} --target y --weight w --model logistic --alpha 1 --no-standardize --out m"
+    result = facts(fit)
     peer = LogisticRegression(tol=1e-12).fit(X, y, weights)
     assert list(map(repr, result["classes"])) == list(map(repr, peer.classes_.tolist()))
     run(f"predict m {name} --out p.parquet")
@@ -59,8 +60,7 @@ def test_a_classifier_writes_labels_and_probabilities_and_is_scored(y, suffix):
 def test_a_tuned_classifier_from_fit_to_report():
     X.assign(y=THREE).to_csv("t.csv", index=False)
     assert "--model logistic" in run("fit t.csv --target y --out m", 2).stderr
-    fitted = facts("fit t.csv --target y --model logistic --class-weight balanced --out m")
-    assert fitted["flags"].endswith("--standardize-numbers")
+    run("fit t.csv --target y --model logistic --class-weight balanced --out m")
     Path("new.csv").write_text("b,a,y\n0,-9,=low\n0,9,\n0,9,other\n0,9,mid\n")
     result = run("evaluate m new.csv")
     assert 'never seen their label: 1, such as "other"' in result.stderr
@@ -97,7 +97,7 @@ def test_counts_with_an_exposure():
     exposure = rng.uniform(1, 9, 120)
     table = X.assign(y=rng.poisson(exposure * np.exp(X.a / 2)), o=np.log(exposure))
     table.to_csv("t.csv", index=False)
-    run("fit t.csv --target y --offset o --model poisson --alpha 2 --out m")
+    run("fit t.csv --target y --offset o --model poisson --alpha 2 --no-standardize --out m")
     peer = PoissonRegressor(alpha=2 / exposure.sum(), tol=1e-10).fit(
         X, table.y / exposure, exposure
     )
