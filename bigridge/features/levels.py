@@ -17,6 +17,7 @@ from bigridge.store.arrays import TEXT
 EMPTY, UNSEEN = -1, -2  # in place of a level's position
 READ_AS_NAN = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NULL", "null", "None")
 _NO_LABEL = pa.array(["na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"])
+_CODE, _NUMBERED_WORD = r"^\S*\d\S*$", r"^\pL{4,}[-_]?\d+$"  # such as "a1B2", and "Zone1"
 _BYTES_PER_LEVEL = 128  # in hash tables, and as a Python object
 _COPIES_OF_TEXT = 3
 _AT_ONCE = 2**14
@@ -61,7 +62,7 @@ def levels_of(
     levels, sums = grouped(tidied.take(codes[is_filled]), counts[is_filled, None])
     keys = levels if is_exact else _keys(levels)
     if len(pc.unique(keys)) < len(levels) and not _case_matters(levels, keys):
-        keys = pc.if_else(match(levels, r"^\S*\d\S*$"), levels, keys)  # These are codes.
+        keys = pc.if_else(match(levels, _CODE) & ~match(levels, _NUMBERED_WORD), levels, keys)
         order = np.argsort(-sums[:, 0], kind="stable")
         keys, levels = keys.take(order), levels.take(order)
         levels, sums = grouped(levels.take(pc.index_in(keys, keys)), sums[order])

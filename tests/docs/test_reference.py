@@ -4,6 +4,7 @@ import inspect
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import zarr
 
@@ -75,5 +76,7 @@ def test_the_least_memory_limit_is_stated():
 def test_the_layout_is_stated(tmp_path):
     fields = ("y", "sample_weight", "groups", "row_ids", "column_ids", "offset")
     br.to_zarr(store := tmp_path / "data.zarr", np.eye(2), **dict.fromkeys(fields, (1, 2)))
-    assert first_column("Layout") == {path.name for path in store.iterdir()}
+    table = pd.DataFrame({"day": ["2024-01-05"], "note": ["a fine day"]})
+    br.convert(table, other := tmp_path / "table.zarr")
+    assert first_column("Layout") == {path.name for path in (*store.iterdir(), *other.iterdir())}
     assert first_column("The root") == set(zarr.open_group(store, mode="r").attrs["bigridge"])

@@ -98,7 +98,7 @@ def test_the_models_inputs_are_the_tables_columns():
 
 def test_the_report_shows_every_kind_of_feature(tmp_path):
     table = {name: KINDS[name][0] for name in ("gaps", "codes", "levels")} | {"bent": x}
-    y = 3 * x**2 + effect + (k < 3)
+    y = x**2 + 3 * effect + (k < 3)
     data = br.convert(pd.DataFrame(table).assign(y=y), "s", target="y", splines="bent", cross="all")
     br.Ridge(standardize="numbers").fit(data).report("r.html")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
