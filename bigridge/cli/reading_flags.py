@@ -41,17 +41,17 @@ _files = together(
         help="The type in which to store a raw file's values.  [default: without loss]",
     ),
     _file("--layer", metavar="NAME", help="The AnnData layer to read in place of X."),
+    _file("--transpose", is_flag=True, default=None, help="Swap a matrix file's rows and columns."),
+)
+_roles = together(
+    names("--target", "The columns to predict, in a table or in AnnData's obs."),
+    _file("--target-file", metavar="FILE", help="A file of targets, with a line for each row."),
     _file(
         "--normalize",
         type=click.Choice(["counts", "none"]),
         help="Scale each row of a matrix to sum to 10,000, then take log(1 + x).  "
         "[default: counts for raw counts in AnnData and 10x]",
     ),
-    _file("--transpose", is_flag=True, default=None, help="Swap a matrix file's rows and columns."),
-)
-_roles = together(
-    names("--target", "The columns to predict, in a table or in AnnData's obs."),
-    _file("--target-file", metavar="FILE", help="A file of targets, with a line for each row."),
     _column("--weight", metavar="COL", help="The column of the rows' weights."),
     _column(
         "--offset",

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigridge.features.tally import grouped
-from bigridge.formats.tables.cells import as_mask, as_text, match, trimmed
+from bigridge.formats.tables.cells import as_mask, as_text, match, tidied
 from bigridge.store.arrays import TEXT
 
 EMPTY, UNSEEN = -1, -2  # in place of a level's position
@@ -33,12 +33,9 @@ class Coded(NamedTuple):
 def coded(cells: pa.Array) -> Coded:
     """Cells that differ only in padding, in how an accent is written, or as 3 and 3.0, agree."""
     encoded = pc.dictionary_encode(cells, null_encoding="encode")
-    levels = trimmed(as_text(encoded.dictionary))
+    levels = tidied(as_text(encoded.dictionary))
     if as_mask(pc.ends_with(levels, ".0")).any():
         levels = pc.replace_substring_regex(levels, r"^(-?\d+)\.0$", r"\1")
-    if (has_accents := ~as_mask(pc.string_is_ascii(levels))).any():
-        composed = [unicodedata.normalize("NFC", x) for x in levels.filter(has_accents).to_pylist()]
-        levels = pc.replace_with_mask(levels, has_accents, pa.array(composed, pa.string()))
     return Coded(encoded.indices.to_numpy(), levels)
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import dask.base
@@ -156,9 +157,9 @@ def to_zarr(
             blocks = _computed_rows(X) if is_dask_array(X) else X
             given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset, None), strict=True)
             replaced = [name for name, values in given if values is not None]
-            batches = data = _BlockStream(blocks, budget, replaced)
-            normalizer = Normalizer("X", normalize)
-            batches, n_rows, n_columns = normalizer.rows(batches), None, None
+            data = _BlockStream(blocks, budget, replaced)
+            normalizer = Normalizer("X", normalize, is_single_cell=data.starts_with_anndata())
+            batches, n_rows, n_columns = normalizer.rows(data), None, None
         else:
             data, normalizer = _dataset_to_write(X, y, normalize, budget), Normalizer("X")
             batches, (n_rows, n_columns) = rows_of(data._source, budget), data.shape
@@ -238,6 +239,13 @@ class _BlockStream:
         self, blocks: Iterable[Any], budget: MemoryBudget, replaced: Collection[str] = ()
     ) -> None:
         self._blocks, self._budget, self._replaced = blocks, budget, replaced
+
+    def starts_with_anndata(self) -> bool:
+        """The block that this looks at is put back, and is not held once it has been read."""
+        rest = iter(self._blocks)
+        first = list(islice(rest, 1))
+        self._blocks = chain((first.pop() for _ in range(len(first))), rest)
+        return any(is_anndata_object(x[0] if isinstance(x, tuple) and x else x) for x in first)
 
     def __iter__(self) -> Iterator[Rows]:
         first_row, expected = 0, None

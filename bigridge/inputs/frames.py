@@ -29,6 +29,8 @@ def as_features(
     """A dataset with a row for each of a frame's, and the bytes that were copied to make it."""
     options = options_of(features)
     if not is_lazy(X) and (X.empty or (features is None and _is_matrix(X, like, y))):
+        if like is None and not X.empty:
+            FrameTable(X, budget).refuse_totals()
         return as_matrix(_lined_up(X, like, budget), budget)
     with opened(X, budget) as table:
         if like is not None:

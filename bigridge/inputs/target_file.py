@@ -7,8 +7,11 @@ import numpy as np
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
-from bigridge.features.head import kind_of_labels
+from bigridge.features.head import find_spellings, kind_of_labels, read_head
+from bigridge.features.layout import Layout
 from bigridge.features.levels import as_labels
+from bigridge.features.numbers import Spelling, numbers_in
+from bigridge.features.options import ROLES
 from bigridge.formats.fields import as_targets
 from bigridge.formats.files import File, name_of
 from bigridge.formats.matrix_files.matrix_market import open_matrix_market
@@ -99,12 +102,15 @@ def _from_table(
         if (table := next(tables, None)) is None:
             raise DataError(f"{file.name} has no targets.")
         positions = _positions(table, names, dialect)
-        cells = (batch.cells[positions[0]] for batch in table.batches(positions))
-        if len(positions) == 1 and kind_of_labels(cells) == "text":
+        layout = Layout(table, {str(j): j for j in positions}, {role: [] for role in ROLES})
+        head = read_head([layout])
+        if len(positions) == 1 and kind_of_labels(head.values()) == "text":
             return _labels(table, positions, file, budget)
+        found = find_spellings([layout], head, table.decimal, {})
+        spellings = [found.get(str(j), Spelling()) for j in positions]
         parts = [np.empty((0, len(positions)))]
         for batch in table.batches(positions):
-            parts.append(batch.numbers(positions))
+            parts.append(numbers_in(batch, positions, spellings))
             if cell := batch.first(~np.isfinite(parts[-1]), positions):
                 advice = cell.why_no_number() or f" {SEPARATOR_ADVICE}" * (" " in cell.text)
                 raise DataError(

@@ -227,10 +227,9 @@ def test_totals_among_numbers_alone():
     numbers.to_parquet("t.parquet", index=False)
     with pytest.warns(UserWarning, match="row 301 sums up"):
         assert cells_of(opened("t.parquet"))["sales"] == CELLS["sales"]
-    table = FrameTable(numbers, MemoryBudget())
-    assert len(cells_of(table)["sales"]) == N_ROWS + 1
+    assert len(cells_of(FrameTable(numbers, MemoryBudget()))["sales"]) == N_ROWS + 1
     with pytest.raises(br.DataError, match="row 300 sums up"):
-        table.refuse_totals()
+        br.Ridge().fit(numbers[["staff"]], numbers.sales)
 
 
 @pytest.mark.parametrize(

@@ -51,6 +51,7 @@ ROUTES = {
     "backed": lambda: anndata.read_h5ad(write("a.h5ad", RAW), backed="r"),
     "stored object": lambda: br.to_zarr("s.zarr", cells()),
     "blocks": lambda: br.to_zarr("s.zarr", iter([RAW[:9], RAW[9:]]), normalize="counts"),
+    "objects as blocks": lambda: br.to_zarr("s.zarr", [cells()[:9], cells()[9:]]),
     "svmlight": from_svmlight,
 }
 

@@ -34,6 +34,7 @@ def targets(text, **options):
     [
         ("1.5\n-2\n30", {}),
         ("\ufeffMy targets\r\n\r\nage\r\n 1.5\r\n-2\r\n3e1\r\n\r\n", {}),
+        ("y,\n$1.50,\n($2.00),\n$30.00,\n", {}),
         ("1,5\n-2\n30\n", {"decimal": ","}),
         (",0\n0,1.5\n1,-2\n2,30\n", {}),
         ("id;Age\n7;1,5\n8;-2\n9;30\n", {"target": "age", "decimal": ","}),

@@ -146,11 +146,6 @@ def as_integers(text: pa.Array) -> np.ndarray | None:
         return None
 
 
-def say_nothing(text: pa.Array) -> np.ndarray:
-    """Which trimmed cells are empty, or hold a word such as NA."""
-    return as_mask(pc.is_in(pc.utf8_lower(text), pa.array(["", *STANDS_FOR_MISSING])))
-
-
 def is_number(cell: str) -> bool:
     """With either decimal mark. It tells a header or a title from data."""
     text = cell.strip().replace(",", ".").lower()

@@ -56,8 +56,8 @@ class FrameTable(Table):
         "drop unnamed": "leave it out of X",
         "categorical": 'give it astype("category")',
         "dates": "give it a type for dates, as pd.to_datetime does",
-        "date format": "give it a type for dates, with pd.to_datetime(column, format=...)",
-        "text": "save the table, and convert it with text= (--text)",
+        "date format": "pass features=Features(date_format=...)",
+        "text": "name it in features=Features(text=...)",
         "missing": "use fillna or dropna, as a value cannot be NaN",
         "triplets": "Give X just the columns of the triplets",
     }
