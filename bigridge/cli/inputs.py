@@ -48,7 +48,7 @@ class RawFiles:
         """`reading` holds the keywords of `convert` that say how to read the files."""
         self._name, self._dtype = " ".join(sources), reading.pop("dtype", None)
         self._input = given = replace(Input.of(sources, usual, **reading), values=values)
-        self.paths = [file.name for file in given.files + given.target_files]
+        self.paths = [file.url for file in given.files + given.target_files]
         keys = given.identities
         self.facts: Result = {}  # about how the files were read, once they have been
         settings = [usual, given.format, given.options, self._dtype, values]
@@ -103,7 +103,7 @@ class RawFiles:
         is_plain = given.options.keys() <= _FOR_ANNDATA_IN_PLACE
         if not is_plain or self._dtype or given.usual == "triplets" or len(given.files) > 1:
             return None
-        url = location.resolve(given.files[0].name)
+        url = location.resolve(given.files[0].url)
         if (
             given.files[0].folder_format != "zarr"
             or given.reader() != "zarr"
@@ -177,7 +177,7 @@ def find_data(
 ) -> RawFiles | StoredData:
     """`usual` is what a CSV or Parquet file is taken for: "table" or "triplets"."""
     location.recover(location.resolve(sources[0]))
-    is_zarr = len(sources) == 1 and location.exists(f"{sources[0].rstrip('/')}/zarr.json")
+    is_zarr = len(sources) == 1 and location.is_file(location.child(sources[0], "zarr.json"))
     if not is_zarr or is_anndata(location.resolve(sources[0])):
         return RawFiles(sources, usual, values, **reading)
     for name, value in reading.items():

@@ -7,7 +7,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
@@ -22,8 +22,10 @@ from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.limits import MAX_LINE_BYTES
 from bigridge.core.memory import MemoryBudget
+from bigridge.core.secrets import without_secrets
 from bigridge.engine.scratch import scratch_file
 from bigridge.store.foreign_zarr import listing_key
+from bigridge.store.location import child, naming_file, split_query
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 # How a table is laid out, by the ending of its file's name.
@@ -44,10 +46,20 @@ _ARCHIVE_ERRORS = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.e
 
 @dataclass(frozen=True)
 class File:
-    name: str  # for messages
+    url: str  # as the user gave it
     filesystem: Any
     path: str
     opened_as: str | None = field(default=None, kw_only=True)  # an identity that it must keep
+
+    @property
+    def name(self) -> str:
+        """For messages, and for all that is stored."""
+        return without_secrets(self.url)
+
+    @property
+    def plain_path(self) -> str:
+        """Without a web address's query, which would hide the file's ending."""
+        return split_query(self.path)[0]
 
     def open(self, **remote_options: Any) -> BinaryIO:
         if self.opened_as is not None and self.identity != self.opened_as:
@@ -85,7 +97,7 @@ class File:
     def decompressed(self, raw: BinaryIO | None = None) -> Iterator[BinaryIO]:
         """The content, from `raw` if the file is open already. It is closed at the end."""
         compression = self.compression
-        with raw or self.open() as source:
+        with naming_file(self.name), raw or self.open() as source:
             try:
                 if compression == "zip":
                     yield self._only_member(zipfile.ZipFile(source))
@@ -116,8 +128,8 @@ class File:
 
     @property
     def compression(self) -> str | None:
-        is_zstd = self.path.lower().endswith((".zst", ".zstd"))
-        return "zstd" if is_zstd else infer_compression(self.path)
+        is_zstd = self.plain_path.lower().endswith((".zst", ".zstd"))
+        return "zstd" if is_zstd else infer_compression(self.plain_path)
 
     @property
     def is_local(self) -> bool:
@@ -130,16 +142,18 @@ class File:
     @property
     def suffix(self) -> str:
         """The ending that tells the format: ".csv" for ratings.CSV.gz."""
-        path = Path(self.path)
+        path = Path(self.plain_path)
         return (path.with_suffix("") if self.compression else path).suffix.lower()
 
     @property
     def is_folder(self) -> bool:
-        return self.filesystem.isdir(self.path)
+        with suppress(PermissionError):  # S3 may allow reading a file, and not listing.
+            return self.path == self.plain_path and self.filesystem.isdir(self.path)
+        return False
 
     @property
     def base_name(self) -> str:
-        return self.path.rpartition("/")[2]
+        return self.plain_path.rpartition("/")[2]
 
     @property
     def folder_format(self) -> str | None:
@@ -156,7 +170,7 @@ class File:
         paths = (path.rstrip("/") for path in self.filesystem.ls(self.path, detail=False))
         names = sorted((path.rpartition("/")[2] for path in paths), key=natural_order)
         return [
-            File(f"{self.name.rstrip('/')}/{name}", self.filesystem, f"{self.path}/{name}")
+            File(child(self.url, name), self.filesystem, f"{self.path}/{name}")
             for name in names
             if not is_hidden(name)
         ]

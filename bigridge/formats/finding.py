@@ -11,9 +11,10 @@ from pathlib import PurePosixPath
 import fsspec
 
 from bigridge.core.errors import DataError
+from bigridge.core.secrets import errors_without_secrets
 from bigridge.formats.files import TABLE_SUFFIXES, File, is_hidden, natural_order
 from bigridge.formats.lakes import current_files, is_partition
-from bigridge.store.location import PathLike, filesystem_of, is_local
+from bigridge.store.location import PathLike, filesystem_of, is_local, naming_file, split_query
 
 Sources = PathLike | Iterable[PathLike]
 
@@ -33,6 +34,7 @@ _MARK_OF_A_COPY = re.compile(r"( \(\d+\)|[ _-]+(copy|backup)( \(?\d+\)?)?)$", re
 _PIECE = 2**16
 
 
+@errors_without_secrets()
 def find_files(source: Sources) -> list[File]:
     """The files of a path, a folder, a glob or a list of those. Part-2 comes before part-10."""
     given = [source] if isinstance(source, str | os.PathLike) else list(source)
@@ -53,9 +55,15 @@ def _without_leftovers(patterns: list[str]) -> list[str]:
 
 def _matches(pattern: str) -> list[File]:
     filesystem, path = fsspec.url_to_fs(pattern) if is_local(pattern) else filesystem_of(pattern)
-    if filesystem.exists(path):
+    with naming_file(pattern):
+        exists = filesystem.exists(path)
+    if exists:
         file = File(pattern, filesystem, path)
         return _dataset_in(file) if file.is_folder and not file.folder_format else [file]
+    if split_query(path)[1]:
+        raise FileNotFoundError(
+            f"{pattern} cannot be fetched.\nCheck it, and that its signature has not expired."
+        )
     if not has_magic(path):
         raise FileNotFoundError(f"There is no file at {pattern}.")
     found = (
@@ -141,7 +149,7 @@ def _refuse_copies(files: list[File], source: str) -> None:
     """Repeated rows would count twice, and leak between folds."""
     by_name, by_size = defaultdict(list), defaultdict(list)
     for file in files:
-        folder = file.path.rpartition("/")[0]
+        folder = file.plain_path.rpartition("/")[0]
         by_name[folder, _plain_name(file)].append(file)
         # Numbered parts may be alike by chance, as those without rows are.
         if not re.search(r"\d", file.base_name) and not file.is_folder:

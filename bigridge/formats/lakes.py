@@ -28,7 +28,7 @@ def partition_columns(files: list[File]) -> dict[str, list[str | None]]:
 
 
 def _partitions_of(file: File) -> dict[str, str | None]:
-    matches = filter(None, map(_PARTITION.fullmatch, file.path.split("/")[:-1]))
+    matches = filter(None, map(_PARTITION.fullmatch, file.plain_path.split("/")[:-1]))
     return {unquote(x[1]): None if x[2] in ("", _NO_VALUE) else unquote(x[2]) for x in matches}
 
 

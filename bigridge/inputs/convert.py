@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.core.secrets import errors_without_secrets
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import write_columns
@@ -33,6 +34,7 @@ from bigridge.store.foreign_zarr import is_anndata
 from bigridge.store.location import PathLike, resolve
 
 
+@errors_without_secrets()
 def convert(
     source: Sources | Any,
     store: PathLike,

@@ -40,6 +40,8 @@ def is_anndata(url: str) -> bool:
 
 
 def open_root(url: str) -> zarr.Group:
+    if location.split_query(url)[1]:
+        raise DataError(f"{url} is AnnData's Zarr, which a signed URL cannot open.\nDownload it.")
     with reading(url):
         store = location.zarr_store(url, read_only=True)
         return zarr.open_group(store, mode="r", use_consolidated=False)

@@ -28,6 +28,7 @@ _WEB = ("http://", "https://")
 _S3 = ("s3://", "s3a://")
 _DEEPEST_JSON = 200  # What reads it recurses, a few calls for each level.
 _NESTED = (list, ValuesView)
+_READ_ERRORS = (errno.EIO, errno.ESTALE)
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
@@ -72,6 +73,8 @@ def _options_for(url: str) -> dict[str, Any]:
     options: dict[str, Any] = {"use_listings_cache": False}
     if url.startswith(_S3):
         options["max_concurrency"] = 1  # Or s3fs asks for each chunk's size before it fetches it.
+    if split_query(url)[1] and url.isascii() and " " not in url:
+        options["encoded"] = True  # A signature must arrive letter for letter.
     return options
 
 
@@ -230,10 +233,14 @@ def naming_file(name: str) -> Iterator[None]:
     """The system names a file that it cannot open, but not one that it cannot read."""
     try:
         yield
-    except OSError as error:
-        if error.errno is None and isinstance(error, PermissionError):  # from an object store
-            raise PermissionError(f"{name} may not be read: {error}.") from error
-        if error.errno and error.filename is None and not isinstance(error, _DiskFullError):
+    except Exception as error:
+        # An object store's refusal has no number, and a web server's is no OSError.
+        is_denied = isinstance(error, PermissionError) and error.errno is None
+        if is_denied or getattr(error, "status", None) in (401, 403):
+            raise PermissionError(
+                f"{name} does not exist, or may not be read.\nCheck it, and your credentials."
+            ) from error
+        if isinstance(error, OSError) and error.errno in _READ_ERRORS and error.filename is None:
             error.filename = name
         raise
 

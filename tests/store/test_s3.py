@@ -9,6 +9,7 @@ import pickle
 import subprocess
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import anndata
@@ -104,6 +105,27 @@ def bucket(s3):
 def store(s3):
     br.to_zarr(url := f"{Bucket(s3).url}/data.zarr", X, y)
     return url
+
+
+def test_reading_needs_no_more_than_getobject(store, bucket, monkeypatch, tmp_path):
+    """Without the right to list, S3 denies a listing, and denies a key that is absent."""
+    call = S3FileSystem._call_s3
+
+    async def only_getting(self, method, *arguments, **keywords):
+        if method in ("get_object", "head_object"):
+            with suppress(FileNotFoundError):
+                return await call(self, method, *arguments, **keywords)
+        raise PermissionError("Access Denied")
+
+    br.Ridge().fit(store).save(model := f"{bucket.url}/model.zarr")
+    bucket["rows.svm"] = svmlight()
+    monkeypatch.setattr(S3FileSystem, "_call_s3", only_getting)
+    for number, data in enumerate([store, f"{bucket.url}/rows.svm"]):
+        run(f"fit {data} --alpha 1 --out {tmp_path}/{number}")
+        np.testing.assert_allclose(br.load_model(tmp_path / str(number)).coef_, COEF, atol=1e-6)
+        assert facts(f"evaluate {model} {data}")["rows"] == 60
+    assert "absent.zarr" in run(f"info {bucket.url}/absent.zarr", 2).stderr
+    assert "absent.svm" in run(f"fit {bucket.url}/absent.svm --out {tmp_path}/m", 2).stderr
 
 
 def svmlight(rows=slice(None)):

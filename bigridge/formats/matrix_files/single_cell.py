@@ -109,7 +109,7 @@ def open_h5ad(
 def open_anndata_zarr(
     folder: File, budget: MemoryBudget, layer: str | None = None, **roles: Names
 ) -> Iterator[FileMatrix]:
-    url = location.resolve(folder.name)
+    url = location.resolve(folder.url)
     if not is_anndata(url):
         raise DataError(
             f"{folder.name} is not an AnnData store.\nA bigridge store needs no converting."
