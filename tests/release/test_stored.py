@@ -89,7 +89,10 @@ def test_a_model_opens(version, name, unpacked):
     assert result_of("verify", path)["intact"]
     assert result_of("info", path)["model"] == stored["views"]["class"]
     model = br.load_model(path)
-    assert_views(model, stored["views"], br.open_zarr(data))
+    # Up to 0.2.0 these two described the encoded columns, and not the table's.
+    of_table = {"feature_names_in_": ["age", "city", "zone"], "n_features_in_": 3}
+    views = stored["views"] | (of_table if stored["data"] == "table" else {})
+    assert_views(model, views, br.open_zarr(data))
     assert type(clone(model)) is type(model)
     assert html_of(model)  # the report reads attributes that nothing else does
 
