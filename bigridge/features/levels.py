@@ -54,9 +54,9 @@ def levels_of(
 
     Unless it `is_exact`, words that are spelled alike take the commonest spelling.
     """
-    codes, tidied = coded(cells)
-    is_filled = as_mask(pc.not_equal(tidied, ""))[codes]
-    levels, sums = grouped(tidied.take(codes[is_filled]), counts[is_filled, None])
+    codes, spellings = coded(cells)
+    is_filled = as_mask(pc.not_equal(spellings, ""))[codes]
+    levels, sums = grouped(spellings.take(codes[is_filled]), counts[is_filled, None])
     keys = levels if is_exact else _keys(levels)
     if len(pc.unique(keys)) < len(levels) and not _case_matters(levels, keys):
         keys = pc.if_else(match(levels, _CODE) & ~match(levels, _NUMBERED_WORD), levels, keys)

@@ -66,10 +66,12 @@ class Surveyor:
                 total.add(survey)
             nbytes = sum(tally.nbytes for tally in total.tallies.values())
             budget.require(_COPIES * nbytes, f"{name}: holding the levels so far")
+            pa.default_memory_pool().release_unused()  # or it keeps what each merge has freed
         (total.rows if total else RowCounts()).check_has_rows(name)
         assert total is not None
         for tally in total.tallies.values():
             tally.finish()
+        pa.default_memory_pool().release_unused()
         return total
 
     def __call__(self, item: Item) -> Survey:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 _BYTES_PER_VALUE = 16  # beside its text and its sums
 _BYTES_PER_BATCH = 500
+_SHARE_THAT_WAITS = 0.25
 _NO_THRESHOLD = 2**64 - 1
 
 
@@ -21,6 +22,7 @@ class Tally:
         """Equal values are added up. `limit` is in bytes."""
         self._values, self._sums = grouped(values, sums)
         self._limit, self._threshold = limit, _NO_THRESHOLD
+        self._hashes: np.ndarray | None = None
         self._waiting: list[Tally] = []
         self._waiting_bytes = 0
 
@@ -30,44 +32,54 @@ class Tally:
         return own + self._waiting_bytes
 
     def add(self, other: "Tally") -> None:
-        """Batches wait until they match what is known, so that the work is linear."""
+        """Batches wait until they are worth a merge, so that the work is linear."""
+        if self._limit is not None:
+            other._keep(np.flatnonzero(other._hashed() < self._threshold))
         self._waiting.append(other)
         self._waiting_bytes += other.nbytes
-        if 2 * self._waiting_bytes > self.nbytes:
+        if self._waiting_bytes > _SHARE_THAT_WAITS * self.nbytes:
             self._merge()
 
     def finish(self) -> "Tally":
         """Sorts the values, which may then be read."""
         self._merge()
-        order = pc.sort_indices(self._values).to_numpy()
-        self.values = self._values = self._values.take(order)
-        self.sums = self._sums = self._sums[order]
-        self.counts, self.is_sampled = self.sums[:, 0], self._threshold < _NO_THRESHOLD
+        self._keep(pc.sort_indices(self._values).to_numpy())
+        self.values, self.sums, self.counts = self._values, self._sums, self._sums[:, 0]
+        self.is_sampled = self._threshold < _NO_THRESHOLD
         return self
 
     def _merge(self) -> None:
-        parts = [self, *self._waiting]
-        self._values, self._sums = grouped(
-            pa.concat_arrays([part._values for part in parts]),
-            np.concatenate([part._sums for part in parts]),
-        )
-        self._waiting, self._waiting_bytes = [], 0
-        if self._limit is not None:
-            self._sample(self._limit)
+        parts, self._waiting, self._waiting_bytes = [self, *self._waiting], [], 0
+        hashes = None if self._limit is None else np.concatenate([x._hashed() for x in parts])
+        self._sums = np.concatenate([part._sums for part in parts])
+        self._values = pa.concat_arrays([part._values for part in parts])
+        del parts
+        if hashes is None:
+            self._values, self._sums = grouped(self._values, self._sums)
+        else:
+            self._sample(hashes)
 
-    def _sample(self, limit: int) -> None:
-        sizes = np.full(len(self._sums), _BYTES_PER_VALUE + 8 * self._sums.shape[1])
+    def _sample(self, hashes: np.ndarray) -> None:
+        """Values are told apart by their hashes here, which spares copies of long text."""
+        hashes, firsts, codes = np.unique(hashes, return_index=True, return_inverse=True)
+        sizes = np.full(firsts.size, _BYTES_PER_VALUE + 8 * self._sums.shape[1])
         if pa.types.is_large_string(self._values.type):
-            sizes += pc.binary_length(self._values).to_numpy()
-        if self._threshold == _NO_THRESHOLD and sizes.sum() <= limit:
-            return
-        hashes = pd.util.hash_array(self._values.to_numpy(zero_copy_only=False), categorize=False)
-        order = np.argsort(hashes)
-        count = max(1, int(np.searchsorted(sizes[order].cumsum(), limit, "right")))
-        if count < order.size:
-            self._threshold = min(self._threshold, int(hashes[order[count]]))
-        is_kept = hashes < self._threshold
-        self._values, self._sums = self._values.filter(is_kept), self._sums[is_kept]
+            sizes += pc.binary_length(self._values).to_numpy()[firsts]
+        count = max(1, int(np.sum(sizes.cumsum() <= self._limit)))
+        if count < hashes.size:
+            self._threshold = int(hashes[count])
+        self._values, self._hashes = self._values.take(firsts[:count]), hashes[:count]
+        self._sums = _added_up(codes, hashes.size, self._sums)[:count]
+
+    def _hashed(self) -> np.ndarray:
+        if self._hashes is None:
+            values = self._values.to_numpy(zero_copy_only=False)
+            self._hashes = pd.util.hash_array(values, categorize=False)
+        return self._hashes
+
+    def _keep(self, positions: np.ndarray) -> None:
+        self._values, self._sums = self._values.take(positions), self._sums[positions]
+        self._hashes = None if self._hashes is None else self._hashes[positions]
 
 
 def grouped(values: pa.Array, sums: np.ndarray) -> tuple[pa.Array, np.ndarray]:
@@ -75,11 +87,14 @@ def grouped(values: pa.Array, sums: np.ndarray) -> tuple[pa.Array, np.ndarray]:
     if pa.types.is_string(values.type):
         values = values.cast(pa.large_string())
     encoded = values.dictionary_encode()
-    codes, count = encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary)
-    totals = np.empty((count, sums.shape[1]))
+    return encoded.dictionary, _added_up(encoded.indices.to_numpy(), len(encoded.dictionary), sums)
+
+
+def _added_up(codes: np.ndarray, count: int, sums: np.ndarray) -> np.ndarray:
+    codes, totals = codes.astype(np.intp, copy=False), np.empty((count, sums.shape[1]))
     for total, column in zip(totals.T, sums.T, strict=True):
         total[:] = np.bincount(codes, column, count)
-    return encoded.dictionary, totals
+    return totals
 
 
 def quantiles(values: np.ndarray, counts: np.ndarray, n: int) -> np.ndarray:

@@ -6,14 +6,17 @@ Words are numbered, so that a pair is one integer and no Python object is made f
 
 import unicodedata
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from bigridge.formats.tables.cells import as_mask, match
+from bigridge.kernels.terms import split_words
 
 MOST_TERMS = 2**18  # of one column
 SAMPLE_BYTES = 2**24  # of a column's text, from which they are chosen
@@ -21,12 +24,9 @@ BYTES_TO_LEARN = 7  # for each of those
 LONGEST_WORD = 100_000  # bytes
 _BYTES_AT_ONCE = 2**20
 _ROUNDS = 8  # in which pairs are counted, to spare memory
-_SPACE = ord(" ")
-# ASCII is lowered, or blanked if it is in no word, by a table. Other bytes pass.
-_ASCII = bytes(
-    byte if byte > 127 else ord(chr(byte).lower()) if chr(byte).isalnum() or byte == 95 else _SPACE
-    for byte in range(256)
-)
+# ASCII is lowered, or 0 if it is in no word. Other characters are dealt with before.
+_LETTERS = np.arange(256, dtype=np.uint8)
+_LETTERS[:128] = [ord(x.lower()) * (x.isalnum() or x == "_") for x in map(chr, range(128))]
 # Emoji end in a selector, which Unicode counts among the marks.
 _IN_NO_WORD = r"[^\x00-\x7f\pL\pN\pM]|[\x{fe00}-\x{fe0f}]"
 _IN_NO_WORD_OR_A_MARK = r"[^\x00-\x7f\pL\pN]"
@@ -37,10 +37,16 @@ class Terms(NamedTuple):
     weights: np.ndarray
 
 
+class _Words(NamedTuple):
+    words: pa.Array
+    hashes: np.ndarray
+    rows: np.ndarray
+
+
 def have_long_words(cells: pa.Array) -> np.ndarray:
     is_long = pc.binary_length(cells).fill_null(0).to_numpy() > LONGEST_WORD
     for row in np.flatnonzero(is_long):
-        words, _ = _words(cells.slice(row, 1), _IN_NO_WORD)
+        words = _words(cells.slice(row, 1), _IN_NO_WORD).words
         is_long[row] = (pc.max(pc.binary_length(words)).as_py() or 0) > LONGEST_WORD
     return is_long
 
@@ -53,17 +59,15 @@ def are_sentences(text: pa.Array) -> np.ndarray:
 
 def learn_terms(cells: pa.Array, counts: np.ndarray) -> Terms:
     """Those in the most rows, from distinct cells and the number of rows that have each."""
-    pieces = [(*_words(some, _IN_NO_WORD), start) for start, some in _pieces(cells)]
-    rows = np.concatenate([rows + start for _, rows, start in pieces])
-    encoded = pa.chunked_array([words for words, *_ in pieces]).dictionary_encode().combine_chunks()
-    del pieces
-    words, ids = encoded.dictionary, encoded.indices.to_numpy()
+    words, ids, rows = _numbered_words(cells)
     keys, frequencies = np.empty(0, np.int64), np.empty(0)
     for remainder in range(_ROUNDS):
         at = np.flatnonzero(ids % _ROUNDS == remainder)
-        found, in_rows = _frequencies(*_keys(ids, rows, at, len(words)), counts)
-        keys, frequencies = np.append(keys, found), np.append(frequencies, in_rows)
-        best = np.lexsort((keys, -frequencies))[:MOST_TERMS]
+        singles = _key(ids[at], -1, len(words)), rows[at]
+        for terms in (singles, _pairs(ids, rows, at, len(words))):
+            found, in_rows = _frequencies(*terms, counts)
+            keys, frequencies = np.append(keys, found), np.append(frequencies, in_rows)
+        best = _largest(frequencies, MOST_TERMS)
         keys, frequencies = keys[best], frequencies[best]
     first, second = np.divmod(keys, len(words) + 1)
     followers = words.take(pa.array(second - 1, mask=second == 0))
@@ -72,13 +76,31 @@ def learn_terms(cells: pa.Array, counts: np.ndarray) -> Terms:
     return Terms(terms.take(order), np.log((1 + counts.sum()) / (1 + frequencies[order])) + 1)
 
 
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """A mask for so many of them. Among equals, the first are taken."""
+    least = np.partition(values, -count)[-count] if values.size > count else -np.inf
+    is_above, is_equal = values > least, values == least
+    return is_above | (is_equal & (is_equal.cumsum() <= count - is_above.sum()))
+
+
+def _numbered_words(cells: pa.Array) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+    """The distinct words, and then each word's position among them, and its row."""
+    pieces, rows = [], []
+    for start, some in _pieces(cells):
+        found = _words(some, _IN_NO_WORD)
+        pieces.append(found.words.dictionary_encode())
+        rows.append(found.rows + start)
+    words = pa.chunked_array(pieces).unify_dictionaries().combine_chunks()
+    return words.dictionary, words.indices.to_numpy(), np.concatenate(rows)
+
+
 def _frequencies(
     keys: np.ndarray, rows: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys, and how many of the table's rows have each."""
-    encoded = pa.array(keys).dictionary_encode()
-    codes, rows = np.divmod(_distinct(encoded.indices.to_numpy(), rows, len(counts)), len(counts))
-    return encoded.dictionary.to_numpy(), np.bincount(codes, counts[rows])
+    codes, distinct = pd.factorize(keys)
+    codes, rows = np.divmod(_distinct(codes, rows, len(counts)), len(counts))
+    return distinct, np.bincount(codes, counts[rows])
 
 
 def _distinct(major: np.ndarray, minor: np.ndarray, size: int) -> np.ndarray:
@@ -87,16 +109,18 @@ def _distinct(major: np.ndarray, minor: np.ndarray, size: int) -> np.ndarray:
     return pairs[np.diff(pairs, prepend=-1) > 0]
 
 
-def _keys(
+def _pairs(
     ids: np.ndarray, rows: np.ndarray, at: np.ndarray, n_words: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The keys and the rows of the terms that start at some words. An id of −1 is in no term."""
-    paired = at[at + 1 < ids.size]
-    paired = paired[(rows[paired] == rows[paired + 1]) & (ids[paired + 1] >= 0)]
-    starts = np.concatenate([at, paired])
-    keys = ids[starts].astype(np.int64) * (n_words + 1)
-    keys[at.size :] += ids[paired + 1] + 1
-    return keys, rows[starts]
+    """The keys and the rows of the pairs that start at some words. An id of −1 is in no pair."""
+    at = at[at + 1 < ids.size]
+    at = at[(rows[at] == rows[at + 1]) & (ids[at + 1] >= 0)]
+    return _key(ids[at], ids[at + 1], n_words), rows[at]
+
+
+def _key(first: np.ndarray, second: np.ndarray | int, n_words: int) -> np.ndarray:
+    """A term's, from its words' ids. The second is −1 if it has only one."""
+    return first.astype(np.int64) * (n_words + 1) + second + 1
 
 
 def _pieces(cells: pa.Array) -> Iterator[tuple[int, pa.Array]]:
@@ -107,48 +131,65 @@ def _pieces(cells: pa.Array) -> Iterator[tuple[int, pa.Array]]:
         yield start, cells[start:stop]
 
 
-def _words(cells: pa.Array, in_no_word: str) -> tuple[pa.Array, np.ndarray]:
-    """The runs of two or more letters or digits, in lower case, and the row of each."""
+def _words(cells: pa.Array, in_no_word: str) -> _Words:
+    """The runs of two or more letters or digits, in lower case."""
     cells = cells.cast(pa.string()).fill_null("")
     if (is_wide := ~as_mask(pc.string_is_ascii(cells))).any():
         lowered = [unicodedata.normalize("NFC", x).lower() for x in cells.filter(is_wide).tolist()]
         blanked = pc.replace_substring_regex(pa.array(lowered, pa.string()), in_no_word, " ")
         cells = pc.replace_with_mask(cells, is_wide, blanked)
-    _, offsets, text = pa.concat_arrays([cells]).buffers()  # a copy, which starts at 0
-    text = pa.py_buffer(text.to_pybytes().translate(_ASCII))
-    split = pc.ascii_split_whitespace(pa.StringArray.from_buffers(len(cells), offsets, text))
-    words, rows = split.flatten(), pc.list_parent_indices(split).to_numpy().astype(np.int32)
-    is_word = pc.utf8_length(words).to_numpy() > 1
-    return words.filter(is_word), rows[is_word]
+    return _split(cells)
+
+
+def _split(cells: pa.Array) -> _Words:
+    _, offsets, text = cells.buffers()
+    offsets = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)
+    nbytes = int(offsets[-1] - offsets[0])
+    packed, ends = np.empty(nbytes, np.uint8), np.zeros(nbytes // 2 + 1, np.int32)
+    hashes, rows = np.empty(nbytes // 2, np.uint64), np.empty(nbytes // 2, np.int32)
+    count = split_words(
+        np.frombuffer(text, np.uint8), offsets, _LETTERS, packed, ends, hashes, rows
+    )
+    words = pa.StringArray.from_buffers(count, pa.py_buffer(ends), pa.py_buffer(packed))
+    return _Words(words, hashes[:count], rows[:count])
 
 
 class TextEncoder:
-    """Other terms count for nothing."""
+    """Other terms count for nothing. A word is known by its hash of 64 bits."""
 
     def __init__(self, terms: Terms, *, splits_at_marks: bool) -> None:
         self._in_no_word = _IN_NO_WORD_OR_A_MARK if splits_at_marks else _IN_NO_WORD
-        split = pc.split_pattern(terms.terms.cast(pa.string()), " ")
-        encoded = split.flatten().dictionary_encode()
-        self._words, self._weights = encoded.dictionary, terms.weights
-        ids, offsets = encoded.indices.to_numpy().astype(np.int64), split.offsets.to_numpy()
-        followers = np.where(np.diff(offsets) == 2, ids[offsets[1:] - 1] + 1, 0)
-        self._keys = pa.array(ids[offsets[:-1]] * (len(self._words) + 1) + followers)
+        self._weights = terms.weights
+        _, hashes, of_term = _split(terms.terms.cast(pa.string()))
+        ids, self._hashes = pd.factorize(hashes)
+        self._pair_keys, self._pair_terms = _pairs(
+            ids, of_term, np.arange(ids.size), self._hashes.size
+        )
+        is_single = ~np.isin(of_term, self._pair_terms)
+        self._single_terms = np.full(self._hashes.size, -1)
+        self._single_terms[ids[is_single]] = of_term[is_single]
 
     def matrix(self, cells: pa.Array) -> sp.csr_array:
         return sp.vstack([self._matrix(some) for _, some in _pieces(cells)], format="csr")
 
     def _matrix(self, cells: pa.Array) -> sp.csr_array:
-        words, rows = _words(cells, self._in_no_word)
-        ids, width = _positions(words, self._words), len(self._keys)
-        keys, rows = _keys(ids, rows, np.flatnonzero(ids >= 0), len(self._words))
-        found = _positions(pa.array(keys), self._keys)
-        entries = _distinct(rows[found >= 0], found[found >= 0], width)
+        _, hashes, rows = _words(cells, self._in_no_word)
+        (known_words, known_pairs), width = self._indexes, self._weights.size
+        at = np.flatnonzero((ids := known_words.get_indexer(hashes)) >= 0)
+        keys, pair_rows = _pairs(ids, rows, at, self._hashes.size)
+        is_known = (pairs := known_pairs.get_indexer(keys)) >= 0
+        terms = np.concatenate([self._single_terms[ids[at]], self._pair_terms[pairs[is_known]]])
+        rows = np.concatenate([rows[at], pair_rows[is_known]])
+        entries = _distinct(rows[terms >= 0], terms[terms >= 0], width)
         rows, indices = np.divmod(entries, max(width, 1))
         values = self._weights[indices]
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
         indptr = np.searchsorted(rows, np.arange(len(cells) + 1)).astype(np.int32)
         return sp.csr_array((values, indices.astype(np.int32), indptr), (len(cells), width))
 
-
-def _positions(values: pa.Array, among: pa.Array) -> np.ndarray:
-    return pc.index_in(values, among).fill_null(-1).to_numpy()
+    @cached_property
+    def _indexes(self) -> tuple[pd.Index, pd.Index]:
+        indexes = pd.Index(self._hashes), pd.Index(self._pair_keys)
+        for index in indexes:
+            index.get_indexer(index[:1])  # It builds the hash table, for which threads would race.
+        return indexes

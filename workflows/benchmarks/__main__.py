@@ -26,6 +26,7 @@ from workflows.benchmarks import (
     speed,
     split,
     tables,
+    text,
     tuning,
     workloads,
 )
@@ -79,6 +80,7 @@ PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure | str]]
     "kernel": ("Exact kernel ridge, RBF on 10 dense columns", kernel.exact),
     "kernel-centres": ("Kernel ridge on centres", kernel.on_centres),
     "table": ("A CSV table", tables.large_table),
+    "words": ("A table of free text", text.free_text),
     "mtx": ("A Matrix Market file", matrix_market.matrix_market),
     "soak": ("Commands that are killed and run again", soak.killed_and_resumed),
 }

@@ -59,6 +59,7 @@ def timed(work: Callable[[], Result], repeats: int = 1) -> tuple[float, Result]:
 class Usage(NamedTuple):
     seconds: float
     peak_bytes: int
+    cpu_seconds: float = 0.0  # of all threads
 
 
 def peak(name: str, usage: Usage, limit: int) -> Figure:
@@ -72,7 +73,8 @@ def in_fresh_process(work: Callable[[], object]) -> Usage:
 
 
 def _usage_of(work: Callable[[], object]) -> Usage:
-    return Usage(timed(work)[0], peak_resident_bytes())
+    before = time.process_time()
+    return Usage(timed(work)[0], peak_resident_bytes(), time.process_time() - before)
 
 
 def peak_resident_bytes() -> int:
