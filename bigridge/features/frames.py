@@ -50,7 +50,6 @@ def learn_frame(table: FrameTable, options: TableOptions, y: Any, budget: Memory
     n_rows = sum(map(len, table.partitions()))
     if n_rows == 0:
         raise DataError("X has no rows.")
-    table.refuse_totals()
     options = options.for_training()
     layouts = training_layouts([table], options)
     columns = learn(layouts, options, "X", budget, tested_targets(y, n_rows)).columns
@@ -65,7 +64,8 @@ def encode_frame(
 
     `options` are those with which the columns were learnt from it, or None if it is new data.
     """
-    if is_training := options is not None:
+    is_training = options is not None
+    if options is not None:
         options = options.for_training()
         [layout] = training_layouts([table], options)
     else:

@@ -15,20 +15,22 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.features.codes import MOST_TARGETS, act_as_codes
 from bigridge.features.dates import is_date
 from bigridge.features.head import Head, find_spellings, labels_in, read_head
-from bigridge.features.kinds import Kind, kind_of
+from bigridge.features.kinds import Kind, is_unique, kind_of
 from bigridge.features.layout import Layout
-from bigridge.features.numbers import Spelling, read_numbers
+from bigridge.features.numbers import Spelling, are_gaps, read_numbers
 from bigridge.features.options import KIND_ROLES, TableOptions
 from bigridge.features.parsing import Parser, RowCounts
 from bigridge.features.schema import Schema
 from bigridge.features.survey import Survey, Surveyor
 from bigridge.features.text import SAMPLE_BYTES
 from bigridge.formats.tables.cells import as_text, is_blank, is_numeric, is_text
+from bigridge.formats.tables.frames import FrameTable
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
 _BYTES_FOR_NUMBERS, _LEAST_BYTES = 2**24, 2**12  # of all the numbers' tallies, and of each
 _BYTES_FOR_DATES = 2**23  # of each
+_SHARE_FOR_IDS = 0.15  # of the workspace. A larger tally has nearly more levels than it holds.
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ def learn(
     y: np.ndarray | None = None,
 ) -> Learnt:
     """`y` has a row of numbers for each of the table's, if the targets are not in it."""
-    plan = _Plan(layouts, options, y)
+    if isinstance(table := layouts[0].table, FrameTable):
+        table.refuse_totals()
+    plan = _Plan(layouts, options, y, budget.free)
     survey = (surveyor := plan.surveyor()).survey(name, budget)
     while plan.mend(surveyor, survey):
         del survey
@@ -67,8 +71,10 @@ def learn(
 class _Plan:
     """Each column's kind, as far as it is known."""
 
-    def __init__(self, layouts: list[Layout], options: TableOptions, y: np.ndarray | None) -> None:
-        self._layouts, self._options, self._y = layouts, options, y
+    def __init__(
+        self, layouts: list[Layout], options: TableOptions, y: np.ndarray | None, free_bytes: int
+    ) -> None:
+        self._layouts, self._options, self._y, self._free_bytes = layouts, options, y, free_bytes
         self.head: Head = read_head(layouts)
         self.labels = labels_in(layouts, self.head)
         self._declared = _declared(layouts)
@@ -96,8 +102,11 @@ class _Plan:
         unsaid = [name for name in numbers if name not in self._declared]
         tallied = {*unsaid, *splines, *crossed}.intersection(numbers)
         limit = max(_LEAST_BYTES, _BYTES_FOR_NUMBERS // max(1, len(tallied)))
-        of_kind = {Kind.DATE: _BYTES_FOR_DATES, Kind.TEXT: SAMPLE_BYTES}
+        of_kind = {Kind.DATE: _BYTES_FOR_DATES, Kind.TEXT: SAMPLE_BYTES, Kind.EMPTY: limit}
         limits = dict.fromkeys(tallied, limit) | {name: of_kind.get(kinds[name]) for name in others}
+        # A sample shows as well that a column is unique, which may be too large to hold.
+        ids = [name for name in self._of(Kind.CATEGORY) if self._may_be_unique(name)]
+        limits |= dict.fromkeys(ids, int(_SHARE_FOR_IDS * self._free_bytes / max(1, len(ids))))
         limits |= dict.fromkeys({*self._whole, *crossed})
 
         pairs = list(dict.fromkeys(zip(crossed[::2], crossed[1::2], strict=True)))
@@ -127,15 +136,28 @@ class _Plan:
             self._settled.add(name)
             if is_date(self.head[name]):
                 continue
-            self.kinds[name] = kind = self._judge(name, tally.values, tally.counts)
+            before, kind = self.kinds[name], self._judge(name, tally.values, tally.counts)
+            self.kinds[name] = kind
             if kind is Kind.NUMBER:
                 self.head[name] = tally.values.cast(pa.string())
-            is_wanting |= kind is Kind.NUMBER or (kind is Kind.CATEGORY and tally.is_sampled)
+            # A column that was misjudged may need a tally of another size.
+            is_wanting |= kind is Kind.NUMBER or (kind is not before and tally.is_sampled)
             is_wanting |= kind is Kind.TEXT and tally.nbytes > 2 * SAMPLE_BYTES
+        for name in self._of(Kind.CATEGORY) if not is_wanting else ():
+            tally = survey.tallies[name]
+            if tally.is_sampled and not is_unique(tally.counts[~are_gaps(tally.values)]):
+                self._whole.add(name)
+                is_wanting = True
         return is_wanting
 
     def _of(self, kind: Kind) -> list[str]:
         return [name for name, its_kind in self.kinds.items() if its_kind is kind]
+
+    def _may_be_unique(self, name: str) -> bool:
+        if name in self._layouts[0].names("categorical"):
+            return False
+        text = as_text(self.head[name])
+        return is_unique(text.filter(~are_gaps(text)).value_counts().field("counts").to_numpy())
 
     def _judge_head(self, name: str) -> Kind:
         cells, first = self.head[name], self._layouts[0]

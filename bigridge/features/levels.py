@@ -67,6 +67,14 @@ def levels_of(
     return levels.take(order), sums[order, 0]
 
 
+def spelled_alike(labels: np.ndarray) -> np.ndarray:
+    """All of a target's labels, each as `levels_of` spells it."""
+    distinct, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    cells = pa.array(distinct.tolist(), pa.string())
+    index = LevelIndex(levels_of(cells, counts)[0], is_lenient=True)
+    return named("", index.levels)[index.find(cells)][codes]
+
+
 def _keys(levels: pa.Array) -> pa.Array:
     """Without case, width, runs of spaces, or the zeros that a reader of numbers would lose."""
     keys = pc.ascii_lower(levels)

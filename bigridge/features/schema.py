@@ -155,6 +155,9 @@ class Schema:
             self._knots[name] = knots_of(values, counts)
 
     def _add_category(self, name: str, tally: Tally) -> None:
+        if tally.is_sampled:  # The plan allows that only if the sample is unique.
+            self._left_out[name] = "unique"
+            return
         is_exact = name in self._first.names("categorical")
         levels, counts = levels_of(tally.values, tally.counts, is_exact=is_exact)
         is_value = ~are_gaps(levels)

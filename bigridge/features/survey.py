@@ -118,4 +118,5 @@ def _is_padded(cells: pa.Array) -> bool:
     if not is_text(cells):
         return False
     text = as_text(cells)
-    return bool(match(text.filter(pc.starts_with(text, "0")).unique(), PADDED).any())
+    may_be = pc.and_(pc.starts_with(text, "0"), pc.greater(pc.binary_length(text), 1))
+    return bool(pc.any(may_be).as_py() and match(text.filter(may_be).unique(), PADDED).any())

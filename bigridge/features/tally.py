@@ -33,7 +33,7 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         """Batches wait until they are worth a merge, so that the work is linear."""
-        if self._limit is not None:
+        if self._hashes is not None:
             other._keep(np.flatnonzero(other._hashed() < self._threshold))
         self._waiting.append(other)
         self._waiting_bytes += other.nbytes
@@ -49,8 +49,11 @@ class Tally:
         return self
 
     def _merge(self) -> None:
+        may_outgrow = self._limit is not None and 2 * self.nbytes > self._limit
         parts, self._waiting, self._waiting_bytes = [self, *self._waiting], [], 0
-        hashes = None if self._limit is None else np.concatenate([x._hashed() for x in parts])
+        hashes = None
+        if may_outgrow or self._hashes is not None:
+            hashes = np.concatenate([part._hashed() for part in parts])
         self._sums = np.concatenate([part._sums for part in parts])
         self._values = pa.concat_arrays([part._values for part in parts])
         del parts

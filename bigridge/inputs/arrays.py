@@ -73,7 +73,7 @@ def as_dataset(
 
 
 def _as_given(X: Any, budget: MemoryBudget, like: Columns | None, features: Any, y: Any) -> Dataset:
-    if features is not None or _is_array_of_inputs(X, like):
+    if (features is not None and like is None) or _is_array_of_inputs(X, like):
         X = as_frame(X, like)
     if isinstance(X, Dataset):
         return X

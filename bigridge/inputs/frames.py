@@ -28,7 +28,7 @@ def as_features(
 ) -> tuple[Dataset, int]:
     """A dataset with a row for each of a frame's, and the bytes that were copied to make it."""
     options = options_of(features)
-    if not is_lazy(X) and (X.empty or (features is None and _is_matrix(X, like, y))):
+    if not is_lazy(X) and (X.empty or (_is_matrix(X, like, y) and (like or features is None))):
         if like is None and not X.empty:
             FrameTable(X, budget).refuse_totals()
         return as_matrix(_lined_up(X, like, budget), budget)

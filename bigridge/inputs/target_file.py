@@ -9,7 +9,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.scratch import scratch_folder
 from bigridge.features.head import find_spellings, kind_of_labels, read_head
 from bigridge.features.layout import Layout
-from bigridge.features.levels import as_labels
+from bigridge.features.levels import as_labels, spelled_alike
 from bigridge.features.numbers import Spelling, numbers_in
 from bigridge.features.options import ROLES
 from bigridge.formats.fields import as_targets
@@ -60,6 +60,7 @@ def read_targets(
                 f"{file.name} and {files[0].name} differ in their number of targets, or their kind."
             )
     y = np.concatenate(parts)
+    y = spelled_alike(y[:, 0])[:, None] if y.dtype == TEXT else y
     budget.hold(y.nbytes, "Holding the targets")
     return Targets(name_of(files), y[:, 0] if y.shape[1] == 1 else y)
 

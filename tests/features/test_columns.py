@@ -110,6 +110,13 @@ def test_codes_too_many_for_the_sample_all_get_levels(monkeypatch):
     assert names == ["code", *(f"code={code}" for code in range(400))]
 
 
+@pytest.mark.parametrize(("repeats", "width"), [(1, 1), (2, 1 + 10_000)])
+def test_a_sample_settles_whether_a_column_that_starts_unique_stays_so(repeats, width, monkeypatch):
+    monkeypatch.setattr(learning, "_SHARE_FOR_IDS", 1e-4)
+    table = {"user": [f"u{k}" for k in range(10_000)] * repeats, "x": 0.5}
+    assert read(table, memory_limit="1GB").shape[1] == width
+
+
 def test_what_only_late_rows_show_still_decides():
     early = [None] * 10_500
     table = {"zip": ["94103"] * 10_500 + ["02134"] * 2, "cost": [*early, "$1.5", "$2.5"]}
@@ -156,6 +163,12 @@ def test_labels_are_spelled_alike_and_na_is_none():
     new = pd.DataFrame({"x": 1, "y": ["yes", "NA", "other"]})
     assert br.convert(new, "new", like=data).y.tolist() == ["Yes", "", "other"]
     assert read({"x": 0.5, "y": ["NA", "EU"]}, categorical="y").y.tolist() == ["NA", "EU"]
+
+
+def test_labels_in_a_file_of_their_own_are_spelled_alike_too(tmp_path):
+    np.save("x.npy", np.eye(4))
+    (tmp_path / "y.csv").write_text("y\nYes\nno\nYES\nYes\n")
+    assert convert("x.npy", target_file="y.csv").y.tolist() == ["Yes", "no", "Yes", "Yes"]
 
 
 def test_a_level_that_pandas_reads_as_nan_is_still_found():

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from distributed import Client
 
 import bigridge as br
 from bigridge.formats.tables.table import Table
@@ -87,6 +88,20 @@ def test_a_table_is_scanned_twice(monkeypatch):
     with dask.config.set({"bigridge.block-size": 1_000_000}):
         br.convert("t.csv", "store", target="y", cross="codes:levels", splines="units")
     assert 2 * 40 * N < sum(read) < 2 * 40 * N + 10_000 + max(read)  # and its first rows once more
+
+
+def test_workers_write_the_same_store_and_an_error_keeps_its_line():
+    table = pd.DataFrame({kind: cells for kind, (cells, *_) in KINDS.items()}).assign(y=effect)
+    table.to_csv("t.csv", index=False)
+    table.assign(units=[*x[1:], "oops"]).to_csv("bad.csv", index=False)
+    options = {"target": "y", "cross": "all", "splines": "money"}
+    here = br.convert("t.csv", "here", **options)
+    cluster = {"processes": False, "n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with Client(**cluster), dask.config.set({"bigridge.block-size": 100_000}):
+        there = br.convert("t.csv", "there", **options)
+        with pytest.raises(br.DataError, match=f'line {N + 1}: "oops"'):
+            br.convert("bad.csv", "bad", **options)
+    assert there._source.signature() == here._source.signature()
 
 
 def test_the_models_inputs_are_the_tables_columns():

@@ -54,10 +54,10 @@ class FrameTable(Table):
     remedies = {  # noqa: RUF012
         "drop": "leave it out of X",
         "drop unnamed": "leave it out of X",
-        "categorical": 'give it astype("category")',
-        "dates": "give it a type for dates, as pd.to_datetime does",
-        "date format": "pass features=Features(date_format=...)",
-        "text": "name it in features=Features(text=...)",
+        "categorical": "name it in Features(categorical=)",
+        "dates": "name it in Features(dates=)",
+        "date format": 'pass Features(date_format=), such as "%d/%m/%Y" or "%m/%d/%Y"',
+        "text": "name it in Features(text=)",
         "missing": "use fillna or dropna, as a value cannot be NaN",
         "triplets": "Give X just the columns of the triplets",
     }
