@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from distributed import Client
 
 import bigridge as br
 from bigridge.formats.tables.table import Table
@@ -90,14 +89,14 @@ def test_a_table_is_scanned_twice(monkeypatch):
     assert 2 * 40 * N < sum(read) < 2 * 40 * N + 10_000 + max(read)  # and its first rows once more
 
 
-def test_workers_write_the_same_store_and_an_error_keeps_its_line():
+def test_workers_write_the_same_store_and_an_error_keeps_its_line(two_processes):
     table = pd.DataFrame({kind: cells for kind, (cells, *_) in KINDS.items()}).assign(y=effect)
     table.to_csv("t.csv", index=False)
     table.assign(units=[*x[1:], "oops"]).to_csv("bad.csv", index=False)
     options = {"target": "y", "cross": "all", "splines": "money"}
     here = br.convert("t.csv", "here", **options)
-    cluster = {"processes": False, "n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
-    with Client(**cluster), dask.config.set({"bigridge.block-size": 100_000}):
+    config = {"scheduler": two_processes, "bigridge.block-size": 100_000}
+    with two_processes.as_current(), dask.config.set(config):
         there = br.convert("t.csv", "there", **options)
         with pytest.raises(br.DataError, match=f'line {N + 1}: "oops"'):
             br.convert("bad.csv", "bad", **options)
