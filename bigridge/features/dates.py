@@ -130,8 +130,8 @@ def possible_orders(
     if YEAR_FIRST in orders[1:]:
         # Days that are taken for years would spread over three decades.
         spans = {order: np.nanmax(readings[order]) - np.nanmin(readings[order]) for order in orders}
-        is_narrowest = min(orders, key=spans.__getitem__) == YEAR_FIRST
-        orders = [YEAR_FIRST] if is_narrowest else orders[:-1]
+        is_far_narrower = all(2 * spans[YEAR_FIRST] < spans[order] for order in orders[:-1])
+        orders = [YEAR_FIRST] if is_far_narrower else orders[:-1]
     are_same = all(np.array_equal(readings[x], readings[orders[0]], equal_nan=True) for x in orders)
     return orders[:1] if are_same else orders
 

@@ -76,7 +76,7 @@ def spelled_alike(labels: np.ndarray) -> np.ndarray:
 
 
 def _keys(levels: pa.Array) -> pa.Array:
-    """Without case, width, runs of spaces, or the zeros that a reader of numbers would lose."""
+    """Without case, width, runs of spaces, a word's final point, or a number's leading zeros."""
     keys = pc.ascii_lower(levels)
     if (is_wide := ~as_mask(pc.string_is_ascii(keys))).any():
         folded = [
@@ -84,7 +84,7 @@ def _keys(levels: pa.Array) -> pa.Array:
         ]
         keys = pc.replace_with_mask(keys, is_wide, pa.array(folded, keys.type))
     keys = pc.replace_substring_regex(keys, r"\s+", " ")
-    return pc.replace_substring_regex(keys, r"^0+(\d+)$", r"\1")
+    return pc.replace_substring_regex(keys, r"^0+(\d+)$|(\pL)\.$", r"\1\2")
 
 
 def _case_matters(levels: pa.Array, keys: pa.Array) -> bool:

@@ -52,9 +52,10 @@ def have_long_words(cells: pa.Array) -> np.ndarray:
 
 
 def are_sentences(text: pa.Array) -> np.ndarray:
-    """Names and addresses have capitals throughout, and are short."""
+    """Names and addresses have capitals throughout. Names are short, and addresses have digits."""
     has_small_word = as_mask(pc.match_substring_regex(text, r"\s[\p{Ll}\p{Lo}]").fill_null(False))
-    return match(text, r"(\S+\s+){5}\S") | (match(text, r"(\S+\s+){2}\S") & has_small_word)
+    is_headline = match(text, r"(\S+\s+){5}\S") & ~match(text, r"\d")
+    return is_headline | (match(text, r"(\S+\s+){2}\S") & has_small_word)
 
 
 def learn_terms(cells: pa.Array, counts: np.ndarray) -> Terms:

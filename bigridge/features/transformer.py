@@ -1,5 +1,6 @@
 """`Features`, the scikit-learn transformer."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
 from bigridge.features.frames import encode_frame, is_frame, learn_frame, opened
 from bigridge.features.options import MIN_COUNT, Column, TableOptions
 from bigridge.features.summary import columns_by_kind
@@ -125,15 +127,17 @@ def as_frame(X: Any, like: Columns | None = None) -> Any:
     """An array's columns are called x0, x1 and so on, unless they stand for those of `like`."""
     if is_frame(X):
         return X
-    if sp.issparse(X) or not isinstance(X, np.ndarray | list | tuple) or np.ndim(X) != 2:
+    if isinstance(X, Dataset | str | os.PathLike):
         raise DataError(
-            f"Features reads a DataFrame or a dense array of two dimensions, and X is a "
-            f"{type(X).__name__}.\nFor files or a store, give its keywords to convert."
+            "Features reads a DataFrame or an array, and a store's features are already made.\n"
+            "Give its keywords to convert."
         )
-    frame = pd.DataFrame(X).infer_objects()
+    cells = np.array(X, object) if isinstance(X, list | tuple) else X  # or numbers become text
+    frame = pd.DataFrame(check_array(cells, dtype=None, ensure_all_finite=False)).infer_objects()
     names = like.inputs if like else [f"x{j}" for j in range(frame.shape[1])]
     if len(names) != frame.shape[1]:
         raise DataError(
-            f"X has {frame.shape[1]} features, but Features is expecting {len(names)} as input."
+            f"X has {frame.shape[1]} features, but Features is expecting {len(names)} features "
+            "as input."
         )
     return frame.set_axis(names, axis="columns")

@@ -140,7 +140,7 @@ def test_codes_find_their_levels_after_pandas_has_lost_their_zeros():
 @pytest.mark.parametrize(
     ("cells", "levels"),
     [
-        (["Oslo", "Oslo", "OSLO ", "oslo", "Ｏｓｌｏ", "New  York", "New York", "New York"], 2),
+        (["Oslo", "Oslo", "OSLO ", "oslo.", "Ｏｓｌｏ", "New  York", "New York", "New York"], 2),
         (["Straße", "STRASSE", "McCoy", "MCCOY"], 2),
         (["aB", "Ab", "AB", "ab"], 4),
         (["AA", "Aa", "aa"], 3),
@@ -185,6 +185,7 @@ def test_values_that_identify_a_row_reach_neither_the_store_nor_the_model(tmp_pa
         "Order": np.arange(1, n + 1),
         "mail": [f"user{k}@example.org" for k in [0, *range(n - 1)]],
         "name": [f"Ann Marie Smith{k}" for k in range(n)],
+        "home": [f"{k} Baker Street, Flat {k}, London NW1" for k in range(n)],
         "customer_id": rng.permutation(10**5)[:n],
         "paid": rng.permutation(10**5)[:n],
         "day": np.arange(n),

@@ -55,6 +55,10 @@ def test_a_type_for_dates_needs_no_flag(cells):
         assert (data.column_ids.tolist(), dense(data)) == (NAMES, X)
 
 
+def test_a_period_stands_for_its_start():
+    assert dense(br.to_zarr("frame.zarr", pd.DataFrame({"t": DAYS.to_period("D")}))) == X
+
+
 def test_the_calendar_is_local_and_the_time_is_not():
     times = pd.to_datetime(["2024-01-01 08:00", "2024-06-30 20:00"]).tz_localize("Asia/Kolkata")
     for cells in (times, times.astype(str), times.strftime("%a, %d %b %Y %I:%M %p %z")):
@@ -128,6 +132,7 @@ def test_a_model_extrapolates_to_later_dates_however_they_are_given():
     [
         (["01/02/2024"], {"dates": "t"}, '(?s)line 2: "01/02/2024".*"%d/%m/%Y" or "%m/%d/%Y"'),
         (["01/01/2024", "03/02/2024"], {}, '(?s)line 3: "03/02/2024".*--date-format'),
+        (["01-02-03", "04-05-06", "07-08-09"], {}, "--date-format"),
         (["a", "now"], {"dates": "t"}, 'line 2: "a" .* not a valid date'),
         ([f"{x}/2024" for k in (13, 14, 15) for x in (f"{k}/1", f"1/{k}")], {}, "--date-format"),
         (["a"], {"time": "t"}, "--time.*needs dates or numbers"),

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import SplineTransformer
+from sklearn.utils.estimator_checks import check_estimator
 
 import bigridge as br
 
@@ -27,6 +28,10 @@ TABLE = pd.DataFrame(
 
 def as_frame(features, X):
     return pd.DataFrame(features.transform(X).toarray(), columns=features.get_feature_names_out())
+
+
+def test_it_passes_the_checks_of_scikit_learn():
+    check_estimator(br.Features(), on_skip=None)
 
 
 def test_it_works_in_a_pipeline_and_on_arrays():

@@ -126,7 +126,9 @@ def _as_arrow(values: pd.api.extensions.ExtensionArray) -> pa.Array:
     if isinstance(values, pd.Categorical) and (is_empty := values.isna()).any():
         places = pa.array((~is_empty).cumsum() - 1, mask=is_empty)
         return _as_arrow(values[~is_empty]).take(places)  # or large integers would become floats
-    if isinstance(values.dtype, pd.SparseDtype | pd.CategoricalDtype):
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.to_timestamp()
+    elif isinstance(values.dtype, pd.SparseDtype | pd.CategoricalDtype):
         values = values.to_numpy()  # or each batch would carry all of the categories
     elif isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.kind != "O":
         values = values.to_numpy()
