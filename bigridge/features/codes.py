@@ -37,10 +37,12 @@ def tested_targets(y: Any, n_rows: int | None) -> np.ndarray | None:
 
     Faulty ones give None, and are left for the model to refuse.
     """
-    if y is None or sp.issparse(y) or np.ndim(y) not in (1, 2) or n_rows not in (None, len(y)):
+    if y is None or sp.issparse(y):
+        return None
+    if (y := np.asarray(y)).ndim not in (1, 2) or n_rows not in (None, len(y)):
         return None
     if is_text(y):
-        return as_scores(pa.array(np.asarray(y).astype(str).tolist(), pa.string()))
+        return as_scores(pa.array(y.astype(str).tolist(), pa.string()))
     try:
         return as_targets(y, None).reshape(len(y), -1)[:, :MOST_TARGETS]
     except DataError:

@@ -19,7 +19,7 @@ TRAIN["city"] = rng.choice(["Lyon", "Oslo"], 40)
 TRAIN["key"] = ["=1+1", " @a", "007", "a,b", *(f"k{i}" for i in range(36))]
 DUMMIES = pd.get_dummies(TRAIN[["intercept", "=x", "city"]], prefix_sep="=").astype(float)
 PEER = Ridge().fit(DUMMIES, TRAIN[["price", "cost"]])
-FIT = "fit train.csv --out m.zarr --alpha 1 --target price,cost"
+FIT = "fit train.csv --out m.zarr --alpha 1 --no-standardize --target price,cost"
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,7 @@ def test_parquet_holds_text_unchanged_and_has_the_same_bytes_at_any_block_size(m
 def test_dropped_rows_are_counted_and_the_rest_are_numbered():
     run(f"{FIT} --drop key --missing drop")
     Path("new.csv").write_text("city,=x,intercept\nOslo,1,1\nOslo,,1\n\nLyon,2,1\n")
-    result = facts("predict m.zarr new.csv --out p.csv")
+    result = facts("predict m.zarr new.csv --missing drop --out p.csv")
     assert (result["rows"], result["skipped_rows"]) == (2, 1)
     assert pd.read_csv("p.csv")["id"].tolist() == [1, 3]
 
