@@ -22,11 +22,13 @@ from bigridge.formats.tables.table import Batch
 
 GAPS = (*STANDS_FOR_MISSING, "unknown", "missing", "--", "–", "—", "#div/0!", "#value!")
 _SPACE = " \u00a0\u2009\u202f"
-_MONEY = r"[A-Z]{0,2}\p{Sc}"
+_MONEY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|Rs\.?|kr\.?"
+_UNIT = rf"[{_SPACE}]?(?:{_MONEY}|%)|[{_SPACE}][a-zA-Zµ°²]{{1,3}}"
+_LOOSE_UNIT = rf"[{_SPACE}]?[a-zµ°][a-zCF²/]{{0,9}}"  # as in "80kg", but also in "2nd" and "12a"
 _PARTS = (
-    rf"^(?P<before>[-+−(]?)(?P<prefix>{_MONEY}|)[{_SPACE}]?(?P<sign>[-−(]?)"
+    rf"^(?P<before>[-+−(]?)(?P<prefix>{_MONEY}|)[{_SPACE}]*(?P<sign>[-−(]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,'’{_SPACE}]*\d)?[.,]?(?:[eE][-+]?\d+)?)"
-    rf"(?P<suffix>[{_SPACE}]?(?:{_MONEY}|%)|[{_SPACE}][a-zA-Zµ°²]{{1,3}}|)(?P<after>[-)]?)$"
+    rf"(?P<suffix>{_UNIT}|{_LOOSE_UNIT}|)(?P<after>[-)]?)$"
 )
 _NEGATIVE, _POSITIVE = pa.array(["-", "−", "()"]), pa.array(["", "+"])
 
@@ -45,9 +47,9 @@ class _Parts(NamedTuple):
 
     @classmethod
     def of(cls, text: pa.Array) -> "_Parts":
-        before, prefix, sign, digits, suffix, after = pc.extract_regex(
-            trimmed(text.cast(pa.string())), _PARTS
-        ).flatten()
+        # An accountant writes a dash for no money.
+        text = pc.replace_substring_regex(trimmed(text.cast(pa.string())), rf"^({_MONEY}) *-$", "0")
+        before, prefix, sign, digits, suffix, after = pc.extract_regex(text, _PARTS).flatten()
         units = pc.utf8_trim(pc.binary_join_element_wise(prefix, suffix, ""), _SPACE)
         return cls(pc.binary_join_element_wise(before, sign, after, ""), digits, units)
 
@@ -75,10 +77,12 @@ def are_plain(text: pa.Array) -> bool:
 
 
 def are_numbers(text: pa.Array) -> np.ndarray:
-    """With either decimal mark, and any unit."""
+    """With either decimal mark, and any unit. Letters that may be no unit must be in every cell."""
     parts = _Parts.of(text)
-    is_word = match(trimmed(text), "^([-+]?inf(inity)?|true|false)$")
-    return parts.are_valid(".") | parts.are_valid(",") | is_word
+    is_number = parts.are_valid(".") | parts.are_valid(",")
+    if len(parts.units.unique()) > 1:
+        is_number &= as_mask(pc.match_substring_regex(trimmed(text), rf"([\d.,]|{_UNIT})[-)]?$"))
+    return is_number | match(trimmed(text), "^([-+]?inf(inity)?|true|false)$")
 
 
 def decimal_mark(text: pa.Array) -> str | None:
@@ -108,14 +112,20 @@ def decimal_mark(text: pa.Array) -> str | None:
 
 
 def unit_of(text: pa.Array) -> str | None:
-    """The commonest, or None if only some cells have it, as "900" and "1.2 k" differ in scale."""
+    """The commonest, or None if some cells lack it, as "900" and "1.2 k" differ in scale."""
     if are_plain(text):
         return ""
     parts = _Parts.of(text)
-    units = Counter(parts.units.filter(match(parts.digits, "[1-9]")).to_pylist())
-    unit = next((unit for unit, _ in units.most_common() if unit), "")
-    is_money = match(pa.array([unit]), _MONEY)[0]
-    return None if unit and units[""] and not is_money else unit
+    units = parts.units.filter(match(parts.digits, "[1-9]"))
+    if len(money := units.filter(_are_money(units))):
+        units = money
+    counts = Counter(units.to_pylist())
+    unit = max(counts, key=counts.__getitem__, default="")
+    return None if unit and counts[""] else unit
+
+
+def _are_money(units: pa.Array) -> np.ndarray:
+    return as_mask(pc.match_substring_regex(units, f"^({_MONEY})$").fill_null(False))
 
 
 def read_numbers(text: pa.Array, spelling: Spelling) -> np.ndarray:
@@ -123,7 +133,7 @@ def read_numbers(text: pa.Array, spelling: Spelling) -> np.ndarray:
     parts = _Parts.of(text)
     is_valid = parts.are_valid(spelling.decimal)
     has_unit = pc.is_in(parts.units, pa.array(["", spelling.unit]))
-    is_number = is_valid & (as_mask(has_unit) | match(parts.units, _MONEY) * (not spelling.unit))
+    is_number = is_valid & (as_mask(has_unit) | _are_money(parts.units) * (not spelling.unit))
     digits = pc.replace_substring_regex(
         parts.digits.filter(is_number), f"[{_other(spelling.decimal)}'’{_SPACE}]", ""
     )

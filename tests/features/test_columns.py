@@ -39,6 +39,10 @@ def kinds(X, y=None, **options):
         (["1,200", "950"], [1200, 950]),
         (["1,200", "0,5"], [1.2, 0.5]),
         (["1'234.5", "12,34,567"], [1234.5, 1234567]),
+        ([" $   1,200.00 ", " $ -  "], [1200, 0]),
+        (["USD 1,200.50", "USD 3"], [1200.5, 3]),
+        (["80kg", "1.5kg"], [80, 1.5]),
+        (["36 months", "60 months"], [36, 60]),
         (["80 kg", "1.5 kg"], [80, 1.5]),
         (["1.200", "3.456"], [1.2, 3.456]),
     ],
@@ -64,7 +68,8 @@ def test_one_column_settles_the_decimal_mark_of_another_and_new_data_may_have_it
         (["950", "1.200"], '(?s)line 3: "1.200".*decimals or thousands'),
         (["$5", "$6", "€7"], '(?s)line 4: "€7".*one unit'),
         (["80 kg", "90 kg", "900 g"], '(?s)line 4: "900 g".*one unit'),
-        (["900", "1.2 k"], "with a unit, and numbers without"),
+        (["900", "800", "1.2 k"], '(?s)line 4: "1.2 k".*one unit'),
+        (["900", "1.2 k", "3 k"], "with a unit, and numbers without"),
         (["1.5", "2.5", "3,5"], '(?s)line 4: "3,5".*one decimal mark'),
     ],
 )
@@ -146,6 +151,7 @@ def test_codes_find_their_levels_after_pandas_has_lost_their_zeros():
         (["AA", "Aa", "aa"], 3),
         (["xYzw", "xyZw", "ABCD", "abcd"], 4),
         (["a1b2", "A1B2", "good", "Good"], 3),
+        (["1st", "2nd", "3rd", "12a", "12"], 5),
         (["0", "1", "2", "3+"] * 3, 4),
     ],
 )
