@@ -27,5 +27,8 @@ def preconditioned(n_heavy, *, trial=0, streams=False):
             made.workspace.pop("columns", None)
         return [made], plan.Cost(0, 0)
 
-    with mock.patch.object(plan._Planner, "iterative", iterative):
+    def newton(planner, systems):
+        return planner.plan(plan.NEWTON, systems, min(n_heavy, planner._design.columns.heavy.size))
+
+    with mock.patch.multiple(plan._Planner, iterative=iterative, newton=newton):
         yield

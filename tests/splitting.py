@@ -7,7 +7,7 @@ import dask
 
 from bigridge.core.errors import MemoryLimitError
 from bigridge.fitting.recommending import completion, ranking
-from bigridge.models import ridge, saving
+from bigridge.models import saving, validation
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def forced_split(block_bytes):
 
     with (
         dask.config.set({"bigridge.block-size": block_bytes}),
-        mock.patch.object(ridge, "make_problem", refuse),
+        mock.patch.object(validation, "make_problem", refuse),
         mock.patch.object(completion, "_whole", refuse),
     ):
         yield

@@ -13,7 +13,7 @@ from bigridge.cli.tables import Slice, TableFile, rows_at_once
 from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.models.evaluation import rows_to_score
-from bigridge.models.inference import RidgeModel
+from bigridge.models.inference import WithStandardErrors
 from bigridge.models.linear import Linear, headings
 from bigridge.models.using import warn_if_unconverged
 
@@ -71,7 +71,7 @@ def write_coefficients(
 def _standard_errors(
     model: Linear, source: RawFiles | StoredData, memory_limit: str | None
 ) -> dict[str, np.ndarray]:
-    if not isinstance(model, RidgeModel):
+    if not isinstance(model, WithStandardErrors):
         raise ValueError(
             f"Standard errors are for ridge, and this is a {type(model).__name__}.\n"
             "Leave out --data."

@@ -10,20 +10,20 @@ from bigridge.models import options
 from bigridge.models.alpha_search import AlphaSearch
 from bigridge.models.splits import AUTOMATIC_FOLDS, ShuffledFolds
 
-_AT_ONE_PENALTY: dict[str, Any] = {
-    "ridge": bigridge.Ridge,
-    "lasso": bigridge.Lasso,
-    "elastic-net": bigridge.ElasticNet,
-    "kernel": bigridge.KernelRidge,
-    "logistic": bigridge.LogisticRidge,
-    "poisson": bigridge.PoissonRidge,
-}
-_TUNED: dict[str, Any] = {
-    "ridge": bigridge.RidgeCV,
-    "lasso": partial(bigridge.ElasticNetCV, l1_ratio=1.0),
-    "elastic-net": bigridge.ElasticNetCV,
-    "logistic": bigridge.LogisticRidgeCV,
-    "poisson": bigridge.PoissonRidgeCV,
+# For each model, the estimator at a given penalty and the one that chooses it.
+_ESTIMATORS: dict[str, tuple[Any, Any]] = {
+    "ridge": (bigridge.Ridge, bigridge.RidgeCV),
+    "lasso": (bigridge.Lasso, partial(bigridge.ElasticNetCV, l1_ratio=1.0)),
+    "elastic-net": (bigridge.ElasticNet, bigridge.ElasticNetCV),
+    "logistic": (bigridge.LogisticRidge, bigridge.LogisticRidgeCV),
+    "ridge-classifier": (bigridge.RidgeClassifier, bigridge.RidgeClassifierCV),
+    "poisson": (bigridge.PoissonRidge, bigridge.PoissonRidgeCV),
+    "gamma": (
+        partial(bigridge.TweedieRidge, power=2.0),
+        partial(bigridge.TweedieRidgeCV, power=2.0),
+    ),
+    "tweedie": (bigridge.TweedieRidge, bigridge.TweedieRidgeCV),
+    "kernel": (bigridge.KernelRidge, None),
 }
 _STANDARDIZE = {"standardize": True, "standardize_numbers": "numbers", "no_standardize": False}
 _KERNEL_ALPHAS = [1e-3, 1e-2, 1e-1, 1.0, 10.0]  # an RBF kernel's diagonal is 1
@@ -51,15 +51,17 @@ def regressor(
 
     if model == "dropout":
         return bigridge.DropoutRidge(**given), None
+    fixed, tuned = _ESTIMATORS[model]
     if "alpha" in given:
-        return _AT_ONE_PENALTY[model](**given), None
+        return fixed(**given), None
     cv = given.pop("cv", "auto")
-    if isinstance(cv, str) and model == "ridge":
-        return bigridge.RidgeCV(cv=cv, **given), None
-    if isinstance(cv, str) and cv != "auto":
-        raise ValueError(f"--cv {cv} is only for --model ridge. Give a number of folds.")
-    folds = ShuffledFolds(AUTOMATIC_FOLDS if cv == "auto" else cv, seed, model == "logistic")
+    if isinstance(cv, str) and cv != "auto" and model not in ("ridge", "ridge-classifier"):
+        raise ValueError(f"--cv {cv} is only for ridge and its classifier. Give a number of folds.")
     if model == "kernel":
-        search = AlphaSearch(given.pop("alphas", _KERNEL_ALPHAS), folds)
-        return bigridge.KernelRidge(**given), search
-    return _TUNED[model](cv=folds, **given), None
+        folds = ShuffledFolds(AUTOMATIC_FOLDS if cv == "auto" else cv, seed)
+        return fixed(**{k: x for k, x in given.items() if k != "alphas"}), AlphaSearch(
+            given.get("alphas", _KERNEL_ALPHAS), folds
+        )
+    if not isinstance(cv, str):
+        cv = ShuffledFolds(cv, seed, stratified=model in ("logistic", "ridge-classifier"))
+    return tuned(cv=cv, **given), None

@@ -8,7 +8,6 @@ from typing import Any
 
 from bigridge.cli.estimators import regressor
 from bigridge.cli.inputs import READING_OPTIONS, Kept, RawFiles, StoredData, find_data
-from bigridge.cli.model_flags import SCALING_FLAGS
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
@@ -41,9 +40,6 @@ def fit(
                 f"{data._name} has no targets, so there is nothing to fit.\n"
                 "Name them with --target, or give --target-file."
             )
-        is_said = any(map(settings.get, SCALING_FLAGS))
-        if data._columns.encoding and hasattr(estimator, "standardize") and not is_said:
-            estimator.set_params(standardize="numbers")
         facts = {}
         if data._columns.encoding is None and reading.get("target"):  # in AnnData's obs
             facts["targets"] = reading["target"].split(",")

@@ -12,8 +12,11 @@ FLAGS_OF_MODEL = {
     "ridge": (*_PENALTY, "alpha_per_target", *SCALING_FLAGS, "solver"),
     "lasso": (*_PENALTY, *SCALING_FLAGS, "positive"),
     "elastic-net": (*_PENALTY, "l1_ratio", *SCALING_FLAGS, "positive"),
-    "logistic": (*_PENALTY, *SCALING_FLAGS, "class_weight"),
-    "poisson": (*_PENALTY, *SCALING_FLAGS),
+    "logistic": (*_PENALTY, "l1_ratio", *SCALING_FLAGS, "class_weight"),
+    "ridge-classifier": (*_PENALTY, *SCALING_FLAGS, "class_weight", "solver"),
+    "poisson": (*_PENALTY, "l1_ratio", *SCALING_FLAGS),
+    "gamma": (*_PENALTY, "l1_ratio", *SCALING_FLAGS),
+    "tweedie": (*_PENALTY, "l1_ratio", *SCALING_FLAGS, "power"),
     "kernel": (*_PENALTY, "kernel", "gamma", "degree", "coef0", "n_centers"),
     "dropout": ("rate", "solver"),
 }
@@ -89,14 +92,22 @@ regression_flags = together(
         type=click.Choice(list(FLAGS_OF_MODEL)),
         default="ridge",
         show_default=True,
-        help="Use logistic for labels and poisson for counts. The others predict a number.",
+        help="Use logistic or ridge-classifier for labels, poisson for counts, and gamma or "
+        "tweedie for amounts. The others predict a number.",
     ),
     _model("--no-intercept", is_flag=True, help="Fit no intercept."),
     _model(
         "--l1-ratio",
         type=click.FloatRange(0, 1),
         metavar="X",
-        help="For elastic-net: the lasso's fraction of the penalty.  [default: 0.5]",
+        help="For elastic-net, logistic, poisson, gamma and tweedie: the lasso's fraction of the "
+        "penalty.  [default: 0.5 for elastic-net, and else 0]",
+    ),
+    _model(
+        "--power",
+        type=click.FloatRange(1, 2),
+        metavar="X",
+        help="For tweedie: the power of the mean that the variance grows as.  [default: 1.5]",
     ),
     _model(
         "--positive",
@@ -106,13 +117,13 @@ regression_flags = together(
     _model(
         "--class-weight",
         type=click.Choice(["balanced"]),
-        help="For logistic: give every class the same total weight.",
+        help="For a classifier: give every class the same total weight.",
     ),
     _model(
         "--rate",
         type=click.FloatRange(0, 1, max_open=True),
         metavar="X",
-        help="For dropout: the fraction of entries dropped.  [default: 0.5]",
+        help="For dropout: the fraction of entries dropped.  [default: chosen by cross-validation]",
     ),
     _penalty(
         "--alpha",
@@ -141,7 +152,7 @@ regression_flags = together(
         "--standardize-numbers",
         is_flag=True,
         help="Standardize all columns except words and those that hold only 0 and 1. This is "
-        "the default for a table, unless --alpha or --alphas is given.",
+        "the default for a table.",
     ),
     _penalty("--no-standardize", is_flag=True, help="Penalise columns in their own units."),
     _kernel(
@@ -176,13 +187,13 @@ regression_flags = together(
     _solving(
         "--solver",
         type=click.Choice(["auto", "cg", "direct", "rsvd"]),
-        help="For ridge and dropout: conjugate gradients, a factorisation or a randomized SVD.  "
-        "[default: auto]",
+        help="For ridge, ridge-classifier and dropout: conjugate gradients, a factorisation or a "
+        "randomized SVD.  [default: auto]",
     ),
     _stopping(
         1e-6,
         "Stop at this relative distance from the exact fit.  [default: 1e-6]",
-        "The iteration limit.  [default: 10,000, or 200 for logistic and poisson]",
+        "The iteration limit.  [default: 10,000, or 200 for models of labels, counts and amounts]",
     ),
     _seed("The seed of the folds and of other random choices."),
 )

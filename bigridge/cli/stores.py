@@ -152,6 +152,7 @@ def _describe_model(container: Container) -> Result:
         "cv_errors": value("cv_errors_"),
         "cv_method": value("cv_method_"),
         "df": value("df_"),
+        "standardize": value("standardize_"),
         "solver": value("solver_"),
         **convergence,
         **{key: scores for key in ("held_out", "latest") if (scores := getattr(facts, key, None))},

@@ -4,8 +4,8 @@ A resumed job runs from the top again. It is given back each result and each sol
 place of the work that made them, until it reaches the point at which it stopped.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 import dask.config
@@ -13,6 +13,8 @@ from dask.utils import parse_timedelta
 
 Value = TypeVar("Value")
 State = dict[str, Any]
+# A driver at work. It yields wherever its state is fit to be saved, and returns its result.
+Work = Generator[None, None, Value]
 PART = "part in hand"
 
 _MOST_OF_THE_TIME = 0.05  # that saving may take
@@ -48,6 +50,19 @@ class Checkpoint:
         if name not in self.state:
             self.state[name] = compute(*arguments)
         return self.state[name]
+
+    def follow(self, work: Work[Value], name: str | None = None) -> Value:
+        """Run a driver whose state is kept here. With a name, its result is kept too."""
+        if name in self.state:
+            return self.state[name]
+        with closing(work):
+            while True:
+                try:
+                    next(work)
+                except StopIteration as end:
+                    self.state.update({} if name is None else {name: end.value})
+                    return end.value
+                self.offer()
 
     def run(self, name: str, driver: Callable[..., Value], *arguments: Any) -> Value:
         """Like `keep`, but `driver` gets a `part` to work in as its last argument."""

@@ -1,12 +1,12 @@
-"""The one loop under every iterative method: its limit, its progress and its checkpoints."""
+"""The one loop under every iterative method: its limit, its progress and its safe points."""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from bigridge.core import progress
-from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.checkpoint import Work
 
 DEFAULT_MAX_ITER = 10_000
 DEFAULT_RANK = 50
@@ -30,7 +30,8 @@ class Outcome:
     error: float = 0.0
     iterations: int = 0
     solver: str = "direct"
-    cause: str = "rounding"  # if it fell short: "limit", "stalled", "rounding" or "predictions"
+    cause: str = "rounding"  # of falling short; or "limit", "stalled", "predictions" or "memory"
+    shortfall: str = ""  # of memory, if that is the cause
 
     def __post_init__(self) -> None:
         # Every comparison with NaN is false, so it would never count as the worst.
@@ -40,7 +41,7 @@ class Outcome:
         if other.error > self.error:
             self.error, self.cause = other.error, other.cause
         self.iterations = max(self.iterations, other.iterations)
-        self.solver = max(self.solver, other.solver, key=("direct", "cg", "rsvd").index)
+        self.solver = max(self.solver, other.solver, key=("direct", "cg", "rsvd", "cd").index)
 
 
 @dataclass
@@ -56,6 +57,9 @@ class Iterations:
     window: int = 0
     speedup: float = 1.0
     has_stalled: bool = False
+    logs: list[float] = field(default_factory=list)  # of the distances in the run in hand
+    goal: float = 0.0  # about the error at which that run ends, if it is above `tol`
+    first_error: float = math.inf
 
     @classmethod
     def of_cg(cls, settings: Settings, used: int = 0) -> "Iterations":
@@ -71,8 +75,9 @@ class Iterations:
     def cause(self) -> str:
         return "stalled" if self.has_stalled else "limit" if self.is_over else "rounding"
 
-    def watch(self, logs: list[float]) -> None:
-        """Given the logarithm of the distance after each step so far."""
+    def watch(self, distance: float) -> None:
+        logs = self.logs
+        logs.append(math.log(max(distance, 1)))
         window, left = self.window, self.limit - self.used
         if window and left and len(logs) >= 2 * window and len(logs) % window == 0:
             rate = (fmean(logs[-2 * window : -window]) - fmean(logs[-window:])) / window
@@ -82,28 +87,26 @@ class Iterations:
 def iterate(
     distances: Iterator[float],
     iterations: Iterations,
-    checkpoint: Checkpoint,
     measure: Callable[[], progress.Measure] | None = None,
-) -> bool:
-    """Run a method of `linalg`, or one like them. Returns whether it met its stopping rule.
-
-    To resume, the method's state and `iterations` must be kept in the checkpoint or above it.
-    """
-    logs: list[float] = checkpoint.keep("log distances", list) if iterations.window else []
-    first = distance = next(distances)
-    fraction = 0.0
+) -> Work[bool]:
+    """Run a method of `linalg`, or one like them. Returns whether it met its stopping rule."""
+    tol = max(iterations.tol, 1e-16)
+    unit, distance, fraction = max(iterations.goal, tol), next(distances), 0.0
     while distance > 1 and not iterations.is_over:
+        if iterations.first_error == math.inf:
+            iterations.first_error = distance * unit
         distance = next(distances)
         iterations.used += 1
-        logs.append(math.log(max(distance, 1)))
-        iterations.watch(logs)
+        if iterations.window:
+            iterations.watch(distance)
 
         # Convergence is roughly linear, so progress is measured in digits gained.
-        first = first if math.isfinite(first) else distance
-        if 1 < first < math.inf:
-            fraction = max(fraction, 1 - logs[-1] / math.log(first))
+        if tol < iterations.first_error < math.inf:
+            left = math.log(max(distance, 1) * unit / tol) / math.log(iterations.first_error / tol)
+            fraction = max(fraction, 1 - left)
         fraction = max(fraction, iterations.used / iterations.limit)
-        shown = measure() if measure else progress.Measure("error", distance * iterations.tol)
+        shown = measure() if measure else progress.Measure("error", distance * unit)
         progress.report(iterations.phase, fraction, f"iteration {iterations.used}", shown)
-        checkpoint.offer()
+        yield
+    iterations.logs = []
     return not distance > 1

@@ -36,6 +36,16 @@ def column_dots(
 
 
 @kernel
+def column_squares(indptr: ndarray, indices: ndarray, values: ndarray, weights: ndarray) -> ndarray:
+    """The diagonal of B diag(weights) Bᵀ."""
+    out = np.zeros(indptr.size - 1)
+    for j in range(out.size):
+        for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
+            out[j] += np.float64(values[k]) ** 2 * weights[uint32(indices[k])]
+    return out
+
+
+@kernel
 def add_columns(
     indptr: ndarray,
     indices: ndarray,
@@ -84,6 +94,42 @@ def sweep_columns(
                 for k in range(uint64(indptr[j]), uint64(indptr[j + 1])):
                     i = uint32(indices[k])
                     residuals[i] -= step * values[k] * weights[i]
+
+
+@kernel
+def sweep_scores(
+    indptr: ndarray,
+    indices: ndarray,
+    values: ndarray,
+    h: ndarray,
+    shares: ndarray | None,
+    residuals: ndarray,
+    shifts: ndarray,
+    diagonal: ndarray,
+    l1: ndarray,
+    l2: ndarray,
+    beta: ndarray,
+) -> None:
+    """One sweep in place, over coefficients of shape (scores, columns), with the curvature h.
+
+    A step in one of several scores moves the others' residuals too. That part is the same multiple
+    of h for all of them, so it is carried in `shifts`. `shares` is h over its sum in each row.
+    """
+    for score in range(len(beta)):
+        weights, own = h[score], residuals[score]
+        for j in range(indptr.size - 1):
+            start, stop, old = uint64(indptr[j]), uint64(indptr[j + 1]), beta[score, j]
+            gradient = diagonal[score, j] * old
+            for k in range(start, stop):
+                i = uint32(indices[k])
+                gradient += values[k] * (own[i] + weights[i] * shifts[i])
+            new = _minimiser(gradient, diagonal[score, j], l1[score, j], l2[score, j], False)
+            beta[score, j], step = new, new - old
+            for k in range(start, stop if step != 0 else start):
+                i = uint32(indices[k])
+                own[i] -= step * values[k] * weights[i]
+                if shares is not None:
+                    shifts[i] += step * values[k] * shares[score, i]
 
 
 @kernel

@@ -5,6 +5,8 @@ from numpy import ndarray, uint32, uint64
 
 from bigridge.kernels.jit import kernel
 
+N_SUMS, N_MOMENTS = 5, 4  # of each column
+
 
 @kernel
 def row_block_sums(
@@ -15,7 +17,10 @@ def row_block_sums(
     centres: ndarray | None,
     out: ndarray,
 ) -> None:
-    """out[j] += the sums of 1, w, w·d and w·d² over entries with w > 0, for d = x − centres[j]."""
+    """out[j] += the sums of 1, w, w·d and w·d² over entries with w > 0, for d = x − centres[j].
+
+    The fifth sum counts the values that are neither 0 nor 1.
+    """
     for row in range(indptr.size - 1):
         weight = 1.0 if weights is None else weights[row]
         if weight == 0:
@@ -27,6 +32,7 @@ def row_block_sums(
             out[j, 1] += weight
             out[j, 2] += weight * deviation
             out[j, 3] += weight * deviation * deviation
+            out[j, 4] += (values[k] != 0) & (values[k] != 1)
 
 
 @kernel
@@ -46,7 +52,7 @@ def column_block_sums(
         for k in range(start, stop):
             centre += (1.0 if weights is None else weights[uint32(indices[k])]) * values[k]
         centre /= total_weight
-        count = stored_weight = first = second = 0.0
+        count = stored_weight = first = second = numbers = 0.0
         for k in range(start, stop):
             weight = 1.0 if weights is None else weights[uint32(indices[k])]
             deviation = values[k] - centre
@@ -54,21 +60,23 @@ def column_block_sums(
             stored_weight += weight
             first += weight * deviation
             second += weight * deviation * deviation
+            numbers += (weight > 0) & (values[k] != 0) & (values[k] != 1)
         centres[j] = centre
         out[j, 0], out[j, 1], out[j, 2], out[j, 3] = count, stored_weight, first, second
+        out[j, 4] = numbers
 
 
 @kernel
 def moments_from_sums(
     sums: ndarray, centres: ndarray, total_weight: float, n_weighted: int, out: ndarray
 ) -> None:
-    """out[:, j] = column j's mean, its sum of squares about that, and its count of entries.
+    """out[:, j] = column j's mean, its sum of squares about that, and its two counts.
 
     This is the corrected two-pass formula of Chan, Golub and LeVeque (1983), with the absent
     entries added in one term.
     """
     for j in range(centres.size):
-        count, stored_weight, first, second = sums[j]
+        count, stored_weight, first, second, numbers = sums[j]
         # A full column has exactly no absent weight, however the sum of its weights was rounded.
         absent = 0.0 if count == n_weighted else max(total_weight - stored_weight, 0.0)
         first -= absent * centres[j]
@@ -77,7 +85,7 @@ def moments_from_sums(
         # In a constant column the two terms are equal but for rounding.
         out[0, j] = centres[j] + first / total_weight
         out[1, j] = 0.0 if squares < 1e-6 * second else squares
-        out[2, j] = count
+        out[2, j], out[3, j] = count, numbers
 
 
 @kernel

@@ -43,21 +43,21 @@ def block_jacobi(
 
 def woodbury(
     residuals: np.ndarray,
-    diagonals: Sequence[np.ndarray],
+    inverses: Sequence[Product],
     times_U: Product,
     times_U_transposed: Product,
     capacitances: Sequence[Cholesky],
 ) -> np.ndarray:
     """M = E + U Λ Uᵀ, so M⁻¹r = E⁻¹(r − U C⁻¹UᵀE⁻¹r), with the capacitance C = Λ⁻¹ + UᵀE⁻¹U."""
     out = np.empty_like(residuals)
-    for r, z, E in zip(residuals, out, diagonals, strict=True):
-        np.divide(r, E, out=z)
+    for r, z, over_E in zip(residuals, out, inverses, strict=True):
+        z[:] = over_E(r)
     small = times_U_transposed(out)
     for vector, C in zip(small, capacitances, strict=True):
         vector[:] = C.solve(vector)
     np.subtract(residuals, times_U(small), out=out)
-    for z, E in zip(out, diagonals, strict=True):
-        z /= E
+    for z, over_E in zip(out, inverses, strict=True):
+        z[:] = over_E(z)
     return out
 
 

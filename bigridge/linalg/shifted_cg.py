@@ -9,13 +9,14 @@ x enters only linearly, so a caller that needs some image T x can have that foll
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bigridge.linalg.vectors import advance, axpy, dots, norms, put, take, zeros
 
 # From Lanczos vectors v, and the positions of their right-hand sides, to A v and T v.
-Product = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Product = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Any]]
 
 
 @dataclass
@@ -26,19 +27,28 @@ class ShiftedState:
     beta: np.ndarray  # the tridiagonal entry that joins those two
     # One row a system.
     rhs_of: np.ndarray
+    edges: np.ndarray  # of its entries in the next two, as images may differ in length
     x: np.ndarray
     p: np.ndarray
     pivots: np.ndarray
     residuals: np.ndarray  # a system's residual is this number times v
 
     @classmethod
-    def at_zero(cls, rhs: np.ndarray, rhs_of: np.ndarray, image_size: int) -> "ShiftedState":
+    def at_zero(cls, rhs: np.ndarray, rhs_of: np.ndarray, sizes: np.ndarray) -> "ShiftedState":
         """`rhs_of` says which right-hand side each system has. `rhs` is overwritten."""
         lengths, count = norms(rhs), rhs_of.size
         put(_reciprocals(lengths), rhs, rhs, np.arange(len(rhs)))
-        x, p = zeros(count, image_size), zeros(count, image_size)
+        edges = np.append(0, np.cumsum(sizes))
+        x, p = np.zeros(edges[-1]), np.zeros(edges[-1])
         previous, beta = zeros(*rhs.shape), np.zeros(len(rhs))
-        return cls(rhs, previous, beta, rhs_of, x, p, np.ones(count), lengths[rhs_of])
+        return cls(rhs, previous, beta, rhs_of, edges, x, p, np.ones(count), lengths[rhs_of])
+
+    def span(self, system: int | np.intp) -> slice:
+        return slice(self.edges[system], self.edges[system + 1])
+
+    def image(self, system: int | np.intp) -> np.ndarray:
+        """T x."""
+        return self.x[self.span(system)]
 
 
 def shifted_conjugate_gradients(
@@ -67,8 +77,8 @@ def shifted_conjugate_gradients(
             pivot = a[k] + shifts[system] - beta[k] ** 2 / state.pivots[system]
             state.pivots[system] = pivot
             if pivot > 0:
-                step = state.residuals[system]
-                advance(state.x[system], state.p[system], images[k], beta[k], pivot, step)
+                step, own = state.residuals[system], state.span(system)
+                advance(state.x[own], state.p[own], images[k], beta[k], pivot, step)
                 state.residuals[system] *= -next_beta[k] / pivot
 
         put(np.ones(live.size), v, state.previous, live)

@@ -9,7 +9,7 @@ from sklearn.metrics import mean_squared_error
 
 from bigridge.core import progress
 from bigridge.engine.dataset import Dataset
-from bigridge.fitting.linear.baselines import constant_error
+from bigridge.fitting.linear.baselines import constant_errors
 from bigridge.fitting.linear.problem import Regression
 from bigridge.models.facts import fold_facts
 from bigridge.models.job import targets_and_weights
@@ -45,9 +45,9 @@ class AlphaSearch:
                 sums[position] += weight * mean_squared_error(
                     held_out.y, predicted, sample_weight=weights
                 )
-        folds = Folds(~held_out_by, held_out_by)
+        folds = Folds.of(list(~held_out_by), list(held_out_by))
         regression = Regression(*targets_and_weights(data, None, None), Options())
-        self.facts = fold_facts(constant_error(regression, folds), folds)
+        self.facts = fold_facts(constant_errors(regression, folds).mean(), folds)
         self.facts["search"] = np.array([self._alphas, sums / total])
         best = self._alphas[int(sums.argmin())]
         if len(set(self._alphas)) > 1 and best in (min(self._alphas), max(self._alphas)):

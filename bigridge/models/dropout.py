@@ -1,22 +1,20 @@
 """Least squares under dropout, in closed form."""
 
+from dataclasses import KW_ONLY
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from bigridge.fitting.linear.fits import fit_ridge
-from bigridge.fitting.linear.problem import Regression, make_problem, measure_columns
-from bigridge.formats.tables.lazy import computing_together
-from bigridge.models import options
-from bigridge.models.facts import regression_facts
+from bigridge.fitting.linear.problem import Regression
 from bigridge.models.job import Job
-from bigridge.models.linear import LinearModel
-from bigridge.store.location import PathLike
+from bigridge.models.parameters import estimator
+from bigridge.models.regressor import LinearRegressor
+from bigridge.models.tuned import Searched
 
 
-class DropoutRidge(LinearModel):
+@estimator
+class DropoutRidge(Searched, LinearRegressor):
     """The linear model that training with dropout would give.
 
     Minimises the mean squared error over all dropout masks, without drawing any.
@@ -26,61 +24,32 @@ class DropoutRidge(LinearModel):
     and the penalty factors cⱼ = Σ wᵢxᵢⱼ², taken before centring.
 
     Args:
-        rate: φ, at least 0 and less than 1.
+        rate: φ, at least 0 and less than 1, or "auto" to choose it as `RidgeCV` chooses α.
 
-    The other arguments and the attributes are those of `Ridge`.
+    The other arguments and attributes are those of `Ridge`, and with "auto" of `RidgeCV`.
+
+    Attributes:
+        rate_: The rate, as given or chosen.
     """
 
-    def __init__(
-        self,
-        rate: float = 0.5,
-        *,
-        fit_intercept: bool = True,
-        solver: str = "auto",
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        memory_limit: int | str | None = None,
-        checkpoint: PathLike | None = None,
-        verbose: bool = False,
-        random_state: int | None = 0,
-    ) -> None:
-        self.rate = rate
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.memory_limit = memory_limit
-        self.checkpoint = checkpoint
-        self.verbose = verbose
-        self.random_state = random_state
+    rate: float | str = "auto"
+    _: KW_ONLY
+    solver: str = "auto"
 
-    @computing_together
-    def fit(
-        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Fit to anything that `Ridge.fit` takes."""
+    _penalty_name = "rate"
+
+    def _given_alpha(self) -> np.ndarray | None:
         rate: Any = self.rate
+        if isinstance(rate, str) and rate == "auto":
+            return None
         if not isinstance(rate, Real) or not 0 <= float(rate) < 1:
-            raise ValueError(f"rate must be at least 0 and less than 1, not {self.rate!r}.")
-        parameters = self.get_params(deep=False)
-        settings, job = options.solver_settings(parameters), Job(X, parameters)
-        regression = job.regression(y, sample_weight)
-        alphas = np.full((1, regression.n_targets), float(rate) / (1 - float(rate)))
-        with job.fitting("DropoutRidge") as checkpoint:
-            job.budget.hold(8 * job.data.shape[1], "Describing the columns")
-            factors = checkpoint.keep("column squares", _column_squares, job, regression)
-            linear = regression.options._replace(penalty_factor=factors)
-            problem = make_problem(job.engine, regression._replace(options=linear), checkpoint)
-            fits = fit_ridge(problem, alphas, settings, checkpoint)
-            self._adopt(job, regression, fits, checkpoint)
-        self._facts_ = regression_facts(job.data, y, regression, problem.design.columns)
-        self.convergence_ = job.convergence(fits.outcome, settings, penalty="rate")
-        return self
+            raise ValueError(f'rate must be at least 0 and less than 1, or "auto", not {rate!r}.')
+        return np.array(float(rate) / (1 - float(rate)))
 
+    def _regression(self, job: Job, y: Any, sample_weight: Any, offset: Any) -> Regression:
+        regression = job.with_offset(y, sample_weight, offset)
+        return regression._replace(options=regression.options._replace(is_by_size=True))
 
-def _column_squares(job: Job, regression: Regression) -> np.ndarray:
-    means, squares, _ = measure_columns(job.engine, regression.weights, projects=True)
-    squares = squares + means**2 * regression.row_weights.sum()
-    # An empty column gets 0 at any penalty, and an unpenalised one would be held dense.
-    squares[squares == 0] = 1
-    return squares
+    @property
+    def rate_(self) -> float:
+        return self.alpha_ / (1 + self.alpha_) if isinstance(self.rate, str) else float(self.rate)

@@ -81,10 +81,9 @@ def row_facts(regression: Regression) -> dict[str, Any]:
 
 
 def fold_facts(baseline: float, folds: Folds | None) -> dict[str, Any]:
-    """A fold that holds nothing out is the fit itself."""
     if folds is None:
         return {"baseline": baseline}
-    facts = {"baseline": baseline, "n_folds": int(folds.test.any(axis=1).sum())}
+    facts = {"baseline": baseline, "n_folds": int(folds.test[1:].any(axis=1).sum())}
     if isinstance(folds, DrawnFolds):
         facts |= {"has_groups": folds.has_groups, "validates_later": folds.validates_later}
     return facts

@@ -9,7 +9,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.linear.inference import leverages, standard_errors
@@ -17,25 +16,13 @@ from bigridge.fitting.linear.problem import Problem, Regression, make_problem
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
+from bigridge.models.fitting import LinearEstimator
 from bigridge.models.ids import UNSEEN, IdIndex, as_ids
 from bigridge.models.job import Job, depth_of_caller
-from bigridge.models.linear import LinearModel
 from bigridge.models.using import check_training_columns, check_training_rows, warn_if_unconverged
 
 
-class RidgeModel(LinearModel):
-    @computing_together
-    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
-        """b + offset + Xβ, of shape (rows,) or (rows, targets). A dataset brings its own offset."""
-        return self._linear_predictor(X, offset)
-
-    @computing_together
-    def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
-    ) -> float:
-        """R², averaged over targets. A dataset brings its own targets, weights and offset."""
-        return self._r2(X, y, sample_weight, offset=offset)
-
+class WithStandardErrors(LinearEstimator):
     @computing_together
     def standard_errors(
         self,
@@ -150,7 +137,7 @@ class RidgeModel(LinearModel):
     def _problem(self, job: Job, regression: Regression) -> Problem:
         """It needs no targets."""
         regression = regression._replace(y=np.empty((len(job.data), 0)))
-        problem = make_problem(job.engine, regression, Checkpoint())
+        problem = make_problem(job.engine, regression)
         check_training_columns(self._facts_, job.data, problem.design.columns.spreads)
         return problem
 
@@ -161,7 +148,7 @@ class RidgeModel(LinearModel):
 
     def _job_on(self, X: Any) -> tuple[Job, Settings]:
         check_is_fitted(self)
-        parameters = self.get_params(deep=False) | {"solver": "auto"}
+        parameters = self.get_params(deep=False) | {"solver": "auto", "standardize": self._scaling}
         job = Job(X, parameters, partial(as_dataset, like=self._columns))
         self._columns.check_same(job.data._columns, job.data._name, type(self).__name__)
         return job, options.solver_settings(parameters)
@@ -178,7 +165,7 @@ class RidgeModel(LinearModel):
 
 def _prior_variances(problem: Problem, regression: Regression) -> np.ndarray:
     """At α = 1, for the columns that the design drops as the data says nothing about them."""
-    (_, standardize, factors, _), scale = regression.options, problem.design.columns.scale
+    (_, standardize, factors, *_), scale = regression.options, problem.design.columns.scale
     variances = np.zeros(problem.design.n_columns)
     if scale is not None and standardize is not True:
         factors = np.ones(scale.size) if factors is None else factors

@@ -45,6 +45,7 @@ _ADVICE = {
         "Subtract y's mean, centre and scale columns such as timestamps, drop those that nearly "
         "repeat others, or raise tol"
     ),
+    "memory": "as the weaker penalties could not be fitted. {shortfall}",
     "truncated": "as refine=False keeps only rank {rank}. Use refine=True to meet it",
 }
 SCALING_HINT = ", or try standardize=True if columns differ much in size"
@@ -66,7 +67,7 @@ class Job:
         blas_threads: bool = True,
     ) -> None:
         self._blas_threads = blas_threads
-        self._parameters, self.budget = parameters, MemoryBudget(parameters["memory_limit"])
+        self.parameters, self.budget = parameters, MemoryBudget(parameters["memory_limit"])
         self.data = read(X, self.budget)
         if len(self.data) == 0:
             raise DataError(f"The subset of {self.data._name} has no rows.")
@@ -79,8 +80,8 @@ class Job:
         """Check the targets, the weights and the options of a model that takes no offset."""
         if self.data.offset is not None:
             raise DataError(
-                f"{self.data._name} has an offset, which only Ridge, RidgeCV and the logistic and "
-                "Poisson models take.\nLeave it out, and subtract it from y."
+                f"{self.data._name} has an offset, which only linear models take.\n"
+                "Leave it out, and subtract it from y."
             )
         return self._regression(y, sample_weight)
 
@@ -90,7 +91,7 @@ class Job:
         """The same, with any offset and prior mean, for a score for each target or `n_scores`."""
         regression = self._regression(y, sample_weight)
         shape = n_scores or regression.n_targets, self.data.shape[1]
-        prior_mean = options.prior_means(self._parameters["prior_mean"], shape)
+        prior_mean = options.prior_means(self.parameters.get("prior_mean"), shape)
         if (offset := offsets(self.data, offset, shape[0])) is not None:
             self.inputs["offset"] = offset
         nbytes = sum(array.nbytes for array in (offset, prior_mean) if array is not None)
@@ -98,12 +99,13 @@ class Job:
         return regression._replace(offset=offset, prior_mean=prior_mean)
 
     def _regression(self, y: Any, sample_weight: Any) -> Regression:
-        (n_rows, n_columns), parameters = self.data.shape, self._parameters
+        (n_rows, n_columns), parameters = self.data.shape, self.parameters
+        encoding = self.data._columns.encoding
         linear = Options(
             options.flag(parameters["fit_intercept"], "fit_intercept"),
-            options.standardization(parameters.get("standardize", False)),
+            options.standardization(parameters.get("standardize", False), is_table=bool(encoding)),
             options.penalty_factors(parameters.get("penalty_factor"), n_columns),
-            encoding.n_unscaled if (encoding := self.data._columns.encoding) else 0,
+            n_columns - (encoding.n_unscaled if encoding else 0),
         )
         self.budget.require(2 * 8 * n_rows, "Reading the targets")
         y, weights = targets_and_weights(self.data, y, sample_weight)
@@ -124,15 +126,16 @@ class Job:
     def fitting(self, name: str) -> Iterator[Checkpoint]:
         """Around a fit's passes: `running`, on the dashboard, and with its checkpoints."""
         with self.running(), shown_live(name, self.engine) as self._shown_as:
-            if (folder := self._parameters["checkpoint"]) is None:
+            if (folder := self.parameters["checkpoint"]) is None:
                 yield Checkpoint()
                 return
             with checkpointing(folder, self._fingerprint(name), self.engine) as checkpoint:
                 yield checkpoint
 
     def _fingerprint(self, name: str) -> str:
-        settings = self._parameters | dict.fromkeys(HOW_IT_RUNS)
+        settings = self.parameters | dict.fromkeys(HOW_IT_RUNS)
         settings.pop("class_weight", None)  # It is in the weights.
+        settings.pop("features", None)  # They are in the matrix.
         if not isinstance(seed := settings.get("random_state", 0), Integral):
             raise ValueError(
                 "With a checkpoint, random_state must be a whole number, so that a resumed fit "
@@ -150,7 +153,7 @@ class Job:
         threads = self.budget.threads if is_worth_threads else 1
         with blas_threads_at_most(threads), ExitStack() as stack:
             stack.callback(self.engine.release)
-            if self._parameters["verbose"]:
+            if self.parameters["verbose"]:
                 stack.enter_context(progress.listening(progress.LogLines()))
                 stack.enter_context(progress.log_on_stderr())
                 stack.enter_context(progress.explaining())
@@ -170,8 +173,14 @@ class Job:
         error, iterations, tol = float(outcome.error), int(outcome.iterations), settings.tol
         remark = f"It met tol={tol:g}, with an error of {error:.2g}."
         if not error <= tol:
-            advice = _ADVICE["truncated" if settings.truncate else outcome.cause].format(
-                iterations=iterations, penalty=penalty, hint=hint, unit=unit, rank=settings.rank
+            cause = "truncated" if settings.truncate else outcome.cause
+            advice = _ADVICE[cause].format(
+                iterations=iterations,
+                penalty=penalty,
+                hint=hint,
+                unit=unit,
+                rank=settings.rank,
+                shortfall=outcome.shortfall.removesuffix("."),
             )
             remark = (
                 f"{subject} stopped at an error of {error:.2g}, short of tol={tol:g}, {advice}."

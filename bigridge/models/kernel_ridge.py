@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Block
@@ -34,7 +36,7 @@ KERNELS = ("linear", "polynomial", "rbf")
 _SCALING_HINT = " or, for a linear or polynomial kernel, centre and scale the columns"
 
 
-class KernelRidge(Regressor):
+class KernelRidge(Regressor, BaseEstimator):
     """Nonlinear regression, from each row's similarity k to the training rows.
 
     Minimises Σ wᵢ(yᵢ − b − f(xᵢ))² + α‖f‖² over f(x) = Σ aᵢ k(x, xᵢ), in bounded memory.
@@ -193,6 +195,11 @@ class KernelRidge(Regressor):
             predictions = exact.predict(job.engine, self._function, self._rows, vectors).T
         predictions += self.intercept_
         return predictions[:, 0] if self.dual_coef_.ndim == 1 else predictions
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def _held_bytes(self) -> int:
         is_in_memory = isinstance(self._rows, SparseSource)

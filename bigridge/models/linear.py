@@ -1,24 +1,20 @@
 """What a fitted linear model can do, however it was fitted."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Axis
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.convergence import Convergence
 from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
-from bigridge.fitting.iteration import Outcome
-from bigridge.fitting.linear.problem import Regression
 from bigridge.fitting.multiply import multiply, multiply_stored
 from bigridge.inputs.arrays import as_dataset
-from bigridge.models.job import Job, offsets
-from bigridge.models.regressor import Regressor
+from bigridge.models.job import offsets
 from bigridge.models.saving import SavedModel
 from bigridge.models.using import require_offset, warn_if_unconverged
 from bigridge.store.arrays import TEXT
@@ -74,26 +70,13 @@ def headings(stem: str, model: SavedModel, count: int) -> list[str]:
     return [f"{stem}_{name}" for name in (names if len(names) == count else range(count))]
 
 
-class Fits(Protocol):
-    """Fits on all rows. Arrays have an axis for the penalties, and then one for the targets."""
-
-    errors: np.ndarray
-    norms: np.ndarray
-    outcome: Outcome
-
-    def coefficients(self, positions: list[int]) -> np.ndarray: ...
-
-    def some_coefficients(self, columns: np.ndarray) -> np.ndarray: ...
-
-    def intercepts(self) -> np.ndarray: ...
-
-
 class Linear(SavedModel):
     """A model whose scores are b + offset + Xβ."""
 
     coef_: Any  # an array or, for ridge, a `StoredArray` if it does not fit
     intercept_: float | np.ndarray
     convergence_: Convergence
+    _loss_name = "squared error"  # Only a model with the same loss can start a fit.
 
     def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:
         """What every method that predicts starts from."""
@@ -135,37 +118,3 @@ class Linear(SavedModel):
         if isinstance(self.coef_, StoredArray):
             budget.hold(2 * self.coef_.nbytes, f"Reading {self.coef_.size:,} coefficients")
         return np.atleast_2d(self.coef_)
-
-
-class LinearModel(Linear, Regressor):
-    """Predicts its scores."""
-
-    def _adopt(
-        self, job: Job, regression: Regression, fits: Fits, checkpoint: Checkpoint | None = None
-    ) -> None:
-        """Take the first of some fits as this model's result. For wide ridge that takes a pass."""
-        checkpoint = checkpoint or Checkpoint()
-        [coefficients] = checkpoint.keep("coefficients", fits.coefficients, [0])
-        [intercepts] = checkpoint.keep("intercepts", fits.intercepts)
-        if regression.prior_mean is not None:
-            coefficients = coefficients + regression.prior_mean
-        self._adopt_solution(job, regression, coefficients, intercepts, fits.outcome)
-
-    def _adopt_solution(
-        self,
-        job: Job,
-        regression: Regression,
-        coefficients: Any,
-        intercepts: np.ndarray,
-        outcome: Outcome,
-    ) -> None:
-        """Each has a row for each target. The coefficients may be a `StoredArray`."""
-        self.coef_ = coefficients.ravel() if regression.n_targets == 1 else coefficients
-        self.intercept_ = float(intercepts[0]) if regression.y.ndim == 1 else intercepts
-        self.n_iter_ = np.full(regression.n_targets, outcome.iterations)
-        self.solver_ = outcome.solver
-        self._columns = job.data._columns.in_memory()
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
-        return self._linear_predictor(X, None)

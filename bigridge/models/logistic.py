@@ -1,166 +1,144 @@
-"""Logistic ridge, for two classes or many."""
+"""Logistic regression: for two classes or many, for rates, or for several labels a row."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike
-from scipy.special import expit, softmax
-from sklearn.base import ClassifierMixin
-from sklearn.metrics import accuracy_score
+from scipy.special import expit
 
 from bigridge.core.errors import DataError
-from bigridge.core.family import Link
-from bigridge.fitting.linear.glm import GLMFit
-from bigridge.fitting.linear.losses import Binomial, Loss, Multinomial
+from bigridge.core.family import Family, Link
+from bigridge.engine.dataset import Dataset
+from bigridge.fitting.linear.losses import Binomial, Multinomial
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
-from bigridge.models.classes import class_weights, find_classes, labels_of
-from bigridge.models.evaluation import rows_to_score
-from bigridge.models.glm import AtOnePenalty, CrossValidated, GeneralisedLinear
-from bigridge.models.job import Job, row_weights
-from bigridge.models.splits import make_folds
-from bigridge.operators.design import Standardize
-from bigridge.operators.weights import Folds
-from bigridge.store.location import PathLike
-
-ClassWeight = Mapping[Any, float] | str | None
+from bigridge.models.classifier import Classifier
+from bigridge.models.glm import GeneralisedLinear
+from bigridge.models.job import Job, given_targets
+from bigridge.models.parameters import estimator
+from bigridge.models.tuned import Tuned
 
 
-class Classifier(ClassifierMixin, GeneralisedLinear):
-    classes_: np.ndarray
-    class_weight: ClassWeight
+def _as_rates(data: Dataset, y: Any) -> np.ndarray | None:
+    """Targets that are shares of a row's trials or a matrix of several labels, and else None."""
+    given = given_targets(data, y)
+    if np.ma.is_masked(given):
+        return None
+    values = given.toarray() if sp.issparse(given) else np.asarray(given)
+    if (
+        values.dtype.kind not in "biuf"
+        or not values.size
+        or not 0 <= values.min() <= values.max() <= 1
+    ):
+        return None
+    is_matrix = values.ndim == 2 and values.shape[1] > 1
+    return values.astype(float) if is_matrix or np.any((values > 0) & (values < 1)) else None
 
-    def _loss(self, job: Job, y: Any, sample_weight: Any, offset: Any) -> tuple[Regression, Loss]:
-        self.classes_, codes = find_classes(labels_of(job.data, y))
-        weights = row_weights(job.data, sample_weight)
-        weights = class_weights(self.class_weight, self.classes_, codes, weights)
-        if (present := self.classes_[np.bincount(codes, weights) > 0]).size < 2:
-            raise DataError(
-                f"y has only one class{' with any weight' * (self.classes_.size > 1)}, "
-                f'"{present[0]}", and a classifier needs two.'
-            )
-        count = self.classes_.size
-        loss = Binomial(codes) if count == 2 else Multinomial(codes, count)
+
+@estimator
+class _Logistic(Classifier, GeneralisedLinear):
+    _has_many_labels_ = False
+    _loss_name = "log loss"
+
+    def _regression(self, job: Job, y: Any, sample_weight: Any, offset: Any) -> Regression:
+        if (rates := _as_rates(job.data, y)) is not None:
+            return self._of_rates(job, rates, sample_weight, offset)
+        codes, weights = self._codes_and_weights(job, y, sample_weight)
+        count, self._has_many_labels_ = self.classes_.size, False
+        loss = Binomial() if count == 2 else Multinomial(count)
         regression = job.with_offset(codes, weights, offset, loss.n_scores)
         if regression.offset is not None and len(regression.offset) < loss.n_scores:
             raise DataError(
                 f"An offset that is the same for all {count} classes changes nothing.\n"
                 "Give it a column for each class, or leave it out."
             )
-        return regression, loss
+        return regression._replace(loss=loss)
 
-    def _take(self, job: Job, fit: GLMFit) -> None:
-        super()._take(job, fit)
-        labels = {"b": "boolean", "O": "text", "U": "text"}.get(self.classes_.dtype.kind)
-        self._columns = replace(self._columns, labels=labels)  # New files are read in that way.
+    def _of_rates(self, job: Job, rates: np.ndarray, sample_weight: Any, offset: Any) -> Regression:
+        if self.class_weight is not None:
+            raise ValueError(
+                "class_weight needs one class a row, and y has rates or several labels."
+            )
+        regression = job.with_offset(rates, sample_weight, offset)._replace(loss=Binomial())
+        means = np.average(rates.reshape(len(rates), -1), axis=0, weights=regression.weights)
+        if (is_constant := (means == 0) | (means == 1)).any():
+            label = is_constant.argmax()
+            raise DataError(
+                f"y, column {label}: every row has {means[label]:g}, and a label needs 0 and 1."
+                "\nDrop that column."
+            )
+        self._has_many_labels_ = means.size > 1
+        self.classes_ = np.arange(max(2, means.size))
+        return regression
+
+    def _labels(self, regression: Regression) -> np.ndarray | None:
+        is_classes = regression.y.ndim == 1 and not np.any(regression.y % 1)
+        return regression.y.astype(np.intp) if is_classes else None
 
     @property
     def _link(self) -> Link:
-        return "logit" if self.classes_.size == 2 else "softmax"
-
-    def _output_names(self) -> list[str]:
-        return list(map(str, self.classes_))
-
-    @computing_together
-    def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
-        """The log-odds of the second of two classes, or a score for each of more."""
-        scores = self._linear_predictor(X, offset)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+        return "logit" if self.classes_.size == 2 or self._has_many_labels_ else "softmax"
 
     @computing_together
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
-        """Of shape (rows, classes), in the order of `classes_`."""
+        """Of shape (rows, classes), in the order of `classes_`, or (rows, labels)."""
         scores = self._linear_predictor(X, offset)
-        return expit(scores * [-1, 1]) if scores.shape[1] == 1 else softmax(scores, axis=1)
+        return expit(scores * [-1, 1]) if scores.shape[1] == 1 else Family.of(self).means(scores)
 
-    @computing_together
-    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
-        """The likeliest class of each row."""
-        scores = self.decision_function(X, offset=offset)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
-
-    @computing_together
-    def score(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
-    ) -> float:
-        """The accuracy. A dataset brings its own labels and weights."""
-        data = rows_to_score(self._lined_up(X), y, sample_weight, offset)
-        labels, weights = labels_of(data, y), row_weights(data, sample_weight)
+    def _accuracy(self, data: Dataset, y: Any, predicted: np.ndarray, weights: Any) -> float:
+        """Of rates or several labels, the share of all trials or cells that are right."""
+        if (rates := _as_rates(data, y)) is None:
+            return super()._accuracy(data, y, predicted, weights)
+        is_second = (predicted == self.classes_[1]).reshape(rates.shape)
         return float(
-            accuracy_score(labels, self.predict(data, offset=offset), sample_weight=weights)
+            np.average(np.where(is_second, rates, 1 - rates), axis=0, weights=weights).mean()
         )
 
 
-class LogisticRidge(Classifier, AtOnePenalty):
-    """A classifier: logistic regression with a ridge penalty.
+@estimator
+class LogisticRidge(_Logistic):
+    """A classifier: logistic regression with a ridge penalty, or with a lasso's too.
 
-    Minimises Σ wᵢ devianceᵢ + α Σ cⱼ(βⱼ − mⱼ)², where the deviance is twice the log loss.
+    Minimises Σ wᵢ devianceᵢ + α Σ cⱼ((1 − ρ)βⱼ² + 2ρ|βⱼ|), where the deviance is twice the log
+    loss, and β is taken from the prior mean.
 
     Two classes have one vector β. More have one each, joined by a softmax. Labels may be numbers,
-    text or booleans.
+    text or booleans. y may also be a rate from 0 to 1, whose trials are the row's weight, or a
+    matrix of 0 and 1 with a column for each of several labels.
 
     Args:
         alpha: The penalty α, which is 1/C in scikit-learn.
+        l1_ratio: ρ, from 0 for ridge to 1 for the lasso.
         class_weight: A factor on the weights of each label's rows, by default 1, or "balanced"
             to give every class the same total.
-        prior_mean: The m that coefficients are drawn towards: a number, one for each column, or
-            an array like `coef_`.
-        tol: The objective ends within tol² times the intercept-only deviance of its minimum.
-        max_iter: The most Newton steps, by default 200.
+        tol: The objective ends within tol² times the intercept-only deviance of its minimum. With
+            ρ above 0 that is 2·tol times, by the duality gap.
+        max_iter: The most Newton steps, or with ρ above 0 outer iterations, by default 200.
         random_state: Unused, as nothing is drawn at random.
 
     The other arguments are those of `Ridge`.
 
     Attributes:
-        classes_: The labels, sorted.
+        classes_: The labels, sorted. They are 0 and 1 for rates, and positions for several labels.
         coef_: β, of shape (1, columns) for two classes, and else (classes, columns).
         intercept_: One for each row of `coef_`.
-        convergence_: Whether `tol` was met, the error, and the Newton steps and passes taken.
-        n_iter_: The Newton steps taken.
-        solver_: "newton-cg".
+        convergence_: Whether `tol` was met, the error, and the steps and passes taken.
+        n_iter_: The steps taken.
+        solver_: "newton-cg", or "newton-cd" with ρ above 0.
+        standardize_: What `standardize` came to.
     """
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        class_weight: ClassWeight = None,
-        prior_mean: ArrayLike | None = None,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: ArrayLike | None = None,
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        memory_limit: int | str | None = None,
-        checkpoint: PathLike | None = None,
-        verbose: bool = False,
-        random_state: int | None = 0,
-    ) -> None:
-        self.alpha = alpha
-        self.class_weight = class_weight
-        self.prior_mean = prior_mean
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.tol = tol
-        self.max_iter = max_iter
-        self.memory_limit = memory_limit
-        self.checkpoint = checkpoint
-        self.verbose = verbose
-        self.random_state = random_state
+    alpha: float = 1.0
 
 
-class LogisticRidgeCV(Classifier, CrossValidated):
-    """`LogisticRidge` with α chosen by cross-validation. The folds share each pass.
+@estimator
+class LogisticRidgeCV(Tuned, _Logistic):
+    """`LogisticRidge` with α chosen by cross-validation. Folds and penalties share each pass.
 
     Args:
-        alphas: The penalties to try. By default, four a decade, from strong ones until past the
-            best.
-        cv: A number of unshuffled folds; "auto" for five shuffled ones; a scikit-learn splitter;
+        alphas: The penalties to try. By default they fall from strong ones until past the best.
+        cv: "auto" for five shuffled folds; a number of unshuffled ones; a scikit-learn splitter;
             or a list of (training rows, held-out rows). Folds are stratified, or follow groups.
         random_state: The seed of the shuffle.
 
@@ -168,48 +146,8 @@ class LogisticRidgeCV(Classifier, CrossValidated):
 
     Attributes:
         alpha_: The chosen penalty.
-        alphas_: The penalties tried: yours in the order given, or the default ones rising.
-        cv_errors_: For each, the weighted mean held-out deviance.
+        alphas_: The penalties tried: yours in the order given, or the default ones.
+        cv_errors_: For each, the weighted mean held-out deviance. Near the best they are within
+            0.2%, and further off they are rougher.
         cv_method_: "kfold".
     """
-
-    def __init__(
-        self,
-        alphas: ArrayLike | None = None,
-        *,
-        cv: Any = 5,
-        class_weight: ClassWeight = None,
-        prior_mean: ArrayLike | None = None,
-        fit_intercept: bool = True,
-        standardize: Standardize = False,
-        penalty_factor: ArrayLike | None = None,
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        memory_limit: int | str | None = None,
-        checkpoint: PathLike | None = None,
-        verbose: bool = False,
-        random_state: int | None = 0,
-    ) -> None:
-        self.alphas = alphas
-        self.cv = cv
-        self.class_weight = class_weight
-        self.prior_mean = prior_mean
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.tol = tol
-        self.max_iter = max_iter
-        self.memory_limit = memory_limit
-        self.checkpoint = checkpoint
-        self.verbose = verbose
-        self.random_state = random_state
-
-    def _folds(self, job: Job, regression: Regression, groups: Any, seed: int | None) -> Folds:
-        """A row is not scored by a fold that has never seen its class, as no α could help it."""
-        folds = make_folds(self.cv, job, regression, groups, seed, stratified=True)
-        codes = regression.y.astype(np.intp)
-        for train, test in zip(folds.train, folds.test, strict=True):
-            test *= (np.bincount(codes, train * regression.row_weights) > 0)[codes]
-        if not folds.test[:, regression.row_weights > 0].any():
-            raise DataError("No fold holds out a row of a class that it also trains on.")
-        return folds

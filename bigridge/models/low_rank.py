@@ -8,9 +8,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from bigridge.fitting.linear.measuring import Measures
 from bigridge.fitting.linear.plan import OVERSAMPLES
 from bigridge.fitting.linear.problem import Regression, make_problem
-from bigridge.fitting.linear.svd import leading_singular_vectors
+from bigridge.fitting.linear.svd import Decomposition, leading_singular_vectors
 from bigridge.models import options
 from bigridge.models.facts import facts_of
 from bigridge.models.job import Job
@@ -87,9 +88,13 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         )
         with job.fitting("LowRank") as checkpoint:
             regression = Regression.without_targets(len(job.data), centre=False)
-            problem = make_problem(job.engine, regression, checkpoint)
+            problem = make_problem(job.engine, regression, checkpoint.keep("measures", Measures))
+            checkpoint.offer()
             stricter = replace(settings, tol=_MARGIN * settings.tol, rank=rank)
-            found = leading_singular_vectors(problem, OVERSAMPLES, stricter, checkpoint)
+            state = checkpoint.keep("decomposition", Decomposition)
+            found = checkpoint.follow(
+                leading_singular_vectors(problem, OVERSAMPLES, stricter, state)
+            )
             values = found.values[found.values > alpha] - alpha
             self.components_ = checkpoint.keep("components", found.right, slice(values.size))
 

@@ -79,11 +79,11 @@ def flag(value: Any, name: str) -> bool:
     return bool(value)
 
 
-def standardization(value: Any) -> Standardize:
-    if isinstance(value, str) and value == "numbers":
-        return "numbers"
+def standardization(value: Any, *, is_table: bool) -> Standardize:
+    if isinstance(value, str) and value in ("auto", "numbers"):
+        return "numbers" if is_table or value == "numbers" else False
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f'standardize must be True or False, or "numbers", not {value!r}.')
+        raise ValueError(f'standardize must be True or False, "numbers" or "auto", not {value!r}.')
     return bool(value)
 
 

@@ -1,79 +1,21 @@
-"""Ridge at many penalties, for about the cost of the smallest."""
+"""Fits at many penalties, in passes that they share."""
 
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from bigridge.core.checkpoint import Checkpoint
-from bigridge.fitting.linear.constraint import alpha_at_norm
-from bigridge.fitting.linear.curve import grid_around
-from bigridge.fitting.linear.diagnostics import degrees_of_freedom
-from bigridge.fitting.linear.fits import RidgeFits, fit_ridge
-from bigridge.fitting.linear.problem import MOST_PROJECTED, make_problem
-from bigridge.fitting.linear.spectrum import find_spectrum
 from bigridge.formats.tables.lazy import computing_together
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
-from bigridge.models.job import SCALING_HINT, Job
-from bigridge.models.linear import linear_predictions
+from bigridge.models.elastic_net import ElasticNet
+from bigridge.models.job import Job
 from bigridge.models.regularization_path import RegularizationPath
 from bigridge.models.ridge import Ridge
 from bigridge.models.svd import warn_if_reduced
 from bigridge.operators.design import Standardize
 from bigridge.store.location import PathLike
-
-
-class RidgePath(RegularizationPath):
-    """The path that `ridge_path` returns."""
-
-    _function, _hint = "ridge_path", SCALING_HINT
-
-    def _follow(
-        self, alphas: np.ndarray | None, checkpoint: Checkpoint
-    ) -> tuple[np.ndarray, RidgeFits]:
-        self._problem = make_problem(self._job.engine, self._regression, checkpoint)
-        columns = self._problem.design.columns
-        if self._settings.truncate and columns.penalised is not None:
-            raise ValueError(
-                f"refine=False needs the unpenalised columns to be at most {MOST_PROJECTED}, "
-                "and to fit in memory."
-            )
-        grid = grid_around(columns.typical_eigenvalue) if alphas is None else alphas
-        per_target = np.broadcast_to(grid[:, None], (grid.size, len(self._problem.y)))
-        return grid, fit_ridge(self._problem, per_target, self._settings, checkpoint)
-
-    def _solve(self, alphas: np.ndarray) -> RidgeFits:
-        per_target = np.broadcast_to(alphas, (1, len(self._problem.y)))
-        return fit_ridge(self._problem, per_target, self._settings, Checkpoint())
-
-    def _alpha_at_norm(self, radius: float, target: int) -> float:
-        def norm_at(alpha: float) -> float:
-            with self._job.budget.temporarily():
-                alone, alphas = self._problem_of(target), np.full((1, 1), alpha)
-                return fit_ridge(alone, alphas, self._settings, Checkpoint()).norms.item()
-
-        norms = self._fits.norms[:, target]
-        return alpha_at_norm(radius, norm_at, self.alphas, norms, self._settings.tol)
-
-    def _predictions(self, X: Any) -> np.ndarray:
-        columns = self._job.data._columns
-        return linear_predictions(
-            X, self.coefs, self.intercepts, columns, "the path", self._model.memory_limit
-        )
-
-    @cached_property
-    def df(self) -> np.ndarray:
-        """Exact ridge's degrees of freedom, without the intercept, found on first use.
-
-        They are exact where the short dimension is small, and else estimated from random probes.
-        """
-        with self._running():
-            spectrum = find_spectrum(self._problem, Checkpoint(), is_required=False)
-            return degrees_of_freedom(
-                self._problem, spectrum, self.alphas, self._settings, Checkpoint()
-            )
 
 
 @computing_together
@@ -83,8 +25,9 @@ def ridge_path(
     alphas: ArrayLike | None = None,
     *,
     sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     fit_intercept: bool = True,
-    standardize: Standardize = False,
+    standardize: Standardize | Literal["auto"] = "auto",
     penalty_factor: ArrayLike | None = None,
     solver: str = "auto",
     rank: int | None = None,
@@ -95,7 +38,7 @@ def ridge_path(
     checkpoint: PathLike | None = None,
     verbose: bool = False,
     random_state: int | None = 0,
-) -> RidgePath:
+) -> RegularizationPath:
     """Fit ridge at every α, in passes that they share.
 
     Args:
@@ -127,12 +70,63 @@ def ridge_path(
         random_state=random_state,
     )
     settings = replace(options.solver_settings(model.get_params()), truncate=truncate)
-    job = Job(X, model.get_params())
-    regression = job.regression(y, sample_weight)
+    job = Job(X, model.get_params(), partial(as_dataset, y=y))
+    regression = job.with_offset(y, sample_weight, offset)
     if rank is not None:
         settings = replace(
             settings, rank=min(options.whole_number(rank, "rank", 1), *job.data.shape)
         )
         warn_if_reduced(rank, settings.rank)
     job.inputs.update(alphas=grid, rank=settings.rank, truncate=truncate)
-    return RidgePath(job, regression, grid, settings, model)
+    return RegularizationPath("ridge_path", job, regression, grid, settings, model)
+
+
+@computing_together
+def enet_path(
+    X: Any,
+    y: ArrayLike | None = None,
+    alphas: ArrayLike | None = None,
+    *,
+    l1_ratio: float = 0.5,
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: Standardize | Literal["auto"] = "auto",
+    penalty_factor: ArrayLike | None = None,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    memory_limit: int | str | None = None,
+    checkpoint: PathLike | None = None,
+    verbose: bool = False,
+    random_state: int | None = 0,
+) -> RegularizationPath:
+    """Fit the elastic net at every α, from the largest down, in about one pass for each.
+
+    If the selected columns outgrow `memory_limit`, the path holds the penalties that were finished,
+    and counts as unconverged.
+
+    Args:
+        alphas: The penalties. By default 100, from the least that selects no column down to a
+            hundredth of that if X has more columns than rows, and else to a thousandth.
+
+    The other arguments are those of `ElasticNet` and its `fit`.
+    """
+    grid = options.grid(alphas)
+    model = ElasticNet(
+        l1_ratio=l1_ratio,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        penalty_factor=penalty_factor,
+        tol=tol,
+        max_iter=max_iter,
+        memory_limit=memory_limit,
+        checkpoint=checkpoint,
+        verbose=verbose,
+        random_state=random_state,
+    )
+    selection = model._selection()
+    settings = options.solver_settings(model.get_params())
+    job = Job(X, model.get_params(), partial(as_dataset, y=y), blas_threads=False)
+    job.inputs.update(alphas=grid)
+    regression = job.with_offset(y, sample_weight, offset)._replace(selection=selection)
+    return RegularizationPath("enet_path", job, regression, grid, settings, model)

@@ -1,24 +1,21 @@
-"""What every regression model has in common, however it predicts."""
+"""What every model of a number has in common."""
 
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
-from sklearn.utils import Tags
 
-from bigridge.core.convergence import Convergence
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.evaluation import rows_to_score
+from bigridge.models.fitting import LinearEstimator
 from bigridge.models.job import targets_and_weights
 from bigridge.models.saving import SavedModel
 
 
-class Regressor(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
-    intercept_: float | np.ndarray
-    convergence_: Convergence
-
+class Regressor(SavedModel, MultiOutputMixin, RegressorMixin):
     @abstractmethod
     def predict(self, X: Any) -> np.ndarray: ...
 
@@ -32,7 +29,16 @@ class Regressor(SavedModel, MultiOutputMixin, RegressorMixin, BaseEstimator):
         y, weights = targets_and_weights(data, y, sample_weight)
         return float(r2_score(y, self.predict(data, **for_predict), sample_weight=weights))
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+
+class LinearRegressor(Regressor, LinearEstimator):
+    @computing_together
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
+        """b + offset + Xβ, of shape (rows,) or (rows, targets). A dataset brings its own offset."""
+        return self._linear_predictor(X, offset)
+
+    @computing_together
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """R², averaged over targets. A dataset brings its own targets, weights and offset."""
+        return self._r2(X, y, sample_weight, offset=offset)

@@ -1,31 +1,47 @@
 """What a path of fits offers, whichever penalty it follows."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import clone
 
+from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
-from bigridge.fitting.iteration import Settings
-from bigridge.fitting.linear.diagnostics import largest_columns
-from bigridge.fitting.linear.problem import Problem, Regression
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.passes import Engine
+from bigridge.fitting.iteration import Outcome, Settings
+from bigridge.fitting.linear.constraint import alpha_at_norm
+from bigridge.fitting.linear.final import Final, degrees_of_freedom, largest_columns
+from bigridge.fitting.linear.fits import Fits, fit_all
+from bigridge.fitting.linear.grids import grid_for
+from bigridge.fitting.linear.measuring import MOST_PROJECTED, Measures
+from bigridge.fitting.linear.path import Path
+from bigridge.fitting.linear.problem import Regression, make_problem
+from bigridge.fitting.linear.spectrum import find_spectrum
+from bigridge.fitting.linear.systems import Solutions, Systems
+from bigridge.formats.tables.lazy import computing_together
+from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
-from bigridge.models.facts import regression_facts
-from bigridge.models.job import Job
-from bigridge.models.linear import Fits, LinearModel
-from bigridge.models.using import warn_if_unconverged
+from bigridge.models.facts import Facts, row_facts
+from bigridge.models.fitting import LinearEstimator
+from bigridge.models.job import SCALING_HINT, Job, offsets
+from bigridge.models.linear import linear_predictions
+from bigridge.models.using import require_offset, warn_if_unconverged
+from bigridge.operators.screening import combine
 from bigridge.report.plots import plot_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_FINEST_GAP = 1e-13
 
-class RegularizationPath(ABC):
+
+class RegularizationPath:
     """The fits along a grid of penalties, from `ridge_path` or `enet_path`. It keeps its dataset.
 
     Arrays have one entry for each α, in the order of `alphas`. With several targets they have an
@@ -40,41 +56,62 @@ class RegularizationPath(ABC):
         df: For ridge only, the degrees of freedom.
     """
 
-    _function: str  # that makes this kind of path
-    _problem: Problem
-    _hint = ""  # for a fit that stops short
-
     def __init__(
         self,
+        function: str,
         job: Job,
         regression: Regression,
         alphas: np.ndarray | None,
         settings: Settings,
-        model: LinearModel,
+        model: LinearEstimator,
     ) -> None:
-        self._job, self._model, self._signature = job, model, job.engine.source.signature()
-        self._regression, self._settings = regression, settings
-        with job.fitting(self._function) as checkpoint:
-            self.alphas, self._fits = self._follow(alphas, checkpoint)
+        self._function, self._job, self._model = function, job, model
+        self._regression, self._signature = regression, job.engine.source.signature()
+        self._hint = "" if regression.selection else SCALING_HINT
+        with job.fitting(function) as checkpoint:
+            measures = checkpoint.keep("measures", Measures)
+            self._problem = problem = make_problem(job.engine, regression, measures)
+            if settings.truncate and problem.design.columns.penalised is not None:
+                raise ValueError(
+                    f"refine=False needs the unpenalised columns to be at most {MOST_PROJECTED}, "
+                    "and to fit in memory."
+                )
+            if alphas is None:
+                planned = checkpoint.keep("grid", grid_for, problem, None).planned
+                alphas = planned if regression.selection else planned[::-1]
+            systems = Systems.every(np.tile(alphas[:, None], len(problem.y)), settings.tol)
+            path = checkpoint.keep("path", Path, systems)
+            self._fits = checkpoint.follow(fit_all(problem, settings, path))
+            outcome = self._fits.outcome
+            if path.shortfall:
+                del checkpoint.state["path"]  # A run with more memory should get further.
+                outcome = Outcome(np.inf, outcome.iterations, "cd", "memory", path.shortfall)
+        self.alphas = alphas[self._fits.positions]
         self.norms, self.errors = self._shaped(self._fits.norms), self._fits.errors.max(axis=1)
-        self.convergence = job.convergence(
-            self._fits.outcome, settings, "The path", hint=self._hint
-        )
+        self.convergence = job.convergence(outcome, settings, "The path", hint=self._hint)
+        # Under an ℓ1 penalty a norm is only as accurate as the root of the gap.
+        self._settings, fine = settings, min(settings.tol, max(settings.tol**2, _FINEST_GAP))
+        self._fine_settings = replace(settings, tol=fine) if regression.selection else settings
 
-    @abstractmethod
-    def _follow(self, alphas: np.ndarray | None, checkpoint: Checkpoint) -> tuple[np.ndarray, Fits]:
-        """Set `_problem`, and return the grid and the fits along it."""
+    def _solve(self, alphas: np.ndarray, targets: Any = slice(None), near: Any = None) -> Fits:
+        """One fit, at one α for all targets or at one for each. It may start `near` another."""
+        every = np.broadcast_to(alphas, (1, len(self._problem.y)))
+        systems = Systems.every(every, self._fine_settings.tol)[targets]
+        starts = (near or self._fits).solutions() if self._regression.selection else []
+        path = Path(replace(systems, index=np.arange(len(systems))), starts)
+        return Checkpoint().follow(fit_all(self._problem, self._fine_settings, path))
 
-    @abstractmethod
-    def _solve(self, alphas: np.ndarray) -> Fits:
-        """One fit, at one α for all targets or at one for each."""
+    def _alpha_at_norm(self, radius: float, target: int) -> float:
+        last = None
 
-    @abstractmethod
-    def _alpha_at_norm(self, radius: float, target: int) -> float: ...
+        def norm_at(alpha: float) -> float:
+            nonlocal last
+            with self._job.budget.temporarily():
+                last = self._solve(np.array([alpha]), [target], last)
+            return last.norms.item()
 
-    @abstractmethod
-    def _predictions(self, X: Any) -> np.ndarray:
-        """Like `intercepts`, with one more axis for the rows."""
+        known, is_l1 = self._fits.norms[:, target], self._regression.selection is not None
+        return alpha_at_norm(radius, norm_at, self.alphas, known, self._settings.tol, is_l1=is_l1)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -88,10 +125,6 @@ class RegularizationPath(ABC):
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[:, 0] if self._regression.n_targets == 1 else values
-
-    def _problem_of(self, target: int) -> Problem:
-        y, weights = self._regression.y, self._regression.weights
-        return Problem.of(self._problem.design, y.reshape(len(y), -1)[:, target], weights)
 
     def coef(self, alpha: float) -> np.ndarray:
         """The coefficients at one α. If it is not on the grid, that takes a new solve."""
@@ -110,7 +143,7 @@ class RegularizationPath(ABC):
     def coefs(self) -> np.ndarray:
         """All coefficients, built on first use. `coef` needs the memory of just one α's."""
         with self._running():
-            coefficients = self._fits.coefficients(list(range(self.alphas.size)))
+            coefficients = self._fits.coefficients()
         self._job.budget.hold(coefficients.nbytes, "Keeping the coefficients")
         return self._shaped(coefficients)
 
@@ -120,7 +153,22 @@ class RegularizationPath(ABC):
         with self._running():
             return self._shaped(self._fits.intercepts())
 
-    def at_norm(self, r: float) -> LinearModel:
+    @cached_property
+    def df(self) -> np.ndarray:
+        """Exact ridge's degrees of freedom, without the intercept, found on first use.
+
+        They are exact where the short dimension is small, and else estimated from random probes.
+        """
+        if self._regression.selection:
+            raise AttributeError("Only a path of ridge has df.")
+        with self._running():
+            if spectrum := find_spectrum(self._problem, is_required=False):
+                return spectrum.degrees_of_freedom(self.alphas)
+            return Checkpoint().follow(
+                degrees_of_freedom(self._problem, self.alphas, self._settings)
+            )
+
+    def at_norm(self, r: float) -> LinearEstimator:
         """The fit whose norm, as in `norms`, is r for each target, as a fitted model.
 
         For ridge and the lasso that is least squares subject to a norm of at most r. The model's
@@ -138,10 +186,10 @@ class RegularizationPath(ABC):
                 alpha=alphas if alphas.size > 1 else alphas.item()
             )
             fits = self._solve(alphas)
-            model._adopt(job, self._regression, fits)
+            final = Final(fits.coefficients()[0], fits.intercepts()[0], fits.outcome)
         y, columns = self._regression.y, self._problem.design.columns
         given = None if job.data.y is not None and np.array_equal(job.data.y, y) else y
-        model._facts_ = regression_facts(job.data, given, self._regression, columns)
+        model._adopt(job, given, self._regression, final, columns)
         model.convergence_ = job.convergence(fits.outcome, self._settings, hint=self._hint)
         return model
 
@@ -150,14 +198,42 @@ class RegularizationPath(ABC):
         with self._running():
             [freest] = self._fits.coefficients([int(self.alphas.argmin())])[:, 0]
             columns = largest_columns(freest)
-            traced = self._fits.some_coefficients(columns)[:, 0]
+            traced = self._fits.coefficients(columns=columns)[:, 0]
         ids = self._job.data.column_ids
         return plot_path(self.alphas, traced, columns if ids is None else ids[columns], ax=ax)
 
-    def predict(self, X: Any) -> np.ndarray:
+    @computing_together
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Predictions of shape (alphas, rows) or (alphas, rows, targets), in one pass over X."""
         warn_if_unconverged(self.convergence)
-        return np.moveaxis(self._predictions(X), -1, 1)
+        budget, columns = MemoryBudget(self._model.memory_limit), self._job.data._columns
+        data = as_dataset(X, budget, like=columns)
+        require_offset(Facts(**row_facts(self._regression)), data, offset)
+        if self._regression.selection and len(data):
+            columns.check_same(data._columns, data._name, "the path")
+            predictions = self._from_selected(Engine(data._source, budget))
+        else:
+            arguments = self.coefs, self.intercepts, columns, "the path", self._model.memory_limit
+            predictions = linear_predictions(data, *arguments)
+        if (added := offsets(data, offset, self._regression.n_targets)) is not None:
+            predictions += added if predictions.ndim == 3 else added[0]
+        return np.moveaxis(predictions, -1, 1)
+
+    def _from_selected(self, engine: Engine) -> np.ndarray:
+        """Without dense coefficients, which may not fit."""
+        found: list[Solutions] = self._fits.solutions()
+        selected = np.unique(np.concatenate([one.x.indices for one in found]))
+        try:
+            blocks, n_rows = engine.along_either(), engine.shape[0]
+            sums = 2 if blocks.axis is Axis.ROWS else blocks.sums_held
+            needed = 8 * len(found) * (3 * selected.size + sums * n_rows)
+            blocks.reserve(needed, "Predicting", resident=False)
+            coefs = self._fits.coefficients(columns=selected).reshape(len(found), selected.size)
+            predictions = combine(blocks, selected, coefs).reshape(*self.intercepts.shape, n_rows)
+        finally:
+            engine.release()
+        predictions += self.intercepts[..., None]
+        return predictions
 
     def __repr__(self) -> str:
         return (

@@ -51,16 +51,16 @@ def make_folds(
     regression: Regression,
     groups: np.ndarray | None,
     seed: int | None,
-    *,
-    stratified: bool = False,
-) -> Folds:
+    labels: np.ndarray | None = None,
+) -> DrawnFolds:
+    """With the rows' classes as `labels`, folds are stratified."""
     n_rows = len(job.data)
     job.budget.require(6 * 8 * n_rows, "Splitting the rows into folds")
-    train, test = [], []
+    train, test, y = [], [], regression.y if labels is None else labels
     times = times_to_follow(job.data, groups) if isinstance(cv, str) and cv == "auto" else None
     if times is not None:
         cv = _later_rows(times)
-    for train_rows, test_rows in _splits(cv, regression.y, groups, seed, stratified):
+    for train_rows, test_rows in _splits(cv, y, groups, seed, labels is not None):
         train.append(_counts(train_rows, n_rows))
         test.append(_counts(test_rows, n_rows))
         job.budget.hold(train[-1].nbytes + test[-1].nbytes, f"Keeping {len(train):,} folds")
@@ -68,9 +68,14 @@ def make_folds(
             raise DataError(f"Fold {len(train) - 1} has no training row with any weight.")
     if not any(_has_weight(counts, regression.weights) for counts in test):
         raise DataError("cv holds out no row that has any weight.")
-    folds = DrawnFolds(np.stack(train), np.stack(test), groups is not None, times is not None)
-    job.inputs["folds"] = folds.train, folds.test
-    return folds
+    if labels is not None and regression.loss is not None:
+        # A row is not scored by a fold that has never seen its class, as no α could help it.
+        for trained, held_out in zip(train, test, strict=True):
+            held_out *= (np.bincount(labels, trained * regression.row_weights) > 0)[labels]
+        if not any(_has_weight(counts, regression.weights) for counts in test):
+            raise DataError("No fold holds out a row of a class that it also trains on.")
+    folds = Folds.of(train, test)
+    return DrawnFolds(folds.train, folds.test, groups is not None, times is not None)
 
 
 def times_to_follow(data: Dataset, groups: np.ndarray | None) -> np.ndarray | None:
@@ -89,14 +94,14 @@ def times_to_follow(data: Dataset, groups: np.ndarray | None) -> np.ndarray | No
     return times if groups is None and is_sorted and has_many else None
 
 
-def latest_fifth(data: Dataset, weights: np.ndarray | None) -> Folds | None:
-    """One fold, which holds out the latest rows. None if there are no earlier and later ones."""
+def latest_fifth(data: Dataset, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+    """The counts of a fold that holds out the latest rows. None if none are later than others."""
     if data.time is None or not (cuts := _cuts(data.time, [1 - _LATEST])).size:
         return None
     test = data.time >= cuts[0]
     if not (_has_weight(test, weights) and _has_weight(~test, weights)):
         return None
-    return Folds((~test).astype(np.uint8)[None], test.astype(np.uint8)[None])
+    return (~test).astype(np.uint8), test.astype(np.uint8)
 
 
 def _later_rows(times: np.ndarray) -> Splits:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from bigridge.fitting.iteration import Settings
+from bigridge.fitting.linear.measuring import Measures
 from bigridge.fitting.linear.plan import LANCZOS_STEPS, OVERSAMPLES
 from bigridge.fitting.linear.problem import Regression, make_problem
-from bigridge.fitting.linear.svd import leading_singular_vectors
+from bigridge.fitting.linear.svd import Decomposition, leading_singular_vectors
 from bigridge.models import options
 from bigridge.models.job import Job
 from bigridge.store import location
@@ -68,8 +69,14 @@ def randomized_svd(
 
     settings = Settings(tol=_TOL, max_iter=max_iter, seed=seed, rank=possible)
     with job.fitting("randomized_svd") as saved:
-        problem = make_problem(job.engine, Regression.without_targets(shape[0], center), saved)
-        found = leading_singular_vectors(problem, n_oversamples, settings, saved)
+        problem = make_problem(
+            job.engine,
+            Regression.without_targets(shape[0], center),
+            saved.keep("measures", Measures),
+        )
+        saved.offer()
+        state = saved.keep("decomposition", Decomposition)
+        found = saved.follow(leading_singular_vectors(problem, n_oversamples, settings, state))
         warn_if_reduced(rank, found.values.size)
         if url is None:
             return found.left().T, found.values, found.right()

@@ -1,99 +1,255 @@
-"""From the `cv` option to a curve of held-out error against α."""
+"""From a model's `alpha`, or its `alphas` and `cv`, to the penalty of its final fit."""
 
 import warnings
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.linear.baselines import constant_error
-from bigridge.fitting.linear.cross_validation import Search, Tuning, tune
-from bigridge.fitting.linear.curve import Curve
-from bigridge.fitting.linear.problem import Problem, Regression
-from bigridge.fitting.linear.spectrum import Spectrum
-from bigridge.models.facts import fold_facts
-from bigridge.models.job import Job
-from bigridge.models.splits import make_folds, times_to_follow
+from bigridge.fitting.linear.baselines import constant_errors
+from bigridge.fitting.linear.curve import Curve, Grid
+from bigridge.fitting.linear.final import Extras
+from bigridge.fitting.linear.grids import grid_for
+from bigridge.fitting.linear.leave_one_out import exact_errors_at
+from bigridge.fitting.linear.measuring import Measures
+from bigridge.fitting.linear.plan import holding_gram
+from bigridge.fitting.linear.probes import Probing, probes_for, trace_probes
+from bigridge.fitting.linear.problem import Problem, Regression, make_problem
+from bigridge.fitting.linear.solvers import solvers_for
+from bigridge.fitting.linear.spectrum import Spectrum, find_spectrum
+from bigridge.fitting.linear.starting import Start, solutions_at
+from bigridge.fitting.linear.tune import ErrorsAt, Folding, Search, tune
+from bigridge.fitting.splitting import MEASURES
+from bigridge.models import options
+from bigridge.models.job import Job, depth_of_caller
+from bigridge.models.splits import DrawnFolds, latest_fifth, make_folds, times_to_follow
+from bigridge.operators.weights import Folds
 
 _BY_ROW = ("loo", "approximate_loo", "gcv")
+_UNEVEN = 20  # times: columns that differ so much in size are also tried scaled
+_WORTH_SCALING = 1e-3  # of the held-out error
+
+
+class Tuning(NamedTuple):
+    method: str  # "kfold", or one that leaves out rows
+    grid: Grid
+    search: Search
+    curve: Curve
+    spectrum: Spectrum | None
+    singular_values: np.ndarray | None  # all of them, or the leading ones, if they were found
+
+
+class Choice(NamedTuple):
+    regression: Regression
+    problem: Problem
+    alphas: np.ndarray  # one for each target
+    extras: Extras
+    tuning: Tuning | None = None
+
+
+def _problem(job: Job, regression: Regression, checkpoint: Checkpoint) -> Problem:
+    all_measures: dict[object, Measures] = checkpoint.keep(MEASURES, dict)
+    measures = all_measures.setdefault(regression.options.standardize, Measures())
+    problem = make_problem(job.engine, regression, measures)
+    checkpoint.offer()
+    return problem
+
+
+def given_penalty(
+    job: Job,
+    regression: Regression,
+    alphas: np.ndarray,
+    start: Start | None,
+    checkpoint: Checkpoint,
+) -> Choice:
+    problem = _problem(job, regression, checkpoint)
+    return Choice(regression, problem, alphas, Extras(solutions_at(problem, start)))
 
 
 class Validation:
-    """Construction checks `cv` and makes no pass. `choose` does the work.
+    """Construction checks the options and makes no pass. `choose` does the work.
 
-    Attributes:
-        method: "loo", "approximate_loo", "gcv" or "kfold". Until `choose` has run, also "auto".
-        facts: The number of folds and a constant's error, once `choose` has run.
+    `labels` are the rows' classes, for a classifier.
     """
 
     def __init__(
         self,
-        cv: Any,
         job: Job,
         regression: Regression,
-        groups: np.ndarray | None,
+        groups: object,
         settings: Settings,
+        labels: np.ndarray | None,
     ) -> None:
-        self._settings, self._regression = settings, regression
-        self.facts: dict[str, Any] = {}
-        self.method = cv if isinstance(cv, str) else "kfold"
-        if isinstance(cv, str) and cv not in (*_BY_ROW, "auto"):
+        self._job, self.regression, self.labels = job, regression, labels
+        self._settings = replace(settings, phase="Cross-validating")
+        parameters, self._groups = job.parameters, job.groups(groups)
+        self.alphas, self._cv = options.grid(parameters.get("alphas")), parameters.get("cv", "auto")
+        per_target = options.flag(parameters.get("alpha_per_target", False), "alpha_per_target")
+        self.per_target = per_target and regression.y.ndim == 2
+        if np.count_nonzero(regression.row_weights) < 2:
+            raise DataError("Cross-validation needs 2 rows with weight, and there is 1 sample.")
+        self._is_ridge = regression.loss is None and regression.selection is None
+        self._method = self._checked_method()
+        self._latest = latest_fifth(job.data, regression.weights)
+        job.inputs["latest"], self.has_latest = self._latest, self._latest is not None
+        if self._method == "kfold":
+            job.inputs["folds"] = self.folds.train, self.folds.test
+
+    def _checked_method(self) -> str:
+        """Until `choose` has run, that may be "auto"."""
+        cv, groups = self._cv, self._groups
+        if not (isinstance(cv, str) and self._is_ridge):
+            return "kfold"
+        if cv not in (*_BY_ROW, "auto"):
             raise ValueError(
                 f"cv must be one of auto, {', '.join(_BY_ROW)}, a number of folds, a splitter or "
                 f"a list of splits, not {cv!r}.\nSaving keeps only a splitter's description."
             )
-        if np.count_nonzero(regression.row_weights) < 2:
-            raise DataError("Cross-validation needs 2 rows with weight, and there is 1 sample.")
-        is_dependent = groups is not None or times_to_follow(job.data, groups) is not None
-        if is_dependent and self.method == "auto":
-            self.method = "kfold"
-        elif groups is not None and self.method in _BY_ROW:
+        if cv == "auto" and (
+            groups is not None or times_to_follow(self._job.data, groups) is not None
+        ):
+            return "kfold"
+        if groups is not None:
             warnings.warn(
                 f'cv="{cv}" leaves out rows, not groups, and may flatter the model. Folds keep '
                 "groups together.",
-                stacklevel=3,
+                stacklevel=depth_of_caller(),
             )
-        self._make_folds = partial(make_folds, cv, job, regression, groups, settings.seed)
-        self._folds = self._make_folds() if self.method == "kfold" else None
+        return cv
 
-    def choose(
-        self,
-        problem: Problem,
-        spectrum: Spectrum | None,
-        alphas: np.ndarray | None,
-        per_target: bool,
-        checkpoint: Checkpoint,
-    ) -> Tuning:
-        """For "auto", leave one out if there is a spectrum and it can judge every α."""
+    @cached_property
+    def folds(self) -> DrawnFolds:
+        cv = self._cv if self._method == "kfold" else "auto"
+        return make_folds(
+            cv, self._job, self.regression, self._groups, self._settings.seed, self.labels
+        )
 
-        def tune_by(method: str) -> Tuning:
-            self.method = method
-            folds = (self._folds or self._make_folds()) if method == "kfold" else None
-            self.facts = fold_facts(constant_error(self._regression, folds), folds)
-            search = Search(method, alphas, per_target, folds)
-            return checkpoint.run(method, tune, problem, search, spectrum, self._settings)
+    def choose(self, start: Start | None, checkpoint: Checkpoint) -> Choice:
+        """If the grid and the scaling are both left to it, it may try scaled columns too."""
+        choice = self._choose_for(self.regression, start, checkpoint)
+        linear, parameters = self.regression.options, self._job.parameters
+        is_free = self.alphas is None and str(parameters.get("standardize")) == "auto"
+        is_uneven = choice.problem.design.columns.unevenness > _UNEVEN
+        if not (is_free and is_uneven) or linear.standardize or linear.penalty_factor is not None:
+            return choice
+        scaled = self.regression._replace(options=linear._replace(standardize="numbers"))
+        other = self._choose_for(scaled, start, checkpoint)
+        return other if self._least(other) < (1 - _WORTH_SCALING) * self._least(choice) else choice
 
-        if self.method != "auto":
-            tuning = tune_by(self.method)
-            self._flag_unjudged(tuning.curve)
-            return tuning
+    def _least(self, choice: Choice) -> float:
+        assert choice.tuning is not None
+        return float(choice.tuning.curve.criteria(self.per_target).min(axis=0).mean())
+
+    def _choose_for(
+        self, regression: Regression, start: Start | None, checkpoint: Checkpoint
+    ) -> Choice:
+        problem = _problem(self._job, regression, checkpoint)
+        saved = Checkpoint(
+            checkpoint.keep(f"search {regression.options.standardize}", dict), checkpoint.offer
+        )
+        tuning, spectrum = None, None
+        if self._method != "kfold":
+            spectrum = find_spectrum(problem, is_required=self._method == "loo")
+            tuning = self._by_rows(problem, spectrum, saved)
+        # A regression's held-out scores follow from its curve. Others need each row's score.
+        is_scored = self.labels is not None or regression.loss is not None
+        folds = self.folds if tuning is None or is_scored else None
+        n_folds = 0 if folds is None else len(folds.train) - 1
+        problem = problem.with_folds(_joined(folds, self._latest))
+        if tuning is None:
+            problem = holding_gram(problem, self._settings)
+            if problem.held_gram and not spectrum:
+                spectrum = find_spectrum(problem.with_folds(None), is_required=False)
+            tuning = self._by_folds(problem, n_folds, start, saved)
+            values = None if spectrum is None else spectrum.singular_values
+            tuning = tuning._replace(spectrum=spectrum, singular_values=values)
+
+        curve = tuning.curve
+        alphas = np.broadcast_to(curve.alphas[curve.best(self.per_target)], regression.n_targets)
+        best, traced = tuning.search.best or solutions_at(problem, start), tuning.search.traced
         if spectrum is not None:
-            tuning = tune_by("loo")
-            if np.isfinite(tuning.curve.errors).all() and tuning.curve.outcome.error <= tuning.tol:
-                return tuning
-        with problem.design.engine.budget.temporarily():
-            return tune_by("kfold")
+            traced = [spectrum.guesses(curve.alphas[:, None])]
+            if self._settings.solver in ("auto", "direct"):
+                best = [spectrum.guesses(alphas[None])]
+        scored = (*range(1, 1 + n_folds * is_scored), *[n_folds + 1] * (self._latest is not None))
+        n_probes = trace_probes(problem) if self._is_ridge and spectrum is None else 0
+        return Choice(regression, problem, alphas, Extras(best, traced, scored, n_probes), tuning)
 
-    def _flag_unjudged(self, curve: Curve) -> None:
-        unjudged = curve.alphas[np.isinf(curve.errors).any(axis=1)]
-        if unjudged.size:
-            message = (
-                f'cv="{self.method}" cannot judge alpha up to {unjudged.max():g}, where rows are '
-                "fitted almost exactly.\nA number of folds can."
-            )
-            if unjudged.size == curve.alphas.size:
-                raise DataError(message)
-            warnings.warn(message, stacklevel=4)
+    def _tune(
+        self, method: str, errors_at: ErrorsAt, grid: Grid, search: Search, checkpoint: Checkpoint
+    ) -> Tuning:
+        search = checkpoint.keep(method, lambda: search)
+        curve = checkpoint.follow(tune(errors_at, grid, self.per_target, search))
+        if search.shortfall:  # A run with more memory should get further.
+            del checkpoint.state[method]
+        return Tuning(method, grid, search, curve, None, None)
+
+    def _by_folds(
+        self, problem: Problem, n_folds: int, start: Start | None, checkpoint: Checkpoint
+    ) -> Tuning:
+        near = start and start.alpha
+        grid = checkpoint.keep("grid", grid_for, problem, self.alphas, n_folds, near)
+        solvers = solvers_for(problem, self._settings)
+        folding = Folding(
+            problem, solvers, n_folds, self.per_target, self._settings, self.alphas is None
+        )
+        search = Search(
+            weakest=solutions_at(problem, start, 1 + n_folds) if folding.is_warm else []
+        )
+        return self._tune("kfold", folding, grid, search, checkpoint)
+
+    def _by_rows(
+        self, problem: Problem, spectrum: Spectrum | None, checkpoint: Checkpoint
+    ) -> Tuning | None:
+        """For "auto", None unless there is a spectrum and it can judge every α."""
+        method = "loo" if self._method == "auto" else self._method
+        if method == "loo" and spectrum is None:
+            return None
+        grid, generalised = grid_for(problem, self.alphas), method == "gcv"
+        values = None if spectrum is None else spectrum.singular_values
+        errors_at: ErrorsAt
+        with problem.design.engine.budget.temporarily():
+            if spectrum is not None and method != "approximate_loo":
+                errors_at = partial(exact_errors_at, spectrum, generalised)
+            else:
+                state = checkpoint.keep("probes", Probing)
+                probes = checkpoint.follow(probes_for(problem, self._settings, state))
+                errors_at = partial(probes.errors_at, generalised)
+                grid = checkpoint.keep("rounds", lambda: grid._replace(at_once=probes.at_once))
+                values = probes.singular_values if values is None else values
+            tuning = self._tune(method, errors_at, grid, Search(), checkpoint)
+        curve = tuning.curve
+        is_sound = np.isfinite(curve.errors).all() and curve.outcome.error <= max(
+            curve.tol, self._settings.tol
+        )
+        if self._method == "auto" and not is_sound:
+            return None
+        _flag_unjudged(curve, method)
+        return tuning._replace(spectrum=spectrum, singular_values=values)
+
+    def constant_errors(self, method: str) -> np.ndarray:
+        return constant_errors(self.regression, self.folds if method == "kfold" else None)
+
+
+def _joined(folds: Folds | None, latest: tuple[np.ndarray, np.ndarray] | None) -> Folds | None:
+    """The fold that holds out the latest rows comes last."""
+    if latest is None:
+        return folds
+    train, test = ([], []) if folds is None else (list(folds.train[1:]), list(folds.test[1:]))
+    return Folds.of([*train, latest[0]], [*test, latest[1]])
+
+
+def _flag_unjudged(curve: Curve, method: str) -> None:
+    unjudged = curve.alphas[np.isinf(curve.errors).any(axis=1)]
+    if unjudged.size:
+        message = (
+            f'cv="{method}" cannot judge alpha up to {unjudged.max():g}, where rows are '
+            "fitted almost exactly.\nA number of folds can."
+        )
+        if unjudged.size == curve.alphas.size:
+            raise DataError(message)
+        warnings.warn(message, stacklevel=depth_of_caller())

@@ -9,9 +9,16 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.limits import check_scale
 from bigridge.engine.column_copy import slots_of
 from bigridge.engine.passes import Blocks, Sliced, sliced
-from bigridge.kernels.moments import column_block_sums, moments_from_sums, row_block_sums
-from bigridge.kernels.products import gram_diagonal
+from bigridge.kernels.moments import (
+    N_MOMENTS,
+    N_SUMS,
+    column_block_sums,
+    moments_from_sums,
+    row_block_sums,
+)
 from bigridge.operators import tiles
+
+_LEAST_SHARE = 0.01  # of a column's squares that its spread makes up, if one pass is to do
 
 
 class Moments(NamedTuple):
@@ -20,10 +27,11 @@ class Moments(NamedTuple):
     means: np.ndarray
     squares: np.ndarray  # Σ w (x − mean)²
     counts: np.ndarray  # of stored entries in rows that have weight
+    n_numbers: np.ndarray  # of those that are neither 0 nor 1
 
 
 def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
-    """One pass over blocks of columns, or two over blocks of rows.
+    """One pass, or two over blocks of rows if some column's mean is far above its spread.
 
     Squares are summed about the mean. Subtracting the squared mean afterwards would cancel every
     digit of a column such as a timestamp.
@@ -33,12 +41,16 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     total = float(n if weights is None else weights.sum())
     n_weighted = n if weights is None else int(np.count_nonzero(weights))
 
-    out = np.empty((3, p))
+    out = np.empty((N_MOMENTS, p))
     if by_rows:
-        by_block = sliced(weights)
-        centres = blocks.sum("column-means", _add_sums, (p, 4), by_block, None)[:, 2] / total
-        sums = blocks.sum("column-variances", _add_sums, (p, 4), by_block, centres)
-        moments_from_sums(sums, centres, total, n_weighted, out)
+        by_block, shape = sliced(weights), (p, N_SUMS)
+        sums = blocks.sum("column-means", _add_sums, shape, by_block, None)
+        moments_from_sums(sums, np.zeros(p), total, n_weighted, out)
+        if not np.all(np.isfinite(sums[:, 3]) & (out[1] >= _LEAST_SHARE * sums[:, 3])):
+            centres = sums[:, 2] / total
+            del sums
+            sums = blocks.sum("column-variances", _add_sums, shape, by_block, centres)
+            moments_from_sums(sums, centres, total, n_weighted, out)
     else:
         blocks.collect("column-moments", block_moments, out, weights, total, n_weighted)
     moments = Moments(*out)
@@ -63,9 +75,9 @@ def _add_sums(
 def block_moments(
     block: Block, weights: np.ndarray | None, total: float, n_weighted: int
 ) -> np.ndarray:
-    centres, sums = np.empty(block.height), np.empty((block.height, 4))
+    centres, sums = np.empty(block.height), np.empty((block.height, N_SUMS))
     column_block_sums(*block.arrays, weights, total, centres, sums)
-    out = np.empty((3, block.height))
+    out = np.empty((N_MOMENTS, block.height))
     moments_from_sums(sums, centres, total, n_weighted, out)
     return out
 
@@ -77,27 +89,6 @@ def column_counts(blocks: Blocks) -> np.ndarray:
 
 def _count_entries(block: Block, total: np.ndarray) -> None:
     total += np.bincount(block.indices, minlength=block.width)
-
-
-def holds_numbers(blocks: Blocks, weights: np.ndarray | None) -> np.ndarray:
-    """Whether each column has a value other than 0 and 1 in a row with weight. It takes a pass."""
-    if blocks.axis is Axis.ROWS:
-        return blocks.sum("column-kinds", _count_numbers, (blocks.width,), sliced(weights)) > 0
-    return blocks.collect("column-kinds", _has_numbers, np.empty(blocks.height, bool), weights)
-
-
-def ones_for_numbers(block: Block) -> Block:
-    """1 in place of each value that is neither 0 nor 1, and else 0."""
-    return block._replace(values=((block.values != 0) & (block.values != 1)).astype(np.float32))
-
-
-def _count_numbers(block: Block, total: np.ndarray, weights: np.ndarray | None) -> None:
-    gram_diagonal(*ones_for_numbers(block).arrays, weights, total)
-
-
-def _has_numbers(block: Block, weights: np.ndarray | None) -> np.ndarray:
-    weights = np.ones(block.width) if weights is None else weights
-    return tiles.gather(ones_for_numbers(block), weights[:, None])[:, 0] > 0
 
 
 def sliced_slots(blocks: Blocks, columns: np.ndarray) -> Sliced:

@@ -1,18 +1,20 @@
-"""The Hessian W of a loss in the rows' scores, and products with XᵀW X.
+"""The Hessian W of a loss in the rows' scores, as weights for a Newton step.
 
 W is given by h, of shape (scores, rows). With one score it is diag(h). With several, as for the
 classes of a softmax, each row has the block diag(h) − h hᵀ/Σh, which ignores a shift of all scores.
+That shift is then one more thing that P projects out.
 """
 
-from itertools import combinations_with_replacement
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from bigridge.core.block import Axis, Block
 from bigridge.engine.passes import Sliced
-from bigridge.operators import tiles
+from bigridge.operators import products, tiles
 from bigridge.operators.design import Design
-from bigridge.operators.heavy import HeavyColumns
+from bigridge.operators.weights import Weights, spanned
 
 _TINY = 1e-300
 _RESOLUTION = 1e-12
@@ -20,10 +22,12 @@ _RESOLUTION = 1e-12
 
 def curved(h: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """W v. Both may have a leading axis of systems."""
-    if h.shape[-2] == 1:
-        return h * vectors
+    return h * (vectors if h.shape[-2] == 1 else vectors - _shifts(h, vectors))
+
+
+def _shifts(h: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     means = np.einsum("...kn,...kn->...n", h, vectors) / (h.sum(axis=-2) + _TINY)
-    return h * (vectors - means[..., None, :])
+    return means[..., None, :]
 
 
 def diagonal(h: np.ndarray) -> np.ndarray:
@@ -34,6 +38,14 @@ def diagonal(h: np.ndarray) -> np.ndarray:
     is_largest = 2 * h > totals
     others = np.where(is_largest, (h * ~is_largest).sum(axis=-2, keepdims=True), totals - h)
     return h * others / (totals + _TINY)
+
+
+def effective_rows(h: np.ndarray) -> int:
+    """How many equal weights would be as even as a score's are, on average."""
+    weights = diagonal(h) / (h.max() + _TINY)
+    return int(
+        np.mean(weights.sum(axis=1) ** 2 / (np.einsum("kn,kn->k", weights, weights) + _TINY))
+    )
 
 
 def basis_gram(F: np.ndarray, h: np.ndarray) -> np.ndarray:
@@ -48,43 +60,91 @@ def basis_gram(F: np.ndarray, h: np.ndarray) -> np.ndarray:
     return gram.reshape(count * len(F), count * len(F))
 
 
-def heavy_gram(heavy: HeavyColumns, h: np.ndarray) -> np.ndarray:
-    """UᵀW U, ordered by score and then by the columns of U. It sweeps for each pair of scores."""
-    if heavy.blocks is None:
-        return basis_gram(heavy.weights.F, h)
-    if len(h) == 1:
-        return heavy.gram(h[0], 0)
-    size, on_diagonal = heavy.scale.size + len(heavy.weights.F), diagonal(h)
-    gram, totals = np.empty((len(h), size, len(h), size)), h.sum(axis=0) + _TINY
-    for k, m in combinations_with_replacement(range(len(h)), 2):
-        weights = on_diagonal[k] if k == m else -h[k] * h[m] / totals
-        gram[k, :, m] = gram[m, :, k] = heavy.gram(weights, 0)
-    return gram.reshape(len(h) * size, -1)
+@dataclass(frozen=True)
+class Curvature(Weights):
+    """Each system has weights of its own, and so counts as a fold."""
 
+    h: np.ndarray = field(kw_only=True)  # (systems, scores, rows)
 
-class BasisFit:
-    """Least squares on the unpenalised basis F, weighted by W."""
+    @property
+    def n_folds(self) -> int:
+        return len(self.h)
 
-    def __init__(self, F: np.ndarray, h: np.ndarray) -> None:
-        self._F, self._h = F, h
-        gram = basis_gram(F, h)
+    @property
+    def n_scores(self) -> int:
+        return self.h.shape[1]
+
+    @property
+    def _is_plain(self) -> bool:
+        return False
+
+    def of(self, fold: int = 0, *, held_out: bool = False) -> np.ndarray:
+        return self.h[fold].ravel()
+
+    def _inverse(self, fold: int) -> np.ndarray:
+        gram = basis_gram(self.F, self.h[fold])
         # A rare class has little curvature, which must not be taken for rounding.
         roots = np.sqrt(np.abs(gram.diagonal())) + _TINY**0.25
         scales = np.outer(roots, roots)
-        self._inverse = np.linalg.pinv(gram / scales, _RESOLUTION, hermitian=True) / scales
+        return np.linalg.pinv(gram / scales, _RESOLUTION, hermitian=True) / scales
 
-    def solve(self, weighted: np.ndarray) -> np.ndarray:
-        """(F W Fᵀ)⁺F r, of shape (scores, basis)."""
-        sums = np.einsum("fn,kn->kf", self._F, weighted)
-        return (self._inverse @ sums.ravel()).reshape(sums.shape)
+    def times(self, vector: np.ndarray, fold: int) -> np.ndarray:
+        return curved(self.h[fold], vector.reshape(self.n_scores, -1)).ravel()
 
-    def coordinates(self, scores: np.ndarray) -> np.ndarray:
-        return self.solve(curved(self._h, scores))
+    def residualise(self, values: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        coordinates = super().residualise(values, folds)
+        if self.n_scores > 1:
+            for scores, fold in zip(values.reshape(-1, *self.h.shape[1:]), folds, strict=True):
+                scores -= _shifts(self.h[fold], scores)
+        return coordinates
+
+    def project(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        if self.n_scores == 1:
+            return super().project(vectors, folds)
+        values = self.unweigh(vectors, folds)
+        self.residualise(values, folds)
+        return self.weigh(values, folds)
+
+    def dividing_by(self, diagonal: np.ndarray, fold: int) -> Callable[[np.ndarray], np.ndarray]:
+        if self.n_scores == 1:
+            return super().dividing_by(diagonal, fold)
+        shape = self.h.shape[1:]
+        roots, diagonal = self._roots[fold].reshape(shape), diagonal.reshape(shape)
+        totals = np.einsum("kn,kn->n", roots, roots / diagonal) + _TINY
+
+        def divide(vector: np.ndarray) -> np.ndarray:
+            vector = vector.reshape(shape)
+            shifts = np.einsum("kn,kn->n", roots, vector / diagonal) / totals
+            return ((vector - shifts * roots) / diagonal).ravel()
+
+        return divide
 
 
-def spanned(coordinates: np.ndarray, F: np.ndarray) -> np.ndarray:
-    """Fᵀθ, by einsum, as BLAS threads would go on spinning during the next pass."""
-    return np.einsum("...f,fn->...n", coordinates, F)
+def gradients_and_diagonals(
+    design: Design, g: np.ndarray, h: np.ndarray, F: np.ndarray
+) -> np.ndarray:
+    """Bᵀg and the diagonal of BᵀW B for each system, in one pass, where B = [X D, Fᵀ]."""
+    blocks, count, p = design.blocks(Axis.ROWS), g.shape[0] * g.shape[1], design.n_columns
+    shape = 2, *tiles.tiled_shape(count, p + len(F))
+    totals = blocks.sum("gradient", _add_gradients, shape, Sliced(g), Sliced(h), Sliced(F))
+    out = np.stack([tiles.unpack(total, count) for total in totals])
+    if (scale := design.columns.scale) is not None:
+        out[..., :p] *= scale
+        out[1, :, :p] *= scale
+    return out.reshape(2, *g.shape[:2], -1)
+
+
+def _add_gradients(
+    block: Block, totals: np.ndarray, g: np.ndarray, h: np.ndarray, F: np.ndarray
+) -> None:
+    _add_transposed(block, totals[0], g, F)
+    _add_transposed(products.squared(block), totals[1], diagonal(h), F**2)
+
+
+def _add_transposed(block: Block, total: np.ndarray, vectors: np.ndarray, F: np.ndarray) -> None:
+    for tile, out in zip(tiles.pack(vectors.reshape(-1, block.height)), total, strict=True):
+        tiles.scatter(block, tile, out)
+        out[block.width :] += np.einsum("fn,nw->fw", F, tile)
 
 
 def hessian_times(
@@ -113,7 +173,4 @@ def _add_product(
     shape = *coordinates.shape[:2], block.height
     scores = tiles.gather_all(block, packed, shape[0] * shape[1]).reshape(shape)
     scores += spanned(coordinates, F)
-    weighted = curved(h[which], scores).reshape(-1, block.height)
-    for tile, out in zip(tiles.pack(weighted), total, strict=True):
-        tiles.scatter(block, tile, out)
-        out[block.width :] += np.einsum("fn,nw->fw", F, tile)
+    _add_transposed(block, total, curved(h[which], scores), F)

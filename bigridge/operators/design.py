@@ -26,6 +26,7 @@ Standardize = bool | Literal["numbers"]
 MOST_HEAVY = 8192
 # A column is centred as it is read when its squared mean is this many times its variance.
 _CENTRING_RATIO = 16
+_WELL_FILLED = 0.05  # of the rows
 
 
 def _no_columns() -> np.ndarray:
@@ -40,7 +41,28 @@ class Options(NamedTuple):
     fit_intercept: bool = False
     standardize: Standardize = False
     penalty_factor: np.ndarray | None = None
-    n_words: int = 0  # how many of the last columns are a table's words, which are not numbers
+    first_unscaled: float = np.inf  # from here on columns are a table's words and splines
+    is_by_size: bool = False  # whether each factor is multiplied by Σ w x², as dropout's is
+
+    def standardized(self, n_numbers: np.ndarray, first: int) -> np.ndarray | bool:
+        """For the columns from `first` on, which have so many values other than 0 and 1."""
+        if self.standardize != "numbers":
+            return bool(self.standardize)
+        return (n_numbers > 0) & (np.arange(first, first + n_numbers.size) < self.first_unscaled)
+
+    def penalties(
+        self,
+        squares: np.ndarray,
+        squared_norms: np.ndarray,
+        total_weight: float,
+        standardized: np.ndarray | bool,
+        factors: np.ndarray | None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's factor c in the data's units, and whether it can affect the fit."""
+        matters = np.where(standardized | self.fit_intercept, squares, squared_norms) > 0
+        penalties = np.ones(squares.size) if factors is None else factors.copy()
+        np.multiply(penalties, squares / total_weight, out=penalties, where=standardized)
+        return penalties, matters
 
 
 @dataclass(frozen=True)
@@ -63,39 +85,39 @@ class ColumnSummary:
     free_means: np.ndarray = field(default_factory=_no_values)
     # The columns that a preconditioner should treat exactly, the most deserving first.
     heavy: np.ndarray = field(default_factory=_no_columns)
-    heavy_counts: np.ndarray = field(default_factory=_no_values)
+    counts: np.ndarray = field(default_factory=_no_columns)  # of each column's entries
     # For a report: each column's standard deviation, and whether its mean is above ½.
     spreads: np.ndarray | None = None
     is_common: np.ndarray | None = None
+    # How many times larger the entries of some well-filled columns are than those of others.
+    unevenness: float = 1.0
 
 
 def summarise(
     moments: Moments,
     weights: np.ndarray,
     options: Options,
-    standardized: np.ndarray | bool,
     *,
     projects: bool,
     is_wide: bool,
 ) -> ColumnSummary:
-    """It overwrites `moments`.
-
-    Args:
-        standardized: Whether all columns are, or else whether each is.
-        projects: Whether unpenalised columns are projected out.
-    """
-    (means, squares, counts), (fit_intercept, standardize, factors, _) = moments, options
-    total, n_weighted = weights.sum(), np.count_nonzero(weights)
+    """It overwrites `moments`. `projects` is whether unpenalised columns are projected out."""
+    (means, squares, counts, n_numbers), factors = moments, options.penalty_factor
+    fit_intercept, standardized = options.fit_intercept, options.standardized(n_numbers, 0)
+    total, n_weighted = weights.sum(), int(np.count_nonzero(weights))
     spreads, is_common = np.sqrt(squares / total), means > 0.5
+    unevenness, stored = _unevenness(squares, counts, n_weighted), counts.astype(np.int32)
     full = np.flatnonzero((2 * counts > n_weighted) & fit_intercept)
     centred = full[total * means[full] ** 2 > _CENTRING_RATIO * squares[full]]
+    uncentred = means.copy() if options.is_by_size else means
     centred_means, means[centred] = means[centred], 0
     squared_norms = squares + total * means**2
 
     scale, penalised, free = None, None, _no_columns()
-    if standardize or factors is not None:
-        arguments = squares, squared_norms, total, fit_intercept, standardized, factors
-        penalties, matters = penalties_of(*arguments)
+    if options.standardize or options.is_by_size or factors is not None:
+        penalties, matters = options.penalties(squares, squared_norms, total, standardized, factors)
+        if options.is_by_size:
+            penalties *= squares + total * uncentred**2
         is_free = matters & (penalties == 0)
         if projects:
             free, matters = np.flatnonzero(is_free), matters & ~is_free
@@ -108,7 +130,7 @@ def summarise(
         squares *= scale**2
 
     trace = robust_trace(squares if fit_intercept else squared_norms, counts)
-    rank = int(min(n_weighted, np.count_nonzero(squared_norms)))
+    rank = min(n_weighted, int(np.count_nonzero(squared_norms)))
     # In the dual, long columns make large eigenvalues. The primal's diagonal takes care of length,
     # and what is left is correlation, which is mostly between full columns.
     counts *= squared_norms > 0
@@ -123,25 +145,22 @@ def summarise(
         free,
         means[free] * fit_intercept,
         heavy,
-        counts[heavy],
+        stored,
         spreads,
         is_common,
+        unevenness,
     )
 
 
-def penalties_of(
-    squares: np.ndarray,
-    squared_norms: np.ndarray,
-    total_weight: float,
-    fit_intercept: bool,
-    standardized: np.ndarray | bool,
-    factors: np.ndarray | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's factor c in the data's units, and whether the column can affect the fit."""
-    matters = np.where(standardized | fit_intercept, squares, squared_norms) > 0
-    penalties = np.ones(squares.size) if factors is None else factors.copy()
-    np.multiply(penalties, squares / total_weight, out=penalties, where=standardized)
-    return penalties, matters
+def _unevenness(squares: np.ndarray, counts: np.ndarray, n_rows: int) -> float:
+    """Sparse columns are judged by their entries, as rare words are no smaller than common ones."""
+    if not (varies := squares > 0).any():
+        return 1.0
+    sizes = squares[varies] / counts[varies]
+    sizes = np.append(
+        sizes[counts[varies] > _WELL_FILLED * n_rows], np.median(sizes[:: 1 + sizes.size // 10_000])
+    )
+    return float(np.sqrt(sizes.max() / sizes.min()))
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

@@ -6,13 +6,9 @@ vectors, so the pass itself is the same for all of them.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from bigridge.core.block import Axis
-from bigridge.operators import products
-from bigridge.operators.design import Design
 from bigridge.operators.weights import Weights
 
 
@@ -21,17 +17,18 @@ class DualGram:
     times_K: Callable[[np.ndarray], np.ndarray]
     weights: Weights
 
-    @classmethod
-    def of(cls, design: Design, weights: Weights) -> "DualGram":
-        return cls(partial(_times_K, design), weights)
-
     def multipliers(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """S P u, the multiples of the rows of X D² that add up to β."""
         return self.weights.weigh(self.weights.project(vectors, folds), folds)
 
+    def scores(self, multipliers: np.ndarray) -> np.ndarray:
+        """K a, in one pass."""
+        each_score = multipliers.reshape(-1, self.weights.F.shape[1])
+        return self.times_K(each_score).reshape(multipliers.shape)
+
     def predictions(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """K S P u less its unpenalised fit, on all rows, in one pass."""
-        predictions = self.times_K(self.multipliers(vectors, folds))
+        predictions = self.scores(self.multipliers(vectors, folds))
         self.weights.residualise(predictions, folds)
         return predictions
 
@@ -45,8 +42,3 @@ class DualGram:
         gram -= basis.T @ (inverse @ (basis @ gram))
         gram -= (gram @ basis.T) @ inverse @ basis
         return gram
-
-
-def _times_K(design: Design, vectors: np.ndarray) -> np.ndarray:
-    """Blocks of columns hold B = Xᵀ, so K = Bᵀ D² B."""
-    return products.gram_times(design.blocks(Axis.COLUMNS), vectors, design.squared_scale)

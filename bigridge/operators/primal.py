@@ -5,9 +5,10 @@ of the column means. The pass that finds the right-hand sides finds C too, so ne
 extra pass.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from bigridge.engine.passes import Sliced, sliced
 from bigridge.kernels import residuals
 from bigridge.operators import products, tiles
 from bigridge.operators.design import Design
+from bigridge.operators.held_gram import HeldGram
 from bigridge.operators.weights import Weights
 
 _NO_TARGET = -1
@@ -39,6 +41,7 @@ class PrimalGram:
     design: Design
     weights: Weights
     known_C: dict[int, np.ndarray] = field(default_factory=dict)  # by fold, as it is found
+    held: HeldGram | None = None  # of X itself
 
     @cached_property
     def _sliced(self) -> tuple[Sliced | None, ...]:
@@ -67,7 +70,9 @@ class PrimalGram:
     def times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         blocks, (weights, train, _, _) = self.design.blocks(Axis.ROWS), self._sliced
         coordinates = self._coordinates(vectors, folds)
-        if train is None:
+        if self.held is not None:
+            product = self.held.times(self.design.scaled(vectors), folds)
+        elif train is None or not folds.any():
             product = products.gram_times(blocks, self.design.scaled(vectors), weights)
         else:
             packed = tiles.pack(self.design.scaled(vectors))
@@ -78,11 +83,14 @@ class PrimalGram:
         self._subtract_C(product, coordinates, folds)
         return product
 
-    def dense(self, folds: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+    def dense(self, folds: np.ndarray, among: np.ndarray | None = None) -> Sequence[np.ndarray]:
         """G for each of some folds, or its block `among` some columns, in one pass."""
-        counts = sliced(None if self.weights.folds is None else self.weights.folds.train[folds])
-        blocks = self.design.blocks(Axis.ROWS)
-        grams = products.gram_matrices(blocks, self._sliced[0], counts, among)
+        blocks, all_folds = self.design.blocks(Axis.ROWS), self.weights.folds
+        if self.held is not None:
+            grams: Any = [self.held.dense(fold, among) for fold in folds]
+        else:
+            counts = sliced(None if all_folds is None else all_folds.train[folds])
+            grams = products.gram_matrices(blocks, self._sliced[0], counts, among)
         columns = np.arange(blocks.width) if among is None else among
         scale = self.design.scale_at(columns)
         for gram, fold in zip(grams, folds, strict=True):

@@ -13,6 +13,8 @@ from bigridge.engine.passes import Blocks, Sliced
 from bigridge.kernels import products as kernels
 from bigridge.operators import tiles
 
+_LEAST_DENSITY, _NARROWEST_PANEL, _PANEL_ROWS = 0.2, 64, 256
+
 
 def times(blocks: Blocks, vectors: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """B v for each v."""
@@ -80,11 +82,34 @@ def _add_half_grams(
     slots: np.ndarray | None,
 ) -> None:
     block = block if slots is None else selected(block, slots, total.shape[1])
+    is_dense = is_dense_enough(block.indices.size, block.height, block.width)
     for index, out in enumerate(total):
         product = weights
         if counts is not None:
             product = counts[index] * (1.0 if weights is None else weights)
-        kernels.half_gram(*block.arrays, product, out)
+        if is_dense:
+            _add_by_panels(block, np.ones(block.height) if product is None else product, out)
+        else:
+            kernels.half_gram(*block.arrays, product, out)
+
+
+def is_dense_enough(nnz: float, height: int, width: int) -> bool:
+    """Whether BLAS on dense panels forms a Gram matrix faster than a loop over the entries."""
+    return width >= _NARROWEST_PANEL and nnz > _LEAST_DENSITY * height * width
+
+
+def _add_by_panels(block: Block, weights: np.ndarray, out: np.ndarray) -> None:
+    rows, matrix = np.flatnonzero(weights), block.to_scipy()
+    for start in range(0, rows.size, _PANEL_ROWS):
+        some = rows[start : start + _PANEL_ROWS]
+        panel = matrix[some].astype(float).toarray()
+        halves = panel * (weights[some, None] / 2)
+        # As many rows of the result at a time, so that no second matrix is needed.
+        for top in range(0, block.width, _PANEL_ROWS):
+            own = slice(top, top + _PANEL_ROWS)
+            strip = halves[:, own].T @ panel[:, : own.stop]
+            strip[:, :top] *= 2
+            out[own, : own.stop] += strip
 
 
 def gram_diagonal(blocks: Blocks, weights: Sliced | None) -> np.ndarray:
@@ -96,18 +121,7 @@ def _add_gram_diagonal(block: Block, total: np.ndarray, weights: np.ndarray | No
     kernels.gram_diagonal(*block.arrays, weights, total)
 
 
-def gram_diagonals(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
-    """The same for each row of `weights`."""
-    shape = tiles.tiled_shape(len(weights), blocks.width)
-    total = blocks.sum("gram-diagonal", _add_gram_diagonals, shape, Sliced(weights))
-    return tiles.unpack(total, len(weights))
-
-
-def _add_gram_diagonals(block: Block, total: np.ndarray, weights: np.ndarray) -> None:
-    _add_transposed_product(_squared(block), total, weights)
-
-
-def _squared(block: Block) -> Block:
+def squared(block: Block) -> Block:
     return block._replace(values=np.square(block.values, dtype=np.float64))
 
 
@@ -117,4 +131,4 @@ def outer_diagonal(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
 
 
 def _outer_diagonal(block: Block, weights: np.ndarray) -> np.ndarray:
-    return tiles.gather(_squared(block), weights[:, None])[:, 0]
+    return tiles.gather(squared(block), weights[:, None])[:, 0]

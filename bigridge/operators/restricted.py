@@ -52,7 +52,7 @@ class Restricted(ABC):
 
     def append(self, columns: np.ndarray, entries: Block) -> None:
         moments = [block_moments(entries, w, 1.0, int(np.sum(w > 0))) for w in self._weights]
-        means, diagonal, _ = np.stack(moments, axis=1)
+        means, diagonal, *_ = np.stack(moments, axis=1)
         if not self._fit_intercept:
             means, diagonal = np.zeros_like(means), diagonal + means**2
         self.columns = np.concatenate([self.columns, columns])
@@ -110,28 +110,28 @@ class ByColumns(Restricted):
 
     def __init__(self, losses: Losses, dtype: np.dtype) -> None:
         super().__init__(losses)
-        self._arrays = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, dtype)
+        self.arrays = np.zeros(1, np.int64), np.empty(0, np.int32), np.empty(0, dtype)
 
     def keep(self, places: np.ndarray) -> None:
         super().keep(places)
-        compact_columns(*self._arrays, places)
-        self._resize(np.diff(self._arrays[0])[places])
+        compact_columns(*self.arrays, places)
+        self._resize(np.diff(self.arrays[0])[places])
 
     def append(self, columns: np.ndarray, entries: Block) -> None:
         super().append(columns, entries)
-        end = self._arrays[0][-1]
-        self._resize(np.concatenate([np.diff(self._arrays[0]), np.diff(entries.indptr)]))
-        self._arrays[1][end:], self._arrays[2][end:] = entries.indices, entries.values
+        end = self.arrays[0][-1]
+        self._resize(np.concatenate([np.diff(self.arrays[0]), np.diff(entries.indptr)]))
+        self.arrays[1][end:], self.arrays[2][end:] = entries.indices, entries.values
 
     def _resize(self, counts: np.ndarray) -> None:
-        self._arrays = np.concatenate([[0], np.cumsum(counts)]), *self._arrays[1:]
-        for array in self._arrays[1:]:
+        self.arrays = np.concatenate([[0], np.cumsum(counts)]), *self.arrays[1:]
+        for array in self.arrays[1:]:
             array.resize(counts.sum(), refcheck=False)  # no view of it outlives a call
 
     def products(self, coefficients: np.ndarray) -> np.ndarray:
         out = np.zeros((len(coefficients), self.n_rows))
         for beta, fitted in zip(coefficients, out, strict=True):
-            descent.add_columns(*self._arrays, np.arange(beta.size), beta, fitted)
+            descent.add_columns(*self.arrays, np.arange(beta.size), beta, fitted)
         return out
 
     def _residuals(self, system: int, beta: np.ndarray) -> tuple[np.ndarray, float]:
@@ -139,14 +139,14 @@ class ByColumns(Restricted):
 
     def gradient(self, system: int, beta: np.ndarray) -> tuple[np.ndarray, float]:
         weighted, squares = self._residuals(system, beta)
-        return descent.column_dots(*self._arrays, np.arange(beta.size), weighted), squares
+        return descent.column_dots(*self.arrays, np.arange(beta.size), weighted), squares
 
     def times(self, system: int, places: np.ndarray, vector: np.ndarray) -> np.ndarray:
         fitted = np.zeros(self.n_rows)
-        descent.add_columns(*self._arrays, places, vector, fitted)
+        descent.add_columns(*self.arrays, places, vector, fitted)
         self.centre(system, fitted)
         fitted *= self.weights(system)
-        return descent.column_dots(*self._arrays, places, fitted)
+        return descent.column_dots(*self.arrays, places, fitted)
 
     def sweep(
         self, system: int, l1: np.ndarray, l2: np.ndarray, positive: bool, iterates: np.ndarray
@@ -155,7 +155,7 @@ class ByColumns(Restricted):
         weighted, _ = self._residuals(system, iterates[0])
         weights, diagonal = self.weights(system), self.diagonal(system)
         descent.sweep_columns(
-            *self._arrays, weights, means, weighted, diagonal, l1, l2, positive, iterates
+            *self.arrays, weights, means, weighted, diagonal, l1, l2, positive, iterates
         )
 
 

@@ -13,9 +13,9 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.limits import check_scale
 from bigridge.engine.split import Split, column_of
 from bigridge.engine.split_matrix import CompactBlock, SplitMatrix
-from bigridge.kernels.moments import moments_from_sums, row_block_sums
-from bigridge.operators.columns import column_sizes, ones_for_numbers
-from bigridge.operators.design import Options, penalties_of
+from bigridge.kernels.moments import N_MOMENTS, N_SUMS, moments_from_sums, row_block_sums
+from bigridge.operators.columns import column_sizes
+from bigridge.operators.design import Options
 
 # For each row of a split array. The columns' sums are twice as wide, but need no temporaries.
 ROW_BYTES = 16
@@ -88,7 +88,7 @@ class SplitDesign:
 def measure_columns(
     matrix: SplitMatrix, weights: np.ndarray | None, options: Options
 ) -> SplitColumns:
-    """It takes two passes, and one more each for the dual and for `standardize="numbers"`."""
+    """It takes two passes, and one more for the dual."""
     n_rows = matrix.shape[0]
     total = float(n_rows if weights is None else weights.sum())
     n_weighted = n_rows if weights is None else int(np.count_nonzero(weights))
@@ -100,13 +100,8 @@ def measure_columns(
     size, column = max(moments.results(partial(_largest, total), moments.layout.spans))
     check_scale(size, f"X, column {column}")
 
-    standardized = matrix.made(Axis.COLUMNS, partial(_filled, bool(options.standardize)))
-    if options.standardize == "numbers":
-        counts = matrix.along(Axis.COLUMNS, "column-kinds", _count_numbers, w)
-        first_word = matrix.shape[1] - options.n_words
-        standardized = counts.map(partial(_holds_numbers, first_word), counts.layout.spans)
     factors = _or_ones(matrix, Axis.COLUMNS, options.penalty_factor)
-    scale = moments.map(partial(_scale, total, options.fit_intercept), standardized, factors)
+    scale = moments.map(partial(_scale, total, options), factors, moments.layout.spans)
 
     means = None
     if matrix.axis is Axis.ROWS:
@@ -143,13 +138,9 @@ def there_and_back(
 
 
 def _sums_about(block: CompactBlock, weights: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    sums = np.zeros((centres.size, 4))
+    sums = np.zeros((centres.size, N_SUMS))
     row_block_sums(*Block.from_scipy(block.along(Axis.ROWS).tocsr()).arrays, weights, centres, sums)
     return sums
-
-
-def _count_numbers(block: CompactBlock, weights: np.ndarray) -> np.ndarray:
-    return _transposed(block._replace(block=ones_for_numbers(block.block)), weights)
 
 
 def _row_squares(block: CompactBlock, scale: np.ndarray) -> np.ndarray:
@@ -188,9 +179,9 @@ def _projected_and_weighted(along: float, vector: np.ndarray, roots: np.ndarray)
 
 
 def _moments(total: float, n_weighted: int, sums: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """Two columns: the mean, and the sum of squares about it."""
-    moments_from_sums(sums, centres, total, n_weighted, out := np.empty((3, centres.size)))
-    return out[:2].T.copy()
+    """Three columns: the mean, the sum of squares about it, and the count of numbers."""
+    moments_from_sums(sums, centres, total, n_weighted, out := np.empty((N_MOMENTS, centres.size)))
+    return out[[0, 1, 3]].T.copy()
 
 
 def _largest(total: float, moments: np.ndarray, span: slice) -> tuple[float, int]:
@@ -198,21 +189,20 @@ def _largest(total: float, moments: np.ndarray, span: slice) -> tuple[float, int
     return np.nan_to_num(sizes.max(), nan=np.inf), span.start + int(sizes.argmax())
 
 
-def _holds_numbers(first_word: int, counts: np.ndarray, span: slice) -> np.ndarray:
-    return (counts > 0) & (np.arange(span.start, span.stop) < first_word)
-
-
 def _scale(
-    total: float, fit_intercept: bool, moments: np.ndarray, standardized: np.ndarray, c: np.ndarray
+    total: float, options: Options, moments: np.ndarray, factors: np.ndarray, span: slice
 ) -> np.ndarray:
-    means, squares = moments.T
-    squared_norms = squares + total * means**2
-    penalties, matters = penalties_of(squares, squared_norms, total, fit_intercept, standardized, c)
+    means, squares, n_numbers = moments.T
+    squared_norms, standardized = (
+        squares + total * means**2,
+        options.standardized(n_numbers, span.start),
+    )
+    penalties, matters = options.penalties(squares, squared_norms, total, standardized, factors)
     return np.divide(1, np.sqrt(penalties), np.zeros(means.size), where=matters)
 
 
 def _squared_norms(
     total: float, moments: np.ndarray, removed: np.ndarray, scale: np.ndarray
 ) -> np.ndarray:
-    means, squares = moments.T
+    means, squares, _ = moments.T
     return (squares + total * (means - removed) ** 2) * scale**2

@@ -4,7 +4,7 @@ Methods take vectors with an entry for each row, and the fold that each belongs 
 takes a pass. Products go through einsum, as BLAS threads would go on spinning during the next one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,18 +12,34 @@ import numpy as np
 
 from bigridge.operators.design import Unpenalised
 
+_UNSEEN = 1e-11  # an eigenvalue of F W Fᵀ, over the largest
+
 
 @dataclass(frozen=True)
 class Folds:
-    """How many times each row counts in each fold's training and held-out sets."""
+    """How many times each row counts in each fold's training and held-out sets.
+
+    Fold 0 is the fit itself. It trains on all rows, and is scored on them.
+    """
 
     train: np.ndarray  # (folds, rows), small integers
     test: np.ndarray
 
+    @classmethod
+    def of(cls, train: list[np.ndarray], test: list[np.ndarray]) -> "Folds":
+        """From the counts of the folds that hold rows out."""
+        ones = np.ones(train[0].size, np.uint8)
+        return cls(np.stack([ones, *train]), np.stack([ones, *test]))
+
+
+def spanned(coordinates: np.ndarray, F: np.ndarray) -> np.ndarray:
+    """Fᵀθ."""
+    return np.einsum("...f,fn->...n", coordinates, F)
+
 
 @dataclass(frozen=True)
 class Weights:
-    """Without folds there is one, numbered 0, which trains on all rows and is scored on them."""
+    """Without folds there is only fold 0."""
 
     unpenalised: Unpenalised
     rows: np.ndarray | None  # None for ones
@@ -37,6 +53,11 @@ class Weights:
     def n_folds(self) -> int:
         return 1 if self.folds is None else len(self.folds.train)
 
+    @property
+    def n_scores(self) -> int:
+        """A vector holds so many scores of all rows, one after another."""
+        return 1
+
     @cached_property
     def n_weighted(self) -> int:
         return self.F.shape[1] if self.rows is None else int(np.count_nonzero(self.rows))
@@ -47,8 +68,9 @@ class Weights:
             return weights
         return weights * (self.folds.test if held_out else self.folds.train)[fold]
 
-    def held_out_total(self) -> float:
-        return sum(float(self.of(fold, held_out=True).sum()) for fold in range(self.n_folds))
+    @property
+    def _is_plain(self) -> bool:
+        return self.rows is None and self.folds is None
 
     @cached_property
     def _roots(self) -> list[np.ndarray]:
@@ -57,14 +79,13 @@ class Weights:
     @cached_property
     def inverses(self) -> np.ndarray:
         """(F W Fᵀ)⁺ for each fold."""
-        grams = (np.einsum("fn,gn,n->fg", self.F, self.F, self.of(k)) for k in range(self.n_folds))
-        return np.array(list(map(self._generalised_inverse, grams)))
+        return np.array([self._inverse(fold) for fold in range(self.n_folds)])
 
-    def _generalised_inverse(self, gram: np.ndarray) -> np.ndarray:
+    def _inverse(self, fold: int) -> np.ndarray:
         # F is orthonormal over all rows, so a tiny eigenvalue is a direction that the fold does
         # not see. As in a refit, the columns then get the least coefficients that will do.
-        values, vectors = np.linalg.eigh(gram)
-        is_seen = values > 1e-11 * values.max(initial=0)
+        values, vectors = np.linalg.eigh(np.einsum("fn,gn,n->fg", self.F, self.F, self.of(fold)))
+        is_seen = values > _UNSEEN * values.max(initial=0)
         seen, unseen = vectors[:, is_seen], vectors[:, ~is_seen]
         inverse = (seen / values[is_seen]) @ seen.T
         if is_seen.all():
@@ -72,35 +93,50 @@ class Weights:
         to_columns = self.unpenalised.to_coefficients[:, 1:].T
         return inverse - unseen @ np.linalg.pinv(to_columns @ unseen) @ to_columns @ inverse
 
-    def _weighted(self, vector: np.ndarray, fold: int) -> np.ndarray:
-        is_plain = self.rows is None and self.folds is None
-        return vector if is_plain else self._roots[fold] * vector
+    def _rooted(self, vector: np.ndarray, fold: int) -> np.ndarray:
+        return vector if self._is_plain else self._roots[fold] * vector
 
-    def _coordinates(self, vector: np.ndarray, fold: int) -> np.ndarray:
-        """Of the least-squares fit of a weighted vector by S Fᵀ."""
-        return self.inverses[fold] @ np.einsum("fn,n->f", self.F, self._weighted(vector, fold))
+    def times(self, vector: np.ndarray, fold: int) -> np.ndarray:
+        """W v."""
+        return self._rooted(self._rooted(vector, fold), fold)
+
+    def coordinates(self, weighted: np.ndarray, fold: int) -> np.ndarray:
+        """Given W v, those of the least-squares fit of v by F."""
+        sums = np.einsum("fn,kn->kf", self.F, weighted.reshape(self.n_scores, -1))
+        return self.inverses[fold] @ sums.ravel()
+
+    def span(self, coordinates: np.ndarray) -> np.ndarray:
+        """Fᵀθ."""
+        return spanned(coordinates.reshape(self.n_scores, -1), self.F).ravel()
 
     def weigh(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """S v, in place."""
-        if self.rows is not None or self.folds is not None:
+        if not self._is_plain:
             for vector, fold in zip(vectors, folds, strict=True):
                 vector *= self._roots[fold]
         return vectors
+
+    def unweigh(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """S⁺v."""
+        out = np.zeros(vectors.shape)
+        for vector, fold, divided in zip(vectors, folds, out, strict=True):
+            np.divide(vector, self._roots[fold], out=divided, where=self._roots[fold] > 0)
+        return out
 
     def project(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """P v."""
         out = np.empty_like(vectors)
         for vector, fold, projected in zip(vectors, folds, out, strict=True):
-            fitted = np.einsum("f,fn->n", self._coordinates(vector, fold), self.F)
-            np.subtract(vector, self._weighted(fitted, fold), out=projected)
+            fitted = self.span(self.coordinates(self._rooted(vector, fold), fold))
+            np.subtract(vector, self._rooted(fitted, fold), out=projected)
         return out
 
     def residualise(self, values: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """Subtract the fold's fit by F from all rows, in place, and return its coordinates."""
-        coordinates = np.empty((len(values), len(self.F)))
+        coordinates = np.empty((len(values), self.n_scores * len(self.F)))
         for vector, fold, fit in zip(values, folds, coordinates, strict=True):
-            fit[:] = self._coordinates(self._weighted(vector, fold), fold)
-            vector -= np.einsum("f,fn->n", fit, self.F)
+            fit[:] = self.coordinates(self.times(vector, fold), fold)
+            vector -= self.span(fit)
         return coordinates
 
     def project_rows(self, values: np.ndarray) -> np.ndarray:
@@ -109,26 +145,23 @@ class Weights:
         self.residualise(values, folds)
         return self.weigh(values, folds)
 
+    def dividing_by(self, diagonal: np.ndarray, fold: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The inverse of a diagonal matrix, among the vectors that S can give."""
+        return lambda vector: vector / diagonal
+
     @cached_property
-    def _held_out(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each fold's held-out rows and their weights, padded with weightless ones."""
-        found = [np.flatnonzero(self.of(fold, held_out=True)) for fold in range(self.n_folds)]
-        rows = np.zeros((self.n_folds, max(map(len, found))), np.intp)
-        weights = np.zeros(rows.shape)
-        for fold, some in enumerate(found):
-            rows[fold, : some.size] = some
-            weights[fold, : some.size] = self.of(fold, held_out=True)[some]
-        return rows, weights
+    def _held_out(self) -> list[tuple[np.ndarray | slice, np.ndarray]]:
+        """Each fold's held-out rows and their weights."""
+        weights = [self.of(fold, held_out=True) for fold in range(self.n_folds)]
+        rows: list[np.ndarray | slice] = [slice(None), *map(np.flatnonzero, weights[1:])]
+        return [(some, w[some]) for some, w in zip(rows, weights, strict=True)]
 
-    @property
-    def held_out_size(self) -> int:
-        return self._held_out[0].shape[1]
+    def held_out_size(self, fold: int) -> int:
+        return self._held_out[fold][1].size
 
-    def held_out_part(self, values: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        rows = self._held_out[0]
-        return np.stack([vector[rows[fold]] for vector, fold in zip(values, folds, strict=True)])
+    def held_out_part(self, values: np.ndarray, fold: int) -> np.ndarray:
+        return values[self._held_out[fold][0]]
 
-    def held_out_squares(self, parts: Iterable[np.ndarray], folds: np.ndarray) -> np.ndarray:
-        """Σ w r², given the `held_out_part` of each r."""
-        weights, pairs = self._held_out[1], zip(parts, folds, strict=True)
-        return np.array([np.einsum("m,m,m", r, r, weights[fold]) for r, fold in pairs])
+    def held_out_squares(self, part: np.ndarray, fold: int) -> float:
+        """Σ w r², given the `held_out_part` of r."""
+        return float(np.einsum("m,m,m", part, part, self._held_out[fold][1]))

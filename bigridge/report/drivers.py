@@ -172,7 +172,7 @@ def _words(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
         effects.coefficients,
         "Each one’s coefficient. A word counts for less in a longer text.",
     )
-    if getattr(effects.model, "standardize", True) not in (False, "numbers"):
+    if getattr(effects.model, "_scaling", True) not in (False, "numbers"):
         read, note = effects.effects, "Each one’s coefficient times its standard deviation."
     is_one_of_many = bool(whose) and Family.of(effects.model).classes is not None
     for sign, verb in ((1, "raise"), (-1, "lower"))[: 1 if is_one_of_many else 2]:

@@ -28,8 +28,8 @@ from bigridge.report.scoring import distribution_of, no_score
 
 _RESOLVED = 3e-7  # a singular value, over the largest, below which it is rounding
 _MEANING_OF_GAP = (
-    "the duality gap, which bounds how far the objective is from its minimum, over the mean square "
-    "of the centred target"
+    "the duality gap, which bounds how far the objective is from its minimum, over the loss of "
+    "the intercept alone"
 )
 _MEANING_FOR_DEVIANCE = (
     "the root of how far the objective can be from its minimum, over the deviance of the intercept "
@@ -83,9 +83,10 @@ def _no_score(model: Any) -> Score:
 
 def _setting(model: Any, search: Search | None) -> Answer:
     if _drops_out(model):
-        alpha = penalty_in_words(model.rate / (1 - model.rate))
-        text = f"{GIVEN} It amounts to ridge at {alpha}, times each column’s sum of squares."
-        return Answer(SETTING, f"Dropout rate {shown(float(model.rate))}", text)
+        alpha = penalty_in_words(model.rate_ / (1 - model.rate_))
+        text = regression.why_chosen(search) if search else GIVEN
+        text += f" It amounts to ridge at {alpha}, times each column’s sum of squares."
+        return Answer(SETTING, f"Dropout rate {shown(model.rate_)}", text)
     headline = f"Penalty {penalty_in_words(search.chosen if search else model.alpha)}"
     sentences = [regression.why_chosen(search) if search else GIVEN]
     if selects(model):
@@ -97,17 +98,17 @@ def _setting(model: Any, search: Search | None) -> Answer:
         sentences.append("A larger one gives a simpler model.")
     encoding = model._columns.encoding
     has_numbers = encoding is None or encoding.n_numbers or encoding.date_columns
-    if model.standardize and has_numbers:
-        scaled = "Numbers" if model.standardize == "numbers" else "Columns"
+    if model._scaling and has_numbers:
+        scaled = "Numbers" if model._scaling == "numbers" else "Columns"
         sentences.append(f"{scaled} were scaled, so their units do not matter.")
     return Answer(SETTING, headline, " ".join(sentences))
 
 
 def _convergence(model: Any) -> Panel:
-    if Family.of(model).link != "identity":
-        meaning = _MEANING_FOR_DEVIANCE
-    elif hasattr(model, "l1_ratio"):
+    if selects(model) or hasattr(model, "positive"):
         meaning = _MEANING_OF_GAP
+    elif Family.of(model).link != "identity":
+        meaning = _MEANING_FOR_DEVIANCE
     else:
         meaning = distance_from("the exact fit’s")
     more = {"solver": model.solver_, "features": model._columns.count}
@@ -125,7 +126,7 @@ def _path(model: Any) -> Iterator[Panel]:
     label = "coefficient" if facts.spreads is None else "coefficient × standard deviation"
     effects, chosen = facts.effects(model._traced_coefs_, columns), np.ravel(model.alpha_)[0]
     draw = partial(plot_path, model.alphas_, effects, (), chosen, label=label)
-    whose = "The" if model.coef_.ndim == 1 else "The first target’s"
+    whose = "The" if np.size(model.intercept_) == 1 else "The first target’s"
     yield Panel(
         "Path of the strongest features",
         Figure(draw, key=column_names(model, columns)),

@@ -12,6 +12,7 @@ from enum import Enum
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+import scipy.sparse as sp
 
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.checkpoint import State
@@ -24,6 +25,7 @@ from bigridge.store.stored_array import StoredArray
 
 log = logging.getLogger("bigridge")
 
+_INLINE = 64  # values. A solver has many such arrays, and a Zarr array takes several files.
 _DIGITS = 16  # of a job's fingerprint, in its folder's name
 _JOB_FOLDER = re.compile(rf"(?:(?P<version>\d[^-]*)-)?[0-9a-f]{{{_DIGITS}}}")
 
@@ -138,6 +140,17 @@ class _Encoder:
         if value is None or isinstance(value, bool | int | float | str):
             return value
         name = str(len(self._writer.manifest))
+        if isinstance(value, np.ndarray) and value.size <= _INLINE and value.dtype.kind in "biuf":
+            return {
+                "bytes": value.tobytes().hex(),
+                "dtype": value.dtype.str,
+                "shape": list(value.shape),
+            }
+        if isinstance(value, sp.csr_array):
+            return {
+                "csr": self.encode((value.data, value.indices, value.indptr)),
+                "shape": list(map(int, value.shape)),
+            }
         if isinstance(value, np.ndarray):
             self._writer.description["nbytes"] += value.nbytes
             self._writer.add_flat(name, [np.atleast_1d(value)])
@@ -162,6 +175,10 @@ def _decode(tree: Any, container: Container, split: Splitter) -> Any:
     match tree:
         case {"array": name, "shape": shape}:
             return _read_aligned(container, name).reshape(shape)
+        case {"bytes": digits, "dtype": dtype, "shape": shape}:
+            return np.frombuffer(bytearray.fromhex(digits), dtype).reshape(shape)
+        case {"csr": arrays, "shape": shape}:
+            return sp.csr_array(decode(arrays), tuple(shape))
         case {"parts": name, "shape": shape, "layout": layout}:
             return split(decode(layout), StoredArray(container, name, tuple(shape)))
         case {"enum": name, "member": member}:

@@ -60,7 +60,7 @@ def test_a_kernels_penalty_is_the_one_that_scikit_learn_chooses():
     [
         ("--l1-ratio 0", "--l1-ratio is not for --model ridge"),
         ("--model dropout --alpha 1", "--alpha is not for --model dropout"),
-        ("--model lasso --cv loo", "--cv loo is only for --model ridge"),
+        ("--model lasso --cv loo", "--cv loo is only for ridge"),
     ],
 )
 def test_a_flag_of_another_model_is_refused(flags, message):

@@ -11,7 +11,6 @@ import pytest
 import scipy.sparse as sp
 
 from bigridge.core.blas import blas_threads_at_most
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.sources import SparseSource
@@ -104,4 +103,4 @@ def regression_for(engine, n_targets=1, *, weighted=False, **options):
 
 def problem_for(shape, n_targets=1, nnz=20_000, **options):
     engine = engine_for(shape, nnz)
-    return make_problem(engine, regression_for(engine, n_targets, **options), Checkpoint())
+    return make_problem(engine, regression_for(engine, n_targets, **options))

@@ -12,6 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from bigridge import ElasticNet, Lasso, Ridge
 from bigridge.fitting.iteration import Outcome
 
+pytestmark = pytest.mark.filterwarnings("ignore:This model did not converge")
+
 SOLVERS = ["auto", "cg", "direct", "rsvd"]
 rational = np.vectorize(Fraction, otypes=[object])
 

@@ -15,8 +15,10 @@ from sklearn.model_selection import KFold
 import bigridge as br
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.linear.fits import fit_ridge
+from bigridge.fitting.linear.fits import fit_all
+from bigridge.fitting.linear.path import Path
 from bigridge.fitting.linear.problem import Problem, make_problem
+from bigridge.fitting.linear.systems import Systems
 from bigridge.models.job import Job
 from tests.models.test_against_dense import check_cv, check_ridge, forms, schedules
 from tests.planning import only_the_simplest_plan, preconditioned
@@ -131,13 +133,15 @@ def test_verbose_prints_the_plan(capsys):
 def test_new_weights_cost_no_pass(shape):
     case = make_case(0, shape, weights="positive", quirks=["offset"])
     job = Job(case.X, br.Ridge().get_params())
-    first = make_problem(job.engine, job.regression(case.y, None), Checkpoint())
+    first = make_problem(job.engine, job.regression(case.y, None))
     before = job.engine.passes
     reweighted = Problem.of(first.design, case.y, case.weights)
     assert job.engine.passes == before
 
     with preconditioned(10):
-        fits = fit_ridge(reweighted, np.ones((1, 1)), Settings("cg", 1e-9), Checkpoint())
+        fits = Checkpoint().follow(
+            fit_all(reweighted, Settings("cg", 1e-9), Path(Systems.every(np.ones((1, 1)), 1e-9)))
+        )
     coefficients, intercept = dense_ridge(case.X, case.y, 1, case.weights)
     np.testing.assert_allclose(fits.coefficients([0])[0, 0], coefficients, atol=1e-7)
     np.testing.assert_allclose(fits.intercepts()[0, 0], intercept, rtol=1e-6)

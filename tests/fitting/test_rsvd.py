@@ -96,5 +96,7 @@ def test_movie_reviews():
 
     with pytest.warns(ConvergenceWarning):
         path = br.ridge_path(X[~held_out], y[~held_out], [10], rank=200, refine=False)
-    gap = (path.predict(X[~held_out])[0] - model.predict(X[~held_out])).std() / y[~held_out].std()
+    with pytest.warns(ConvergenceWarning):
+        [truncated] = path.predict(X[~held_out])
+    gap = (truncated - model.predict(X[~held_out])).std() / y[~held_out].std()
     assert 0.5 < gap <= path.errors[0] < 1

@@ -16,13 +16,17 @@ from bigridge.fitting.iteration import Settings
 from bigridge.fitting.kernel import exact
 from bigridge.fitting.kernel.nystrom import fit_on_centres
 from bigridge.fitting.kernel.workspace import picked_rows
-from bigridge.fitting.linear import ridge, workspace
-from bigridge.fitting.linear.elastic_net import fit_at
+from bigridge.fitting.linear import workspace
+from bigridge.fitting.linear.inference import Inverse, Noise
 from bigridge.fitting.linear.leave_one_out import exact_curve
-from bigridge.fitting.linear.outer_iterations import Penalty
-from bigridge.fitting.linear.problem import make_problem
+from bigridge.fitting.linear.losses import Binomial, Multinomial
+from bigridge.fitting.linear.measuring import Measures, design_workspace
+from bigridge.fitting.linear.path import Path, fit_path
+from bigridge.fitting.linear.plan import holding_gram
+from bigridge.fitting.linear.problem import Selection, make_problem
+from bigridge.fitting.linear.solvers import solvers_for
 from bigridge.fitting.linear.spectrum import find_spectrum
-from bigridge.fitting.linear.svd import leading_singular_vectors
+from bigridge.fitting.linear.svd import Decomposition, leading_singular_vectors
 from bigridge.fitting.linear.systems import Systems
 from bigridge.fitting.linear.working_set import WorkingSet
 from bigridge.fitting.multiply import multiply
@@ -62,23 +66,32 @@ def leave_free(problem, nbytes):
     engine.budget.hold(engine.budget.free - nbytes, "Other work")
 
 
+def classes_for(shape, n_classes, nnz=20_000):
+    engine, loss = engine_for(shape, nnz), Binomial() if n_classes == 2 else Multinomial(n_classes)
+    labels = np.arange(shape[0]) % n_classes * 1.0
+    return make_problem(engine, regression_for(engine)._replace(y=labels, loss=loss))
+
+
 def folds_for(problem, n_folds):
     if n_folds == 1:
         return None
     test = np.arange(problem.design.n_rows) % n_folds == np.arange(n_folds)[:, None]
-    return Folds((~test).astype(np.uint8), test.astype(np.uint8))
+    return Folds.of(list((~test).astype(np.uint8)), list(test.astype(np.uint8)))
 
 
-def measure_ridge(problem, alphas, n_folds=1, **settings):
-    folds = folds_for(problem, n_folds)
-    settings = Settings(max_iter=8, **settings)
+def measure_path(problem, alphas, n_folds=1, **settings):
+    """Several folds are solved as a search does it."""
+    folds, settings = folds_for(problem, n_folds), Settings(**{"max_iter": 8} | settings)
     every = np.repeat(np.array(alphas, float)[:, None], len(problem.y), axis=1)
+    numbers = [0] if folds is None else range(1, 1 + n_folds)
+    systems = Systems.every(every, settings.tol, numbers, certified=folds is None)
+    judge = folds and (lambda systems, losses: np.zeros(len(systems), bool))
 
     def work():
         # A new problem has cached nothing about its weights.
-        fresh = problem.with_folds(folds)
-        for solved in ridge.solve(fresh, every, settings, Checkpoint()):
-            del solved
+        fresh = replace(problem.with_folds(folds), measures=Measures())
+        solvers = solvers_for(fresh, settings)
+        Checkpoint().follow(fit_path(solvers, Path(systems), lambda found: None, judge))
 
     return measure(work)
 
@@ -92,7 +105,7 @@ def measure_ridge(problem, alphas, n_folds=1, **settings):
 def test_cg_states_its_vectors(shape, alphas, n_folds, scaled):
     problem = problem_for(shape, weighted=scaled, standardize=scaled)
     with preconditioned(0):
-        [stage] = measure_ridge(problem, alphas, n_folds, solver="cg")
+        [stage] = measure_path(problem, alphas, n_folds, solver="cg")
     assert_matches(stage.stated, stage.peak)
 
 
@@ -100,7 +113,7 @@ def test_cg_states_its_vectors(shape, alphas, n_folds, scaled):
 @pytest.mark.parametrize(("alphas", "n_folds"), [([30], 1), ([3, 300, 3e4], 1), ([3, 300], 3)])
 def test_cg_states_the_factors_for_its_heavy_columns(shape, alphas, n_folds):
     with preconditioned(512):
-        [stage] = measure_ridge(problem_for(shape, nnz=4000), alphas, n_folds, solver="cg")
+        [stage] = measure_path(problem_for(shape, nnz=4000), alphas, n_folds, solver="cg")
     assert_matches(stage.stated, stage.peak)
 
 
@@ -108,7 +121,7 @@ def test_cg_counts_every_thread_that_sweeps_over_the_heavy_columns():
     with dask.config.set(num_workers=8), preconditioned(800):
         problem = problem_for((100_000, 101_000), nnz=200_000)
         leave_free(problem, 70_000_000)
-        [stage] = measure_ridge(problem, [30], solver="cg")
+        [stage] = measure_path(problem, [30], solver="cg")
     assert problem.design.blocks(Axis.COLUMNS).threads < 8
     assert_matches(stage.stated, stage.peak)
 
@@ -117,7 +130,7 @@ def test_cg_counts_every_thread_that_sweeps_over_the_heavy_columns():
 def test_the_primal_states_the_wider_tiles_of_its_first_pass(alphas):
     with dask.config.set(num_workers=16), only_the_simplest_plan():
         problem = problem_for((11_000, 10_000), n_targets=8, nnz=40_000)
-        stage, *_ = measure_ridge(problem, alphas, solver="cg")
+        stage, *_ = measure_path(problem, alphas, solver="cg")
     assert_matches(stage.stated, stage.peak)
 
 
@@ -129,7 +142,7 @@ def test_the_primal_states_the_wider_tiles_of_its_first_pass(alphas):
 def test_each_form_states_its_weights_and_unpenalised_columns(shape, n_free, n_folds):
     problem = problem_for(shape, nnz=100_000, penalty_factor=unpenalised(n_free, shape))
     with preconditioned(0):
-        [stage] = measure_ridge(problem, [30], n_folds, solver="cg")
+        [stage] = measure_path(problem, [30], n_folds, solver="cg")
     assert_matches(stage.stated, stage.peak)
 
 
@@ -137,7 +150,7 @@ def test_the_estimate_for_the_primal_of_a_wide_matrix_is_near_what_it_takes():
     problem = problem_for((100, 300_000), standardize=True)
     problem = replace(problem, design=replace(problem.design, is_wide=False))
     with preconditioned(0):
-        [stage] = measure_ridge(problem, [30], solver="cg")
+        [stage] = measure_path(problem, [30], solver="cg")
     estimate = workspace.long_primal(300_000, threads=2).total
     assert stage.stated <= estimate
     assert_matches(estimate, stage.peak)
@@ -152,7 +165,7 @@ def test_the_estimate_for_the_primal_of_a_wide_matrix_is_near_what_it_takes():
 def test_shifted_cg_states_its_path(shape, n_alphas, n_targets, n_folds):
     alphas = np.geomspace(100, 1e5, n_alphas)
     with only_the_simplest_plan():
-        path, *checks = measure_ridge(problem_for(shape, n_targets), alphas, n_folds, solver="cg")
+        path, *checks = measure_path(problem_for(shape, n_targets), alphas, n_folds, solver="cg")
     assert_matches(path.stated, path.peak)
     # A check reserves enough to refine the solutions, which these do not need.
     for check in checks:
@@ -162,7 +175,49 @@ def test_shifted_cg_states_its_path(shape, n_alphas, n_targets, n_folds):
 @short_vectors
 @pytest.mark.parametrize(("alpha", "n_folds"), [(0, 1), (30, 4)], ids=["least norm", "folds"])
 def test_a_direct_solve_states_its_matrices(shape, alpha, n_folds):
-    stage, *_ = measure_ridge(problem_for(shape, nnz=4000), [alpha], n_folds, solver="direct")
+    stage, *_ = measure_path(problem_for(shape, nnz=4000), [alpha], n_folds, solver="direct")
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize(
+    ("shape", "nnz"),
+    [((40_000, 500), 200_000), ((100_000, 20_000), 300_000)],
+    ids=["dense", "sparse"],
+)
+def test_a_held_gram_matrix_states_what_forming_it_takes(shape, nnz):
+    problem = problem_for(shape, nnz=nnz)
+    problem, budget = problem.with_folds(folds_for(problem, 5)), problem.design.engine.budget
+    free, held = budget.free, holding_gram(problem, Settings()).held_gram
+    assert (held.sparse_bytes is None) == (shape[1] == 500)
+    [stage] = measure(lambda: replace(held).dense(1, np.arange(2)))
+    assert_covers(free - budget.free, stage.peak)
+    assert free - budget.free < 10 * stage.peak
+
+
+@pytest.mark.parametrize("shape", [(41_000, 40_000), (80_000, 2000), (40_000, 41_000)])
+@pytest.mark.parametrize(("n_classes", "n_folds", "n_heavy"), [(2, 1, 0), (2, 4, 0), (3, 2, 512)])
+def test_newtons_method_states_its_scores_and_derivatives(shape, n_classes, n_folds, n_heavy):
+    with preconditioned(n_heavy):
+        [stage] = measure_path(classes_for(shape, n_classes), [1], n_folds, tol=1e-3, max_iter=2)
+    assert_matches(stage.stated, stage.peak)
+
+
+@pytest.mark.parametrize(("n_classes", "n_folds"), [(2, 4), (5, 1)])
+def test_screening_states_the_derivatives_of_a_loss_that_curves(n_classes, n_folds):
+    problem = replace(classes_for((50_000, 50), n_classes, nnz=5000), selection=Selection(0.5))
+    stages = measure_path(problem, [0.1], n_folds, tol=1e-3)
+    assert_matches(stages[0].stated, highest(stages))
+
+
+@short_vectors
+def test_the_inverse_states_its_matrices(shape):
+    problem = problem_for(shape, nnz=4000)
+
+    def work():
+        inverse = Inverse.if_it_fits(problem, 1.0)
+        return inverse.variances(np.arange(shape[1]), Noise()), inverse.leverages()
+
+    [stage] = measure(work)
     assert_matches(stage.stated, stage.peak)
 
 
@@ -174,14 +229,16 @@ def test_a_direct_solve_states_its_matrices(shape, alpha, n_folds):
 def test_lanczos_states_its_basis_through_a_restart(shape, rank):
     problem = problem_for(shape)
     settings = Settings(rank=rank, max_iter=11, tol=0)
-    [stage] = measure(lambda: leading_singular_vectors(problem, 0, settings, Checkpoint()))
+    [stage] = measure(
+        lambda: Checkpoint().follow(leading_singular_vectors(problem, 0, settings, Decomposition()))
+    )
     assert_matches(stage.stated, stage.peak)
 
 
 def test_ridge_by_lanczos_states_its_basis_and_its_path():
     problem = problem_for((10_000, 11_000))
     alphas = np.geomspace(1, 100, 20)
-    stage, _ = measure_ridge(problem, alphas, solver="rsvd", rank=4, truncate=True)
+    stage, _ = measure_path(problem, alphas, solver="rsvd", rank=4, truncate=True)
     assert_matches(stage.stated, stage.peak)
 
 
@@ -192,7 +249,9 @@ def test_ridge_by_lanczos_states_its_basis_and_its_path():
 )
 def test_the_spectrum_states_its_matrices(shape, n_free):
     problem = problem_for(shape, nnz=4000, penalty_factor=unpenalised(n_free, shape))
-    [stage] = measure(lambda: find_spectrum(problem, Checkpoint(), is_required=True))
+    [stage] = measure(
+        lambda: find_spectrum(replace(problem, measures=Measures()), is_required=True)
+    )
     assert_matches(stage.stated, stage.peak)
 
 
@@ -200,7 +259,7 @@ def test_the_spectrum_states_its_matrices(shape, n_free):
 @pytest.mark.parametrize(("n_alphas", "n_targets"), [(10, 1), (2, 400)])
 def test_leaving_one_out_states_what_it_adds_to_the_spectrum(shape, n_alphas, n_targets):
     problem = problem_for(shape, n_targets, nnz=4000)
-    spectrum = find_spectrum(problem, Checkpoint(), is_required=True)
+    spectrum = find_spectrum(replace(problem, measures=Measures()), is_required=True)
     alphas = np.geomspace(1, 100, n_alphas)
     [stage] = measure(lambda: exact_curve(spectrum, alphas, generalised=False))
     assert_matches(stage.stated, stage.peak)
@@ -210,7 +269,7 @@ def test_leaving_one_out_states_what_it_adds_to_the_spectrum(shape, n_alphas, n_
 def test_measuring_the_columns_states_its_sums_and_its_summary(shape):
     engine = engine_for(shape)
     regression = regression_for(engine, standardize=True)
-    [stage] = measure(lambda: make_problem(engine, regression, Checkpoint()))
+    [stage] = measure(lambda: make_problem(engine, regression))
     assert_matches(stage.stated, stage.peak)
 
 
@@ -218,7 +277,7 @@ def test_measuring_the_columns_states_its_sums_and_its_summary(shape):
 def test_projection_states_its_dense_columns(shape):
     engine = engine_for(shape, nnz=80_000)
     regression = regression_for(engine, penalty_factor=unpenalised(12, shape))
-    _, stage = measure(lambda: make_problem(engine, regression, Checkpoint()))
+    _, stage = measure(lambda: make_problem(engine, regression))
     assert_matches(stage.stated, stage.peak)
 
 
@@ -228,11 +287,11 @@ def test_the_design_states_what_it_keeps(shape, n_free):
     regression = regression_for(engine, penalty_factor=unpenalised(n_free, shape))
 
     def work():
-        design = make_problem(engine, regression, Checkpoint()).design
+        design = make_problem(engine, regression).design
         return design, design.squared_scale
 
     design, _ = work()
-    assert_matches(workspace.design(shape, design.columns).total, measure(work)[-1].kept)
+    assert_matches(design_workspace(shape, design.columns).total, measure(work)[-1].kept)
 
 
 @pytest.mark.parametrize("shape", [(20_000, 100), (100, 20_000)], ids=["tall", "wide"])
@@ -245,9 +304,8 @@ def test_a_product_states_its_vectors_and_tiles(shape, out_axis):
 
 
 def measure_elastic_net(problem, alpha, l1_ratio, n_folds):
-    folds = folds_for(problem, n_folds)
-    arguments = np.array([alpha]), Penalty(l1_ratio, None, None), Settings(tol=1e-2)
-    return measure(lambda: fit_at(problem.with_folds(folds), *arguments, Checkpoint()))
+    selecting = replace(problem, selection=Selection(l1_ratio, is_per_row=True))
+    return measure_path(selecting, [alpha], n_folds, tol=1e-2, max_iter=100)
 
 
 @pytest.mark.parametrize(("n_targets", "n_folds"), [(8, 1), (1, 5)])
@@ -265,7 +323,7 @@ def test_a_working_set_of_many_short_columns_states_its_vectors(n_targets, n_fol
     stages = measure_elastic_net(problem, 1e-2, 1e-6, n_folds)
 
     blocks = problem.design.blocks(Axis.COLUMNS)
-    systems = Systems.every(np.ones((1, n_targets)), n_folds)
+    systems = Systems.every(np.ones((1, n_targets)), 0, range(n_folds))
     counts = problem.design.engine.source.matrix.count_nonzero(axis=0)
     as_columns, _ = workspace.working_sets(blocks, systems, counts[counts > 0], np.dtype(float))
     assert_matches(stages[0].stated + as_columns[-1], highest(stages))
@@ -274,14 +332,14 @@ def test_a_working_set_of_many_short_columns_states_its_vectors(n_targets, n_fol
 @pytest.mark.parametrize(("free_bytes", "held_as"), [(10**8, ByColumns), (10**7, ByGram)])
 def test_a_working_set_of_long_columns_states_what_it_holds(free_bytes, held_as):
     problem = problem_for((4000, 600), nnz=720_000)
-    problem = problem.with_folds(folds_for(problem, 2))
+    problem = replace(problem.with_folds(folds_for(problem, 2)), selection=Selection(1))
     blocks = problem.design.blocks(Axis.COLUMNS)
     leave_free(problem, free_bytes)
-    systems = Systems.every(np.ones((1, 1)), 2)
+    systems = Systems.every(np.ones((1, 1)), 0, [1, 2])
     counts = problem.design.engine.source.matrix.count_nonzero(axis=0)
 
     def work():
-        working = WorkingSet(problem, systems, None)
+        working = WorkingSet(problem, systems, workspace.screening(blocks, systems, 1, None).total)
         working.become(np.arange(600), counts)
         assert isinstance(working.restricted, held_as)
         return working

@@ -1,5 +1,7 @@
 """Each cheap inverse, against a dense solve with the matrix that it stands for."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -48,7 +50,13 @@ def test_woodbury_inverts_each_diagonal_plus_a_term_of_low_rank(rank):
     capacitances = [Cholesky((U.T / D) @ U, 1 / weights) for D in diagonals]
 
     residuals = normal(2, 20)
-    found = woodbury(residuals, diagonals, lambda v: v @ U.T, lambda v: v @ U, capacitances)
+    found = woodbury(
+        residuals,
+        [partial(np.multiply, 1 / D) for D in diagonals],
+        lambda v: v @ U.T,
+        lambda v: v @ U,
+        capacitances,
+    )
     assert_array_equal(residuals, normal(2, 20))
     assert_solves(found, [np.diag(D) + (U * weights) @ U.T for D in diagonals], residuals)
 
@@ -58,7 +66,9 @@ def test_woodbury_with_infinite_weights_solves_in_the_complement_of_their_column
     D = np.linspace(1, 5, 20)
     capacitance = Cholesky((U.T / D) @ U, np.zeros(2))
     residuals = normal(1, 20)
-    found = woodbury(residuals, [D], lambda v: v @ U.T, lambda v: v @ U, [capacitance])
+    found = woodbury(
+        residuals, [lambda r: r / D], lambda v: v @ U.T, lambda v: v @ U, [capacitance]
+    )
     P = np.eye(20) - U @ np.linalg.pinv(U)
     assert_allclose(found, residuals @ np.linalg.pinv((P * D) @ P, 1e-10), atol=1e-12)
 

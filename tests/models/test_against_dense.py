@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 import bigridge as br
-from bigridge.fitting.linear import problem
+from bigridge.fitting.linear import measuring
 from tests.reference import cases, make_case, penalties, refitted_errors
 
 ALPHAS = [0, 1e-3, 0.3, 10, 1e4]
@@ -118,7 +118,7 @@ def test_cv_errors_equal_real_refits(case, solver, form, schedule, kind):
 @settings(max_examples=40)
 @given(cases(), st.sampled_from(ALPHAS), solvers)
 def test_unpenalised_columns_that_are_too_many_to_project(case, alpha, solver):
-    with mock.patch.object(problem, "MOST_PROJECTED", 0):
+    with mock.patch.object(measuring, "MOST_PROJECTED", 0):
         check_ridge(case, alpha, solver, "csr", 1e-7)
 
 

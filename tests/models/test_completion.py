@@ -14,7 +14,7 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import sources
 from bigridge.engine.passes import Engine
-from bigridge.fitting.linear import workspace
+from bigridge.fitting.recommending import workspace
 from bigridge.fitting.recommending.completion import read_ratings
 from bigridge.operators.ratings import Holdout
 from tests.reference import PUBLIC_DATA, needs_public_data

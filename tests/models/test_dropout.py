@@ -49,7 +49,9 @@ def test_it_matches_the_dense_closed_form(case, rate, solver):
 
 def test_on_a_cluster_and_through_a_store(tmp_path, cluster):
     X, y = text_like(80, 300, per_row=8)
-    DropoutRidge(tol=1e-10).fit(br.to_zarr(tmp_path / "X.zarr", X, y)).save(tmp_path / "m.zarr")
+    DropoutRidge(0.5, tol=1e-10).fit(br.to_zarr(tmp_path / "X.zarr", X, y)).save(
+        tmp_path / "m.zarr"
+    )
     coef, intercept = dense_fit(X, y, 0.5)
     predictions = br.load_model(tmp_path / "m.zarr").predict(X)
     np.testing.assert_allclose(predictions, X @ coef + intercept, atol=1e-7)

@@ -220,7 +220,7 @@ def test_at_norm_beyond_least_squares_is_least_squares(shape):
 def test_cross_validation_matches_scikit_learns(shape):
     X, y = text_like(*shape, per_row=20)
     alphas = np.geomspace(0.003, 3, 7)
-    ours = br.ElasticNetCV(alphas, **TIGHT).fit(X, y)
+    ours = br.ElasticNetCV(alphas, cv=5, **TIGHT).fit(X, y)
     theirs = sklearn.linear_model.ElasticNetCV(alphas=alphas, **PEER).fit(X.toarray(), y)
     np.testing.assert_allclose(ours.cv_errors_, theirs.mse_path_.mean(axis=1)[::-1], rtol=1e-6)
     assert ours.alpha_ == theirs.alpha_

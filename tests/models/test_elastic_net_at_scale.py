@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse as sp
 import sklearn.linear_model
 from click.testing import CliRunner
+from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
 from bigridge.cli.main import main
@@ -92,9 +93,10 @@ def test_a_working_set_that_outgrows_the_limit():
     X = sp.random_array((n, 2400), density=1 / 15, rng=np.random.default_rng(0), format="csc")
     y = X[:, :5] @ np.full(5, 10.0) + np.random.default_rng(1).normal(size=n)
     advice = r"working set has grown to [\d,]+ columns.*\nRaise memory_limit.*larger alpha"
-    with pytest.warns(UserWarning, match=f"Only the 2 largest of 3 alphas.*{advice}"):
+    with pytest.warns(ConvergenceWarning, match=f"could not be fitted.*{advice}"):
         path = br.enet_path(X, y, [0.1, 1e-5, 0.2], l1_ratio=1, memory_limit="431MB", tol=1e-12)
     assert list(path.alphas) == [0.1, 0.2]
+    assert not path.convergence.converged
     peer = sklearn.linear_model.Lasso(0.1, tol=1e-12).fit(X, y)
     np.testing.assert_allclose(path.coefs[0], peer.coef_, atol=1e-6)
 
@@ -122,7 +124,7 @@ def test_a_path_that_was_cut_short_goes_on_with_more_memory(tmp_path, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(OuterIterations, "step", refusing_the_second_alpha)
-        with pytest.warns(UserWarning, match="Only the 1 largest"):
+        with pytest.warns(ConvergenceWarning, match="could not be fitted"):
             path("1GB")
     np.testing.assert_array_equal(path("2GB").coefs, br.enet_path(X, y, [1.0, 0.01]).coefs)
 

@@ -37,7 +37,7 @@ def test_features_are_found_by_name(made, columns):
     frame, dummies = TABLE[columns], pd.get_dummies(TABLE[columns])
     expected = Ridge().fit(dummies, Y).predict(dummies)
     for training in (frame, made(frame)):
-        model = br.Ridge(tol=1e-12).fit(training, Y)
+        model = br.Ridge(standardize=False, tol=1e-12).fit(training, Y)
         np.testing.assert_allclose(model.predict(made(frame.iloc[:, ::-1])), expected)
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 import bigridge as br
-from bigridge.fitting.linear import plan
+from tests.planning import preconditioned
 from tests.reference import text_like
 from workflows.benchmarks import workloads
 
@@ -88,12 +88,9 @@ def data(request):
 
 
 @pytest.fixture(params=[0, 16], ids=["diagonal", "heavy"])
-def n_heavy(request, monkeypatch):
-    def only(needed, form, costs, size):
-        return size == request.param
-
-    monkeypatch.setattr(plan, "_fits", only)
-    monkeypatch.setattr(plan.Costs, "newton_in_dual", lambda _, a, b, size, c: plan.Cost(-size, 0))
+def n_heavy(request):
+    with preconditioned(request.param):
+        yield
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -190,7 +187,7 @@ def test_held_out_deviances_are_those_of_refits(kind, data, grouped):
     X, y = data[0], targets(kind, data[1])
     w, groups = 1.0 + np.arange(len(y)) % 3, np.arange(len(y)) % 7 if grouped else None
     alphas, total = [0.3, 30, 3], np.zeros(3)
-    model = estimator(kind, alphas, cv=3, tuned=True, tol=1e-8).fit(X, y, w, groups)
+    model = estimator(kind, alphas, cv=3, tuned=True, tol=1e-10).fit(X, y, w, groups)
     folds = GroupKFold if grouped else KFold if kind == "counts" else StratifiedKFold
     for train, test in folds(3).split(X, y, groups):
         for k, alpha in enumerate(alphas):
@@ -317,7 +314,7 @@ def test_on_workers(data, cluster):
         (br.PoissonRidge(), [1, -2, 3], {}, "row 1: -2 is negative"),
         (br.PoissonRidge(), [0, 0, 0], {}, "Every count is zero"),
         (br.PoissonRidge(), [1, 2, 3], {"offset": [0, -np.inf, 0]}, "offset, row 1"),
-        (br.PoissonRidge(fit_intercept=False), [1, 2, 3], {"offset": 1000}, "log.exposure"),
+        (br.PoissonRidge(fit_intercept=False), [1, 2, 3], {"offset": 1000}, "give an exposure"),
         (br.Ridge(), ["a", "b", "a"], {}, "--model logistic"),
     ],
 )

@@ -206,5 +206,6 @@ def test_a_store_brings_its_offset_to_tuning_and_to_predictions(tmp_path):
     expected = plain.predict(X) + 0.5 * X.sum(axis=1) + offset
     np.testing.assert_allclose(model.predict(data[10:]), expected[10:])
     np.testing.assert_allclose(model.leverages(data).sum(), model.df_ + 1)
+    np.testing.assert_allclose(br.Lasso(0.01).fit(data).coef_, br.Lasso(0.01).fit(X, y).coef_)
     with pytest.raises(br.DataError, match="has an offset"):
-        br.Lasso().fit(data)
+        br.KernelRidge().fit(data)

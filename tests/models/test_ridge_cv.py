@@ -92,7 +92,7 @@ def test_each_target_can_have_its_own_alpha():
 
 def test_a_fold_that_stops_short_is_reported():
     with pytest.warns(ConvergenceWarning, match="A fit within cross-validation"):
-        model = br.RidgeCV([1e-2, 10, 1e4], cv=3, solver="cg", max_iter=25).fit(X, Y)
+        model = br.RidgeCV([1e-2, 10, 1e4], cv=3, solver="cg", tol=1e-9, max_iter=40).fit(X, Y)
     assert not model.convergence_.converged
 
 
@@ -123,7 +123,8 @@ def test_the_model_keeps_the_path_of_its_largest_coefficients(shape, is_cheap, n
     options = {"standardize": True, "penalty_factor": np.arange(shape[1]) >= n_free}
     model = br.RidgeCV(**options).fit(words, y + 9 * words[:, [1]].toarray()[:, 0])
     path = br.ridge_path(words, y + 9 * words[:, [1]].toarray()[:, 0], model.alphas_, **options)
-    assert model._traced_columns_[0] == np.abs(model.coef_ * words.toarray().std(axis=0)).argmax()
+    effects = np.abs(model.coef_ * words.toarray().std(axis=0))
+    assert model._traced_columns_[0] == n_free + effects[n_free:].argmax()
     np.testing.assert_allclose(
         model._traced_coefs_, path.coefs[:, model._traced_columns_], atol=0.1
     )

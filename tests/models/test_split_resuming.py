@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 import bigridge as br
 from bigridge.core.errors import MemoryLimitError
 from bigridge.core.progress import listening
-from bigridge.models import ridge
+from bigridge.models import fitting
 from tests.reference import text_like
 from tests.splitting import forced_split
 
@@ -69,7 +69,7 @@ def test_a_split_fit_resumes_as_it_began_with_any_memory(name, data, tmp_path):
 
 def refused_after_measuring():
     """As a real refusal is, once the matrix is transposed and a checkpoint has been offered."""
-    return mock.patch.object(ridge, "fit_ridge", side_effect=MemoryLimitError("Refused."))
+    return mock.patch.object(fitting, "fit_final", side_effect=MemoryLimitError("Refused."))
 
 
 def test_a_split_fit_resumes_along_the_same_axis_without_a_transposed_copy(tmp_path):
@@ -89,7 +89,7 @@ def test_a_split_fit_resumes_along_the_same_axis_without_a_transposed_copy(tmp_p
 def test_a_fit_that_was_stopped_before_its_refusal_is_still_split(data, tmp_path):
     with (
         dask.config.set(ALWAYS_SAVING),
-        mock.patch.object(ridge, "fit_ridge", side_effect=KeyboardInterrupt),
+        mock.patch.object(fitting, "fit_final", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         MODELS["ridge"](checkpoint=tmp_path).fit(data)

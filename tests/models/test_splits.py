@@ -31,7 +31,7 @@ def dataset(is_named=False, **fields):
 def folds_of(data, cv="auto"):
     job = Job(data, br.Ridge().get_params())
     folds = make_folds(cv, job, job.regression(None, None), job.groups(None), 0)
-    return list(zip(folds.train > 0, folds.test > 0, strict=True))
+    return list(zip(folds.train[1:] > 0, folds.test[1:] > 0, strict=True))
 
 
 @pytest.mark.parametrize("ids", [IDS, np.array([f"p{k}" for k in IDS], "T")])
@@ -56,7 +56,7 @@ def test_each_tenth_of_the_later_half_is_predicted_from_the_rows_before(time, is
     for day in range(25, 50, 5):
         train, test = time < day * 86400, (time >= day * 86400) & (time < (day + 5) * 86400)
         errors.append(np.mean((Y[test] - Ridge(2).fit(X[train], Y[train]).predict(X[test])) ** 2))
-    model = br.RidgeCV([2]).fit(data)
+    model = br.RidgeCV([2], standardize=False).fit(data)
     assert model.cv_errors_ == pytest.approx([np.mean(errors)])
     assert model._facts_.validates_later
     assert np.flatnonzero(folds_of(data, 5)[0][1]).tolist() == list(range(20))
@@ -76,9 +76,9 @@ def test_a_named_time_must_vary():
 
 def test_the_latest_fifth():
     time = rng.permutation(DAYS)
-    fold = latest_fifth(dataset(time=time), None)
-    np.testing.assert_array_equal(fold.test, [time >= 40 * 86400])
-    np.testing.assert_array_equal(fold.train, 1 - fold.test)
-    assert latest_fifth(dataset(time=time), 1.0 * fold.train[0]) is None
+    train, test = latest_fifth(dataset(time=time), None)
+    np.testing.assert_array_equal(test, time >= 40 * 86400)
+    np.testing.assert_array_equal(train, 1 - test)
+    assert latest_fifth(dataset(time=time), 1.0 * train) is None
     for data in (dataset(), dataset(time=np.zeros(N)), dataset(time=np.full(N, np.nan))):
         assert latest_fifth(data, None) is None

@@ -48,5 +48,5 @@ def test_it_is_saved_with_the_model_and_a_misspelling_is_refused(tmp_path):
     X, y, _, _ = table(5)
     br.RidgeCV(standardize="numbers").fit(X, y).save(tmp_path / "model.zarr")
     assert br.load_model(tmp_path / "model.zarr").standardize == "numbers"
-    with pytest.raises(ValueError, match="or \"numbers\", not 'number'"):
+    with pytest.raises(ValueError, match="or \"auto\", not 'number'"):
         br.Ridge(standardize="number").fit(X, y)

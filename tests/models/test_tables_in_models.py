@@ -9,7 +9,7 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bigridge as br
 
@@ -28,7 +28,7 @@ NEW = pd.DataFrame({"rooms": [1, 2], "shop": [3.0, 1.0], "x": "?", "city": "Oslo
 
 def peer_predictions(frame):
     encoder = (OneHotEncoder(handle_unknown="ignore"), ["city", "shop"])
-    columns = make_column_transformer(encoder, remainder="passthrough", sparse_threshold=0)
+    columns = make_column_transformer(encoder, remainder=StandardScaler(), sparse_threshold=0)
     return make_pipeline(columns, Ridge()).fit(TRAIN, Y).predict(frame[list(TRAIN)])
 
 

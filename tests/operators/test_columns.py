@@ -20,7 +20,7 @@ def test_moments_keep_their_digits(axis, weighted):
     X = np.column_stack([timestamps, sparse, np.full(n, 0.1), np.zeros(n)])
     weights = rng.random(n) * (np.arange(n) % 7 > 0) if weighted else None
     blocks = Engine(SparseSource(sp.csr_array(X)), MemoryBudget()).along(axis)
-    means, squares, counts = column_moments(blocks, weights)
+    means, squares, counts, _ = column_moments(blocks, weights)
 
     exact_weights = [Fraction(w) for w in (weights if weighted else np.ones(n))]
     for j, column in enumerate(X.T):

@@ -190,9 +190,9 @@ from bigridge.cli.main import main
 from bigridge.core import progress
 from bigridge.models.job import Job
 
-def held(self, *arguments, start=Job.__init__):
+def held(self, *arguments, start=Job.__init__, **options):
     sys.stdin.readline()
-    start(self, *arguments)
+    start(self, *arguments, **options)
 
 Job.__init__ = held
 with progress.listening(lambda event: event.detail == "iteration 3" and sys.stdin.readline()):

@@ -56,10 +56,9 @@ def test_a_classifier(names):
     labels, new = (np.array(names)[np.digitize(values, edges)] for values in (y, NEW_Y))
     report = report_on(br.LogisticRidgeCV([1.0], cv=FOLDS).fit(X, labels), NEW, new)
     peer = linear_model.LogisticRegression(tol=1e-10)
-    losses = [
-        metrics.log_loss(labels, cross_val_predict(x, X, labels, cv=FOLDS, method="predict_proba"))
-        for x in (peer, DummyClassifier())
-    ]
+    held_out = cross_val_predict(peer, X, labels, cv=FOLDS, method="predict_proba")
+    constant = DummyClassifier().fit(X, labels).predict_proba(X)
+    losses = [metrics.log_loss(labels, P) for P in (held_out, constant)]
     assert pair(report.scores[0]) == as_shown(losses)
 
     P, predicted = peer.fit(X, labels).predict_proba(NEW), peer.predict(NEW)
@@ -81,11 +80,11 @@ def test_a_classifier(names):
 def test_counts():
     counts, new = np.floor(np.exp(y / 2)), np.floor(np.exp(NEW_Y / 2))
     report = report_on(br.PoissonRidgeCV([45.0], cv=FOLDS).fit(X, counts), NEW, new)
-    peers = linear_model.PoissonRegressor(alpha=1, tol=1e-10), DummyRegressor()
-    held_out = (cross_val_predict(peer, X, counts, cv=FOLDS) for peer in peers)
+    peer = linear_model.PoissonRegressor(alpha=1, tol=1e-10)
+    held_out = cross_val_predict(peer, X, counts, cv=FOLDS), np.full(counts.size, counts.mean())
     deviances = [metrics.mean_poisson_deviance(counts, means) for means in held_out]
     assert pair(report.scores[0]) == as_shown(deviances)
-    means = peers[0].set_params(alpha=45 / 60).fit(X, counts).predict(NEW)
+    means = peer.set_params(alpha=45 / 60).fit(X, counts).predict(NEW)
     assert f"D² is {metrics.d2_tweedie_score(new, means, power=1):.3f}" in text_of(report.scores[1])
 
 

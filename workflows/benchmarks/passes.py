@@ -16,7 +16,7 @@ import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Blocks, Engine
-from bigridge.fitting.linear import workspace
+from bigridge.fitting import workspace
 from bigridge.operators.products import gram_times
 from workflows.benchmarks.cluster import local_workers
 from workflows.benchmarks.measuring import MEMORY_LIMIT, Figure, agreement, timed

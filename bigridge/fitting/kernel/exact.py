@@ -17,14 +17,14 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
-from bigridge.fitting.iteration import Iterations, Outcome, Settings
+from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.kernel import workspace
-from bigridge.fitting.linear import refinement
-from bigridge.fitting.linear.forms import Equations, Evaluation, evaluate_dual
-from bigridge.fitting.linear.plan import CG, Plan
+from bigridge.fitting.linear.forms import Evaluation, LeastSquares, evaluate_dual
+from bigridge.fitting.linear.inner import Krylov, Preconditioner
+from bigridge.fitting.linear.newton import Newton, hand_over, minimise
 from bigridge.fitting.linear.problem import Problem, Regression
-from bigridge.fitting.linear.refinement import Preconditioner, Solutions
-from bigridge.fitting.linear.systems import Systems
+from bigridge.fitting.linear.systems import Solutions, Systems, one_by_one
+from bigridge.fitting.plan import CG, Plan
 from bigridge.linalg.pivoted_cholesky import CholeskyState, orthogonalise, pivoted_cholesky
 from bigridge.linalg.preconditioners import shifted_low_rank
 from bigridge.linalg.vectors import EPSILON
@@ -85,7 +85,7 @@ def _lay_out(matrix: KernelMatrix) -> KernelFunction:
     return matrix.function.suited_to(matrix.pick(rows))
 
 
-class _Exact(Equations):
+class _Exact(LeastSquares):
     is_primal = False
 
     def __init__(self, matrix: KernelMatrix, problem: Problem) -> None:
@@ -98,12 +98,12 @@ class _Exact(Equations):
     def evaluate(self, x: np.ndarray | None, systems: Systems) -> Evaluation:
         return evaluate_dual(self.gram, self.problem.y, x, systems)
 
-    def rounding(self, x: np.ndarray, coordinates: np.ndarray, systems: Systems) -> np.ndarray:
+    def rounding(self, found: Solutions) -> np.ndarray:
         """A residual cannot show what rounding has taken from the kernel's values themselves."""
         trace = self.problem.weights.of() @ self._diagonal
-        coefficients = self.gram.multipliers(x, systems.fold)
+        coefficients = self.gram.multipliers(found.x, found.systems.fold)
         lost = EPSILON * np.sqrt(trace * (coefficients**2 @ self._diagonal))
-        return lost + super().rounding(x, coordinates, systems)
+        return lost + super().rounding(found)
 
 
 def fit_exactly(
@@ -131,9 +131,9 @@ def fit_exactly(
         return problem.weights.project(solved, systems.fold)
 
     equations = _Exact(matrix, problem)
-    found, outcome = solve(equations, precondition, alphas, settings, checkpoint)
-    intercepts = problem.intercepts(found.coordinates, found.systems.target)
-    return KernelFit(equations.gram.multipliers(found.x, found.systems.fold), intercepts, outcome)
+    x, coordinates, outcome = solve(equations, precondition, alphas, settings, checkpoint)
+    intercepts = problem.intercepts(coordinates, np.arange(alphas.size))
+    return KernelFit(equations.gram.multipliers(x, np.zeros(len(x), int)), intercepts, outcome)
 
 
 def _approximate(
@@ -163,18 +163,33 @@ def _approximate(
 
 
 def solve(
-    equations: Equations,
+    equations: LeastSquares,
     precondition: Preconditioner,
     alphas: np.ndarray,
     settings: Settings,
     checkpoint: Checkpoint,
-) -> tuple[Solutions, Outcome]:
-    """At one α for each target."""
-    systems = Systems.every(alphas[None])
-    state = checkpoint.keep("refinement", refinement.begin, equations, systems, None, settings.tol)
-    iterations = checkpoint.keep("iterations", Iterations.of_cg, settings)
-    refinement.refine_by_cg(equations, state, precondition, iterations, checkpoint)
-    return state.solutions(), state.outcome(iterations, "cg")
+) -> tuple[np.ndarray, np.ndarray, Outcome]:
+    """x and θ, at one α for each target."""
+    systems = Systems.every(alphas[None], settings.tol)
+    state = checkpoint.keep(
+        "newton",
+        lambda: Newton.at(equations, equations.at(systems, [None] * len(systems)), settings),
+    )
+    found, outcome = checkpoint.keep("found", list), checkpoint.keep("outcome", Outcome)
+
+    def receive(solutions: Solutions, its_outcome: Outcome) -> None:
+        found.extend(one_by_one([solutions]))
+        outcome.include(its_outcome)
+
+    checkpoint.follow(minimise(equations, Krylov(lambda *_: precondition), state, receive))
+    if len(state.points):
+        hand_over(state, state.points, receive)
+    found.sort(key=lambda one: one.systems.target[0])
+    return (
+        np.vstack([one.x for one in found]),
+        np.vstack([one.coordinates for one in found]),
+        outcome,
+    )
 
 
 def predict(

@@ -17,10 +17,10 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.kernel import workspace
 from bigridge.fitting.kernel.exact import KernelFit, solve
-from bigridge.fitting.linear.forms import Equations, Evaluation
-from bigridge.fitting.linear.plan import CG, Plan
+from bigridge.fitting.linear.forms import Evaluation, LeastSquares
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.systems import Systems
+from bigridge.fitting.plan import CG, Plan
 from bigridge.linalg.pivoted_cholesky import whiten
 from bigridge.operators.kernel_centres import CentreColumns
 from bigridge.operators.kernel_matrix import KernelMatrix
@@ -46,7 +46,7 @@ class Features(NamedTuple):
     squares: np.ndarray  # about the diagonal of ΦᵀWΦ
 
 
-class _Nystrom(Equations):
+class _Nystrom(LeastSquares):
     """(ΦᵀWΦ + αI)β = ΦᵀW y. The centres' coefficients are Tᵀβ."""
 
     is_primal = True
@@ -70,7 +70,7 @@ class _Nystrom(Equations):
         coordinates = np.zeros((len(x), len(self.problem.weights.F)))
         return Evaluation(residuals, coordinates, np.zeros(len(x)), np.zeros(len(x)))
 
-    def diagonal(self, alpha: float) -> np.ndarray:
+    def diagonal(self, alpha: float, fold: int = 0) -> np.ndarray:
         return self._features.squares + alpha
 
 
@@ -102,8 +102,8 @@ def fit_on_centres(
         return residuals / (features.squares + systems.alpha[:, None])
 
     equations = _Nystrom(problem, CentreColumns(matrix, centres.entries, weights), features)
-    found, outcome = solve(equations, precondition, alphas, settings, checkpoint)
-    coefficients = found.x @ features.T
+    x, _, outcome = solve(equations, precondition, alphas, settings, checkpoint)
+    coefficients = x @ features.T
     intercepts = problem.y_means - coefficients @ features.means
     return centres, KernelFit(coefficients, intercepts, outcome)
 

@@ -7,37 +7,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bigridge.fitting.linear.losses import Loss
-from bigridge.fitting.linear.newton import Objective
-from bigridge.fitting.linear.problem import Regression
+from bigridge.fitting.linear.deviance import Deviance
+from bigridge.fitting.linear.problem import Regression, offset_of
+from bigridge.operators.design import Unpenalised
 from bigridge.operators.weights import Folds
 
 _ROWS_AT_ONCE = 2**13
 _ENOUGH = 1e-12  # of the weights' sum: what may be left to gain in the intercept
 
 
-def constant_error(regression: Regression, folds: Folds | None) -> float:
-    """The mean squared error, averaged over targets. Without folds, each row is left out."""
+def constant_errors(regression: Regression, folds: Folds | None) -> np.ndarray:
+    """Each target's mean loss. Without folds, each row is left out."""
     targets = range(regression.n_targets)
     if folds is None:
-        return float(np.mean([_left_out_error(regression, target) for target in targets]))
-    return float(np.mean([_fold_error(regression, target, folds) for target in targets]))
+        return np.array([_left_out_error(regression, target) for target in targets])
+    error = _fold_error if regression.loss is None else _fold_deviance
+    return np.array([error(regression, target, folds) for target in targets])
 
 
-def constant_deviance(regression: Regression, loss: Loss, folds: Folds) -> float:
-    """The mean deviance of the intercept alone."""
-    shape = loss.n_scores, len(regression.y)
-    offset = np.zeros((1, 1)) if regression.offset is None else regression.offset
-    ones, deviance, total = np.ones((1, shape[1])), 0.0, 0.0
-    for counts in zip(folds.train, folds.test, strict=True):
+def _fold_deviance(regression: Regression, target: int, folds: Folds) -> float:
+    assert regression.loss is not None
+    y, ones = (
+        regression.y.reshape(len(regression.y), -1),
+        Unpenalised.ones(True, regression.row_weights),
+    )
+    offset, sums, total = offset_of(regression.offset, target, regression.n_targets), 0.0, 0.0
+    for counts in zip(folds.train[1:], folds.test[1:], strict=True):
         train, test = (regression.row_weights * times for times in counts)
-        first = loss.first_intercept(np.broadcast_to(offset, shape), train)
-        intercepts = np.full((loss.n_scores, 1), first)
-        Objective(loss, offset, ones, train).fit_basis(0.0, intercepts, _ENOUGH * train.sum())
-        held_out = Objective(loss, offset, ones, test)
-        deviance += held_out.deviance(held_out.eta(0.0, intercepts))
+        deviance = Deviance(regression.loss, y[:, target], offset, ones, train)
+        coordinates = deviance.first_coordinates()
+        deviance.fit_basis(0.0, coordinates, _ENOUGH * train.sum())
+        sums += deviance.at(deviance.eta(0.0, coordinates), test)
         total += test.sum()
-    return float(deviance / total)
+    return float(sums / total)
 
 
 def _left_out_error(regression: Regression, target: int) -> float:
@@ -52,7 +54,7 @@ def _left_out_error(regression: Regression, target: int) -> float:
 
 def _fold_error(regression: Regression, target: int, folds: Folds) -> float:
     squares, total = 0.0, 0.0
-    for train, test in zip(folds.train, folds.test, strict=True):
+    for train, test in zip(folds.train[1:], folds.test[1:], strict=True):
         mean, _ = _mean(regression, target, train)
         for y, weights in _runs(regression, target, test):
             squares += weights @ (y - mean) ** 2

@@ -12,6 +12,7 @@ import numpy as np
 from bigridge.engine.plan import entry_bytes
 from bigridge.fitting.linear.forms import Form
 from bigridge.fitting.linear.systems import Systems
+from bigridge.operators.products import is_dense_enough
 from bigridge.operators.tiles import WIDEST
 
 _TASK, _GRAPH, _REMOTE_GRAPH = 1e-4, 7e-4, 1.5e-2  # to schedule a pass
@@ -56,11 +57,15 @@ class Costs:
         self._streamed = is_local * max(0.0, 1 - self._blocks.free_bytes / stored_bytes)
         self._reading = self._streamed * self._blocks.nnz * _DECODING
         each = np.interp(form.size, _VECTOR_SIZES, _PRODUCT)
-        self._product = self._blocks.nnz * each + self._blocks.height * _ROW
+        self._product = float(self._blocks.nnz * each + self._blocks.height * _ROW)
+        if form.is_held and form.is_primal:
+            self._product, self._reading = self.gram_entries * _SWEEP, 0.0
 
         squared_norms = design.columns.squared_norms
         self._leading = np.append(-np.sort(-squared_norms[design.columns.heavy]), 0.0)
-        self._heavy_nnz = np.append(0, np.cumsum(design.columns.heavy_counts))
+        self._heavy_nnz = np.append(
+            0, np.cumsum(design.columns.counts[design.columns.heavy], dtype=float)
+        )
         # The typical diagonal of G, once the first h columns are taken out of it.
         if form.is_primal:
             sample = squared_norms[:: 1 + form.size // 10_000]
@@ -69,6 +74,14 @@ class Costs:
         else:
             light = squared_norms.sum() - np.cumsum(self._leading) + self._leading
             self._diagonals = np.maximum(light, 0) / form.problem.weights.n_weighted
+
+    @property
+    def gram_entries(self) -> int:
+        """About the most nonzeros of G: a column meets only those that share a row with it."""
+        design, size = self._form.problem.design, self._form.size
+        if not self._form.is_primal:
+            return size**2
+        return int(np.minimum(design.columns.counts * design.entries_a_row, size).sum())
 
     def heavy_nnz(self, n_heavy: int) -> int:
         return int(self._heavy_nnz[n_heavy])
@@ -98,6 +111,8 @@ class Costs:
 
     def _gram(self, nnz: float, n_rows: int, size: int) -> float:
         """Rows vary in length, so they have about half as many pairs again as even ones would."""
+        if is_dense_enough(nnz, n_rows, size):
+            return float(self._run(n_rows * size**2 * _FLOP + nnz * _SELECTION))
         pairs, each = 0.75 * nnz**2 / n_rows, float(np.interp(size, _GRAM_SIZES, _PAIR))
         return float(self._run(pairs * each))
 
@@ -116,7 +131,8 @@ class Costs:
         grams = systems.n_folds if self._form.is_primal else count
         selecting = self._run(self._blocks.nnz * _SELECTION + self._reading)
         gram = grams * self._gram(self.heavy_nnz(n_heavy), n_rows, n_heavy)
-        return float(selecting) + gram + self._factorisations(n_heavy, count)
+        reading = 0.0 if self._form.is_held and self._form.is_primal else float(selecting) + gram
+        return reading + self._factorisations(n_heavy, count)
 
     def overhead(self, systems: Systems, n_heavy: int) -> float:
         """The seconds that the primal's block adds to a typical solve."""
@@ -167,10 +183,15 @@ class Costs:
     def direct(self, systems: Systems) -> float:
         n_folds, n_alphas = systems.n_folds, np.unique(systems.alpha).size
         grams = (n_folds if self._form.is_primal else 1) * self._whole_gram
-        return grams + self._factorisations(self._form.size, n_folds * n_alphas)
+        return grams * (not self._form.is_held) + self._factorisations(
+            self._form.size, n_folds * n_alphas
+        )
 
     def decomposing_is_cheap(self) -> bool:
         """Whether all eigenvectors, and leverages from them, cost less than five folds would."""
         size = self._form.size
-        decomposing = self._factorisations(size, 1) + 20 * size**3 * _FLOP + 4 * self._whole_gram
-        return bool(decomposing < 300 * self.one_pass(5))
+        grams = 4 if self._form.is_primal else 1  # The primal's leverages cost as much as three.
+        decomposing = (
+            self._factorisations(size, 1) + 20 * size**3 * _FLOP + grams * self._whole_gram
+        )
+        return bool(decomposing < 300 * self.one_pass(5 * len(self._form.problem.y)))

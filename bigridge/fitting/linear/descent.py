@@ -7,6 +7,7 @@ with dependent columns does, is solved by factorising its Hessian. Such a step i
 lowers the objective. Cost: no pass.
 """
 
+from collections.abc import Callable
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ import numpy as np
 from bigridge.fitting.linear.rounding import gradient_noise
 from bigridge.linalg.cg import CGState, conjugate_gradients
 from bigridge.linalg.vectors import dots
+from bigridge.operators.expansion import Expansion
 from bigridge.operators.restricted import Restricted
 
 _SWEEPS = 5  # in a cycle, which ends by accelerating
@@ -51,7 +53,7 @@ class Descent:
 
     def __init__(
         self,
-        restricted: Restricted,
+        restricted: Restricted | Expansion,
         system: int,
         beta: np.ndarray,
         penalties: tuple[np.ndarray, np.ndarray],
@@ -90,8 +92,11 @@ class Descent:
             best = min(best, gap)
         return gap <= goal or idle >= _PATIENCE
 
-    def gap(self, outside: Outside) -> float:
-        """The duality gap over Σ w y²: the smaller of two, each a sum of terms that are ≥ 0."""
+    def gap(self, outside: Outside, slack: Callable[[float], float] | None = None) -> float:
+        """The duality gap over Σ w y²: the smaller of two, each a sum of terms that are ≥ 0.
+
+        `slack` gives another loss's part of it, for a dual point that is scaled by so much.
+        """
         places = self._penalised
         beta, gradient = self._beta[places], self.gradient[places]
         l1, l2 = self._l1[places], self._l2[places]
@@ -100,7 +105,8 @@ class Descent:
         slopes = gradient - l2 * beta
         over = (slopes if self._positive else np.abs(slopes)) > l1
         scaling = np.min(l1[over] / np.abs(slopes[over]), initial=outside.scaling)
-        gap = (1 - scaling) ** 2 * (self._squares + _dot(l2 * beta, beta)) / 2
+        gap = (1 - scaling) ** 2 * self._squares / 2 if slack is None else slack(scaling)
+        gap += (1 - scaling) ** 2 * _dot(l2 * beta, beta) / 2
         gap += _dot(np.abs(beta), l1 - scaling * slopes * np.sign(beta))
 
         # With ridge terms the residual is feasible as it is, and the gap is of second order.
@@ -123,16 +129,25 @@ class Descent:
         self._beta[:] = beta
         self.gradient, self._squares = self._restricted.gradient(self._system, self._beta)
 
+    def measure_free_columns(self) -> None:
+        """Have `gap` include a wary estimate of what the columns without a penalty could gain."""
+        if self._free.size:
+            cg, _ = self._solve(self._free, self.gradient[self._free], self._noise, _MOST_CG_STEPS)
+            self._free_excess = cg.xb[0] / (2 * self._scale * _NEWTON_GAIN)
+
+    @property
+    def _noise(self) -> float:
+        return gradient_noise(self._restricted.n_rows) ** 2 * self._free.size * self._scale
+
     def _fit_free_columns(self, goal: float) -> bool:
         """Least squares on the columns that have no penalty. Returns whether rounding prevents it.
 
-        Nearly equal columns can hide any error behind a tiny gradient. So, as in `refinement`, the
+        Nearly equal columns can hide any error behind a tiny gradient. So, as in `newton`, the
         error is the size of a correction that left only rounding, or else all of the loss.
         """
         free = self._free
-        noise = gradient_noise(self._restricted.n_rows) ** 2 * free.size * self._scale
         for _ in range(_PATIENCE if free.size else 0):
-            cg, is_whole = self._solve(free, self.gradient[free], noise, _MOST_CG_STEPS)
+            cg, is_whole = self._solve(free, self.gradient[free], self._noise, _MOST_CG_STEPS)
             if cg.x.any():
                 self._beta[free] += cg.x[0]
                 self._move_to(self._beta)

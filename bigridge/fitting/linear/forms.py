@@ -1,22 +1,22 @@
-"""Ridge as (G + αI)x = b, in the primal or the dual: its residuals, and what they prove.
+"""Least squares as (G + αI)x = b, in the primal or the dual: its residuals, and what they prove.
 
 Primal: (AᵀA + αI)γ = Aᵀy, and β = Dγ. Fitted values are within ‖residual‖/√α of the exact fit's.
 Dual: (A Aᵀ + αI)u = y, and β = D Aᵀu. They are within ‖residual‖.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from bigridge.core.block import Axis
 from bigridge.engine.passes import Blocks
+from bigridge.fitting.linear.objective import Moved, Objective, Points, Quadratic, stacked
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.rounding import prediction_rounding
-from bigridge.fitting.linear.systems import PerSystem, Systems
+from bigridge.fitting.linear.systems import PerSystem, Solutions, Systems
 from bigridge.fitting.multiply import multiply
 from bigridge.linalg.vectors import EPSILON, dots, norms
 from bigridge.operators import products
@@ -27,72 +27,75 @@ from bigridge.operators.primal import PrimalGram
 
 @dataclass
 class Evaluation(PerSystem):
-    """What a fresh pass says about each system's solution."""
+    """What a fresh pass says about each system's solution. `Solutions` explains the last three."""
 
     residuals: np.ndarray  # b − (G + αI)x
-    coordinates: np.ndarray  # of the fit's unpenalised part, in the basis F
-    norms: np.ndarray  # √(Σ cβ²)
-    squares: np.ndarray  # Σ w r² over the fold's held-out rows or, without folds, over all
+    coordinates: np.ndarray
+    norms: np.ndarray
+    losses: np.ndarray
 
 
-class Equations(ABC):
-    """What refinement needs. This much holds for any G, such as that of a kernel."""
-
-    is_primal: bool
-
-    def __init__(self, problem: Problem, size: int) -> None:
-        self.problem, self.size = problem, size
-
-    @abstractmethod
-    def times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        """G v, in one pass."""
+class LeastSquares(Objective, Quadratic):
+    """An objective that is its own Newton step. This much holds for any G, such as a kernel's."""
 
     @abstractmethod
     def evaluate(self, x: np.ndarray | None, systems: Systems) -> Evaluation:
         """Of some solutions, or of zeros, in one pass."""
 
-    def diagonal(self, alpha: float) -> np.ndarray:
-        """About that of G + αI, and positive. Each entry's rounding is relative to it."""
-        return np.ones(self.size)
+    def at(self, systems: Systems, starts: list[Solutions | None]) -> Points:
+        x = stacked(starts, "x", self.size)
+        if any(starts):
+            return self._points(systems, x, self.evaluate(x, systems))
+        distinct, rhs_of = systems.distinct_rhs()
+        return self._points(systems, x, self.evaluate(None, distinct)[rhs_of])
 
-    def penalised(self, values: Any) -> Any:
-        """A number or some vectors, made zero at the unknowns that have no penalty."""
-        mask = self.problem.design.columns.penalised
-        return values if mask is None else values * mask
+    def quadratic(self, points: Points) -> tuple[Quadratic, Systems]:
+        return self, points.systems
+
+    def after(self, points: Points, steps: np.ndarray) -> Moved:
+        x = points.solutions.x
+        x += steps
+        return Moved(self._points(points.systems, x, self.evaluate(x, points.systems)))
+
+    def _points(self, systems: Systems, x: np.ndarray, found: Evaluation) -> Points:
+        count, bounds = len(systems), self.bounds(systems, norms(found.residuals))
+        kept = found.coordinates, np.empty((count, 0)), found.norms, found.losses
+        solutions = Solutions(systems, np.full(count, self.is_primal), x, *kept, bounds)
+        # A constant target is predicted exactly.
+        rounding, scales = np.zeros(count), self.problem.y_norms[systems.fold, systems.target]
+        if (is_wanted := systems.is_certified & (scales > 0) & (found.norms > 0)).any():
+            rounding[is_wanted] = self.rounding(solutions.where(is_wanted)) / scales[is_wanted]
+        return Points.of(solutions, found.residuals, bounds, rounding)
 
     def bound_factors(self, alphas: np.ndarray) -> np.ndarray:
-        """What turns a residual's norm into a bound on the fitted values' error, or infinity."""
-        if not self.is_primal:
-            return np.ones(alphas.size)
-        has_bound = (alphas > 0) & (self.problem.design.columns.penalised is None)
-        return np.divide(1, np.sqrt(alphas), np.full(alphas.size, np.inf), where=has_bound)
+        return super().bound_factors(alphas) if self.is_primal else np.ones(alphas.size)
 
-    def rounding(self, x: np.ndarray, coordinates: np.ndarray, systems: Systems) -> np.ndarray:
-        """The error that predicting from these solutions adds to their fitted values."""
-        intercepts = self.problem.intercepts(coordinates, systems.target)
+    def rounding(self, found: Solutions) -> np.ndarray:
+        """The error that predicting from these solutions in fold 0 adds to their fitted values."""
+        intercepts = self.problem.intercepts(found.coordinates, found.systems.target)
         return EPSILON * np.sqrt(self.problem.weights.of().sum()) * np.abs(intercepts)
 
 
-class Form(Equations):
+class Form(LeastSquares):
     """The equations of a linear model, and the way back from x to β."""
 
     name: str
     axis: Axis  # of the blocks that its passes read
+    is_held: bool  # whether the Gram matrix is in memory
 
     @property
     def blocks(self) -> Blocks:
         return self.problem.design.blocks(self.axis)
 
-    @property
-    def resolution(self) -> float:
-        """The fraction of the dense G's largest eigenvalue below which one is lost in rounding."""
-        return 8 * EPSILON * max(self.size, self.problem.design.n_rows**0.5)
-
     @abstractmethod
     def dense(self, folds: np.ndarray) -> Callable[[int], np.ndarray]:
         """A function that gives G for any of these folds. Making it takes one pass."""
 
-    # The rest is for solutions on all rows.
+    @abstractmethod
+    def scores(self, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """X β without the unpenalised columns, for all rows, in one pass."""
+
+    # The rest is for solutions in fold 0.
 
     @abstractmethod
     def row_residuals(self, x: np.ndarray, systems: Systems) -> np.ndarray:
@@ -103,25 +106,18 @@ class Form(Equations):
         """β, with zeros for projected columns. It may overwrite x."""
 
     @abstractmethod
-    def _penalised_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray: ...
+    def coefficients_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The same at a few columns, without the memory for the rest."""
 
-    def coefficients_at(
-        self, x: np.ndarray, coordinates: np.ndarray, columns: np.ndarray
-    ) -> np.ndarray:
-        """β at a few columns, penalised or not, without the memory for the rest."""
-        design = self.problem.design
-        out = self._penalised_at(x, columns) if columns.size else np.empty((len(x), 0))
-        _, here, there = np.intersect1d(columns, design.columns.free, return_indices=True)
-        out[:, here] = coordinates @ design.unpenalised.to_coefficients[:, 1 + there]
-        return out
-
-    def rounding(self, x: np.ndarray, coordinates: np.ndarray, systems: Systems) -> np.ndarray:
-        design = self.problem.design
-        if self.problem.weights.folds is not None:  # nothing is predicted from a fold's fit
-            return np.zeros(len(systems))
-        free = coordinates @ design.unpenalised.to_coefficients[:, 1:]
-        centred = self.coefficients_at(x, coordinates, design.columns.centred)
-        intercepts = self.problem.intercepts(coordinates, systems.target)
+    def rounding(self, found: Solutions) -> np.ndarray:
+        design, x = self.problem.design, found.x
+        free = found.coordinates @ design.unpenalised.to_coefficients[:, 1:]
+        centred = self.coefficients_at(x, design.columns.centred)
+        _, here, there = np.intersect1d(
+            design.columns.centred, design.columns.free, return_indices=True
+        )
+        centred[:, here] = free[:, there]
+        intercepts = self.problem.intercepts(found.coordinates, found.systems.target)
         terms = np.sum((free * design.unpenalised.norms) ** 2, axis=1)
         # The dual's residual goes through β and then X β, so it shows the other columns' part.
         if self.is_primal:
@@ -132,10 +128,11 @@ class Form(Equations):
 class Primal(Form):
     name, axis, is_primal = "primal", Axis.ROWS, True
 
-    def __init__(self, problem: Problem, cache: dict | None = None) -> None:
-        """`cache` keeps what a pass finds out about G, for later systems or a checkpoint."""
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem, problem.design.n_columns)
-        self.gram = PrimalGram(problem.design, problem.weights, {} if cache is None else cache)
+        held = None if problem.design.is_wide else problem.held_gram
+        self.gram = PrimalGram(problem.design, problem.weights, problem.measures.C, held)
+        self.is_held = held is not None
 
     def times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         return self.gram.times(vectors, folds)
@@ -150,13 +147,16 @@ class Primal(Form):
         gradients -= systems.alpha[:, None] * penalised
         return Evaluation(gradients, coordinates, norms(penalised), squares)
 
-    def diagonal(self, alpha: float) -> np.ndarray:
+    def diagonal(self, alpha: float, fold: int = 0) -> np.ndarray:
         diagonal = self.problem.design.columns.squared_norms + self.penalised(alpha)
         diagonal[diagonal == 0] = 1
         return diagonal
 
     def dense(self, folds: np.ndarray) -> Callable[[int], np.ndarray]:
         return dict(zip(folds, self.gram.dense(folds), strict=True)).__getitem__
+
+    def scores(self, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        return products.times(self.blocks, self.problem.design.scaled(x))
 
     def fitted(self, x: np.ndarray, purpose: str) -> np.ndarray:
         """A x, over all rows."""
@@ -173,7 +173,7 @@ class Primal(Form):
             x *= scale
         return x
 
-    def _penalised_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def coefficients_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return x[:, columns] * self.problem.design.scale_at(columns)
 
 
@@ -184,15 +184,13 @@ def evaluate_dual(
     misfits, squared_norms = y[systems.target], np.zeros(len(systems))
     if u is not None:
         multipliers = gram.multipliers(u, folds)
-        predictions = gram.times_K(multipliers)
+        predictions = gram.scores(multipliers)
         squared_norms = np.maximum(dots(multipliers, predictions), 0)
         misfits -= predictions
     coordinates = weights.residualise(misfits, folds)
-    if weights.folds is None:
-        squares = dots(weights.weigh(misfits, folds), misfits)
-    else:
-        squares = weights.held_out_squares(weights.held_out_part(misfits, folds), folds)
-        weights.weigh(misfits, folds)
+    parts = map(weights.held_out_part, misfits, folds)
+    squares = np.array(list(map(weights.held_out_squares, parts, folds)))
+    weights.weigh(misfits, folds)
     if u is not None:
         misfits -= systems.alpha[:, None] * u
     return Evaluation(misfits, coordinates, np.sqrt(squared_norms), squares)
@@ -201,10 +199,10 @@ def evaluate_dual(
 class Dual(Form):
     name, axis, is_primal = "dual", Axis.COLUMNS, False
 
-    def __init__(self, problem: Problem, cache: dict | None = None) -> None:
-        super().__init__(problem, problem.design.n_rows)
-        self.gram = DualGram.of(problem.design, problem.weights)
-        self._cache = {} if cache is None else cache
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem, problem.design.n_rows * problem.weights.n_scores)
+        self.gram = DualGram(partial(_times_K, problem), problem.weights)
+        self.is_held = problem.held_gram is not None
 
     def times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         return self.gram.times(vectors, folds)
@@ -214,41 +212,53 @@ class Dual(Form):
 
     def row_squares(self) -> np.ndarray:
         """The diagonal of K, which takes a pass unless K has been formed."""
-        if "row squares" not in self._cache:
+        measures = self.problem.measures
+        if measures.row_squares is None:
             squared_scale = self.problem.design.squared_scale
-            self._cache["row squares"] = products.gram_diagonal(self.blocks, squared_scale)
-        return self._cache["row squares"]
+            measures.row_squares = products.gram_diagonal(self.blocks, squared_scale)
+        return measures.row_squares
 
-    def diagonal(self, alpha: float) -> np.ndarray:
+    def diagonal(self, alpha: float, fold: int = 0) -> np.ndarray:
         diagonal = self.row_squares() * self.problem.weights.of() + alpha
         diagonal[diagonal == 0] = 1
         return diagonal
 
     def dense(self, folds: np.ndarray) -> Callable[[int], np.ndarray]:
-        [K] = products.gram_matrices(self.blocks, self.problem.design.squared_scale, None)
-        self._cache.setdefault("row squares", K.diagonal().copy())
+        if self.problem.held_gram is not None:
+            K = self.problem.held_gram.dense(0)
+        else:
+            [K] = products.gram_matrices(self.blocks, self.problem.design.squared_scale, None)
+        if self.problem.measures.row_squares is None:
+            self.problem.measures.row_squares = K.diagonal().copy()
         return partial(self.gram.dense, K)
+
+    def scores(self, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        return self.gram.scores(self.gram.multipliers(x, folds))
 
     def row_residuals(self, x: np.ndarray, systems: Systems) -> np.ndarray:
         return systems.alpha[:, None] * x
 
     def coefficients(self, x: np.ndarray, purpose: str) -> np.ndarray:
-        return self.combination_of_rows(self.gram.multipliers(x, np.zeros(len(x), int)), purpose)
-
-    def combination_of_rows(self, multipliers: np.ndarray, purpose: str) -> np.ndarray:
-        """D²Xᵀa."""
-        design = self.problem.design
+        multipliers = self.gram.multipliers(x, np.zeros(len(x), int))
         coefficients = multiply(self.blocks, multipliers, Axis.COLUMNS, purpose)
-        if design.squared_scale is not None:
-            coefficients *= design.squared_scale.array
+        if (squared_scale := self.problem.design.squared_scale) is not None:
+            coefficients *= squared_scale.array
         return coefficients
 
-    def _penalised_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def coefficients_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        if columns.size == 0:
+            return np.empty((len(x), 0))
         multipliers = self.gram.multipliers(x, np.zeros(len(x), int))
         squared_scale = self.problem.design.scale_at(columns) ** 2
         return column_products(self.blocks, columns, multipliers) * squared_scale
 
 
-def short_form(problem: Problem, cache: dict | None = None) -> Dual | Primal:
+def _times_K(problem: Problem, vectors: np.ndarray) -> np.ndarray:
+    """Blocks of columns hold B = Xᵀ, so K = Bᵀ D² B."""
+    design = problem.design
+    return products.gram_times(design.blocks(Axis.COLUMNS), vectors, design.squared_scale)
+
+
+def short_form(problem: Problem) -> Dual | Primal:
     """The one with the shorter vectors, which then stay in the processor's cache."""
-    return (Dual if problem.design.is_wide else Primal)(problem, cache)
+    return (Dual if problem.design.is_wide else Primal)(problem)

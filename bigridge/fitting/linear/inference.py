@@ -24,15 +24,17 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.fitting.iteration import Iterations, Settings, iterate
 from bigridge.fitting.linear import workspace
-from bigridge.fitting.linear.diagnostics import degrees_of_freedom
-from bigridge.fitting.linear.fits import fit_ridge
+from bigridge.fitting.linear.final import degrees_of_freedom
+from bigridge.fitting.linear.fits import fit_all
 from bigridge.fitting.linear.forms import Form, Primal, short_form
-from bigridge.fitting.linear.plan import Plan, describe, plan_ridge
-from bigridge.fitting.linear.preconditioning import PrimalPreconditioner
-from bigridge.fitting.linear.probes import Probes
+from bigridge.fitting.linear.path import Path
+from bigridge.fitting.linear.plan import describe, plan_ridge
+from bigridge.fitting.linear.preconditioning import primal_preconditioner
+from bigridge.fitting.linear.probes import Probing, probes_for
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.systems import Systems
 from bigridge.fitting.multiply import multiply
+from bigridge.fitting.plan import Plan
 from bigridge.linalg.cg import CGState, conjugate_gradients
 from bigridge.linalg.vectors import dots
 from bigridge.operators import products
@@ -40,12 +42,12 @@ from bigridge.operators.leverage import quadratic_forms_of
 
 N_PROBES = 64
 _PURPOSE = "Finding the standard errors"
-_GAIN = 1e-10  # in the residual of a column's solve
+_GAIN = 1e-12  # in the residual of a column's solve
 _PROBING_TOL = 1e-4
 # The dual subtracts from 1/α, which cancels digits where a column is this much larger than α.
 _LARGEST_IN_DUAL = 1e7
 _QUICK_TO_INVERT = 2000
-_MOST_ROUNDING = 1e-5  # in a sampling variance, relative to it
+_MOST_ROUNDING = 1e-6  # in a sampling variance, relative to it
 
 
 class Errors(NamedTuple):
@@ -96,7 +98,7 @@ def standard_errors(
     dispersions = np.full((len(gradients), 1), dispersion or 0.0)
     if dispersion is None:
         if df is None:
-            [df] = degrees_of_freedom(problem, None, np.array([alpha]), settings, Checkpoint())
+            [df] = Checkpoint().follow(degrees_of_freedom(problem, np.array([alpha]), settings))
         if (freedom := problem.weights.n_weighted - df - design.fit_intercept) < 1e-6:
             raise DataError(
                 "The fit leaves no residual from which to estimate the noise.\nPass noise=."
@@ -113,7 +115,8 @@ def leverages(problem: Problem, alpha: float, settings: Settings) -> tuple[np.nd
     if inverse := Inverse.if_it_fits(problem, alpha):
         return inverse.leverages(), True
     with problem.design.engine.budget.temporarily():
-        return Probes(problem, settings, Checkpoint()).leverages(np.array([alpha]))[0], False
+        probes = Checkpoint().follow(probes_for(problem, settings, Probing()))
+        return Checkpoint().follow(probes.leverages(np.array([alpha])))[0], False
 
 
 @dataclass(frozen=True)
@@ -283,7 +286,7 @@ def _solved_variances(
 ) -> tuple[np.ndarray, bool]:
     """By conjugate gradients in the primal. Also returns whether every solve converged."""
     form, design = Primal(problem), problem.design
-    systems = Systems.every(np.full((1, columns.size), alpha))
+    systems = Systems.every(np.full((1, columns.size), alpha), settings.tol)
     out, has_converged = np.zeros((1 + noise.count, columns.size)), True
     for plan in plan_ridge(form, systems, replace(settings, solver="cg")):
         for batch in plan.batches:
@@ -310,7 +313,7 @@ def _solve(
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """x, xᵀb, and whether they converged."""
     alpha = systems.alpha[0]
-    precondition, diagonal = PrimalPreconditioner(form, systems, n_heavy), form.diagonal(alpha)
+    precondition, diagonal = primal_preconditioner(form, systems, n_heavy), form.diagonal(alpha)
     goals = np.maximum(_GAIN**2 * dots(rhs, rhs / diagonal), 1e-300)
     cg = CGState.at_zero(rhs)
     steps = conjugate_gradients(
@@ -319,7 +322,7 @@ def _solve(
         lambda r, which: np.sqrt(dots(r, r / diagonal) / goals[which]),
         cg,
     )
-    is_done = iterate(steps, Iterations.of_cg(settings), Checkpoint())
+    is_done = Checkpoint().follow(iterate(steps, Iterations.of_cg(settings)))
     return cg.x, cg.xb, is_done and not cg.broke_down.any()
 
 
@@ -340,9 +343,12 @@ def _probed_variances(
 
     def fits(y: np.ndarray) -> np.ndarray:
         with budget.temporarily():
-            probed = Problem.of(design, y.T, problem.weights.rows)
-            alphas = np.full((1, len(y)), alpha)
-            return fit_ridge(probed, alphas, settings, Checkpoint()).coefficients([0])[0]
+            path = Path(Systems.every(np.full((1, len(y)), alpha), settings.tol))
+            return (
+                Checkpoint()
+                .follow(fit_all(problem.with_targets(y), settings, path))
+                .coefficients()[0]
+            )
 
     def signs(*shape: int) -> np.ndarray:
         return rng.choice([-1.0, 1.0], shape)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bigridge.core import progress
+from bigridge.core.checkpoint import Work
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.linear import workspace
 from bigridge.fitting.linear.curve import Curve, gcv_errors
@@ -19,7 +20,15 @@ from bigridge.fitting.linear.spectrum import Spectrum
 from bigridge.linalg.spectral import interpolative_decomposition
 from bigridge.operators.leverage import LEAST_COMPLEMENT, LeftOut, left_out_errors, left_out_sums
 
+_EXACT_ENOUGH = 1e-6  # No iteration could improve on a decomposition's rounding.
 _LEVERAGE_ERROR = 1e-10  # the most that interpolating from a few inverses may change a leverage
+
+
+def exact_errors_at(
+    spectrum: Spectrum, generalised: bool, alphas: np.ndarray, search: object
+) -> Work[Curve]:
+    yield
+    return exact_curve(spectrum, alphas, generalised=generalised)
 
 
 def exact_curve(spectrum: Spectrum, alphas: np.ndarray, *, generalised: bool) -> Curve:
@@ -35,7 +44,9 @@ def exact_curve(spectrum: Spectrum, alphas: np.ndarray, *, generalised: bool) ->
         sums = _joined(_wide(spectrum, alphas))
     mean_complements = sums.complements / weights.n_weighted
     errors = gcv_errors(sums.squares, mean_complements) if generalised else sums.errors
-    return Curve(alphas, errors / weights.of().sum(), Outcome(spectrum.rounding(alphas)))
+    return Curve(
+        alphas, errors / weights.of().sum(), Outcome(spectrum.rounding(alphas)), tol=_EXACT_ENOUGH
+    )
 
 
 def _joined(parts: Iterator[LeftOut]) -> LeftOut:

@@ -1,77 +1,135 @@
-"""Deviances, as functions of the linear predictor η, which has the shape (scores, rows).
+"""Deviances, as functions of the scores η, which have the shape (scores, rows).
 
 Derivatives are those of half the deviance, without the rows' weights. With several scores the
-second derivative is diag(h) − h hᵀ/Σh, as in `operators.curvature`.
+second derivative is diag(h) − h hᵀ/Σh, as in `operators.curvature`. The squared error needs none
+of this, as one Newton step minimises it: where a `Loss` is optional, None stands for that one.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, log_softmax, logsumexp, softmax, xlogy
+from scipy.special import entr, expit, kl_div, log_softmax, logsumexp, softmax, xlogy
 
-LARGEST_EXPONENT = 700.0
+_LARGEST_EXPONENT = 700.0
 
 
 class Loss(ABC):
     n_scores = 1
 
     @abstractmethod
-    def deviances(self, eta: np.ndarray) -> np.ndarray:
-        """Of each row."""
+    def costs(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Half of each row's deviance, plus its `least_costs`."""
+
+    def least_costs(self, y: np.ndarray) -> np.ndarray | float:
+        return 0.0
+
+    def deviances(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return 2 * (self.costs(eta, y) - self.least_costs(y))
 
     @abstractmethod
-    def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient μ − y, and the Hessian weights h."""
+    def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient g, and the Hessian weights h."""
 
-    def first_intercept(self, offset: np.ndarray, weights: np.ndarray) -> float:
+    @abstractmethod
+    def slacks(self, eta: np.ndarray, y: np.ndarray, scaling: float) -> np.ndarray:
+        """What each row adds to the duality gap if the dual point is g times `scaling`."""
+
+    def first_intercept(self, offset: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
         """One from which Newton's method can find the best."""
         return -float(np.average(offset.mean(axis=0), weights=weights))
 
 
+@dataclass(frozen=True)
 class Binomial(Loss):
-    def __init__(self, labels: np.ndarray) -> None:
-        self._signs = (1 - 2 * labels).astype(np.int8)  # A row's deviance grows with sign·η.
+    """y is 0 or 1, or a rate between them."""
 
-    def deviances(self, eta: np.ndarray) -> np.ndarray:
-        margins = self._signs * eta[0]
-        return 2 * (np.maximum(margins, 0) + np.log1p(np.exp(-np.abs(margins))))
+    def costs(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return ((eta[0] > 0) - y) * eta[0] + np.log1p(np.exp(-np.abs(eta[0])))
 
-    def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        wrong = expit(self._signs * eta)
-        return self._signs * wrong, wrong * (1 - wrong)
+    def least_costs(self, y: np.ndarray) -> np.ndarray:
+        return entr(y) + entr(1 - y)
+
+    def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # The smaller of the two probabilities keeps its digits.
+        smaller = expit(-np.abs(eta))
+        return (eta > 0) - y + np.where(eta > 0, -smaller, smaller), smaller * (1 - smaller)
+
+    def slacks(self, eta: np.ndarray, y: np.ndarray, scaling: float) -> np.ndarray:
+        return self.deviances(eta, np.clip(y + scaling * (expit(eta[0]) - y), 0, 1)) / 2
 
 
+@dataclass(frozen=True)
 class Multinomial(Loss):
-    def __init__(self, labels: np.ndarray, n_classes: int) -> None:
-        self._cells, self.n_scores = (labels, np.arange(labels.size)), n_classes
+    """y is the class's position."""
 
-    def deviances(self, eta: np.ndarray) -> np.ndarray:
-        return -2 * log_softmax(eta, axis=0)[self._cells]
+    n_scores: int
 
-    def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        probabilities = softmax(eta, axis=0)
+    def costs(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -log_softmax(eta, axis=0)[_cells(y)]
+
+    def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        probabilities, cells = softmax(eta, axis=0), _cells(y)
         gradient = probabilities.copy()
         # As minus the sum of the others, it keeps its digits where the probability is nearly 1.
-        gradient[self._cells] = 0
-        gradient[self._cells] = -gradient.sum(axis=0)
+        gradient[cells] = 0
+        gradient[cells] = -gradient.sum(axis=0)
         return gradient, probabilities
 
-
-class Poisson(Loss):
-    def __init__(self, counts: np.ndarray) -> None:
-        self._counts, self._saturated = counts, xlogy(counts, counts) - counts
-
-    def deviances(self, eta: np.ndarray) -> np.ndarray:
-        return 2 * (self._saturated - self._counts * eta[0] + expected_counts(eta[0]))
-
-    def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        means = expected_counts(eta)
-        return means - self._counts, means
-
-    def first_intercept(self, offset: np.ndarray, weights: np.ndarray) -> float:
-        total = np.einsum("n,n", weights, self._counts)
-        return float(np.log(total) - logsumexp(offset[0], b=weights)) if total else 0.0
+    def slacks(self, eta: np.ndarray, y: np.ndarray, scaling: float) -> np.ndarray:
+        logs = log_softmax(eta, axis=0)
+        mixed = scaling * np.exp(logs)
+        mixed[_cells(y)] += 1 - scaling
+        return -np.sum(entr(mixed) + mixed * logs, axis=0)
 
 
-def expected_counts(eta: np.ndarray) -> np.ndarray:
-    return np.exp(np.minimum(eta, LARGEST_EXPONENT))
+def _cells(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return y.astype(np.intp), np.arange(y.size)
+
+
+@dataclass(frozen=True)
+class Tweedie(Loss):
+    """The mean is exp(η), and the variance grows as its `power`: 1 for Poisson, 2 for Gamma.
+
+    The gradient is μ^(2 − power) − y μ^(1 − power): a rising term less a falling one.
+    """
+
+    power: float
+
+    def _terms(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        falling = y if self.power == 1 else y * bounded_exp((1 - self.power) * eta)
+        return bounded_exp((2 - self.power) * eta), falling
+
+    def costs(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        rising, falling = self._terms(eta[0], y)
+        rising = eta[0] if self.power == 2 else rising / (2 - self.power)
+        return rising + (-y * eta[0] if self.power == 1 else falling / (self.power - 1))
+
+    def least_costs(self, y: np.ndarray) -> np.ndarray:
+        if self.power == 1:
+            return y - xlogy(y, y)
+        if self.power == 2:
+            return np.log(y) + 1
+        return y ** (2 - self.power) / ((2 - self.power) * (self.power - 1))
+
+    def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rising, falling = self._terms(eta, y)
+        return rising - falling, (2 - self.power) * rising + (self.power - 1) * falling
+
+    def slacks(self, eta: np.ndarray, y: np.ndarray, scaling: float) -> np.ndarray:
+        """Either term can take up the change in the gradient, and each gives a bound."""
+        rising, falling = self._terms(eta[0], y)
+        change = (1 - scaling) * (rising - falling)
+        terms = (rising, -change, 2 - self.power), (falling, change, self.power - 1)
+        bounds = [kl_div(np.abs(term + by), term) / rate for term, by, rate in terms if rate]
+        return np.min(bounds, axis=0)
+
+    def first_intercept(self, offset: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+        if not (weights * y).any():
+            return 0.0
+        falling = logsumexp((1 - self.power) * offset[0], b=weights * y)
+        return float(falling - logsumexp((2 - self.power) * offset[0], b=weights))
+
+
+def bounded_exp(values: np.ndarray) -> np.ndarray:
+    return np.exp(np.minimum(values, _LARGEST_EXPONENT))

@@ -1,242 +1,212 @@
-"""Inexact Newton's method for Σ w deviance(η) + α‖γ‖², where η = offset + Aγ + Fᵀθ.
+"""Newton's method: the one outer loop, which says how good its answer is.
 
-Each step is solved by conjugate gradients, only as exactly as it needs (Dembo, Eisenstat and
-Steihaug 1982). The scores Aγ are kept, so the line search takes no pass, and nor does finding the
-best θ after it. With that θ, √(f − f*) ≤ ‖½∇f‖/√α. Where there is no such bound, or rounding keeps
-it from falling, the size of the last whole step stands in for it.
+Take a fresh gradient. If the bound that it gives misses `tol`, solve for a step and repeat. A
+quadratic loss takes one step, and any more are iterative refinement. Other losses, and searches for
+α, solve each step only as exactly as it needs (Dembo, Eisenstat and Steihaug 1982).
 
-Cost: a pass for the gradient, one for each inner iteration, and one for the step's scores.
+The primal may have no bound, or rounding may keep it from falling. Then the size of the last step
+stands in for it, as that is the error of the point before it. But an error along a tiny singular
+value hardly shows in the gradient. So a step counts as such evidence only if it is exact, which
+means that its solve left nothing but rounding.
 """
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigridge.core import progress
-from bigridge.core.checkpoint import Checkpoint
-from bigridge.fitting.iteration import Outcome, Settings
-from bigridge.fitting.linear.losses import Loss
-from bigridge.fitting.linear.newton_steps import NewtonSystem, Steps
-from bigridge.fitting.linear.systems import PerSystem
-from bigridge.linalg.cg import BySystem, CGState, conjugate_gradients
-from bigridge.operators.curvature import BasisFit, curved, spanned
-from bigridge.operators.heavy import HeavyColumns
+from bigridge.core.checkpoint import Work
+from bigridge.fitting.iteration import Iterations, Outcome, Settings
+from bigridge.fitting.linear.objective import TINY, Objective, Points, Quadratic, y_norms
+from bigridge.fitting.linear.problem import Problem
+from bigridge.fitting.linear.systems import Solutions, Systems
+from bigridge.linalg.cg import CGState
+from bigridge.linalg.vectors import EPSILON, norms
 
-_LOOSEST, _TIGHTEST = 0.2, 1e-8  # the gain that is asked of an inner solve
-_MARGIN = 0.3  # A last step aims this far under `tol`.
-_MOST_INNER = 2000
-_MOST_IDLE = 3  # steps that gain nothing above rounding
-_MOST_BASIS_STEPS, _LINEAR = 100, 1e-8
-_SUFFICIENT, _MOST_HALVINGS = 1e-4, 1100  # Enough halvings bring back any finite step.
-_ROUNDING = 1e-14  # of the objective
+MARGIN = 0.95  # A step aims a little under `tol`, so that the fresh gradient meets it too.
+_CURVED_MARGIN = 0.3  # The same where the Hessian changes along the step.
+# An updated residual drifts from the true one, so after this gain a fresh one is taken.
+MOST_GAIN = 1e-10
+_GAIN = 0.1  # that is asked of each step of a search, and at least of any other
+_FORCING = 0.75  # The gain that is asked of a step is its size to this power.
+_MOST_INNER = 2000  # iterations for one step, on a loss that curves
+_SHORT_STEP = 0.3  # a multiple of Newton's, after which a small change in a loss says nothing
+_MOST_IDLE = 2  # steps that gain nothing above rounding
 
-
-@dataclass(frozen=True)
-class Objective:
-    """The deviance as a function of the scores, for the rows' weights in one system."""
-
-    loss: Loss
-    offset: np.ndarray
-    F: np.ndarray
-    weights: np.ndarray
-
-    def eta(self, scores: np.ndarray | float, coordinates: np.ndarray) -> np.ndarray:
-        return spanned(coordinates, self.F) + self.offset + scores
-
-    def deviance(self, eta: np.ndarray) -> float:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return float(np.einsum("n,n", self.weights, self.loss.deviances(eta)))
-
-    def derivatives(self, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        g, h = self.loss.derivatives(eta)
-        return g * self.weights, h * self.weights
-
-    def fit_basis(
-        self, scores: np.ndarray | float, coordinates: np.ndarray, enough: float
-    ) -> tuple[np.ndarray, np.ndarray, float]:
-        """Bring θ to its best in place. Returns g and h there, and what is left to gain."""
-        last = np.inf
-        for steps_left in reversed(range(_MOST_BASIS_STEPS)):
-            eta = self.eta(scores, coordinates)
-            g, h = self.derivatives(eta)
-            step = -BasisFit(self.F, h + _ROUNDING * np.abs(g)).solve(g)
-            direction = spanned(step, self.F)
-            gain = abs(float(np.einsum("kn,kn", g, direction)))
-            if gain <= enough or last / 2 < gain < _ROUNDING * np.abs(g).sum() or not steps_left:
-                break
-            coordinates += self.line_search(eta, direction, -gain)[0] * step
-            last = gain
-        # Columns with large means would magnify even this last step, which is too small to curve.
-        if np.abs(direction).max(initial=0) < _LINEAR:
-            coordinates += step
-            return g + curved(h, direction), h, 0.0
-        return g, h, gain
-
-    def line_search(
-        self,
-        eta: np.ndarray,
-        direction: np.ndarray,
-        slope: float,
-        penalty_change: Callable[[float], float] = lambda length: 0.0,
-    ) -> tuple[float, bool]:
-        """A length with sufficient decrease, and whether the decrease is more than rounding.
-
-        `slope` is half the objective's.
-        """
-        start, length = self.deviance(eta), 1.0
-        noise = _ROUNDING * (start + float(np.einsum("n,kn->", self.weights, np.abs(eta))))
-        for _ in range(_MOST_HALVINGS if slope < noise else 0):
-            change = self.deviance(eta + length * direction) - start + penalty_change(length)
-            if change <= 2 * _SUFFICIENT * length * slope + noise:
-                return length, change < -noise
-            length /= 2
-        return 0.0, False
+# Given some systems and their held-out losses, which of them are known well enough. A loss is
+# NaN if there is no news of it.
+Judge = Callable[[Systems, np.ndarray], np.ndarray]
+Receive = Callable[[Solutions, Outcome], None]
 
 
-@dataclass
-class Points(PerSystem):
-    x: np.ndarray  # (systems, scores, the form's size)
-    scores: np.ndarray  # Aγ
-    coordinates: np.ndarray  # θ
+class Request(NamedTuple):
+    """A solve may end at either of these."""
+
+    goals: np.ndarray  # for the residual's norm
+    gains: np.ndarray  # in that norm, once columns have unit length
 
 
-class Step(NamedTuple):
-    """One system's."""
-
+class Steps(NamedTuple):
     x: np.ndarray
-    scores: np.ndarray
-    slope: float  # of half the objective
-    is_whole: bool  # whether its solve met its goal
+    squares: np.ndarray  # of their norms under the Hessian
+    is_exact: np.ndarray
+    was_cut_short: bool = False
 
 
 @dataclass
-class NewtonState:
-    """For each system. Errors are over the root of the null deviance."""
+class Newton:
+    """The state of a batch. Systems leave it as they finish."""
 
-    bounds: np.ndarray
-    errors: np.ndarray
-    step_sizes: np.ndarray  # of the last step, if it was whole
-    caution: np.ndarray  # a factor on the inner solve's goal, which falls when a step fails
-    idle: np.ndarray
+    points: Points
+    iterations: Iterations  # of the inner solver
+    most_steps: int | None  # None for a quadratic loss, whose limit is on those iterations
     steps: int = 0
+    cg: CGState | None = None  # within a step
 
     @classmethod
-    def starting(cls, count: int) -> "NewtonState":
-        bounds, errors, sizes = (np.full(count, np.inf) for _ in range(3))
-        return cls(bounds, errors, sizes, np.ones(count), np.zeros(count, int))
+    def at(
+        cls, objective: Objective, points: Points, settings: Settings, used: int = 0
+    ) -> "Newton":
+        # A descent from zero is never further from the fit than zero is.
+        points.solutions.errors = np.minimum(points.bounds, 1 if objective.is_primal else np.inf)
+        if objective.problem.loss is None:
+            return cls(points, Iterations.of_cg(settings, used), None)
+        return cls(points, Iterations(settings.phase, _MOST_INNER, settings.tol), settings.max_iter)
+
+    @property
+    def is_over(self) -> bool:
+        if self.most_steps is None:
+            return self.iterations.is_over
+        return self.steps >= self.most_steps
 
 
-@dataclass(frozen=True)
-class Newton:
-    objectives: list[Objective]
-    steps: Steps
-    heavy: Callable[[], HeavyColumns]
-    alpha: float
-    scale: float  # the root of the null deviance
-    settings: Settings
+Inner = Callable[[Quadratic, Systems, Request, Newton], Work[Steps]]
 
-    def minimise(self, points: Points, checkpoint: Checkpoint) -> Outcome:
-        """It moves the points in place."""
-        state = checkpoint.keep("newton", NewtonState.starting, len(points))
-        while True:
-            with checkpoint.part(f"step {state.steps}") as part:
-                active, h, gradients = part.keep("derivatives", self._evaluate, points, state)
-                if active.size == 0 or state.steps == self.settings.max_iter:
-                    cause = "limit" if active.size else "rounding"
-                    return Outcome(float(state.errors.max()), state.steps, "cg", cause)
-                system = self.steps.system(gradients, h, self.alpha, self.heavy())
-                x, is_whole = self._solve(system, state, active, part)
-                del system
-                scores = self.steps.scores(x)
-                for k, index in enumerate(active):
-                    slope = self.steps.inner(gradients[k], x[k], scores[k])
-                    step = Step(x[k], scores[k], slope, is_whole[k])
-                    self._move(points[index], step, h[k], state, index)
-                del h, gradients, x, scores
-            state.steps += 1
-            checkpoint.offer()
 
-    def _unfinished(self, state: NewtonState) -> np.ndarray:
-        return (state.errors > self.settings.tol) & (state.idle < _MOST_IDLE)
+def minimise(
+    objective: Objective, inner: Inner, state: Newton, receive: Receive, judge: Judge | None = None
+) -> Work[None]:
+    """Hand over each system as it finishes. Any that meet the limit stay in `state`."""
+    if state.steps == 0 and state.cg is None:
+        _hand_over_finished(state, receive, judge, is_moving=False)
+    while len(points := state.points) and (state.cg or not state.is_over):
+        quadratic, systems = objective.quadratic(points)
+        request = _request(objective, quadratic, systems, points, judge is not None)
+        steps = yield from inner(quadratic, systems, request, state)
+        sizes = _sizes(objective, quadratic, systems, points, steps)
+        del quadratic
+        state.points, lengths, has_fallen = objective.after(points, steps.x)
+        is_loose = (request.gains > MOST_GAIN) & (state.most_steps is None)
+        _assess(state.points, points, sizes, steps, has_fallen | is_loose)
+        del points, steps
+        state.steps += 1
+        if state.most_steps is not None:
+            state.iterations.limit = state.iterations.used + _MOST_INNER
+        _hand_over_finished(state, receive, judge, is_moving=lengths > _SHORT_STEP)
+        yield
 
-    def _evaluate(self, points: Points, state: NewtonState) -> tuple[np.ndarray, ...]:
-        """Judge the points. Returns those that need another step, and their h and gradients."""
-        active = np.flatnonzero(self._unfinished(state))
-        g, h = np.empty((2, active.size, *points.scores.shape[1:]))
-        left, enough = np.empty(active.size), (1e-3 * self.settings.tol * self.scale) ** 2
-        for k, index in enumerate(active):
-            where = points.scores[index], points.coordinates[index]
-            g[k], h[k], left[k] = self.objectives[index].fit_basis(*where, enough)
-        gradients, norms = self.steps.gradients(points.x[active], g, self.alpha)
 
-        has_bound = self.alpha > 0 and self.steps.form.problem.design.columns.penalised is None
-        bounds = norms / math.sqrt(self.alpha) if has_bound else np.where(norms > 0, np.inf, 0)
-        bounds = (bounds + np.sqrt(left) + self.steps.rounding(points.x[active], h)) / self.scale
-        has_fallen = bounds < state.bounds[active] / 2
-        state.idle[active[has_fallen]] = 0
-        # While the bound falls it is worth waiting for.
-        estimates = np.where(has_fallen, np.inf, state.step_sizes[active])
-        state.bounds[active], state.errors[active] = bounds, np.minimum(bounds, estimates)
-        self._report(state)
-        goes_on = self._unfinished(state)[active]
-        found = active, h, gradients
-        return found if goes_on.all() else tuple(array[goes_on] for array in found)
-
-    def _solve(
-        self, system: NewtonSystem, state: NewtonState, active: np.ndarray, checkpoint: Checkpoint
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The steps in x, and whether each met its goal."""
-        everyone, shape, errors = np.arange(active.size), system.rhs.shape, state.errors[active]
-
-        def on_rows(function: BySystem) -> BySystem:
-            return lambda v, k: function(v.reshape(-1, *shape[1:]), k).reshape(k.size, -1)
-
-        # Each of these is at least the size of the exact step.
-        sizes = np.minimum(system.norms(system.rhs, everyone), np.minimum(errors, 1) * self.scale)
-        relative = sizes / self.scale
-        to_lower = np.where(np.isfinite(state.bounds[active]), state.bounds[active], relative)
-        needed = _MARGIN * self.settings.tol / np.maximum(to_lower, 1e-300)
-        gains = np.clip(np.maximum(np.sqrt(relative), needed), _TIGHTEST, _LOOSEST)
-        goals = np.maximum(state.caution[active] * gains * sizes, 1e-300)
-
-        def distance(residuals: np.ndarray, which: np.ndarray) -> np.ndarray:
-            return system.norms(residuals.reshape(-1, *shape[1:]), which) / goals[which]
-
-        cg = checkpoint.keep("cg", CGState.at_zero, system.rhs.reshape(active.size, -1))
-        product, precondition = on_rows(system.product), on_rows(system.precondition)
-        for _ in islice(conjugate_gradients(product, precondition, distance, cg), _MOST_INNER):
-            self._report(state)
-            checkpoint.offer()
-        return cg.x.reshape(shape)[..., : self.steps.form.size], distance(cg.r, everyone) <= 1
-
-    def _move(
-        self, point: Points, step: Step, h: np.ndarray, state: NewtonState, index: int
-    ) -> None:
-        objective, (x, scores, slope, is_whole) = self.objectives[index], step
-        coordinates = -BasisFit(objective.F, h).coordinates(scores)
-        direction = scores + spanned(coordinates, objective.F)
-        penalised = map(self.steps.form.penalised, (point.x, x))
-        linear, square = (self.alpha * self.steps.inner(v, x, scores) for v in penalised)
-        eta = objective.eta(point.scores, point.coordinates)
-        length, has_gained = objective.line_search(
-            eta, direction, slope, lambda t: t * (2 * linear + t * square)
+def _request(
+    objective: Objective, quadratic: Quadratic, systems: Systems, points: Points, is_search: bool
+) -> Request:
+    is_curved = objective.problem.loss is not None
+    allowed = (_CURVED_MARGIN if is_curved else MARGIN) * np.maximum(points.goals, EPSILON)
+    goals = np.maximum(norms(points.residuals) * allowed / points.bounds, TINY)
+    if is_search or not is_curved:
+        return Request(
+            goals,
+            np.where(is_search & (points.idle == 0), search_gain(objective.problem), MOST_GAIN),
         )
-        point.x += length * x
-        point.scores += length * scores
-        point.coordinates += length * coordinates
+    sizes = scaled_norms(points.residuals, scales_of(quadratic, systems))
+    sizes = np.minimum(sizes / y_norms(objective.problem, points.systems), points.solutions.errors)
+    # After a step that gained nothing or hardly moved, only an exact one can show more.
+    is_last = (points.idle > 0) | (points.sizes < points.goals)
+    return Request(goals, np.where(is_last, MOST_GAIN, np.clip(sizes**_FORCING, 1e-8, _GAIN)))
 
-        size = math.sqrt(abs(slope)) / self.scale
-        state.idle[index] += not (has_gained or size < state.step_sizes[index] / 2 < np.inf)
-        # A small dual step can hide a large error, so the dual is only ever judged by its bound.
-        state.step_sizes[index] = size if is_whole and self.steps.form.is_primal else np.inf
-        state.caution[index] *= 0.03 if length == 0 else 1
 
-    def _report(self, state: NewtonState) -> None:
-        error, tol = float(state.errors.max()), max(self.settings.tol, 1e-16)
-        fraction = math.log(np.clip(error, tol, 1)) / math.log(tol)
-        measure = progress.Measure("error", error)
-        progress.report(self.settings.phase, fraction, f"Newton step {state.steps + 1}", measure)
+def search_gain(problem: Problem) -> float:
+    """With the Gram matrix at hand, iterations take no pass and only a fresh gradient does."""
+    return _GAIN if problem.held_gram is None else _GAIN**2
+
+
+def scales_of(quadratic: Quadratic, systems: Systems) -> list[Any]:
+    """For each system, the weights of a norm in which each entry has the same rounding."""
+    if not quadratic.is_primal:
+        return [None] * len(systems)
+    if isinstance(quadratic, Objective):  # Its folds share one diagonal.
+        return [1 / quadratic.diagonal(systems.alpha.min())] * len(systems)
+    return [1 / diagonal for diagonal in map(quadratic.diagonal, systems.alpha, systems.fold)]
+
+
+def scaled_norms(vectors: np.ndarray, scales: list[Any]) -> np.ndarray:
+    if scales[0] is None:
+        return norms(vectors)
+    return np.sqrt([np.einsum("m,m,m", v, v, w) for v, w in zip(vectors, scales, strict=True)])
+
+
+def _sizes(
+    objective: Objective, quadratic: Quadratic, systems: Systems, points: Points, steps: Steps
+) -> np.ndarray:
+    """Of the steps. In the primal, what can hide under a gradient's rounding is added.
+
+    That is the rounding over the least singular value. Coefficients that are large beside y show
+    how small that value is.
+    """
+    scales = y_norms(objective.problem, points.systems)
+    sizes = np.sqrt(steps.squares) / scales
+    if objective.is_primal and objective.problem.loss is None:
+        x = points.solutions.x + steps.x
+        growth = np.sqrt(np.einsum("sm,sm,m->s", x, x, quadratic.diagonal(0))) / scales
+        sizes += quadratic.floors(systems) / scales * np.maximum(growth, 1)
+    return sizes
+
+
+def _assess(
+    points: Points, before: Points, sizes: np.ndarray, steps: Steps, has_gained: np.ndarray
+) -> None:
+    """Find the errors after a step, and whether it was of any use."""
+    bound_fell = points.bounds < before.bounds / 2
+    # A small dual step can hide a large error, so the dual is only ever judged by its bound.
+    if points.solutions.is_primal[0]:
+        # While the bound falls it is worth waiting for. Short of evidence, the last error stands.
+        estimates = np.where(steps.is_exact & ~bound_fell, sizes, before.solutions.errors)
+        points.solutions.errors = np.minimum(points.bounds, estimates)
+    has_gained = has_gained | bound_fell | (sizes < before.sizes / 2) | steps.was_cut_short
+    points.sizes, points.idle = sizes, before.idle + ~has_gained
+
+
+def _hand_over_finished(
+    state: Newton, receive: Receive, judge: Judge | None, *, is_moving: np.ndarray | bool
+) -> None:
+    points = state.points
+    if not len(points):
+        return
+    is_met = points.solutions.errors <= points.goals
+    if judge is not None:
+        is_met |= judge(points.systems, points.solutions.losses) & is_moving
+    if (is_finished := is_met | (points.idle >= _MOST_IDLE)).any():
+        state.points = points[~is_finished]
+        hand_over(
+            state,
+            replace(points, residuals=points.bounds).where(is_finished),
+            receive,
+            is_met[is_finished],
+        )
+
+
+def hand_over(
+    state: Newton, points: Points, receive: Receive, is_met: np.ndarray | bool = False
+) -> None:
+    """The outcome is of those whose error the user is told, or that fell short."""
+    found, systems = points.solutions, points.systems
+    errors = found.errors + points.rounding
+    counted = np.where(systems.is_certified | ~np.asarray(is_met), errors, 0)
+    worst = counted.argmax()
+    is_rounded = points.rounding[worst] > max(found.errors[worst], systems.tol[worst] / 2, 1e-12)
+    if state.most_steps is None:
+        used, cause = state.iterations.used, state.iterations.cause
+    else:
+        used, cause = state.steps, "limit" if state.is_over else "rounding"
+    outcome = Outcome(float(counted[worst]), used, "cg", "predictions" if is_rounded else cause)
+    receive(replace(found, errors=errors), outcome)

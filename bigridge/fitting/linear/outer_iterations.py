@@ -1,4 +1,4 @@
-"""The elastic net at one α, by working sets, for systems that share their passes.
+"""A penalty that selects columns, at one α, by working sets, for systems that share their passes.
 
 An outer iteration solves each system on the columns in memory. One pass then scores all the others,
 which completes the duality gap and brings back the columns that should join (Johnson and Guestrin
@@ -9,19 +9,21 @@ which completes the duality gap and brings back the columns that should join (Jo
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from bigridge.core.progress import Measure
 from bigridge.fitting.linear.descent import Descent, Outside
+from bigridge.fitting.linear.objective import stacked
 from bigridge.fitting.linear.problem import Problem
-from bigridge.fitting.linear.systems import Systems
+from bigridge.fitting.linear.proximal import ProximalNewton
+from bigridge.fitting.linear.systems import Solutions, Systems
 from bigridge.fitting.linear.working_set import WorkingSet
 from bigridge.kernels.screening import score_columns
+from bigridge.operators.restricted import ByColumns
 from bigridge.operators.screening import Candidates, Findings, Query
-
-# Some selected columns, their counts of entries, and β of shape (targets, columns).
-Support = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 _LEAST_JOINING = 1000  # columns that may join at once; past this the support may double
 _LEAST_GROWTH = 0.05  # of the support; with memory for less, it would crawl to the same refusal
@@ -30,42 +32,41 @@ _WITHIN_TOL = 0.1  # work in memory is cheap beside a pass
 _ROUGH_GAIN = 0.01  # in the gap, while columns that belong are known to be missing
 
 
-@dataclass(frozen=True)
-class Penalty:
-    """α Σ cⱼ(ρ|sⱼβⱼ| + ½(1 − ρ)(sⱼβⱼ)²) but for α, where s is 1 or the standard deviation."""
-
-    l1_ratio: float
-    factors: np.ndarray | None  # c
-    scales: np.ndarray | None  # 1/s, or 0 for a constant column
-    positive: bool = False
-
-    def at(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """c and s of some columns that are not constant."""
-        ones = np.ones(columns.size)
-        factors = ones if self.factors is None else self.factors[columns]
-        return factors, ones if self.scales is None else 1 / self.scales[columns]
-
-
 @dataclass
-class Search:
-    """The state between outer iterations, which holds no entry of the matrix."""
+class Pool:
+    """The state between outer iterations, which holds no entry of the matrix.
 
-    pool: Candidates  # the columns in memory, then those that may join
-    coefs: np.ndarray  # (systems, the columns in memory)
+    Its matrices have a row for each score of each system.
+    """
+
+    candidates: Candidates  # the columns in memory, then those that may join
+    coefs: np.ndarray  # β of the columns in memory
+    coordinates: np.ndarray  # θ
     left_out: float = 0.0  # upper bound on the scores of candidates that the pool could not hold
     is_settled: bool = False  # no further work could lower the gaps
-    # What the last outer iteration found for each system.
+    # What the last outer iteration found.
     gaps: np.ndarray = field(default_factory=lambda: np.array([np.inf]))
-    intercepts: np.ndarray = field(default_factory=lambda: np.empty(0))
-    held_out_squares: np.ndarray = field(default_factory=lambda: np.empty(0))
+    losses: np.ndarray = field(default_factory=lambda: np.empty(0))  # on held-out rows
     largest_outside: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @classmethod
-    def starting(cls, support: Support | None, targets: np.ndarray) -> "Search":
-        """For systems with these targets. Without a support, from zero."""
-        nothing = np.empty(0, np.intp), np.empty(0, np.int32), np.empty((targets.max() + 1, 0))
-        columns, counts, coefs = support or nothing
-        return cls(Candidates(columns, np.full(columns.size, np.inf), counts), coefs[targets])
+    def starting(cls, problem: Problem, systems: Systems, starts: list[Solutions | None]) -> "Pool":
+        """A system without a start is at zero."""
+        design, shape = problem.design, (problem.n_scores, problem.design.n_columns)
+        x = sp.vstack(
+            [sp.csr_array(start.x.reshape(shape) if start else shape) for start in starts], "csr"
+        )
+        columns = np.unique(x.indices).astype(np.intp)
+        candidates = Candidates(
+            columns, np.full(columns.size, np.inf), design.columns.counts[columns]
+        )
+        coordinates = stacked(starts, "coordinates", problem.n_scores * len(problem.weights.F))
+        for k, start in enumerate(starts):
+            if start is None and problem.loss is not None:
+                deviance = problem.deviance(systems.fold[k], systems.target[k])
+                coordinates[k] = deviance.first_coordinates().ravel()
+        coefs = x[:, columns].toarray() * design.scale_at(columns)
+        return cls(candidates, coefs, coordinates.reshape(len(coefs), len(problem.weights.F)))
 
     def measure(self) -> Measure:
         return Measure("error", float(self.gaps.max()))
@@ -74,54 +75,63 @@ class Search:
         self.is_settled, self.gaps = False, np.array([np.inf])
 
 
-@dataclass
 class OuterIterations:
-    """System k has the penalty `alpha`·`systems.alpha[k]`."""
+    """Within, each system's weights add up to 1, and its penalty is α times a ratio of its own."""
 
-    problem: Problem
-    systems: Systems
-    working: WorkingSet
-    penalty: Penalty
-    tol: float
-    alpha: float
-    next_alpha: float
+    def __init__(
+        self, problem: Problem, systems: Systems, working: WorkingSet, tol: float, next_alpha: float
+    ) -> None:
+        assert problem.selection is not None
+        self.problem, self.systems, self.working, self.tol = problem, systems, working, tol
+        self.penalty, self.alpha, self.next_alpha = (
+            problem.selection,
+            systems.alpha.max(),
+            next_alpha,
+        )
+        ratios = systems.alpha / self.alpha if self.alpha else np.ones(len(systems))
+        if not self.penalty.is_per_row:
+            ratios /= [problem.weights.of(fold).sum() for fold in systems.fold]
+        self._ratios = ratios
 
-    def run(self, state: Search) -> Iterator[float]:
+    def run(self, state: Pool) -> Iterator[float]:
         """A method for `iterate`."""
         while not state.is_settled and (gap := float(state.gaps.max())) > self.tol:
             yield gap / max(self.tol, 1e-100)
             self.step(state)
         yield 0.0
 
-    def step(self, state: Search) -> None:
-        is_rough = self._admit(state)
-        factors, sizes = self.penalty.at(state.pool.columns)
+    def step(self, state: Pool) -> None:
+        is_rough, columns = self._admit(state), state.candidates.columns
+        factors = (
+            np.ones(columns.size) if self.penalty.factors is None else self.penalty.factors[columns]
+        )
+        sizes = 1 / self.problem.design.scale_at(columns)
         descents, is_done = [], not is_rough
-        for system, beta in enumerate(state.coefs):
-            descent = self._descent(system, beta, factors * sizes, factors * sizes**2)
+        for system in range(len(self.systems)):
+            descent = self._descent(state, system, factors * sizes, factors * sizes**2)
             rough_goal = _ROUGH_GAIN * descent.gap(Outside()) if is_rough else 0.0
             is_done &= descent.run(max(_WITHIN_TOL * self.tol, rough_goal))
             descents.append(descent)
 
         query = self._query(int(state.coefs.any(axis=0).sum()))
-        findings = self.working.screen(self._weighted_residuals(state), query)
+        findings = self.working.screen(self._weighted_residuals(state, descents), query)
         gaps = [descent.gap(self._outside(findings, k)) for k, descent in enumerate(descents)]
         state.gaps = np.array(gaps)
         state.largest_outside = findings.largest
         state.is_settled = bool(is_done and findings.largest.max() <= query.l1)
 
-        gradients = np.stack([descent.gradient for descent in descents]) / sizes
+        gradients = np.vstack([descent.gradient for descent in descents]) / sizes
         gradients = np.maximum(gradients, 0) if query.positive else gradients
         scores = score_columns(gradients, factors, query.ratios, query.l1)[0]
         scores[state.coefs.any(axis=0) | (factors * query.ratios.min() * query.l1 == 0)] = np.inf
         stays, joining = scores > query.least_score, findings.candidates
-        state.pool = state.pool._replace(scores=scores).at(stays).joined(joining)
+        state.candidates = state.candidates._replace(scores=scores).at(stays).joined(joining)
         state.coefs = state.coefs.compress(stays, axis=1)
         state.left_out = joining.scores[-1] if joining.scores.size == query.most_columns else 0.0
 
-    def _admit(self, state: Search) -> bool:
+    def _admit(self, state: Pool) -> bool:
         """Hold as much of the pool as fits. Returns whether columns that belong are still unmet."""
-        pool, l1, n_held = state.pool, self._l1(self.alpha), state.coefs.shape[1]
+        pool, l1, n_held = state.candidates, self._l1(self.alpha), state.coefs.shape[1]
         order = np.argsort(-pool.scores, kind="stable")
         n_fitting = self.working.how_many_fit(pool.counts[order])
         n_wanted, n_support = np.sum(pool.scores > l1), np.isinf(pool.scores[:n_held]).sum()
@@ -129,51 +139,75 @@ class OuterIterations:
             self.working.require(pool.counts[order[:n_wanted]])
 
         taken = np.sort(order[:n_fitting])
-        coefs = np.zeros((len(self.systems), taken.size))
+        coefs = np.zeros((len(state.coefs), taken.size))
         coefs[:, taken < n_held] = state.coefs[:, taken[taken < n_held]]
-        state.pool, state.coefs = pool.at(taken), coefs
-        self.working.become(state.pool.columns, state.pool.counts)
+        state.candidates, state.coefs = pool.at(taken), coefs
+        self.working.become(state.candidates.columns, state.candidates.counts)
         return state.left_out > l1 and n_fitting == order.size
 
     def _l1(self, alpha: float) -> float:
         return alpha * self.penalty.l1_ratio
 
-    def _descent(self, system: int, beta: np.ndarray, l1: np.ndarray, l2: np.ndarray) -> Descent:
-        alpha, ratio = self.alpha * self.systems.alpha[system], self.penalty.l1_ratio
-        penalties = alpha * ratio * l1, alpha * (1 - ratio) * l2
-        return Descent(self.working.restricted, system, beta, penalties, self.penalty.positive)
+    def _rows_of(self, system: int) -> slice:
+        return slice(system * self.problem.n_scores, (system + 1) * self.problem.n_scores)
+
+    def _descent(self, state: Pool, system: int, l1: np.ndarray, l2: np.ndarray) -> Any:
+        alpha, ratio = self.alpha * self._ratios[system], self.penalty.l1_ratio
+        penalties, restricted = (
+            (alpha * ratio * l1, alpha * (1 - ratio) * l2),
+            self.working.restricted,
+        )
+        if self.problem.loss is None:
+            return Descent(
+                restricted, system, state.coefs[system], penalties, self.penalty.positive
+            )
+        assert isinstance(restricted, ByColumns)
+        fold, target, rows = (
+            self.systems.fold[system],
+            self.systems.target[system],
+            self._rows_of(system),
+        )
+        deviance, null = (
+            self.problem.deviance(fold, target),
+            self.problem.y_norms[fold, target] ** 2,
+        )
+        return ProximalNewton(
+            restricted, deviance, (state.coefs[rows], state.coordinates[rows]), penalties, null
+        )
 
     def _query(self, n_support: int) -> Query:
         least = np.clip(2 * self.next_alpha - self.alpha, *np.multiply(_MARGINS, self.next_alpha))
         most_columns = max(_LEAST_JOINING, n_support)
         return Query(
             self._l1(self.alpha),
-            self.systems.alpha,
+            self._ratios.repeat(self.problem.n_scores),
             self._l1(least),
             most_columns,
             self.penalty.positive,
         )
 
-    def _weighted_residuals(self, state: Search) -> np.ndarray:
-        """Computed afresh. On the way, notes each system's intercept and held-out error."""
-        restricted = self.working.restricted
-        residuals = restricted.products(state.coefs)
-        state.intercepts, state.held_out_squares = np.zeros((2, len(self.systems)))
-        for system, r in enumerate(residuals):
+    def _weighted_residuals(self, state: Pool, descents: list[Any]) -> np.ndarray:
+        """Computed afresh. On the way, notes each system's intercept and held-out loss."""
+        restricted, weights = self.working.restricted, self.problem.weights
+        held_out = (weights.of(fold, held_out=True) for fold in self.systems.fold)
+        if self.problem.loss is not None:
+            state.losses = np.array(list(map(ProximalNewton.deviance, descents, held_out)))
+            return -np.vstack([descent.g for descent in descents])
+        residuals, state.losses = restricted.products(state.coefs), np.zeros(len(self.systems))
+        for system, (r, w) in enumerate(zip(residuals, held_out, strict=True)):
             np.subtract(restricted.target(system), r, out=r)
-            state.intercepts[system] = restricted.centre(system, r)
-            if self.problem.weights.folds is not None:
-                held_out = self.problem.weights.of(self.systems.fold[system], held_out=True)
-                state.held_out_squares[system] = np.einsum("n,n,n", held_out, r, r)
+            state.coordinates[system] = restricted.centre(system, r) / weights.F[:, 0]
+            state.losses[system] = np.einsum("n,n,n", w, r, r)
             r *= restricted.weights(system)
         return residuals
 
     def _outside(self, findings: Findings, system: int) -> Outside:
-        largest, l1 = float(findings.largest[system]), self._l1(self.alpha)
+        rows = self._rows_of(system)
+        largest, l1 = float(findings.largest[rows].max()), self._l1(self.alpha)
         if largest <= l1:
             return Outside()
         l2 = self.alpha - l1
         if l2 == 0 or largest == math.inf:
             return Outside(l1 / largest, math.inf)
-        conjugates = self.systems.alpha[system] * findings.excesses[system] / (2 * l2)
+        conjugates = self._ratios[system] * findings.excesses[rows].sum() / (2 * l2)
         return Outside(l1 / largest, conjugates)

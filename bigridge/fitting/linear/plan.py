@@ -3,27 +3,27 @@
 import shutil
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bigridge.core import progress
 from bigridge.core.block import Axis
-from bigridge.core.memory import megabytes
-from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.scratch import scratch_parent
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.linear import workspace
 from bigridge.fitting.linear.costs import Cost, Costs
-from bigridge.fitting.linear.forms import Form
+from bigridge.fitting.linear.forms import Form, short_form
+from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.systems import Systems
+from bigridge.fitting.plan import CG, Plan
 from bigridge.fitting.workspace import Workspace
+from bigridge.operators.held_gram import HeldGram
 from bigridge.operators.tiles import WIDEST, padded
 
-CG, SHIFTED_CG = "conjugate gradients", "shifted conjugate gradients"
-DIRECT, LANCZOS = "direct solve", "block Lanczos"
+SHIFTED_CG, DIRECT, LANCZOS = "shifted conjugate gradients", "direct solve", "block Lanczos"
 NEWTON = "Newton's method, with conjugate gradients for each step"
 
 OVERSAMPLES = 10
@@ -41,48 +41,9 @@ _NEGLIGIBLE = 0.1  # seconds. Planning and setting up would take most of what co
 _PRIMAL_OVERHEAD = 20  # passes' time that its block may cost
 _NEWTON_OVERHEAD, _ALWAYS_AFFORDABLE = 10, 0.02  # the same for each Newton step, and in seconds
 _SHORTEST_TRIAL = 30
+_SEARCH_TOL = 1e-3  # about how exactly a search for α solves
+_MOST_GRAM_ENTRIES = 8  # over the matrix's, beyond which its products would cost more than passes
 _UNEVEN = 1.2  # threads get equal memory, and somewhat unequal parts of the heavy columns
-
-
-@dataclass
-class Plan:
-    """One method's part of the work."""
-
-    form: str
-    method: str
-    workspace: dict[str, int]
-    preconditioner: str = "none"
-    batches: list[Systems] = field(default_factory=list)  # which share their passes
-    rank: int = 0  # the columns that the preconditioner treats exactly, or the size of a basis
-    trial: int = 0  # iterations with a diagonal preconditioner that come first, and may be enough
-    at_once: int = 1  # vectors of a Lanczos block that share a pass
-
-    @property
-    def nbytes(self) -> int:
-        return sum(self.workspace.values())
-
-    def begin(self, blocks: Blocks, purpose: str, *, resident: bool = True) -> None:
-        """Reserve the memory, or refuse the job. With `verbose`, print the plan."""
-        progress.explain(self)
-        blocks.reserve(self.nbytes, purpose, resident=resident)
-
-    def __str__(self) -> str:
-        method = self.method
-        if self.batches:
-            alphas = np.concatenate([batch.alpha for batch in self.batches])
-            low, high = float(alphas.min()), float(alphas.max())
-            method += f" at alpha {low:g}" + f" to {high:g}" * (high > low)
-            method += f", for {alphas.size:,} systems" * (alphas.size > 1)
-            method += f" in {len(self.batches):,} batches" * (len(self.batches) > 1)
-        if self.trial:
-            method += f", after up to {self.trial} iterations with the diagonal alone"
-        largest = sorted(self.workspace.items(), key=lambda term: -term[1])
-        terms = ", ".join(f"{name} {megabytes(nbytes)}" for name, nbytes in largest if nbytes)
-        return (
-            f"Plan\n  form            {self.form}\n  method          {method}\n"
-            f"  preconditioner  {self.preconditioner}\n"
-            f"  memory          {megabytes(self.nbytes)} ({terms})"
-        )
 
 
 class Alternative(NamedTuple):
@@ -99,16 +60,20 @@ def plan_ridge(
 
     A resumed job keeps its `saved` plans if they still fit in memory.
     """
-    planner = _Planner(form, settings)
+    tol = settings.tol if systems.is_certified.any() else max(settings.tol, _SEARCH_TOL)
+    planner, problem = _Planner(form, replace(settings, tol=tol)), form.problem
     if saved is not None:
-        measured = list(map(planner.measured, saved))
-        if all(plan.nbytes <= form.blocks.free_bytes for plan in measured):
-            return measured
+        for plan in saved:
+            plan.workspace = planner.measured(plan).workspace
+        if all(plan.nbytes <= form.blocks.free_bytes for plan in saved):
+            return saved
     if settings.solver == "direct":
         return [planner.plan(DIRECT, systems)]
 
-    least_alpha = LEAST_DUAL_ALPHA * form.problem.design.columns.squared_norms.max()
+    least_alpha = LEAST_DUAL_ALPHA * problem.design.columns.squared_norms.max() * problem.curvature
     suitable = systems[(systems.alpha > least_alpha) | form.is_primal | settings.truncate]
+    if problem.loss is not None:
+        return [planner.newton(suitable)] if len(suitable) else []
     if settings.solver == "rsvd":
         return planner.in_subspaces(suitable)
     plans, cost = planner.iterative(suitable)
@@ -137,32 +102,26 @@ def in_runs(systems: Systems, needed: Callable[[Systems], int], free: int) -> li
     return runs
 
 
-def plan_newton(
-    form: Form, n_scores: int, n_systems: int, alpha: float, curvature: float, tol: float
-) -> Plan:
-    """For a loss whose Hessian weights are about `curvature` times the rows' weights."""
-    free, costs = form.blocks.free_bytes, Costs(form, tol)
-
-    def needed(count: int, n_heavy: int) -> Workspace:
-        terms = workspace.newton(form, count, n_scores, n_heavy)
-        return _with_copy(terms, form, costs, n_heavy)
-
-    systems = Systems.every(np.full((1, 1), alpha), n_systems)
-    batches = in_runs(systems, lambda some: needed(len(some), 0).total, free)
-    count, most = len(batches[0]), form.problem.design.columns.heavy.size
-    sizes = [0, *(size for size in _HEAVY_SIZES if size < most), most]
-    sizes = [size for size in sizes if not size or _fits(needed(count, size), form, costs, size)]
-    if form.is_primal:
-        # A diagonal misses how the classes compete, so with several the block gains more.
-        passes = _NEWTON_OVERHEAD * min(n_scores, 3)
-        affordable = max(passes * costs.one_pass(count * n_scores), _ALWAYS_AFFORDABLE)
-        rank = max(x for x in sizes if costs.newton_set_up(count, n_scores, x) <= affordable)
-    else:
-        options = {x: costs.newton_in_dual(count, n_scores, x, alpha / curvature) for x in sizes}
-        price = float(costs.one_pass(1))
-        rank = min(sizes, key=lambda x: options[x].seconds + price * options[x].passes)
-    terms = {"columns": 0} | needed(count, rank)
-    return Plan(describe(form), NEWTON, terms, _describe_preconditioner(form, rank), batches, rank)
+def holding_gram(problem: Problem, settings: Settings) -> Problem:
+    """For least squares in several folds: with its Gram matrix in memory, if that pays and fits."""
+    form, design, weights = short_form(problem), problem.design, problem.weights
+    if problem.loss or problem.selection or settings.solver in ("cg", "rsvd") or not weights.folds:
+        return problem
+    blocks, entries = form.blocks, Costs(form).gram_entries
+    train = weights.folds.train if form.is_primal else None
+    is_dense = 4 * entries > form.size**2
+    forming = workspace.held_gram(form, None if is_dense else entries)
+    is_small = form.size <= _LARGEST_DIRECT and Costs(form).decomposing_is_cheap()
+    is_quick = form.is_primal and entries <= _MOST_GRAM_ENTRIES * blocks.nnz
+    if not (is_quick or (is_small and is_dense)) or 3 * forming > blocks.free_bytes:
+        return problem
+    design.engine.budget.hold(forming, "Holding the Gram matrix")
+    scale = design.squared_scale
+    row_weights = weights.rows if form.is_primal else None if scale is None else scale.array
+    read = partial(design.blocks, form.axis)
+    return replace(
+        problem, held_gram=HeldGram(read, row_weights, train, None if is_dense else forming)
+    )
 
 
 def _describe_preconditioner(form: Form, n_heavy: int) -> str:
@@ -235,6 +194,9 @@ class _Planner:
             return Workspace(needed, path=2 * 8 * len(batch) * form.size)
         if plan.method == DIRECT:
             return workspace.direct(form, batch)
+        if plan.method == NEWTON:
+            needed = workspace.newton(form, len(batch), plan.rank)
+            return _with_copy(needed, form, self.costs, plan.rank)
         needed = workspace.cg(form, batch, plan.rank)
         return needed if form.is_primal else _with_copy(needed, form, self.costs, plan.rank)
 
@@ -245,7 +207,7 @@ class _Planner:
     def plan(self, method: str, systems: Systems, rank: int = 0) -> Plan:
         """In as few batches as fit, of whole penalties or else of whole right-hand sides."""
         plan = Plan(describe(self._form), method, {}, rank=rank)
-        if method == CG:
+        if method in (CG, NEWTON):
             plan.preconditioner = _describe_preconditioner(self._form, rank)
 
         def cut_by(*keys: np.ndarray) -> list[Systems]:
@@ -254,9 +216,30 @@ class _Planner:
 
         fold, target, alpha = systems.fold, systems.target, systems.alpha
         plan.batches = cut_by(alpha, fold, target)
-        if len(plan.batches) > 1 and method != CG:
+        if len(plan.batches) > 1 and method not in (CG, NEWTON):
             plan.batches = min(cut_by(fold, target, alpha), plan.batches, key=len)
         return self.measured(plan)
+
+    def newton(self, systems: Systems) -> Plan:
+        """The preconditioner is built again at every step, so it must be cheap."""
+        form, costs, problem = self._form, self.costs, self._form.problem
+        plan, most = self.plan(NEWTON, systems), self._design.columns.heavy.size
+        count, n_scores = len(plan.batches[0]), problem.n_scores
+        plans = {0: plan}
+        for size in (*(size for size in _HEAVY_SIZES if size < most), most):
+            larger = self.measured(replace(plan, rank=size))
+            if _fits(larger.workspace, form, costs, size):
+                plans[size] = replace(larger, preconditioner=_describe_preconditioner(form, size))
+        if form.is_primal:
+            # A diagonal misses how the classes compete, so with several the block gains more.
+            passes = _NEWTON_OVERHEAD * min(n_scores, 3)
+            affordable = max(passes * costs.one_pass(count * n_scores), _ALWAYS_AFFORDABLE)
+            return plans[
+                max(x for x in plans if costs.newton_set_up(count, n_scores, x) <= affordable)
+            ]
+        alpha, price = systems.alpha.min() / problem.curvature, float(costs.one_pass(1))
+        options = {x: costs.newton_in_dual(count, n_scores, x, alpha) for x in plans}
+        return plans[min(plans, key=lambda x: options[x].seconds + price * options[x].passes)]
 
     def _can_shift(self, systems: Systems) -> np.ndarray:
         """Penalties share a Krylov space where they are shifts of G, and positive ones."""
@@ -339,5 +322,9 @@ class _Planner:
         A trial that gains too slowly is given up after a few.
         """
         passes = int(seconds / self.costs.one_pass(len(plan.batches[0])))
-        is_costly = plan.method == CG or (passes >= 10 and self._form.size > 1000)
+        is_costly = (
+            (passes >= 10 and self._form.size > 1000)
+            if plan.method == DIRECT
+            else not self._form.is_held
+        )
         return replace(plan, trial=max(passes, _SHORTEST_TRIAL)) if is_costly else plan

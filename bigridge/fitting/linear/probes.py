@@ -6,20 +6,22 @@ part is subtracted from each probe and added back exactly (a control variate, as
 Noise in 1 − Ĥᵢᵢ inflates 1/(1 − Ĥᵢᵢ)² by about 3·variance/(1 − Hᵢᵢ)², which is divided out.
 """
 
-from dataclasses import replace
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.checkpoint import Work
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.linear.curve import Curve, gcv_errors
-from bigridge.fitting.linear.forms import Form
+from bigridge.fitting.linear.forms import Dual, Primal
+from bigridge.fitting.linear.path import Path, fit_path
 from bigridge.fitting.linear.plan import OVERSAMPLES
 from bigridge.fitting.linear.problem import Problem
-from bigridge.fitting.linear.refinement import Solutions
-from bigridge.fitting.linear.ridge import solve
-from bigridge.fitting.linear.svd import leading_singular_vectors
+from bigridge.fitting.linear.solvers import solvers_for
+from bigridge.fitting.linear.svd import Decomposition, leading_singular_vectors
+from bigridge.fitting.linear.systems import Solutions, Systems
+from bigridge.fitting.linear.tune import Search
 from bigridge.operators.leverage import LEAST_COMPLEMENT, left_out_errors
 from bigridge.operators.tiles import WIDEST, padded
 
@@ -30,49 +32,77 @@ _TOL = 1e-4  # far below the noise of the probes
 _PURPOSE = "Probing the leverages (which folds can replace)"
 
 
+@dataclass
+class Probing:
+    """The state from which `Probes` are made."""
+
+    free_vectors: int | None = None  # the memory that they were planned for
+    decomposition: Decomposition = field(default_factory=Decomposition)
+    leading: np.ndarray | None = None  # left singular vectors
+    singular_values: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+
+@dataclass
+class _Totals:
+    path: Path
+    sums: np.ndarray  # for each α and row: each target's w r², and those of samples and squares
+
+
+def probes_for(problem: Problem, settings: Settings, state: Probing) -> Work["Probes"]:
+    design, budget = problem.design, problem.design.engine.budget
+    state.free_vectors = state.free_vectors or budget.free // (8 * design.n_rows)
+    if state.leading is None and _can_decompose(state) and design.columns.penalised is None:
+        decomposition = replace(_DECOMPOSITION, seed=_seeds(settings)[1])
+        with budget.temporarily():
+            found = yield from leading_singular_vectors(
+                problem, OVERSAMPLES, decomposition, state.decomposition
+            )
+            state.leading, state.singular_values = found.left(), found.values
+        state.decomposition = Decomposition()
+    return Probes(problem, settings, state)
+
+
+def _can_decompose(state: Probing) -> bool:
+    return (state.free_vectors or 0) > 16 * _DECOMPOSITION.rank
+
+
+def _seeds(settings: Settings) -> list[int]:
+    """Of the signs and of the decomposition."""
+    return np.random.default_rng(settings.seed).integers(2**32, size=2).tolist()
+
+
 class Probes:
     """Fits of the targets and of as many probes as are useful and fit in memory."""
 
-    def __init__(self, problem: Problem, settings: Settings, checkpoint: Checkpoint) -> None:
+    def __init__(self, problem: Problem, settings: Settings, state: Probing) -> None:
         design, self._budget = problem.design, problem.design.engine.budget
-        n, self._n_targets, self.tol = design.n_rows, len(problem.y), max(settings.tol, _TOL)
-        self._settings = replace(settings, tol=self.tol)
+        n, self._n_targets = design.n_rows, len(problem.y)
+        self._settings = replace(settings, tol=max(settings.tol, _TOL))
         wanted = np.clip(_PROBED_VALUES // problem.weights.n_weighted, _LEAST_PROBES, _MOST_PROBES)
-        free_vectors = checkpoint.keep("free vectors", lambda: self._budget.free // (8 * n))
         filling_tiles = padded(int(wanted) + self._n_targets) - self._n_targets
-        count = min(filling_tiles, max(_LEAST_PROBES, free_vectors // 8))
-        can_decompose = free_vectors > 16 * _DECOMPOSITION.rank
-        self._at_once = WIDEST if can_decompose else 1
-        signs_seed, svd_seed = np.random.default_rng(settings.seed).integers(2**32, size=2)
+        count = min(filling_tiles, max(_LEAST_PROBES, (state.free_vectors or 0) // 8))
+        self._at_once = WIDEST if _can_decompose(state) else 1
 
         # Directions that are not penalised are singular vectors with an infinite value.
         self._known = problem.weights.F * np.sqrt(problem.weights.of())
-        self.singular_values = np.empty(0)
-        if can_decompose and design.columns.penalised is None:
-            decomposition = replace(_DECOMPOSITION, seed=int(svd_seed))
-            self._known, self.singular_values = checkpoint.run(
-                "known", _with_leading, self._known, problem, decomposition
-            )
+        self.singular_values = state.singular_values
+        if state.leading is not None:
+            self._known = np.vstack([self._known, state.leading])
         temporaries = 8 * n * (3 + 3 * self._at_once)
-        self._budget.hold(self._known.nbytes + n * count + temporaries, _PURPOSE)
+        self._budget.hold(2 * self._known.nbytes + n * count + temporaries, _PURPOSE)
         self._budget.require(2 * 8 * n * (count + self._n_targets), _PURPOSE)
-        self._signs = random_signs(problem, count, int(signs_seed))
-        self._problem = with_probes(problem, problem.y, self._signs)
+        self._signs = random_signs(problem, count, _seeds(settings)[0])
+        self._problem = with_probes(problem, self._signs)
         self._bytes_an_alpha = 8 * n * (self._n_targets + 5)
 
-    def curve(self, generalised: bool, alphas: np.ndarray, checkpoint: Checkpoint) -> Curve:
-        """In runs of penalties whose sums for each row take at most half the free memory."""
-        size = max(1, self._budget.free // (2 * self._bytes_an_alpha))
-        runs = np.array_split(alphas, checkpoint.keep("runs", lambda: -(-alphas.size // size)))
-        curves = (
-            checkpoint.run(f"run {k}", self._measure, run, generalised)
-            for k, run in enumerate(runs)
-        )
-        return reduce(Curve.joined, curves)
+    @property
+    def at_once(self) -> int:
+        """How many penalties' sums for each row take at most half the free memory."""
+        return max(1, self._budget.free // (2 * self._bytes_an_alpha))
 
-    def _measure(self, alphas: np.ndarray, generalised: bool, checkpoint: Checkpoint) -> Curve:
+    def errors_at(self, generalised: bool, alphas: np.ndarray, search: Search) -> Work[Curve]:
         weights, count = self._problem.weights, len(self._signs)
-        totals, outcome = self._totals(alphas, checkpoint)
+        totals, outcome = yield from self._totals(alphas, search)
         squares, sums, sums_of_squares = totals[:, :-2], totals[:, -2], totals[:, -1]
 
         complements, has_weight = sums / count, weights.of() > 0  # estimates of 1 − Hᵢᵢ
@@ -86,26 +116,29 @@ class Probes:
             errors = left_out_errors(squares, np.where(has_weight, corrected, 1))
         # Where the fit all but interpolates, the solver's own error would decide the ratio.
         errors[mean_complements < 10 * _TOL] = np.inf
-        return Curve(alphas, errors / weights.of().sum(), outcome)
+        return Curve(alphas, errors / weights.of().sum(), outcome, tol=self._settings.tol)
 
-    def leverages(self, alphas: np.ndarray) -> np.ndarray:
+    def leverages(self, alphas: np.ndarray) -> Work[np.ndarray]:
         """Of shape (alphas, rows)."""
-        complements = self._totals(alphas, Checkpoint())[0][:, -2] / len(self._signs)
+        totals, _ = yield from self._totals(alphas, Search())
+        complements = totals[:, -2] / len(self._signs)
         return np.clip(1 - complements, 0, 1) * (self._problem.weights.of() > 0)
 
-    def _totals(self, alphas: np.ndarray, checkpoint: Checkpoint) -> tuple[np.ndarray, Outcome]:
-        every = np.repeat(alphas[:, None], len(self._problem.y), axis=1)
-        outcome, shape = checkpoint.keep("outcome", Outcome), (alphas.size, self._n_targets + 2)
+    def _totals(self, alphas: np.ndarray, search: Search) -> Work[tuple[np.ndarray, Outcome]]:
         with self._budget.temporarily() as budget:
             budget.hold(alphas.size * self._bytes_an_alpha, _PURPOSE)
-            # For each α and row: each target's w r², and the sums of samples and of their squares.
-            totals = checkpoint.keep("totals", np.zeros, (*shape, self._signs.shape[1]))
-            for solved in solve(self._problem, every, self._settings, checkpoint):
-                self._add(totals, solved.form, solved.solutions)
-                outcome.include(solved.outcome)
-        return totals, outcome
+            if search.in_hand is None:
+                every = np.tile(alphas[:, None], len(self._problem.y))
+                sums = np.zeros((alphas.size, self._n_targets + 2, self._signs.shape[1]))
+                search.in_hand = _Totals(Path(Systems.every(every, self._settings.tol)), sums)
+            state, solvers = search.in_hand, solvers_for(self._problem, self._settings)
+            yield from fit_path(solvers, state.path, partial(self._add, state.sums, search.traced))
+        return state.sums, state.path.outcome
 
-    def _add(self, totals: np.ndarray, form: Form, solutions: Solutions) -> None:
+    def _add(self, totals: np.ndarray, traced: list[Solutions], solutions: Solutions) -> None:
+        form = (Primal if solutions.is_primal[0] else Dual)(self._problem)
+        if len(first := solutions[solutions.systems.target == 0]):
+            traced.append(first)
         for start in range(0, len(solutions), self._at_once):
             some = solutions[start : start + self._at_once]
             for k, residual in enumerate(form.row_residuals(some.x, some.systems)):
@@ -131,35 +164,32 @@ class Probes:
         return noisy + np.einsum("k,kn,kn->n", excess, known, known)
 
 
-def probed_trace(
-    problem: Problem, alphas: np.ndarray, settings: Settings, checkpoint: Checkpoint
-) -> np.ndarray:
-    """tr(I − H), with a standard error of at most √(2·df/probes).
+def trace_probes(problem: Problem) -> int:
+    """How many probes of tr(H) ride along with a fit: as many as fill its tile, if they fit."""
+    design = problem.design
+    return int(np.clip(design.engine.budget.free // (16 * 8 * design.n_rows), 1, WIDEST - 1))
+
+
+def trace_systems(problem: Problem, alphas: np.ndarray, count: int) -> Systems:
+    """For so many probes, as further targets. The standard error is at most √(2·df/probes).
 
     zᵀ(I − H)z is the least value of ridge's objective for the target z. A solve misses that by at
     most tol²·n, so it can be loose.
     """
-    design, budget, n = problem.design, problem.design.engine.budget, problem.weights.n_weighted
-    count = checkpoint.keep("probes", np.clip, budget.free // (16 * 8 * design.n_rows), 1, WIDEST)
-    squared_norms = design.columns.squared_norms  # which bound df from above
-    most = min(np.sum(squared_norms / (squared_norms + (alphas.max() or 1e-300))), n)
+    n, squared_norms = problem.weights.n_weighted, problem.design.columns.squared_norms
+    most = min(np.sum(squared_norms / (squared_norms + (alphas.max() or 1e-300))), n)  # of df
     tol = float(np.clip(np.sqrt(1e-3 * most / n), 1e-8, 0.03))
-    loose = replace(settings, tol=tol, truncate=False, phase="Counting degrees of freedom")
-    traces = checkpoint.keep("traces", np.zeros, alphas.size)
-    with budget.temporarily():
-        probed = with_probes(problem, problem.y[:0], random_signs(problem, count, settings.seed))
-        for _, found, _ in solve(probed, np.tile(alphas[:, None], count), loose, checkpoint):
-            objectives = found.squares + found.systems.alpha * found.norms**2
-            np.add.at(traces, found.systems.position, objectives / count)
-    return traces
+    systems = Systems.every(np.tile(alphas[:, None], count), tol, certified=False)
+    return replace(systems, target=systems.target + len(problem.y))
 
 
-def _with_leading(
-    known: np.ndarray, problem: Problem, settings: Settings, checkpoint: Checkpoint
-) -> tuple[np.ndarray, np.ndarray]:
-    with problem.design.engine.budget.temporarily():
-        found = leading_singular_vectors(problem, OVERSAMPLES, settings, checkpoint)
-        return np.vstack([known, found.left()]), found.values
+def probed_degrees_of_freedom(problem: Problem, found: list[Solutions]) -> np.ndarray:
+    """tr(H) without the intercept, at each position, from the solutions of `trace_systems`."""
+    positions = np.concatenate([some.systems.position for some in found])
+    values = np.concatenate([some.losses + some.systems.alpha * some.norms**2 for some in found])
+    traces = np.bincount(positions, values) / np.bincount(positions)
+    df = problem.weights.n_weighted - traces - problem.design.fit_intercept
+    return np.clip(df, 0, problem.design.n_columns)
 
 
 def random_signs(problem: Problem, count: int, seed: int | None) -> np.ndarray:
@@ -169,8 +199,8 @@ def random_signs(problem: Problem, count: int, seed: int | None) -> np.ndarray:
     return signs * (problem.weights.of() > 0)
 
 
-def with_probes(problem: Problem, y: np.ndarray, signs: np.ndarray) -> Problem:
-    """Its targets are the rows of y, and then those that weighting turns into the signs."""
-    targets, weights = np.concatenate([y, signs]), problem.weights.of()
-    targets[len(y) :] /= np.sqrt(np.where(weights > 0, weights, 1))
-    return Problem.of(problem.design, targets.T, problem.weights.rows)
+def with_probes(problem: Problem, signs: np.ndarray) -> Problem:
+    """Its further targets are those that weighting turns into the signs."""
+    targets, weights = np.concatenate([problem.y, signs]), problem.weights.of()
+    targets[len(problem.y) :] /= np.sqrt(np.where(weights > 0, weights, 1))
+    return problem.with_targets(targets)

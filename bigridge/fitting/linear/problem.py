@@ -1,35 +1,35 @@
-"""From a regression's data to a family of ridge problems: each fold and target, at any penalty."""
+"""From a regression's data to a family of problems: each fold and target, at any penalty."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from bigridge.core import progress
 from bigridge.core.block import Axis
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.limits import check_scale
-from bigridge.engine.foreign import only_axis
 from bigridge.engine.passes import Engine, Sliced
-from bigridge.engine.sources import Cut
-from bigridge.fitting.linear import workspace
+from bigridge.fitting.linear.deviance import Deviance
+from bigridge.fitting.linear.losses import Loss
+from bigridge.fitting.linear.measuring import Measures, measure
 from bigridge.fitting.multiply import multiply
-from bigridge.operators.columns import Moments, column_moments, dense_columns, holds_numbers
+from bigridge.operators.curvature import diagonal
 from bigridge.operators.design import (
-    ColumnSummary,
     Design,
     Options,
     Unpenalised,
-    centring,
-    summarise,
 )
+from bigridge.operators.held_gram import HeldGram
 from bigridge.operators.weights import Folds, Weights
 
-# Projected columns are held dense. Past this many, they stay in the system with a zero penalty.
-MOST_PROJECTED = 64
-# What `make_problem` keeps in a checkpoint. It is all that there is until a solver starts.
-MEASUREMENTS = ("prior's scores", "columns", "unpenalised")
+
+class Selection(NamedTuple):
+    """A penalty that sets coefficients to zero: α Σ cⱼ((1 − ρ)βⱼ² + 2ρ|βⱼ|), perhaps with β ≥ 0."""
+
+    l1_ratio: float  # ρ
+    positive: bool = False
+    is_per_row: bool = False  # whether α multiplies the rows' total weight, as the lasso's does
+    factors: np.ndarray | None = None  # c, for which no scaling of the columns can stand
 
 
 class Regression(NamedTuple):
@@ -38,8 +38,10 @@ class Regression(NamedTuple):
     y: np.ndarray  # (rows,) or (rows, targets)
     weights: np.ndarray | None
     options: Options
-    offset: np.ndarray | None = None  # (1 or targets, rows)
-    prior_mean: np.ndarray | None = None  # (targets, columns)
+    offset: np.ndarray | None = None  # (1 or scores, rows)
+    prior_mean: np.ndarray | None = None  # (scores, columns)
+    loss: Loss | None = None  # None for the squared error
+    selection: Selection | None = None  # None for ridge's penalty
 
     @classmethod
     def without_targets(cls, n_rows: int, centre: bool) -> "Regression":
@@ -51,6 +53,11 @@ class Regression(NamedTuple):
         return 1 if self.y.ndim == 1 else self.y.shape[1]
 
     @property
+    def n_scores(self) -> int:
+        """Of all targets together."""
+        return self.n_targets * (1 if self.loss is None else self.loss.n_scores)
+
+    @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self.y)) if self.weights is None else self.weights
 
@@ -59,12 +66,20 @@ class Regression(NamedTuple):
 class Problem:
     design: Design
     weights: Weights
-    y: np.ndarray  # (targets, rows), centred if there is an intercept
-    y_means: np.ndarray
+    y: np.ndarray  # (targets, rows). For the squared error, less its offset and its mean.
+    y_means: np.ndarray  # for each score of each target
+    measures: Measures = field(default_factory=Measures)
+    selection: Selection | None = None
+    held_gram: HeldGram | None = None  # of the form with the shorter vectors
+    offset: np.ndarray | None = None  # with the prior mean's scores
+    # The rest is for other losses than the squared error.
+    loss: Loss | None = None
+    null_deviances: np.ndarray | None = None  # of each target, with an intercept alone
+    curvature: float = 1.0  # the Hessian weights there, over the rows' weights
 
     @classmethod
     def of(cls, design: Design, y: np.ndarray, rows: np.ndarray | None) -> "Problem":
-        """For any targets and weights of the rows. It takes no pass."""
+        """Least squares, for any targets and weights of the rows. It takes no pass."""
         design.engine.budget.hold(y.nbytes, "Centring the targets")
         centred = np.array(y.T, order="C", ndmin=2)
         y_means = np.zeros(len(centred))
@@ -77,8 +92,31 @@ class Problem:
             y_means += means
         return cls(design, Weights(design.unpenalised, rows), centred, y_means)
 
+    def with_targets(self, y: np.ndarray) -> "Problem":
+        """Least squares for these, of shape (targets, rows), with all that has been measured."""
+        other = Problem.of(self.design, y.T, self.weights.rows)
+        return replace(self, y=other.y, y_means=other.y_means)
+
     def with_folds(self, folds: Folds | None) -> "Problem":
         return replace(self, weights=replace(self.weights, folds=folds))
+
+    @property
+    def n_scores(self) -> int:
+        """Of each target."""
+        return 1 if self.loss is None else self.loss.n_scores
+
+    @property
+    def typical_alpha(self) -> float:
+        """The penalty that is about as large as the Hessian's eigenvalues."""
+        return self.design.columns.typical_eigenvalue * self.curvature
+
+    def offset_of(self, target: int) -> np.ndarray | float:
+        return offset_of(self.offset, target, len(self.y))
+
+    def deviance(self, fold: int, target: int) -> Deviance:
+        assert self.loss is not None
+        offset, weights = self.offset_of(target), self.weights.of(fold)
+        return Deviance(self.loss, self.y[target], offset, self.design.unpenalised, weights)
 
     def intercepts(self, coordinates: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """For the columns as the solver sees them, from the coordinates of fits in the basis F."""
@@ -86,13 +124,15 @@ class Problem:
 
     @cached_property
     def y_norms(self) -> np.ndarray:
-        """The ‖y‖ that `tol` multiplies, for each fold and target."""
+        """What `tol` multiplies, for each fold and target: ‖y‖, or the null deviance's root."""
+        if self.null_deviances is not None:
+            return np.tile(np.sqrt(self.null_deviances), (self.weights.n_folds, 1))
         weights = map(self.weights.of, range(self.weights.n_folds))
         return np.sqrt([np.einsum("tn,tn,n->t", self.y, self.y, w) for w in weights])
 
     @cached_property
     def y_coordinates(self) -> np.ndarray:
-        """Each fold's fit of each target by the unpenalised basis."""
+        """Each fold's least-squares fit of each target by the unpenalised basis."""
         out = np.empty((self.weights.n_folds, len(self.y), len(self.weights.F)))
         for fold, target in np.ndindex(out.shape[:2]):
             out[fold, target] = self.weights.residualise(self.y[[target]], np.array([fold]))
@@ -103,77 +143,57 @@ class Problem:
         return Sliced(self.y)
 
 
-def make_problem(engine: Engine, regression: Regression, checkpoint: Checkpoint) -> Problem:
-    """Measure the columns, in one pass or two, and read any that have no penalty in one more."""
-    if regression.y.size:
-        regression = regression._replace(y=_unexplained(engine, regression, checkpoint))
-    progress.report("Measuring columns", None)
-    columns = checkpoint.keep("columns", _summarise, engine, regression)
-    engine.budget.hold(workspace.design(engine.shape, columns).total, "Describing the columns")
-    axis = _short_axis(engine, projects=columns.penalised is None)
-    cut, fit_intercept = centring(columns, regression.row_weights), regression.options.fit_intercept
-    unpenalised = checkpoint.keep("unpenalised", _span, engine, axis, cut, columns, regression)
-    checkpoint.offer()
-    design = Design(engine, fit_intercept, unpenalised, columns, cut, axis is Axis.COLUMNS)
-    return Problem.of(design, regression.y, regression.weights)
+def make_problem(
+    engine: Engine, regression: Regression, measures: Measures | None = None
+) -> Problem:
+    measures, selection = measures or Measures(), regression.selection
+    if selection is not None:
+        selection = selection._replace(factors=regression.options.penalty_factor)
+        regression = regression._replace(options=regression.options._replace(penalty_factor=None))
+    offset = _whole_offset(engine, regression, measures)
+    design = measure(engine, regression.options, regression.weights, measures)
+    y = regression.y.reshape(len(regression.y), -1)
+    if regression.loss is None:
+        problem = Problem.of(design, y if offset is None else y - offset.T, regression.weights)
+        return replace(problem, measures=measures, selection=selection, offset=offset)
+    engine.budget.hold(y.nbytes + 8 * 3 * len(y), "Holding the targets and their weights")
+    engine.budget.require(8 * 8 * regression.loss.n_scores * len(y), "Fitting the intercept")
+    targets, means = np.array(y.T, order="C"), np.zeros(regression.n_scores)
+    weights, null = Weights(design.unpenalised, regression.weights), _null_fits(regression, targets)
+    return Problem(
+        design, weights, targets, means, measures, selection, None, offset, regression.loss, *null
+    )
 
 
-def _unexplained(engine: Engine, regression: Regression, checkpoint: Checkpoint) -> np.ndarray:
-    """y less its offset and the prior mean's prediction, which leaves plain ridge for β − m."""
-    y = regression.y
-    if regression.offset is not None:
-        y = y.reshape(len(y), -1) - regression.offset.T
-    if regression.prior_mean is not None:
-        y = y.reshape(len(y), -1) - prior_scores(engine, regression.prior_mean, checkpoint).T
-    return y
+def _whole_offset(engine: Engine, regression: Regression, measures: Measures) -> np.ndarray | None:
+    """With the prior mean's scores X m, which leaves a plain penalty on β − m."""
+    if regression.prior_mean is None or regression.y.size == 0:
+        return regression.offset
+    purpose = "The prior mean's predictions"
+    if measures.prior_scores is None:
+        blocks = engine.along_either()
+        measures.prior_scores = multiply(blocks, regression.prior_mean, Axis.ROWS, purpose)
+    engine.budget.hold(2 * measures.prior_scores.nbytes, purpose)
+    return measures.prior_scores + (0 if regression.offset is None else regression.offset)
 
 
-def prior_scores(engine: Engine, prior_mean: np.ndarray, checkpoint: Checkpoint) -> np.ndarray:
-    """X m, in one pass."""
-    arguments = engine.along_either(), prior_mean, Axis.ROWS, "The prior mean's predictions"
-    scores = checkpoint.keep("prior's scores", multiply, *arguments)
-    engine.budget.hold(scores.nbytes, arguments[-1])
-    return scores
+def offset_of(offset: np.ndarray | None, target: int, n_targets: int) -> np.ndarray | float:
+    if offset is None:
+        return 0.0
+    return offset if len(offset) == 1 else np.split(offset, n_targets)[target]
 
 
-def measure_columns(engine: Engine, weights: np.ndarray | None, *, projects: bool) -> Moments:
-    blocks = engine.along(_short_axis(engine, projects=projects))
-    blocks.reserve(workspace.moments(blocks).total, "Measuring the columns")
-    return column_moments(blocks, weights)
-
-
-def _short_axis(engine: Engine, *, projects: bool) -> Axis:
-    """Of the blocks whose passes gather and scatter on the short dimension: columns if X is wide.
-
-    A store with only one axis is read along that. Only the primal can have zeros in its penalty.
-    """
-    (n_rows, n_columns), stored = engine.shape, only_axis(engine.source)
-    is_wide = n_columns > n_rows if stored is None else stored is Axis.COLUMNS
-    return Axis.COLUMNS if is_wide and projects else Axis.ROWS
-
-
-def _summarise(engine: Engine, regression: Regression) -> ColumnSummary:
-    factors, budget = regression.options.penalty_factor, engine.budget
-    n_free = 0 if factors is None else int(np.count_nonzero(factors == 0))
-    fits = workspace.projection(engine.shape[0], n_free).total < budget.free / 2
-    projects = n_free == 0 or (n_free <= MOST_PROJECTED and fits)
-    moments = measure_columns(engine, regression.weights, projects=projects)
-    axis, options = _short_axis(engine, projects=projects), regression.options
-    standardized: np.ndarray | bool = bool(options.standardize)
-    if options.standardize == "numbers":
-        standardized = holds_numbers(engine.along(axis), regression.weights)
-        standardized[standardized.size - options.n_words :] = False
-    weights, is_wide = regression.row_weights, axis is Axis.COLUMNS
-    return summarise(moments, weights, options, standardized, projects=projects, is_wide=is_wide)
-
-
-def _span(
-    engine: Engine, axis: Axis, cut: Cut, columns: ColumnSummary, regression: Regression
-) -> Unpenalised:
-    fit_intercept, weights = regression.options.fit_intercept, regression.row_weights
-    if columns.free.size == 0:
-        return Unpenalised.ones(fit_intercept, weights)
-    blocks, needed = engine.along(axis, cut), workspace.projection(weights.size, columns.free.size)
-    blocks.reserve(needed.total, "Projecting out unpenalised columns")
-    free = dense_columns(blocks, columns.free)
-    return Unpenalised.spanned_by(fit_intercept, free, columns.free_means, weights)
+def _null_fits(regression: Regression, targets: np.ndarray) -> tuple[np.ndarray, float]:
+    """The deviances of an intercept alone, and the mean curvature there."""
+    assert regression.loss is not None
+    weights, deviances, curvatures = regression.row_weights, [], []
+    ones = Unpenalised.ones(regression.options.fit_intercept, weights)
+    for target, y in enumerate(targets):
+        offset = offset_of(regression.offset, target, len(targets))
+        deviance = Deviance(regression.loss, y, offset, ones, weights)
+        coordinates = deviance.first_coordinates()
+        h = deviance.fit_basis(0.0, coordinates, 0.0).h
+        # A constant target leaves only rounding to be relative to.
+        deviances.append(max(deviance.at(deviance.eta(0.0, coordinates)), 1e-14 * h.sum(), 1e-300))
+        curvatures.append(diagonal(h).mean(axis=0).sum() / weights.sum())
+    return np.array(deviances), float(np.mean(curvatures)) or 1.0

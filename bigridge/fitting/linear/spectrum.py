@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigridge.core import progress
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.fitting.linear import workspace
 from bigridge.fitting.linear.costs import Costs
 from bigridge.fitting.linear.forms import Form, Primal, short_form
-from bigridge.fitting.linear.plan import Plan, describe
+from bigridge.fitting.linear.plan import describe
 from bigridge.fitting.linear.problem import Problem
-from bigridge.fitting.linear.ridge import Starts
-from bigridge.fitting.linear.systems import Systems
+from bigridge.fitting.linear.systems import Solutions, Systems
+from bigridge.fitting.plan import Plan
 from bigridge.linalg.spectral import eigh, joint_eigh
 from bigridge.linalg.vectors import EPSILON
 
@@ -49,10 +48,11 @@ class Spectrum:
         """Of shape (positions, targets, m), for `alphas` that broadcast to the first two."""
         return (self.reciprocals(alphas) * self.components[targets]) @ self.vectors
 
-    def starts(self, alphas: np.ndarray) -> Starts:
-        """The solutions, for refinement to check."""
-        x = self.solutions(alphas)
-        return {(self.form.name, k, target): x[k, target] for k, target in np.ndindex(alphas.shape)}
+    def guesses(self, alphas: np.ndarray) -> Solutions:
+        """At penalties of shape (positions, first few targets), for Newton's method to check."""
+        x = self.solutions(alphas, slice(alphas.shape[1])).swapaxes(0, 1).reshape(alphas.size, -1)
+        systems, dimension = Systems.every(alphas, 0.0), len(self.form.problem.weights.F)
+        return Solutions.guessed(systems, self.form.is_primal, x, dimension)
 
     def rounding(self, alphas: np.ndarray) -> float:
         """About the largest relative error of a 1/(λ + αc) at the positive ones of `alphas`."""
@@ -73,20 +73,18 @@ class Spectrum:
         return None if _is_joint(self.form) else np.sqrt(self.values[self.values > 0][::-1])
 
 
-def find_spectrum(
-    problem: Problem, checkpoint: Checkpoint, *, is_required: bool
-) -> Spectrum | None:
+def find_spectrum(problem: Problem, *, is_required: bool) -> Spectrum | None:
     """Unless it is required, only if it fits with memory to spare and costs less than iterating."""
     columns = problem.design.columns
     # A huge column would swamp the dual, and no scaling of that can help.
     is_swamped = columns.squared_norms.max() > _WILD * columns.typical_eigenvalue
-    form = (Primal if is_swamped else short_form)(problem, checkpoint.keep("spectrum's form", dict))
+    form = (Primal if is_swamped else short_form)(problem)
     plan = Plan(describe(form), "eigendecomposition", workspace.spectrum(form))
 
     def is_cheap() -> bool:
         return 1.5 * plan.nbytes <= form.blocks.free_bytes and Costs(form).decomposing_is_cheap()
 
-    if not (is_required or checkpoint.keep("decomposes", is_cheap)):
+    if not (is_required or problem.measures.spectrum or is_cheap()):
         return None
     purpose = 'Exact leave-one-out (which cv="approximate_loo" or folds can replace)'
     if is_swamped and problem.design.is_wide:
@@ -94,7 +92,8 @@ def find_spectrum(
         purpose = f"Column {column} dwarfs the others, which standardize=True would mend. {purpose}"
     plan.begin(form.blocks, purpose)
     progress.report("Decomposing", None)
-    spectrum = Spectrum(form, *checkpoint.keep("spectrum", _decompose, form))
+    problem.measures.spectrum = problem.measures.spectrum or _decompose(form)
+    spectrum = Spectrum(form, *problem.measures.spectrum)
     problem.design.engine.budget.hold(spectrum.vectors.nbytes + spectrum.components.nbytes, purpose)
     return spectrum
 
@@ -109,7 +108,7 @@ def _is_joint(form: Form) -> bool:
 
 def _decompose(form: Form) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
     columns = form.problem.design.columns
-    rhs = form.evaluate(None, Systems.every(np.ones((1, len(form.problem.y))))).residuals
+    rhs = form.evaluate(None, Systems.every(np.ones((1, len(form.problem.y))), 0.0)).residuals
     gram = form.dense(np.zeros(1, int))(0)
     if _is_joint(form):
         anchor = columns.typical_eigenvalue

@@ -19,9 +19,10 @@ from bigridge.core.limits import check_scale
 from bigridge.engine.passes import Engine
 from bigridge.engine.split import Split
 from bigridge.fitting.iteration import Iterations, Outcome, Settings, iterate
-from bigridge.fitting.linear.plan import CG
+from bigridge.fitting.linear.newton import MARGIN, MOST_GAIN
+from bigridge.fitting.linear.objective import TINY
 from bigridge.fitting.linear.problem import Regression
-from bigridge.fitting.linear.refinement import MARGIN, MOST_GAIN, TINY
+from bigridge.fitting.plan import CG
 from bigridge.fitting.splitting import plan_split, split_matrix
 from bigridge.linalg.cg import CGState, conjugate_gradients
 from bigridge.linalg.vectors import EPSILON, axpy, norms
@@ -53,7 +54,8 @@ def can_split(regression: Regression, alphas: np.ndarray, settings: Settings) ->
     """Without a penalty on every column, a residual bounds no error."""
     factors = regression.options.penalty_factor
     is_penalised = alphas.all() and (factors is None or factors.all())
-    return bool(is_penalised) and settings.solver in ("auto", "cg")
+    is_ridge = not (regression.loss or regression.selection or regression.options.is_by_size)
+    return is_ridge and bool(is_penalised) and settings.solver in ("auto", "cg")
 
 
 def fit_split(
@@ -94,7 +96,7 @@ def _fit_target(
         with checkpoint.part(f"correction {len(errors)}") as part:
             cg = part.keep("cg", CGState.at_zero, replace(state.residual))
             goal = max(MARGIN * settings.tol, MOST_GAIN * state.error)
-            iterate(system.steps(cg, goal), iterations, part)
+            part.follow(iterate(system.steps(cg, goal), iterations))
         axpy(np.ones(1), cg.x, state.x, _THE_SYSTEM)
         errors.append(state.error)
         state = checkpoint.state["solution"] = system.evaluate(state.x)
@@ -114,7 +116,7 @@ def _centred_target(
     design: SplitDesign, regression: Regression, target: int
 ) -> tuple[Split, float, float]:
     """What the offset and the prior mean leave of y, with its mean and its weighted norm."""
-    matrix, (y, _, _, offset, prior_mean) = design.matrix, regression
+    matrix, (y, _, _, offset, prior_mean, *_) = design.matrix, regression
     y = y.reshape(len(y), -1)[:, target]
     check_scale(max(-y.min(), y.max()), "y")
     left = matrix.split(Axis.ROWS, y)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.checkpoint import Work
 from bigridge.fitting.iteration import Iterations, Outcome, Settings, iterate
 from bigridge.fitting.linear import workspace
 from bigridge.fitting.linear.forms import Form, Primal, short_form
@@ -49,13 +49,24 @@ class SingularVectors:
         return self.form.coefficients(vectors, purpose)
 
 
+@dataclass
+class Decomposition:
+    """The state of `leading_singular_vectors`."""
+
+    space: KrylovSpace | None = None
+    found: tuple[np.ndarray, np.ndarray, float, int] | None = None
+
+
 def leading_singular_vectors(
-    problem: Problem, n_oversamples: int, settings: Settings, checkpoint: Checkpoint
-) -> SingularVectors:
+    problem: Problem, n_oversamples: int, settings: Settings, state: Decomposition
+) -> Work[SingularVectors]:
     """Iterate until every ‖Gq − σ²q‖ is within tol·σ², or for `max_iter` products."""
-    form = short_form(problem, checkpoint.keep("svd's form", dict))
-    block_size = min(settings.rank + n_oversamples, form.size)
-    values, short, error, used = checkpoint.run("svd", _decompose, form, block_size, settings)
+    form = short_form(problem)
+    if state.found is None:
+        block_size = min(settings.rank + n_oversamples, form.size)
+        state.found = yield from _decompose(form, block_size, settings, state)
+        state.space = None
+    values, short, error, used = state.found
     problem.design.engine.budget.hold(short.nbytes, "Keeping the singular vectors")
     return SingularVectors(form, values, short, Outcome(error, used, cause="limit"))
 
@@ -72,16 +83,15 @@ def block_product(form: Form, fold: int, at_once: int) -> Callable[[np.ndarray],
 
 
 def _decompose(
-    form: Form, block_size: int, settings: Settings, checkpoint: Checkpoint
-) -> tuple[np.ndarray, np.ndarray, float, int]:
+    form: Form, block_size: int, settings: Settings, state: Decomposition
+) -> Work[tuple[np.ndarray, np.ndarray, float, int]]:
     plan = plan_lanczos(form, block_size, min(settings.max_iter + 1, _MOST_BLOCKS) * block_size)
-    if (saved := checkpoint.state.get("space")) is not None:
-        needed = workspace.lanczos(form, block_size, len(saved.Q), plan.at_once)
+    if state.space is not None:
+        needed = workspace.lanczos(form, block_size, len(state.space.Q), plan.at_once)
         if needed.total <= form.blocks.free_bytes:
             plan.workspace = needed
         else:
-            checkpoint.state.clear()
-        del saved
+            state.space = None
     plan.begin(form.blocks, f"A decomposition of rank {settings.rank:,}")
 
     def first_space() -> KrylovSpace:
@@ -100,10 +110,10 @@ def _decompose(
         # The first block is random, and says nothing yet about the matrix's rank.
         return resolved_pairs(space)[2] / max(settings.tol, 1e-300) if space.steps > 1 else np.inf
 
-    space = checkpoint.keep("space", first_space)
+    space = state.space = state.space or first_space()
     iterations = Iterations("Decomposing", settings.max_iter, settings.tol, space.steps)
     product = block_product(form, 0, plan.at_once)
-    iterate(block_lanczos(product, distance, space), iterations, checkpoint)
+    yield from iterate(block_lanczos(product, distance, space), iterations)
 
     values, coordinates, error = resolved_pairs(space)
     short = space.vectors(coordinates)

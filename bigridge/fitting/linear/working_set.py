@@ -5,7 +5,6 @@ import numpy as np
 from bigridge.core.block import Axis, Block
 from bigridge.engine.passes import sliced
 from bigridge.fitting.linear import workspace
-from bigridge.fitting.linear.plan import Plan
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.systems import Systems
 from bigridge.operators.columns import fetch
@@ -17,7 +16,7 @@ _COPIES_IN_TRANSIT = 3  # as they arrive, joined, and in order or transposed
 _LARGEST_ARRIVAL = 2**32  # bytes, so that its indptr is 32-bit
 _LEAST_QUOTA = 32_000_000
 _HEADROOM = 1.5  # a new reservation plans the resident blocks again, so it should be rare
-_PURPOSE = "The elastic net's working set"
+_PURPOSE = "The working set"
 
 
 class WorkingSet:
@@ -27,19 +26,18 @@ class WorkingSet:
         restricted: The systems' losses on those columns.
     """
 
-    def __init__(self, problem: Problem, systems: Systems, factors: np.ndarray | None) -> None:
-        design, self._systems = problem.design, systems
+    def __init__(self, problem: Problem, systems: Systems, base_bytes: int) -> None:
+        """`base_bytes` is what screening takes."""
+        assert problem.selection is not None
+        design, factors = problem.design, problem.selection.factors
+        self._systems = systems[np.arange(len(systems)).repeat(problem.n_scores)]
+        self._is_quadratic = problem.loss is None
         self._blocks, self._budget = design.blocks(Axis.COLUMNS), design.engine.budget
         self._scales, self._factors = sliced(design.columns.scale), sliced(factors)
         self._dtype = np.dtype(float) if design.columns.centred.size else design.engine.source.dtype
         self._n_folds = systems.n_folds
-        plan = Plan(
-            "a working set of columns, which takes the rest of the memory as it grows",
-            "coordinate descent, with a pass to screen the other columns",
-            workspace.screening(self._blocks, systems),
-        )
-        plan.begin(self._blocks, _PURPOSE)
-        self._base_bytes, self._held_bytes, self._resident_bytes = plan.nbytes, 0, np.inf
+        self._blocks.reserve(base_bytes, _PURPOSE)
+        self._base_bytes, self._held_bytes, self._resident_bytes = base_bytes, 0, np.inf
         self._fetched = Fetched()
         self._losses = Losses(
             problem.weights, problem.y, systems.fold, systems.target, design.fit_intercept
@@ -47,7 +45,11 @@ class WorkingSet:
         self.restricted: Restricted = ByColumns(self._losses, self._dtype)
 
     def _bytes(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return workspace.working_sets(self._blocks, self._systems, counts, self._dtype)
+        as_columns, as_gram = workspace.working_sets(
+            self._blocks, self._systems, counts, self._dtype
+        )
+        # A Gram matrix would have to be formed again at every Newton step.
+        return as_columns, as_gram if self._is_quadratic else np.full(as_gram.size, 2.0**62)
 
     @property
     def _free_bytes(self) -> int:

@@ -1,20 +1,15 @@
 """The memory that each method for a linear model needs."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import entry_bytes
+from bigridge.fitting.linear.forms import Form
 from bigridge.fitting.linear.systems import Systems
 from bigridge.fitting.workspace import Workspace, floats, larger, tiles
-from bigridge.operators.design import ColumnSummary
 from bigridge.operators.leverage import triangle_bytes
 from bigridge.operators.primal import rows_of_C_at_once
 from bigridge.operators.tiles import WIDEST, padded
-
-if TYPE_CHECKING:
-    from bigridge.fitting.linear.forms import Form
 
 # Refinement keeps x and its residual. Conjugate gradients add a correction, r and p. A step copies
 # p for the systems that are still active, and weights or scales that copy.
@@ -22,36 +17,17 @@ REFINED, CORRECTING, STEPPING = 2, 3, 2
 EIGH_MATRICES = 3  # the matrix, which becomes the eigenvectors, and LAPACK's workspace
 
 
-def moments(blocks: Blocks) -> Workspace:
-    """Measuring the columns, and finding their scales and norms from that."""
-    n, p = (blocks.width, blocks.height) if blocks.axis else (blocks.height, blocks.width)
-    sums = blocks.collect_bytes(3) if blocks.axis else floats(p, 4 * blocks.sums_held + 1)
-    summarising = {"summary": floats(4, p), "masks": 4 * p}
-    return Workspace(moments=floats(3, p), weights=floats(n), **larger({"sums": sums}, summarising))
-
-
-def design(shape: tuple[int, int], columns: ColumnSummary) -> Workspace:
-    """What stays, once the columns are measured."""
-    return Workspace(
-        norms=floats(shape[1]),
-        spreads=floats(shape[1]) + shape[1],
-        scales=0 if columns.scale is None else floats(2, shape[1]),
-        basis=floats(1 + columns.free.size, shape[0]),
-    )
-
-
-def projection(n_rows: int, n_free: int) -> Workspace:
-    """Finding the unpenalised basis."""
-    return Workspace(columns=floats(2, n_free, n_rows), svd=floats(4, 1 + n_free, n_rows))
-
-
-def _weights(form: "Form") -> int:
+def _weights(form: Form) -> int:
     """What a form keeps for each fold, and its temporary vectors."""
     weights, n_rows = form.problem.weights, form.problem.design.n_rows
     roots = 0 if weights.rows is None and weights.folds is None else weights.n_folds
     fitting_F = floats(4, n_rows)  # a vector by the unpenalised basis
     if not form.is_primal:
-        held_out = 0 if weights.folds is None else 2 * weights.n_folds * weights.held_out_size
+        held_out = (
+            0
+            if weights.folds is None
+            else 2 * sum(map(weights.held_out_size, range(weights.n_folds)))
+        )
         return floats(roots, n_rows) + floats(held_out) + fitting_F
 
     rows_of_C = weights.n_folds * len(weights.F)
@@ -61,7 +37,7 @@ def _weights(form: "Form") -> int:
     return floats(roots, n_rows) + C + diagonals + max(fitting_F, finding_C, scaling_C)
 
 
-def _first_pass(form: "Form", n_rhs: int) -> int:
+def _first_pass(form: Form, n_rhs: int) -> int:
     """The primal finds rows of C beside its right-hand sides, which can double their tiles."""
     if not form.is_primal:
         return 0
@@ -70,7 +46,7 @@ def _first_pass(form: "Form", n_rhs: int) -> int:
     return tiles(form.blocks, n_rhs + rows_of_C)
 
 
-def _gram_copies(form: "Form", systems: Systems) -> int:
+def _gram_copies(form: Form, systems: Systems) -> int:
     """How many Gram matrices of the heavy columns are held while a preconditioner is built."""
     blocks = form.blocks
     if form.is_primal:
@@ -80,7 +56,7 @@ def _gram_copies(form: "Form", systems: Systems) -> int:
     return blocks.sums_held - 1 if blocks.is_remote else form.problem.design.engine.budget.threads
 
 
-def cg(form: "Form", systems: Systems, n_heavy: int = 0) -> Workspace:
+def cg(form: Form, systems: Systems, n_heavy: int = 0) -> Workspace:
     """Refinement by preconditioned conjugate gradients."""
     count, preconditioners = len(systems), len(set(systems.preconditioners()))
     block = floats(n_heavy + len(form.problem.weights.F), n_heavy + len(form.problem.weights.F))
@@ -107,11 +83,15 @@ def long_primal(n_columns: int, threads: int) -> Workspace:
     )
 
 
-def shifted_cg(form: "Form", systems: Systems) -> Workspace:
+def shifted_cg(form: Form, systems: Systems) -> Workspace:
     """For folds in the dual, only the predictions for held-out rows are followed."""
     weights, n_rhs = form.problem.weights, len(systems.distinct_rhs()[0])
-    is_scored = not form.is_primal and weights.folds is not None
-    followed = floats(len(systems), weights.held_out_size if is_scored else form.size)
+    is_search = weights.folds is not None and not systems.is_certified.any()
+    is_scored = is_search and not form.is_primal
+    sizes = np.array(
+        [weights.held_out_size(fold) for fold in range(weights.n_folds)] if is_scored else 0
+    )
+    followed = floats(sizes[systems.fold].sum() if is_scored else len(systems) * form.size)
     starting = {"weights": _weights(form), "tiles": _first_pass(form, n_rhs)}
     iterating = {
         "weights": _weights(form),
@@ -119,11 +99,14 @@ def shifted_cg(form: "Form", systems: Systems) -> Workspace:
         "lanczos": floats(2 + STEPPING, n_rhs, form.size),
         "tiles": tiles(form.blocks, n_rhs),
     }
-    checking = {} if is_scored else cg(form, systems[:1])
+    checking: dict[str, int] = {} if is_scored else cg(form, systems[:1])
+    if is_search and form.is_primal:
+        looking = floats(4, len(systems), form.size) + tiles(form.blocks, len(systems))
+        checking = iterating | {"tiles": looking}
     return Workspace(path=followed, **larger(starting, iterating, checking))
 
 
-def direct(form: "Form", systems: Systems) -> Workspace:
+def direct(form: Form, systems: Systems) -> Workspace:
     matrix, n_folds = floats(form.size, form.size), systems.n_folds
     formed, kept = (n_folds, n_folds) if form.is_primal else (1, 2)
     forming = {"gram": formed * form.blocks.sums_held * matrix}
@@ -136,12 +119,25 @@ def direct(form: "Form", systems: Systems) -> Workspace:
     )
 
 
-def newton(form: "Form", n_systems: int, n_scores: int, n_heavy: int) -> Workspace:
-    """Newton's method, beside its points."""
-    count, n_rows = n_systems * n_scores, form.problem.design.n_rows
+def held_gram(form: Form, sparse_entries: int | None) -> int:
+    """At its largest, as it is formed."""
+    blocks, n_folds = form.blocks, form.problem.weights.n_folds if form.is_primal else 1
+    counts = floats(n_folds + blocks.threads, blocks.height) // 2
+    if sparse_entries is None:
+        return floats(n_folds * blocks.sums_held, form.size, form.size) + counts
+    # A sum is copied as it grows. On a cluster, all blocks' matrices arrive at once.
+    pairs = 2 * form.problem.design.entries_a_row * blocks.nnz
+    arriving = 2 * pairs if blocks.is_remote else blocks.threads * n_folds * sparse_entries / 2
+    return int(12 * ((n_folds + 1) * sparse_entries + arriving)) + counts
+
+
+def newton(form: Form, n_systems: int, n_heavy: int) -> Workspace:
+    """Newton's method on a loss that curves."""
+    n_scores, n_rows = form.problem.n_scores, form.problem.design.n_rows
+    count = n_systems * n_scores
     size = n_heavy + len(form.problem.weights.F)
-    # The gradient and the diagonals, and in the dual the floored Hessian and its inverse.
-    system = 2 if form.is_primal else 4
+    # Beside the gradient, two diagonals: the Hessian's or S, and the preconditioner's.
+    system = 3
     iterating = {
         "cg": floats(system + CORRECTING + STEPPING + 1, count, form.size),
         "tiles": tiles(form.blocks, count),
@@ -152,7 +148,8 @@ def newton(form: "Form", n_systems: int, n_scores: int, n_heavy: int) -> Workspa
         "line search": floats(8 + len(form.problem.weights.F), n_scores, n_rows),
     }
     return Workspace(
-        weights=floats(n_systems + 2, n_rows),
+        weights=floats(2 * form.problem.weights.n_folds + 8, n_rows),
+        solutions=floats(count, form.size + n_rows),
         derivatives=floats(2 + (n_scores > 1), count, n_rows),
         preconditioner=floats(n_systems, n_scores * size, n_scores * size),
         gram=floats(1 + form.problem.design.engine.budget.threads, size, size),
@@ -160,7 +157,7 @@ def newton(form: "Form", n_systems: int, n_scores: int, n_heavy: int) -> Workspa
     )
 
 
-def lanczos(form: "Form", block_size: int, capacity: int, at_once: int) -> Workspace:
+def lanczos(form: Form, block_size: int, capacity: int, at_once: int) -> Workspace:
     return Workspace(
         weights=_weights(form),
         basis=floats(capacity, form.size),
@@ -170,7 +167,7 @@ def lanczos(form: "Form", block_size: int, capacity: int, at_once: int) -> Works
     )
 
 
-def spectrum(form: "Form") -> Workspace:
+def spectrum(form: Form) -> Workspace:
     matrices = max(form.blocks.sums_held, 2 + EIGH_MATRICES)
     return Workspace(
         weights=_weights(form),
@@ -179,7 +176,7 @@ def spectrum(form: "Form") -> Workspace:
     )
 
 
-def leave_one_out(form: "Form", n_alphas: int, n_inverses: int) -> Workspace:
+def leave_one_out(form: Form, n_alphas: int, n_inverses: int) -> Workspace:
     """Beside the spectrum."""
     matrices, problem = floats(2, form.size, form.size), form.problem
     if not form.is_primal:
@@ -192,7 +189,7 @@ def leave_one_out(form: "Form", n_alphas: int, n_inverses: int) -> Workspace:
     )
 
 
-def inverse(form: "Form") -> Workspace:
+def inverse(form: Form) -> Workspace:
     """(G + αI)⁻¹ whole, a product of it, and their triangles."""
     n_rows, n_columns = form.problem.design.engine.shape
     return Workspace(
@@ -202,12 +199,20 @@ def inverse(form: "Form") -> Workspace:
     )
 
 
-def screening(blocks: Blocks, systems: Systems) -> Workspace:
-    """The elastic net, apart from its working set."""
-    count, n_folds = len(systems), systems.n_folds
+def screened_system(n_rows: int, n_scores: int, loss: object) -> int:
+    """Its weights, its residuals plain and in a tile, and any derivatives of its loss."""
+    return floats(n_rows, 1 + n_scores * (2 if loss is None else 6))
+
+
+def screening(blocks: Blocks, systems: Systems, n_scores: int, loss: object) -> Workspace:
+    """An ℓ1 penalty, apart from its working set."""
+    count, n_folds = len(systems) * n_scores, systems.n_folds
     return Workspace(
         weights=floats(n_folds + 3, blocks.width),
         residuals=floats(count + padded(count), blocks.width),
+        derivatives=0
+        if loss is None
+        else floats(3 * count + len(systems) + 10 * n_scores, blocks.width),
         gradients=blocks.collect_bytes(count + padded(min(count, WIDEST))),
         columns=blocks.height * (2 + 20 * blocks.is_remote),
     )

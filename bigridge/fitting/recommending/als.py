@@ -64,7 +64,7 @@ class Alternation:
         self._ratings, self._penalty, self._tol, self._stage = ratings, penalty, tol, stage
 
     def run(self, state: Factors, iterations: Iterations, checkpoint: Checkpoint) -> None:
-        iterate(self._sweeps(state), iterations, checkpoint, partial(self._measure, state))
+        checkpoint.follow(iterate(self._sweeps(state), iterations, partial(self._measure, state)))
 
     def _sweeps(self, state: Factors) -> Iterator[float]:
         while True:

@@ -11,7 +11,7 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.sources import Cut
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
-from bigridge.fitting.linear.plan import Plan
+from bigridge.fitting.plan import Plan
 from bigridge.fitting.recommending import als_tuning, workspace
 from bigridge.fitting.recommending.als import CG_STEPS, Alternation, Factors
 from bigridge.fitting.splitting import plan_split, split_matrix, whole_or_split

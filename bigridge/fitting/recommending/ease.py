@@ -24,7 +24,7 @@ from bigridge.core.errors import DataError
 from bigridge.engine.passes import Engine, LazyBlocks
 from bigridge.engine.sources import Cut, Source, SparseSource, as_stored, in_runs_of, rewritten
 from bigridge.engine.temporary import gathered
-from bigridge.fitting.linear.plan import Plan
+from bigridge.fitting.plan import Plan
 from bigridge.fitting.recommending.clicks import CUTOFF, Levels, Validation, check_counts, climb
 from bigridge.fitting.recommending.ranking import by_weights
 from bigridge.kernels.ranking import offer_neighbours

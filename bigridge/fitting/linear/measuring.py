@@ -1,0 +1,121 @@
+"""The first passes of a linear model, which make a design of the matrix."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bigridge.core import progress
+from bigridge.core.block import Axis
+from bigridge.engine.foreign import only_axis
+from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.sources import Cut
+from bigridge.fitting.workspace import Workspace, floats, larger
+from bigridge.kernels.moments import N_MOMENTS, N_SUMS
+from bigridge.operators.columns import column_moments, dense_columns
+from bigridge.operators.design import (
+    ColumnSummary,
+    Design,
+    Options,
+    Unpenalised,
+    centring,
+    summarise,
+)
+
+# Projected columns are held dense. Past this many, they stay in the system with a zero penalty.
+MOST_PROJECTED = 64
+
+
+@dataclass
+class Measures:
+    """What passes have found out about the matrix. A resumed job need not make them again."""
+
+    prior_scores: np.ndarray | None = None
+    columns: ColumnSummary | None = None
+    unpenalised: Unpenalised | None = None
+    row_squares: np.ndarray | None = None  # the diagonal of the dual's K
+    C: dict[int, np.ndarray] = field(default_factory=dict)  # the primal's, by fold
+    spectrum: tuple | None = None
+
+
+def measure(
+    engine: Engine, options: Options, rows: np.ndarray | None, measures: Measures
+) -> Design:
+    """In one pass or two, and in one more if some columns have no penalty."""
+    progress.report("Measuring columns", None)
+    columns = measures.columns = measures.columns or _summarise(engine, options, rows)
+    engine.budget.hold(design_workspace(engine.shape, columns).total, "Describing the columns")
+    axis = _short_axis(engine, projects=columns.penalised is None)
+    weights = np.ones(engine.shape[0]) if rows is None else rows
+    cut, fit_intercept = centring(columns, weights), options.fit_intercept
+    measures.unpenalised = measures.unpenalised or _span(
+        engine, axis, cut, columns, fit_intercept, weights
+    )
+    return Design(engine, fit_intercept, measures.unpenalised, columns, cut, axis is Axis.COLUMNS)
+
+
+def _short_axis(engine: Engine, *, projects: bool) -> Axis:
+    """Of the blocks whose passes gather and scatter on the short dimension: columns if X is wide.
+
+    A store with only one axis is read along that. Only the primal can have zeros in its penalty.
+    """
+    (n_rows, n_columns), stored = engine.shape, only_axis(engine.source)
+    is_wide = n_columns > n_rows if stored is None else stored is Axis.COLUMNS
+    return Axis.COLUMNS if is_wide and projects else Axis.ROWS
+
+
+def _summarise(engine: Engine, options: Options, rows: np.ndarray | None) -> ColumnSummary:
+    factors, budget = options.penalty_factor, engine.budget
+    n_free = 0 if factors is None else int(np.count_nonzero(factors == 0))
+    fits = _projection_workspace(engine.shape[0], n_free).total < budget.free / 2
+    projects = n_free == 0 or (n_free <= MOST_PROJECTED and fits)
+    blocks = engine.along(_short_axis(engine, projects=projects))
+    blocks.reserve(_moments_workspace(blocks).total, "Measuring the columns")
+    moments, is_wide = column_moments(blocks, rows), blocks.axis is Axis.COLUMNS
+    weights = np.ones(engine.shape[0]) if rows is None else rows
+    return summarise(moments, weights, options, projects=projects, is_wide=is_wide)
+
+
+def _span(
+    engine: Engine,
+    axis: Axis,
+    cut: Cut,
+    columns: ColumnSummary,
+    fit_intercept: bool,
+    weights: np.ndarray,
+) -> Unpenalised:
+    if columns.free.size == 0:
+        return Unpenalised.ones(fit_intercept, weights)
+    blocks, needed = engine.along(axis, cut), _projection_workspace(weights.size, columns.free.size)
+    blocks.reserve(needed.total, "Projecting out unpenalised columns")
+    free = dense_columns(blocks, columns.free)
+    return Unpenalised.spanned_by(fit_intercept, free, columns.free_means, weights)
+
+
+def _moments_workspace(blocks: Blocks) -> Workspace:
+    """Measuring the columns, and finding their scales and norms from that."""
+    n, p = (blocks.width, blocks.height) if blocks.axis else (blocks.height, blocks.width)
+    sums = (
+        blocks.collect_bytes(N_MOMENTS + N_SUMS)
+        if blocks.axis
+        else floats(p, N_SUMS * blocks.sums_held + 1)
+    )
+    summarising = {"summary": floats(4, p), "masks": 8 * p}
+    return Workspace(
+        moments=floats(N_MOMENTS, p), weights=floats(n), **larger({"sums": sums}, summarising)
+    )
+
+
+def design_workspace(shape: tuple[int, int], columns: ColumnSummary) -> Workspace:
+    """What stays, once the columns are measured."""
+    return Workspace(
+        norms=floats(shape[1]),
+        spreads=floats(shape[1]) + shape[1],
+        counts=4 * shape[1],
+        scales=0 if columns.scale is None else floats(2, shape[1]),
+        basis=floats(1 + columns.free.size, shape[0]),
+    )
+
+
+def _projection_workspace(n_rows: int, n_free: int) -> Workspace:
+    """Finding the unpenalised basis."""
+    return Workspace(columns=floats(2, n_free, n_rows), svd=floats(4, 1 + n_free, n_rows))

@@ -1,0 +1,143 @@
+"""Models of counts, rates and amounts, whose mean is the exponential of the score."""
+
+import warnings
+from dataclasses import KW_ONLY
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_tweedie_score
+from sklearn.utils import Tags
+
+from bigridge.core.errors import DataError
+from bigridge.core.limits import check_scale
+from bigridge.fitting.linear.losses import Tweedie, bounded_exp
+from bigridge.fitting.linear.problem import Regression
+from bigridge.formats.tables.lazy import computing_together
+from bigridge.models.classes import one_a_row
+from bigridge.models.evaluation import rows_to_score
+from bigridge.models.glm import GeneralisedLinear
+from bigridge.models.job import Job, depth_of_caller, targets_and_weights
+from bigridge.models.parameters import estimator
+from bigridge.models.tuned import Tuned
+
+_WIDEST_LOG = 25  # Exposures seldom differ by a factor of 10¹¹.
+
+
+def _as_amounts(y: np.ndarray, power: float) -> np.ndarray:
+    amounts = one_a_row(y)
+    if amounts[row := amounts.argmin()] < 0:
+        raise DataError(
+            f"y, row {row}: {amounts[row]:g} is negative, and this model needs counts or amounts.\n"
+            "Fix the value, or fit ridge."
+        )
+    if amounts[row] == 0 and power == 2:
+        raise DataError(
+            f"y, row {row}: a Gamma model needs amounts above 0.\n"
+            "Leave out the rows with 0, or fit a Tweedie model with a power below 2."
+        )
+    check_scale(amounts.max(), "y")
+    return amounts
+
+
+class _LogLinear(RegressorMixin, GeneralisedLinear):
+    power: float
+    _link = _loss_name = "log"
+
+    def _regression(self, job: Job, y: Any, sample_weight: Any, offset: Any) -> Regression:
+        power: Any = self.power
+        if not isinstance(power, Real) or not 1 <= float(power) <= 2:
+            raise ValueError(f"power must be from 1 (Poisson) to 2 (Gamma), not {power!r}.")
+        y, weights = targets_and_weights(job.data, y, sample_weight)
+        amounts = _as_amounts(y, self.power)
+        if not (amounts if weights is None else amounts * weights).any():
+            raise DataError("Every count is zero, so the rate has no finite logarithm.")
+        regression = job.with_offset(amounts, weights, offset)
+        if regression.offset is not None and (spread := np.ptp(regression.offset)) > _WIDEST_LOG:
+            warnings.warn(
+                f"The offset ranges over {spread:g}, which is a lot for a logarithm.\n"
+                "If it is the exposure itself, give its logarithm.",
+                stacklevel=depth_of_caller(),
+            )
+        return regression._replace(loss=Tweedie(float(power)))
+
+    @computing_together
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
+        """The means, exp(b + offset + Xβ). A dataset brings its own offset."""
+        return bounded_exp(self._linear_predictor(X, offset))
+
+    @computing_together
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: ArrayLike | None = None
+    ) -> float:
+        """D², the fraction of the deviance about the mean that is explained."""
+        data = rows_to_score(self._lined_up(X), y, sample_weight, offset)
+        y, weights = targets_and_weights(data, y, sample_weight)
+        means = np.maximum(self.predict(data, offset=offset), np.finfo(float).tiny)
+        amounts = _as_amounts(y, self.power)
+        return float(d2_tweedie_score(amounts, means, sample_weight=weights, power=self.power))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+@estimator
+class PoissonRidge(_LogLinear):
+    """A model of counts: Poisson regression with a ridge penalty, or with a lasso's too.
+
+    Minimises Σ wᵢ devianceᵢ plus the penalty of `LogisticRidge`, for counts whose mean is
+    exp(b + offset + x·β). Counts need not be whole. For rates, the offset is the logarithm of the
+    exposure.
+
+    Args:
+        alpha: The penalty α, which is scikit-learn's times the sum of the weights.
+
+    The other arguments are those of `LogisticRidge`.
+
+    Attributes:
+        coef_, intercept_: β, of shape (columns,), and b.
+        convergence_, n_iter_, solver_, standardize_: As in `LogisticRidge`.
+    """
+
+    alpha: float = 1.0
+
+    power = 1.0
+
+
+@estimator
+class PoissonRidgeCV(Tuned, _LogLinear):
+    """`PoissonRidge` with α chosen by cross-validation.
+
+    `alphas`, `cv` and the attributes about the penalty are those of `LogisticRidgeCV`, but the
+    folds are not stratified.
+    """
+
+    power = 1.0
+
+
+@estimator
+class TweedieRidge(_LogLinear):
+    """A model of amounts, such as costs, whose variance grows as a power of their mean.
+
+    Args:
+        power: From 1, which is `PoissonRidge`, to 2, which is the Gamma model and needs amounts
+            above 0. Between them, amounts may be exactly 0.
+
+    The other arguments, and the attributes, are those of `PoissonRidge`.
+    """
+
+    alpha: float = 1.0
+    _: KW_ONLY
+    power: float = 1.5
+
+
+@estimator
+class TweedieRidgeCV(Tuned, _LogLinear):
+    """`TweedieRidge` with α chosen as `PoissonRidgeCV` chooses it."""
+
+    _: KW_ONLY
+    power: float = 1.5
