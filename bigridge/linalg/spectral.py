@@ -18,8 +18,9 @@ def eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def joint_eigh(
     A: np.ndarray, C: np.ndarray, diagonal: np.ndarray, resolution: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """c and V such that V A Vᵀ = diag(1 − c) and V diag(C) Vᵀ = diag(c).
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """c and V such that V A Vᵀ = diag(1 − c) and V diag(C) Vᵀ = diag(c), and a condition number
+    that multiplies the rounding of c.
 
     Scaling by `diagonal`, which is about that of A + diag(C), keeps the digits of small unknowns.
     Directions in which the scaled sum is below `resolution` are left out.
@@ -32,7 +33,11 @@ def joint_eigh(
     whitening = whitening[kept] / np.sqrt(values[kept, None]) * scale
     del matrix
     c, rotation = eigh((whitening * C) @ whitening.T)
-    return np.clip(c, 0, 1), rotation @ whitening
+    return (
+        np.clip(c, 0, 1),
+        rotation @ whitening,
+        values[-1] / values.min(initial=np.inf, where=kept),
+    )
 
 
 def interpolative_decomposition(rows: np.ndarray, tol: float) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,6 @@ from bigridge.operators.primal import PrimalGram
 
 # 1 − Hᵢᵢ below this is rounding: the row is fitted exactly, and leaving it out predicts nothing.
 LEAST_COMPLEMENT = 1e-9
-_HIGH_LEVERAGE = 1 - 1e-3
 _VALUES_AT_ONCE = 2**17  # in each dense temporary of a block
 
 
@@ -28,7 +27,7 @@ class LeftOut(NamedTuple):
     errors: np.ndarray  # (alphas, targets): Σ w r²/(1 − Hᵢᵢ)²
     squares: np.ndarray  # (alphas, targets): Σ w r²
     complements: np.ndarray  # (alphas,): Σ (1 − Hᵢᵢ), over rows that have weight
-    n_high: np.ndarray  # (alphas,): rows whose leverage is nearly 1
+    sensitivities: np.ndarray  # (alphas,): Σ w r²/(1 − Hᵢᵢ)³, by which an error in Hᵢᵢ counts
 
 
 def triangle_bytes(size: int, count: int) -> int:
@@ -110,10 +109,11 @@ def _add_left_out(
         residuals = y[:, rows] - products[:, :n_targets]
         residuals -= np.einsum("atf,fn->atn", forms.coordinates, f)
         squares, complements = w * residuals**2, 1 - w * leverages
+        divisors = np.maximum(complements, LEAST_COMPLEMENT)[:, None]
         total[:, :n_targets] += left_out_errors(squares, complements)
         total[:, n_targets:-2] += squares.sum(axis=2)
         total[:, -2] += np.einsum("an,n->a", complements, w > 0)
-        total[:, -1] += np.sum(w * leverages > _HIGH_LEVERAGE, axis=1)
+        total[:, -1] += left_out_errors(squares / divisors, complements).sum(axis=1)
 
 
 def quadratic_forms_of(blocks: Blocks, matrices: list[np.ndarray], scale: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.exceptions import ConvergenceWarning
 
-from bigridge import ElasticNet, Lasso, Ridge
+from bigridge import ElasticNet, Lasso, Ridge, RidgeCV
 from bigridge.fitting.iteration import Outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore:This model did not converge")
@@ -145,3 +145,20 @@ def test_a_solve_that_ends_in_nan_is_the_worst(errors):
     for error in errors:
         worst.include(Outcome(error))
     assert worst.error == np.inf
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha", "ignore:A fit within", "ignore:cv=")
+@pytest.mark.parametrize("seed", range(12))
+def test_leave_one_out_on_columns_of_any_size_is_right_or_says_that_it_is_not(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(8, 30)) * (rng.random((8, 30)) < 0.3) * 10 ** rng.uniform(-6, 5, 30)
+    y, alphas = rng.normal(size=8), [1, 100]
+    model = RidgeCV(alphas, cv="loo").fit(X, y)
+
+    A = rational(X) - rational(X).sum(axis=0) / 8
+    for alpha, found in zip(alphas, model.cv_errors_, strict=True):
+        shifted, centring = A @ A.T + alpha * np.eye(8, dtype=int), rational(np.eye(8) - 1 / 8)
+        M = np.array([solve_exactly(shifted, row) for row in centring])  # (I − H)/α
+        expected = float(np.sum((M @ rational(y) / M.diagonal()) ** 2) / 8)
+        if model.convergence_.converged and np.isfinite(found):
+            assert found == pytest.approx(expected, rel=1e-4)

@@ -9,7 +9,7 @@ from tests.linalg.matrices import definite, normal, with_eigenvalues
 
 
 def decompose(A, C):
-    return joint_eigh(A, C, A.diagonal() + C, 1e-13)
+    return joint_eigh(A, C, A.diagonal() + C, 1e-13)[:2]
 
 
 def inverse(c, V, alpha):

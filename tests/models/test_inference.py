@@ -120,7 +120,8 @@ def test_the_levels_of_categories_keep_their_digits(n_rows, n_idle, alpha, inver
     expected = np.linalg.norm(Vt[:-2].T * (d / (d**2 + alpha))[:-2], axis=1)
     model = br.Ridge(alpha).fit(X, rng.normal(size=n_rows))
     table = model.standard_errors(X, columns=range(13), noise=1)
-    np.testing.assert_allclose(table.sampling, expected, rtol=1e-6)
+    # Iterating sums entries of 1/α over all the rows before they cancel, which costs a digit.
+    np.testing.assert_allclose(table.sampling, expected, rtol=1e-6 if inverts else 1e-5)
     assert table.exact.all()
 
 

@@ -42,7 +42,7 @@ from bigridge.operators.leverage import quadratic_forms_of
 
 N_PROBES = 64
 _PURPOSE = "Finding the standard errors"
-_GAIN = 1e-12  # in the residual of a column's solve
+_GAIN = 1e-10  # in the residual of a column's solve
 _PROBING_TOL = 1e-4
 # The dual subtracts from 1/α, which cancels digits where a column is this much larger than α.
 _LARGEST_IN_DUAL = 1e7

@@ -20,7 +20,8 @@ from bigridge.fitting.linear.spectrum import Spectrum
 from bigridge.linalg.spectral import interpolative_decomposition
 from bigridge.operators.leverage import LEAST_COMPLEMENT, LeftOut, left_out_errors, left_out_sums
 
-_EXACT_ENOUGH = 1e-6  # No iteration could improve on a decomposition's rounding.
+_EXACT_ENOUGH = 1e-5  # No iteration could improve on a decomposition's rounding.
+_MOST_MAGNIFIED = 1e2
 _LEVERAGE_ERROR = 1e-10  # the most that interpolating from a few inverses may change a leverage
 
 
@@ -34,19 +35,27 @@ def exact_errors_at(
 def exact_curve(spectrum: Spectrum, alphas: np.ndarray, *, generalised: bool) -> Curve:
     progress.report("Leaving one out", None)
     form, weights = spectrum.form, spectrum.form.problem.weights
+    rounding = spectrum.rounding(alphas)
     if isinstance(form, Primal):
         sums = _joined(_tall(form, spectrum, alphas, interpolates=True))
-        # Dividing by a small 1 − Hᵢᵢ magnifies the error of interpolating, so there none is done.
-        if (is_high := sums.n_high > 0).any() and not generalised:
+        # Where the error of interpolating would be magnified, none is done.
+        if (is_high := ~(_magnifications(sums) < _MOST_MAGNIFIED)).any() and not generalised:
             exact = _joined(_tall(form, spectrum, alphas[is_high], interpolates=False))
-            sums.errors[is_high] = exact.errors
+            sums.errors[is_high], sums.sensitivities[is_high] = exact.errors, exact.sensitivities
+        if not generalised:
+            each = np.array([spectrum.rounding(alpha) for alpha in alphas[:, None]])
+            rounding = np.fmax.reduce(each * _magnifications(sums), initial=rounding)
     else:
         sums = _joined(_wide(spectrum, alphas))
     mean_complements = sums.complements / weights.n_weighted
     errors = gcv_errors(sums.squares, mean_complements) if generalised else sums.errors
-    return Curve(
-        alphas, errors / weights.of().sum(), Outcome(spectrum.rounding(alphas)), tol=_EXACT_ENOUGH
-    )
+    return Curve(alphas, errors / weights.of().sum(), Outcome(rounding), tol=_EXACT_ENOUGH)
+
+
+def _magnifications(sums: LeftOut) -> np.ndarray:
+    """Of an error in the leverages, as a small 1 − Hᵢᵢ divides it. NaN if α cannot be judged."""
+    with np.errstate(invalid="ignore"):
+        return sums.sensitivities / sums.errors.sum(axis=1)
 
 
 def _joined(parts: Iterator[LeftOut]) -> LeftOut:

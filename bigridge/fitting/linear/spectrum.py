@@ -113,12 +113,12 @@ def _decompose(form: Form) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarr
     if _is_joint(form):
         anchor = columns.typical_eigenvalue
         C = form.penalised(np.full(form.size, anchor))
-        c, vectors = joint_eigh(gram, C, form.diagonal(anchor), form.resolution)
-        values, penalties, largest = 1 - c, c / anchor, 1.0
+        c, vectors, largest = joint_eigh(gram, C, form.diagonal(anchor), form.resolution)
+        values, penalties, unit = 1 - c, c / anchor, 1.0
     else:
         values, vectors = eigh(gram)
         penalties = np.ones(len(values))
-        largest = max(values[-1], columns.squared_norms.max() * form.is_primal)
-    values[values < (form.resolution * largest or 1.0)] = 0
+        largest = unit = max(values[-1], columns.squared_norms.max() * form.is_primal)
+    values[values < (form.resolution * unit or 1.0)] = 0
     kept = values > 0 if form.is_primal else slice(None)
     return values[kept], penalties[kept], vectors[kept], rhs @ vectors[kept].T, largest
