@@ -73,9 +73,10 @@ def _standard_errors(
 ) -> dict[str, np.ndarray]:
     if not isinstance(model, WithStandardErrors):
         raise ValueError(
-            f"Standard errors are for ridge, and this is a {type(model).__name__}.\n"
-            "Leave out --data."
+            "Standard errors are for ridge, logistic, Poisson, Gamma and Tweedie models, and this "
+            f"is a {type(model).__name__}.\nLeave out --data."
         )
+    model._check_has_errors()  # before the data is converted
     if isinstance(source, RawFiles):
         source.skip_rows_as_in_training(model)
     with source.opened(memory_limit, like=model) as data:

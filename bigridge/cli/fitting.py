@@ -15,10 +15,12 @@ from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.engine.dataset import Dataset
 from bigridge.inputs.resuming import conversion_folder
-from bigridge.models.saving import save_model
+from bigridge.models.linear import Linear
+from bigridge.models.saving import load_model, save_model
+from bigridge.models.starting import check_can_start
 from bigridge.store import location
 from bigridge.store.checkpoints import folder_name
-from bigridge.store.container import fingerprint_of
+from bigridge.store.container import Container, fingerprint_of
 
 
 def fit(
@@ -27,12 +29,22 @@ def fit(
     memory_limit: str | None,
     checkpoint: str | None,
     overwrite: bool,
+    start: str | None,
     **settings: Any,
 ) -> Result:
     reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
     estimator, search = regressor(**settings)
     estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "table", **reading)
+
+    earlier = {}
+    if start is not None:
+        if not isinstance(estimator, Linear):
+            raise ValueError(f"--start is for linear models, not for --model {settings['model']}.")
+        check_place(out, [start])
+        settings["start"] = Container(start, "model").fingerprint
+        earlier["start"] = model = load_model(start, memory_limit=memory_limit)
+        check_can_start(model, estimator)
 
     def prepare(data: Dataset) -> dict[str, Any]:
         if data.y is None:
@@ -48,7 +60,9 @@ def fit(
             facts |= search.facts
         return facts
 
-    return fit_once(estimator, source, settings, out, overwrite=overwrite, prepare=prepare)
+    return fit_once(
+        estimator, source, settings, out, overwrite=overwrite, prepare=prepare, **earlier
+    )
 
 
 def fit_once(
@@ -59,6 +73,7 @@ def fit_once(
     *,
     overwrite: bool,
     prepare: Callable[[Dataset], dict[str, Any]] = lambda data: {},
+    **for_fit: Any,
 ) -> Result:
     """Fit and save, unless the output already holds the fit of this data with these settings.
 
@@ -72,7 +87,7 @@ def fit_once(
     if not reused:
         with source.opened(estimator.memory_limit, kept=kept) as data:
             facts = prepare(data)
-            estimator.fit(data)
+            estimator.fit(data, **for_fit)
             estimator._facts_ = replace(estimator._facts_, **facts)
             if kept is not None:
                 for name in (supervisor.get() or Supervisor()).finished:

@@ -27,7 +27,7 @@ from bigridge.store.container import Container
 from bigridge.store.foreign_zarr import is_anndata
 
 READING_OPTIONS = ("format", "dtype", *OPTIONS)
-_FOR_ANNDATA_IN_PLACE = {"layer", "normalize", "target", "weight", "group", "offset"}
+_FOR_ANNDATA_IN_PLACE = {"layer", "normalize", "target", "weight", "group", "offset", "exposure"}
 
 
 class Kept(NamedTuple):

@@ -65,7 +65,7 @@ _no_offset = click.option(
     "--no-offset",
     is_flag=True,
     default=None,
-    help="Take every row's offset as 0, though the model was fitted with one.",
+    help="Take every row's offset as 0, and so its exposure as 1, though the model has one.",
 )
 
 
@@ -160,6 +160,11 @@ def verify(path: str) -> Result:
 @main.command(short_help="Fit a regression or a classifier.")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
+@click.option(
+    "--start",
+    metavar="MODEL",
+    help="An earlier model to begin from, which saves passes. Columns are matched by name.",
+)
 @regression_flags
 @reads_any_file
 @_resumes
@@ -291,7 +296,7 @@ def similar(**options: Any) -> Result:
     "sources",
     multiple=True,
     metavar="DATA",
-    help="The training data of a ridge model, to add standard errors.",
+    help="The model's training data, to add standard errors.",
 )
 @reads_any_file
 @_does_work

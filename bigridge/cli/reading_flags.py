@@ -53,10 +53,12 @@ _roles = together(
         "[default: counts for raw counts in AnnData and 10x]",
     ),
     _column("--weight", metavar="COL", help="The column of the rows' weights."),
+    _column("--offset", metavar="COL", help="A column that is added to each score."),
     _column(
-        "--offset",
+        "--exposure",
         metavar="COL",
-        help="A column that is added to each score. For poisson, the log of the exposure.",
+        help="For poisson, gamma and tweedie: the column, such as years at risk, that the target "
+        "is proportional to.",
     ),
     _column(
         "--id", metavar="COL", help="The column of row ids, which is copied to the predictions."

@@ -1,5 +1,7 @@
 """The largest input that bigridge accepts."""
 
+import numpy as np
+
 from bigridge.core.errors import DataError
 
 MAX_ROWS = 2**31 - 1  # positions are stored as int32
@@ -24,3 +26,12 @@ def check_scale(largest: float, name: str) -> None:
             f"{name}: the values are too {'small' if largest < 1 else 'large'} to compute with, as "
             f"their size is outside {1 / MAX_VALUE:g} to {MAX_VALUE:g}.\nRescale them."
         )
+
+
+NO_EXPOSURE = "A row that was never at risk says nothing about rates, so remove it."
+
+
+def check_exposure(exposure: np.ndarray, name: str) -> None:
+    if not (is_valid := np.isfinite(exposure) & (exposure > 0)).all():
+        row = is_valid.argmin()
+        raise DataError(f"{name}, row {row}: {exposure[row]:g} is not above 0.\n{NO_EXPOSURE}")

@@ -25,7 +25,7 @@ from bigridge.store.location import PathLike
 if TYPE_CHECKING:
     import dask.array
 
-ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset", "time")
+ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset", "exposure", "time")
 
 
 class Dataset:
@@ -73,8 +73,18 @@ class Dataset:
 
     @property
     def offset(self) -> np.ndarray | None:
-        """A known part of each row's score, which models add to b + x·β."""
-        return self._field("offset")
+        """A known part of each row's score, which models add to b + x·β.
+
+        Where the rows have an exposure, this is its logarithm.
+        """
+        if "offset" in self._readers or self.exposure is None:
+            return self._field("offset")
+        return np.log(self.exposure)
+
+    @property
+    def exposure(self) -> np.ndarray | None:
+        """How long or how much each row was at risk, to which its mean is proportional."""
+        return self._field("exposure")
 
     @property
     def groups(self) -> np.ndarray | None:

@@ -71,13 +71,17 @@ def encode_frame(
     else:
         options = TableOptions().after(columns.encoding) if columns.encoding else TableOptions()
         [layout] = layouts_like([table], options, columns)
-        layout.roles.update({role: [] for role in FIELD_ROLES if role != "offset"})
+        layout.roles.update(
+            {role: [] for role in FIELD_ROLES if role not in ("offset", "exposure")}
+        )
     encoder = Encoder([layout], columns, options, budget, is_training=is_training)
     fields: dict[str, list[np.ndarray]] = {}
 
     def blocks() -> Iterator[Block]:
         for encoded in encoder.scan(budget, "Encoding"):
-            for name, values in (("offset", encoded.part.offsets), ("time", encoded.time)):
+            part = encoded.part
+            found = {"offset": part.offsets, "exposure": part.exposures, "time": encoded.time}
+            for name, values in found.items():
                 if values is not None:
                     fields.setdefault(name, []).append(values)
             yield encoded.block

@@ -38,8 +38,8 @@ class Layout:
     @property
     def columns(self) -> dict[str, int]:
         """All whose spelling matters."""
-        fields = [self.number_fields(role) for role in ("target", "weight", "offset")]
-        return self.features | fields[0] | fields[1] | fields[2]
+        fields = map(self.number_fields, ("target", "weight", "offset", "exposure"))
+        return self.features | {key: j for some in fields for key, j in some.items()}
 
     def heading_of(self, name: str) -> str:
         """For a message."""
@@ -138,6 +138,12 @@ def _layout_like(table: Table, options: TableOptions, like: Columns) -> Layout:
                 feature_at.get(j, x) == x for j, x in found.items()
             ):
                 roles[role] = list(found)
+    if roles["offset"] and roles["exposure"]:
+        role, flag = ("exposure", "offset") if encoding.exposure else ("offset", "exposure")
+        raise DataError(
+            f"{table.heading}: column {table.label(roles[role][0])} is the {role}, as in "
+            f"training.\nLeave out {flag}= (--{flag})."
+        )
     return Layout(table, dict(zip(features, feature_at, strict=True)), roles)
 
 

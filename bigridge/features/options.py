@@ -10,13 +10,13 @@ from bigridge.formats.tables.dialect import Dialect
 from bigridge.store.encoding import Encoding
 
 Column = str | int  # a name or a position. Digits are a name if the header has it.
-FIELD_ROLES = ("target", "weight", "id", "group", "offset")
+FIELD_ROLES = ("target", "weight", "id", "group", "offset", "exposure")
 KIND_ROLES = ("numbers", "categorical", "dates", "text")
 ROLES = (*FIELD_ROLES, "time", "drop", *KIND_ROLES, "splines", "cross")
 SETTINGS = ("missing", "date_format", "min_count")
 ALL = "all"  # in place of the columns for splines or crosses
 MIN_COUNT = 2
-_OF_ONE_COLUMN = ("weight", "id", "group", "offset", "time")
+_OF_ONE_COLUMN = ("weight", "id", "group", "offset", "exposure", "time")
 _REMEMBERED = ("separator", "quote", "escape", "decimal")  # cp1252 would misread UTF-8 in silence.
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from bigridge.core import progress
 from bigridge.core.errors import DataError
-from bigridge.core.limits import check_shape
+from bigridge.core.limits import NO_EXPOSURE, check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.features.dates import is_date
 from bigridge.features.layout import Layout
@@ -47,6 +47,7 @@ class Part(NamedTuple):
     targets: np.ndarray  # (rows, targets), which may be none
     labels: pa.Array | None  # if the target is text. It is then 0 or NaN in `targets`.
     offsets: np.ndarray | None
+    exposures: np.ndarray | None
     weights: np.ndarray | None
     ids: pa.Array | None
     groups: pa.Array | None
@@ -150,6 +151,10 @@ class Parser:
         offsets = self._read(batch, layout.number_fields("offset"))
         if cell := batch.first(~np.isfinite(offsets) & is_kept[:, None], roles["offset"]):
             raise DataError(f"{cell.is_not('a finite number')}\nGive every row an offset.")
+        exposures = self._read(batch, layout.number_fields("exposure"))
+        is_exposed = np.isfinite(exposures) & (exposures > 0)
+        if cell := batch.first(~is_exposed & is_kept[:, None], roles["exposure"]):
+            raise DataError(f"{cell.is_not('an exposure above 0')}\n{NO_EXPOSURE}")
         if roles["group"] and self.is_training:
             is_empty = is_blank(as_text(batch.cells[roles["group"][0]])) & is_kept
             if cell := batch.first(is_empty[:, None], roles["group"]):
@@ -173,6 +178,7 @@ class Parser:
             targets[rows],
             None if labels is None else kept(labels),
             offsets[rows, 0] if roles["offset"] else None,
+            exposures[rows, 0] if roles["exposure"] else None,
             weights[rows, 0] if roles["weight"] else None,
             text("id").fill_null("") if roles["id"] else None,
             trimmed(text("group")) if roles["group"] else None,

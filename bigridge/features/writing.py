@@ -98,6 +98,8 @@ def _fields(
     part, fields = encoded.part, {}
     if part.offsets is not None:
         fields["offset"] = part.offsets
+    if part.exposures is not None:
+        fields["exposure"] = part.exposures
     if encoded.time is not None:
         fields["time"] = encoded.time
     if counts.with_target and part.labels is not None:

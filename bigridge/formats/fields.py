@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Block, describe_not_finite
 from bigridge.core.errors import DataError
+from bigridge.core.limits import check_exposure
 from bigridge.engine.writing import Rows
 from bigridge.formats.tables.cells import valid_text
 from bigridge.formats.tables.lazy import is_dask_table
@@ -63,6 +64,24 @@ def as_offset(offset: Any, n_rows: int | None) -> np.ndarray:
     check_length(offset, n_rows, "offset")
     _check_finite(offset, "offset", 0)
     return offset
+
+
+def as_exposure(exposure: Any, n_rows: int | None) -> np.ndarray:
+    """Finite float64 above 0, of shape (rows,)."""
+    exposure = _as_numbers(exposure, "exposure")
+    if exposure.ndim != 1:
+        raise DataError(f"exposure must have shape (rows,), not {exposure.shape}.")
+    check_length(exposure, n_rows, "exposure")
+    check_exposure(exposure, "exposure")
+    return exposure
+
+
+def check_one_offset(offset: object, exposure: object) -> None:
+    if offset is not None and exposure is not None:
+        raise ValueError(
+            "An exposure is an offset, so give only one of exposure= (--exposure) and offset= "
+            "(--offset).\nTo use both, add the exposure's logarithm to the offset."
+        )
 
 
 def as_weights(sample_weight: Any, n_rows: int | None) -> np.ndarray:

@@ -26,11 +26,13 @@ from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, row
 from bigridge.features.transformer import Features, as_frame
 from bigridge.formats.fields import (
     are_booleans,
+    as_exposure,
     as_labels,
     as_offset,
     as_stored_targets,
     as_weights,
     check_length,
+    check_one_offset,
     check_unmasked,
     with_fields,
 )
@@ -129,6 +131,7 @@ def to_zarr(
     memory_limit: int | str | None = None,
     overwrite: bool = False,
     offset: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
     normalize: str | None = None,
 ) -> Dataset:
     """Write a matrix to a store, all or nothing, and open it.
@@ -145,31 +148,37 @@ def to_zarr(
         dtype: "float32" or "float64". By default values are stored without loss.
         memory_limit: Peak memory of the process, such as "2GB".
         overwrite: Whether to replace a dataset that is already there.
-        offset: A known part of each row's score, such as log(exposure).
+        offset: A known part of each row's score.
+        exposure: What each row's count or amount is proportional to. Its logarithm is the offset.
         normalize: "counts" or "none", as in `convert`.
     """
     budget, stored_type = MemoryBudget(memory_limit), storage_type(dtype)
+    check_one_offset(offset, exposure)
+    # An offset or an exposure replaces whichever of the two X has.
+    added = exposure if offset is None else offset
+    given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, added, added, None), strict=True)
+    replaced = [name for name, values in given if values is not None]
     with creating(store, "dataset", overwrite=overwrite) as container:
         fields: dict[str, np.ndarray] = {}
         data: Dataset | _BlockStream
         batches: Iterable[Rows]
         if is_dask_array(X) or _is_iterable_of_blocks(X):
             blocks = _computed_rows(X) if is_dask_array(X) else X
-            given = zip(ROW_FIELDS, (y, sample_weight, groups, row_ids, offset, None), strict=True)
-            replaced = [name for name, values in given if values is not None]
             data = _BlockStream(blocks, budget, replaced)
             normalizer = Normalizer("X", normalize, is_single_cell=data.starts_with_anndata())
             batches, n_rows, n_columns = normalizer.rows(data), None, None
         else:
             data, normalizer = _dataset_to_write(X, y, normalize, budget), Normalizer("X")
             batches, (n_rows, n_columns) = rows_of(data._source, budget), data.shape
-            fields = _fields_of(data)
+            fields = _fields_of(data, replaced)
 
         # What can be checked is checked before the long write, and lengths once more after it.
         if y is not None:
             fields["y"] = as_stored_targets(y, n_rows)
         if offset is not None:
             fields["offset"] = as_offset(offset, n_rows)
+        if exposure is not None:
+            fields["exposure"] = as_exposure(exposure, n_rows)
         if sample_weight is not None:
             fields["sample_weight"] = as_weights(sample_weight, n_rows)
         for name, labels in (("groups", groups), ("row_ids", row_ids)):
@@ -226,7 +235,7 @@ def _dataset_to_write(X: Any, y: Any, normalize: str | None, budget: MemoryBudge
 
 
 def _fields_of(data: Dataset, skipped: Collection[str] = ()) -> dict[str, np.ndarray]:
-    fields = {name: getattr(data, name) for name in ROW_FIELDS if name not in skipped}
+    fields = {name: data._field(name) for name in ROW_FIELDS if name not in skipped}
     return {name: values for name, values in fields.items() if values is not None}
 
 

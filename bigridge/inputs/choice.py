@@ -9,6 +9,7 @@ from typing import Any
 from bigridge.core.memory import MemoryBudget
 from bigridge.features.frames import frame_table, is_frame
 from bigridge.features.options import ROLES, SETTINGS, TableOptions
+from bigridge.formats.fields import check_one_offset
 from bigridge.formats.files import LAYOUTS, TABLE_SUFFIXES, File, name_of
 from bigridge.formats.finding import Sources, find_files
 from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
@@ -21,7 +22,7 @@ from bigridge.store.columns import Columns
 
 _TABLE = (*ROLES, *SETTINGS)
 _MATRIX = ("target_file", "transpose", "normalize")
-_ANNDATA = ("target", "weight", "group", "offset", "layer", *_MATRIX)
+_ANNDATA = ("target", "weight", "group", "offset", "exposure", "layer", *_MATRIX)
 
 # Each reader's name in a message, and the options that it takes.
 READERS = {
@@ -74,6 +75,7 @@ class Input:
             raise ValueError(f"format must be one of {known}, not {format!r}.")
         if options.get("index_base") not in (None, 0, 1):
             raise ValueError(f"index_base must be 0, 1 or None, not {options['index_base']!r}.")
+        check_one_offset(options.get("offset"), options.get("exposure"))
         options["transpose"] = options.get("transpose") or None
         given = {name: value for name, value in options.items() if value is not None}
         target_files = find_files(given["target_file"]) if "target_file" in given else []

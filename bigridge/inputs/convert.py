@@ -66,6 +66,7 @@ def convert(
     dates: Names | None = None,
     date_format: str | None = None,
     offset: str | None = None,
+    exposure: str | None = None,
     normalize: str | None = None,
     numbers: Names | None = None,
     cross: str | Sequence[Names] | None = None,
@@ -118,7 +119,9 @@ def convert(
         text: Columns of a table that hold free text, whose words and word pairs become features.
         dates: Columns of a table that hold dates, which become a trend and calendar parts.
         date_format: How dates are written, such as "%d/%m/%Y". By default their cells tell.
-        offset: The column that holds a known part of each row's score, such as log(exposure).
+        offset: The column that holds a known part of each row's score.
+        exposure: The column, such as years at risk, that a count or an amount is proportional to.
+            Its logarithm is the offset.
         normalize: "counts" scales each row of a matrix to sum to 10,000, and takes log(1 + x).
             That is the default for raw counts in AnnData and 10x, or as `like` has it. "none"
             leaves the values as they are.

@@ -17,8 +17,10 @@ from bigridge.core.errors import DataError
 from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
+from bigridge.fitting.linear.losses import Tweedie
 from bigridge.formats.fields import as_offset
 from bigridge.models.classes import labels_of
+from bigridge.models.exposure import refuse_raw_exposure
 from bigridge.models.ids import UNSEEN, IdIndex
 from bigridge.models.job import depth_of_caller
 from bigridge.models.scores import Scores, scores_of
@@ -91,6 +93,8 @@ def scored(family: Family, data: Dataset, eta: np.ndarray) -> Evaluated | None:
     if not weights.any():
         return None
     actual = _actual(family, known)
+    if family.link == "log":
+        refuse_raw_exposure(known, Tweedie(family.power), actual.ravel(), weights, None)
     scores = scores_of(family, eta, actual, weights, known.offset)
     count = {"rows_scored": len(known)} if len(known) < len(data) else {}
     return Evaluated(count | scores, eta, actual, weights)
@@ -140,4 +144,5 @@ def with_offset(data: Dataset, offset: Any) -> Dataset:
     if offset is None:
         return data
     readers = data._readers | {"offset": as_offset(offset, len(data)).view}
+    readers.pop("exposure", None)
     return Dataset(data._source, data._columns, readers, data._name)

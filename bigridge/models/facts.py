@@ -32,6 +32,7 @@ class Facts:
     offset_checksum: int | None = None
     is_weighted: bool = False
     has_offset: bool = False
+    has_exposure: bool = False  # whose logarithm the offset is
     # Of each column: the weighted standard deviation, and whether the mean is above ½. Together
     # they give the share of the rows that have a category's level.
     spreads: Any = None  # an array, a `StoredArray` or None
@@ -63,6 +64,7 @@ def regression_facts(
     """`y` is as the user gave it."""
     if columns is not None:
         more |= {"spreads": columns.spreads, "is_common": columns.is_common}
+    more["has_exposure"] = data.exposure is not None
     return facts_of(data, targets=_target_names(data, y), **row_facts(regression), **more)
 
 

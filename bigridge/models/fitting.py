@@ -81,6 +81,7 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         read = partial(as_dataset, features=self.features, y=y)
         job = Job(X, parameters, read, blas_threads=hasattr(self, "solver"))
         earlier = start_from(start, self)
+        self._check_takes_exposure(job.data, offset)
         regression = self._regression(job, y, sample_weight, offset)._replace(selection=selection)
         begin = earlier and earlier.in_columns_of(job, regression, getattr(self, "classes_", None))
         validation, may_split = None, False

@@ -8,12 +8,12 @@ import numpy as np
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.linear.problem import Regression
 from bigridge.models import options
-from bigridge.models.fitting import LinearEstimator
+from bigridge.models.inference import WithStandardErrors
 from bigridge.models.parameters import WithPrior, estimator
 
 
 @estimator
-class GeneralisedLinear(LinearEstimator, WithPrior):
+class GeneralisedLinear(WithStandardErrors, WithPrior):
     _: KW_ONLY
     l1_ratio: float = 0.0
 

@@ -8,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Axis
 from bigridge.core.convergence import Convergence
+from bigridge.core.errors import DataError
 from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
@@ -77,6 +78,14 @@ class Linear(SavedModel):
     intercept_: float | np.ndarray
     convergence_: Convergence
     _loss_name = "squared error"  # Only a model with the same loss can start a fit.
+    _takes_exposure = False  # Only under the log link does log(exposure) multiply the mean.
+
+    def _check_takes_exposure(self, data: Dataset, offset: Any) -> None:
+        if not self._takes_exposure and offset is None and data.exposure is not None:
+            raise DataError(
+                f"{data._name} has an exposure, which only Poisson, Gamma and Tweedie models take."
+                "\nUse one of them (--model poisson), or leave the exposure out."
+            )
 
     def _linear_predictor(self, X: Any, offset: Any) -> np.ndarray:
         """What every method that predicts starts from."""
@@ -89,6 +98,7 @@ class Linear(SavedModel):
         budget = MemoryBudget(self.memory_limit)
         data = as_dataset(X, budget, like=self._columns)
         require_offset(self._facts_, data, offset)
+        self._check_takes_exposure(data, offset)
         name = type(self).__name__
         scores = _predictions(data, self.coef_, self.intercept_, self._columns, name, budget)
         if (added := offsets(data, offset, np.size(self.intercept_))) is not None:

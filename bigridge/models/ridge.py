@@ -4,14 +4,14 @@ from dataclasses import KW_ONLY
 
 from numpy.typing import ArrayLike
 
-from bigridge.models.inference import WithStandardErrors
+from bigridge.models.inference import WithLeverages
 from bigridge.models.parameters import WithPrior, estimator
 from bigridge.models.regressor import LinearRegressor
 from bigridge.models.tuned import Tuned
 
 
 @estimator
-class RidgeModel(WithStandardErrors, LinearRegressor, WithPrior):
+class RidgeModel(WithLeverages, LinearRegressor, WithPrior):
     _: KW_ONLY
     solver: str = "auto"
 

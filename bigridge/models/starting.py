@@ -61,18 +61,22 @@ class Earlier(NamedTuple):
         return places
 
 
-def start_from(start: Any, model: Linear) -> Earlier | None:
-    if start is None:
-        return None
-    if isinstance(start, str | os.PathLike):
-        start = load_model(start, memory_limit=model.memory_limit)
-    kinds = {type(one).__name__.removesuffix("CV") for one in (start, model)}
-    if not isinstance(start, Linear) or (len(kinds) > 1 and start._loss_name != model._loss_name):
+def check_can_start(start: Any, model: Linear) -> None:
+    if not isinstance(start, Linear) or start._loss_name != model._loss_name:
         raise ValueError(
             f"start must be a fitted model with the loss of a {type(model).__name__}, and is a "
             f"{type(start).__name__}."
         )
     check_is_fitted(start)
+
+
+def start_from(start: Any, model: Linear) -> Earlier | None:
+    if start is None:
+        return None
+    if isinstance(start, str | os.PathLike):
+        start = load_model(start, memory_limit=model.memory_limit)
+    check_can_start(start, model)
+    kinds = {type(one).__name__.removesuffix("CV") for one in (start, model)}
     # Penalties are on one scale only within one kind of model.
     alpha = np.mean(start.alpha_) if hasattr(start, "alpha_") and len(kinds) == 1 else 0
     coefficients, intercepts = np.atleast_2d(start.coef_), np.atleast_1d(start.intercept_)

@@ -1,6 +1,5 @@
 """Models of counts, rates and amounts, whose mean is the exponential of the score."""
 
-import warnings
 from dataclasses import KW_ONLY
 from numbers import Real
 from typing import Any
@@ -18,12 +17,11 @@ from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.classes import one_a_row
 from bigridge.models.evaluation import rows_to_score
+from bigridge.models.exposure import refuse_raw_exposure
 from bigridge.models.glm import GeneralisedLinear
-from bigridge.models.job import Job, depth_of_caller, targets_and_weights
+from bigridge.models.job import Job, offsets, targets_and_weights
 from bigridge.models.parameters import estimator
 from bigridge.models.tuned import Tuned
-
-_WIDEST_LOG = 25  # Exposures seldom differ by a factor of 10¹¹.
 
 
 def _as_amounts(y: np.ndarray, power: float) -> np.ndarray:
@@ -45,6 +43,7 @@ def _as_amounts(y: np.ndarray, power: float) -> np.ndarray:
 class _LogLinear(RegressorMixin, GeneralisedLinear):
     power: float
     _link = _loss_name = "log"
+    _takes_exposure = True
 
     def _regression(self, job: Job, y: Any, sample_weight: Any, offset: Any) -> Regression:
         power: Any = self.power
@@ -55,17 +54,16 @@ class _LogLinear(RegressorMixin, GeneralisedLinear):
         if not (amounts if weights is None else amounts * weights).any():
             raise DataError("Every count is zero, so the rate has no finite logarithm.")
         regression = job.with_offset(amounts, weights, offset)
-        if regression.offset is not None and (spread := np.ptp(regression.offset)) > _WIDEST_LOG:
-            warnings.warn(
-                f"The offset ranges over {spread:g}, which is a lot for a logarithm.\n"
-                "If it is the exposure itself, give its logarithm.",
-                stacklevel=depth_of_caller(),
-            )
-        return regression._replace(loss=Tweedie(float(power)))
+        loss = Tweedie(float(power))
+        if regression.offset is not None:
+            job.budget.require(12 * amounts.nbytes, "Checking the offset")
+            given = None if offset is None else regression.offset
+            refuse_raw_exposure(job.data, loss, amounts, regression.row_weights, given)
+        return regression._replace(loss=loss)
 
     @computing_together
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> np.ndarray:
-        """The means, exp(b + offset + Xβ). A dataset brings its own offset."""
+        """The means, exp(b + offset + Xβ). A dataset brings its own offset or exposure."""
         return bounded_exp(self._linear_predictor(X, offset))
 
     @computing_together
@@ -77,6 +75,9 @@ class _LogLinear(RegressorMixin, GeneralisedLinear):
         y, weights = targets_and_weights(data, y, sample_weight)
         means = np.maximum(self.predict(data, offset=offset), np.finfo(float).tiny)
         amounts = _as_amounts(y, self.power)
+        weights = np.ones(len(data)) if weights is None else weights
+        given = None if offset is None else offsets(data, offset, 1)
+        refuse_raw_exposure(data, Tweedie(self.power), amounts, weights, given)
         return float(d2_tweedie_score(amounts, means, sample_weight=weights, power=self.power))
 
     def __sklearn_tags__(self) -> Tags:
@@ -90,8 +91,8 @@ class PoissonRidge(_LogLinear):
     """A model of counts: Poisson regression with a ridge penalty, or with a lasso's too.
 
     Minimises Σ wᵢ devianceᵢ plus the penalty of `LogisticRidge`, for counts whose mean is
-    exp(b + offset + x·β). Counts need not be whole. For rates, the offset is the logarithm of the
-    exposure.
+    exp(b + offset + x·β). Counts need not be whole. If rows were at risk for different times, pass
+    `offset=np.log(exposure)`, or a dataset that has an exposure.
 
     Args:
         alpha: The penalty α, which is scikit-learn's times the sum of the weights.

@@ -30,12 +30,16 @@ def warn_if_unconverged(convergence: Convergence) -> None:
 
 def require_offset(facts: Facts, data: Dataset, given: Any) -> None:
     """Without the offset, a model that was fitted with one predicts another quantity."""
-    if facts.has_offset and given is None and data.offset is None:
-        raise DataError(
-            f"The model was fitted with an offset, and {data._name} has none.\n"
-            "Give it as offset= (--offset COL), or in a dataset, which also serves scikit-learn's "
-            "searches. To leave it out, pass offset=0 (--no-offset)."
-        )
+    if not facts.has_offset or given is not None or data.offset is not None:
+        return
+    kind, how = "offset", "offset= (--offset COL)"
+    if facts.has_exposure:
+        kind, how = "exposure", "offset=np.log(exposure) (--exposure COL)"
+    raise DataError(
+        f"The model was fitted with an {kind}, and {data._name} has none.\n"
+        f"Give it as {how}, or in a dataset, which also serves scikit-learn's searches. To leave "
+        "it out, pass offset=0 (--no-offset)."
+    )
 
 
 def check_training_rows(

@@ -187,6 +187,17 @@ class Unpenalised:
         count, value = int(fit_intercept), weights.sum() ** -0.5
         return cls(np.full((count, weights.size), value), np.full((count, 1), value), _no_values())
 
+    def under(self, weights: np.ndarray) -> "Unpenalised":
+        """The same space, with F orthonormal under other weights. Any intercept stays first."""
+        if len(self.basis) == 0:
+            return self
+        lower = np.linalg.qr((self.basis * np.sqrt(weights)).T, mode="r").T
+        basis, to_coefficients = (
+            scipy.linalg.solve_triangular(lower, x, lower=True)
+            for x in (self.basis, self.to_coefficients)
+        )
+        return Unpenalised(basis, to_coefficients, self.norms)
+
     @classmethod
     def spanned_by(
         cls, fit_intercept: bool, columns: np.ndarray, means: np.ndarray, weights: np.ndarray

@@ -11,6 +11,7 @@ import zarr
 
 from bigridge.core.block import Axis, describe_not_finite
 from bigridge.core.errors import DataError
+from bigridge.core.limits import check_exposure
 from bigridge.store import absent_chunks, foreign_zarr
 from bigridge.store.arrays import CHUNK_LENGTH, TEXT
 from bigridge.store.foreign import Compressed, check_numbers, checked_shape, reading
@@ -140,6 +141,7 @@ class AnnData:
         weight: str | None = None,
         group: str | None = None,
         offset: str | None = None,
+        exposure: str | None = None,
     ) -> dict[str, Callable[[], np.ndarray]]:
         """For each of a dataset's fields that is asked for, a function that reads it from `obs`."""
         readers: dict[str, Callable[[], np.ndarray]] = {}
@@ -151,6 +153,8 @@ class AnnData:
             readers["groups"] = partial(self._obs, *self._found(group, "group"))
         if offset is not None:
             readers["offset"] = partial(self._numbers, *self._found(offset, "offset"))
+        if exposure is not None:
+            readers["exposure"] = partial(self._exposure, *self._found(exposure, "exposure"))
         return readers
 
     def _found(self, wanted: Names, option: str, *, several: bool = False) -> list[str]:
@@ -179,6 +183,10 @@ class AnnData:
         if weights[row := weights.argmin()] < 0:
             raise DataError(f"{self.name}/obs/{name}, row {row}: {weights[row]} is negative.")
         return weights
+
+    def _exposure(self, name: str) -> np.ndarray:
+        check_exposure(exposure := self._numbers(name), f"{self.name}/obs/{name}")
+        return exposure
 
     def _numbers(self, name: str) -> np.ndarray:
         values = self._obs(name)

@@ -43,6 +43,7 @@ class Encoding:
     id: str | None = None
     group: str | None = None
     offset: str | None = None
+    exposure: str | None = None
     time: str | None = None  # It may be a feature too.
     is_time_named: bool = False  # by the user. Otherwise it is the table's main date column.
     # How the training table's cells were written, by column.

@@ -335,11 +335,6 @@ def test_scores_and_standard_errors_take_the_offset_as_a_store_gives_it(tmp_path
     np.testing.assert_allclose(found, ridge.standard_errors(store).sampling)
 
 
-def test_an_exposure_given_for_its_logarithm_gets_a_warning():
-    with pytest.warns(UserWarning, match="give its logarithm"):
-        br.PoissonRidge().fit(np.eye(3), [1, 2, 3], offset=[1, 12, 36])
-
-
 def test_stored_labels_that_rounding_may_have_merged_are_refused(tmp_path):
     (tmp_path / "t.csv").write_text(f"x,y\n1,{2**53}\n2,{2**53 + 1}\n3,7\n")
     with pytest.raises(br.DataError, match="too long to be told apart"):

@@ -62,6 +62,7 @@ def standard_errors(
     alpha: float,
     columns: np.ndarray | None,
     gradients: np.ndarray,
+    squares: np.ndarray,
     groups: np.ndarray | None,
     dispersion: float | None,
     settings: Settings,
@@ -72,8 +73,9 @@ def standard_errors(
         columns: Positions, whose errors are then exact at any size, or None for all.
         gradients: Of half of each row's weighted deviance by its score, as (targets, rows). For
             ridge that is w times the residual, of either sign.
+        squares: Each target's weighted sum of squared Pearson residuals.
         groups: Each row's group, numbered from 0.
-        dispersion: σ², or None for Pearson's estimate.
+        dispersion: σ², or None to estimate it from `squares`.
     """
     design, roots = problem.design, np.sqrt(problem.weights.of())
     places = np.arange(design.n_columns) if columns is None else columns
@@ -103,7 +105,7 @@ def standard_errors(
             raise DataError(
                 "The fit leaves no residual from which to estimate the noise.\nPass noise=."
             )
-        dispersions[:, 0] = dots(residuals, residuals) / freedom
+        dispersions[:, 0] = squares / freedom
     posterior, sampling = np.split(np.maximum(variances, 0), [1])
     if groups is None:
         sampling = dispersions * sampling

@@ -116,6 +116,11 @@ class Tweedie(Loss):
         rising, falling = self._terms(eta, y)
         return rising - falling, (2 - self.power) * rising + (self.power - 1) * falling
 
+    def pearson_squares(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """(y − μ)²/μ^power, whose expectation is the dispersion."""
+        rising, falling = self._terms(eta, y)
+        return (rising - falling) ** 2 / np.maximum(rising, np.finfo(float).tiny)
+
     def slacks(self, eta: np.ndarray, y: np.ndarray, scaling: float) -> np.ndarray:
         """Either term can take up the change in the gradient, and each gives a bound."""
         rising, falling = self._terms(eta[0], y)

@@ -97,6 +97,17 @@ class Problem:
         other = Problem.of(self.design, y.T, self.weights.rows)
         return replace(self, y=other.y, y_means=other.y_means)
 
+    def with_weights(self, rows: np.ndarray) -> "Problem":
+        """Without targets. The columns keep their scales, so the penalty means what it did."""
+        design, ratio = self.design, rows.sum() / self.weights.of().sum()
+        columns = replace(
+            design.columns,
+            squared_norms=ratio * design.columns.squared_norms,  # Their sizes are all that counts.
+            typical_eigenvalue=ratio * design.columns.typical_eigenvalue,
+        )
+        design = replace(design, unpenalised=design.unpenalised.under(rows), columns=columns)
+        return Problem.of(design, np.empty((rows.size, 0)), rows)
+
     def with_folds(self, folds: Folds | None) -> "Problem":
         return replace(self, weights=replace(self.weights, folds=folds))
 

@@ -25,7 +25,7 @@ from bigridge.engine.workers import results_of
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-_FOR_EACH_ROW = ("y", "sample_weight", "groups", "offset", "row_ids")
+_FOR_EACH_ROW = ("y", "sample_weight", "groups", "offset", "exposure", "row_ids")
 _SHUFFLE = re.compile("zpartd|shuffle-transfer|hash-join-transfer")  # by disk, and between workers
 
 
