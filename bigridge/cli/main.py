@@ -160,11 +160,6 @@ def verify(path: str) -> Result:
 @main.command(short_help="Fit a regression or a classifier.")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
 @click.option("--out", required=True, metavar="MODEL", help="Where to write the model.")
-@click.option(
-    "--start",
-    metavar="MODEL",
-    help="An earlier model to begin from, which saves passes. Columns are matched by name.",
-)
 @regression_flags
 @reads_any_file
 @_resumes

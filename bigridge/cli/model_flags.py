@@ -190,6 +190,11 @@ regression_flags = together(
         help="For ridge, ridge-classifier and dropout: conjugate gradients, a factorisation or a "
         "randomized SVD.  [default: auto]",
     ),
+    _solving(
+        "--start",
+        metavar="MODEL",
+        help="An earlier model to begin from, which saves passes. Columns are matched by name.",
+    ),
     _stopping(
         1e-6,
         "Stop at this relative distance from the exact fit.  [default: 1e-6]",

@@ -76,7 +76,7 @@ def test_the_least_memory_limit_is_stated():
 def test_the_layout_is_stated(tmp_path):
     fields = ("y", "sample_weight", "groups", "row_ids", "column_ids", "offset")
     br.to_zarr(store := tmp_path / "data.zarr", np.eye(2), **dict.fromkeys(fields, (1, 2)))
-    table = pd.DataFrame({"day": ["2024-01-05"], "note": ["a fine day"]})
-    br.convert(table, other := tmp_path / "table.zarr")
+    table = pd.DataFrame({"day": ["2024-01-05"], "note": ["a fine day"], "years": [2]})
+    br.convert(table, other := tmp_path / "table.zarr", exposure="years")
     assert first_column("Layout") == {path.name for path in (*store.iterdir(), *other.iterdir())}
     assert first_column("The root") == set(zarr.open_group(store, mode="r").attrs["bigridge"])
