@@ -30,7 +30,7 @@ from bigridge.store.encoding import Encoding
 
 _BYTES_FOR_NUMBERS, _LEAST_BYTES = 2**24, 2**12  # of all the numbers' tallies, and of each
 _BYTES_FOR_DATES = 2**23  # of each
-_SHARE_FOR_IDS = 0.15  # of the workspace. A larger tally has nearly more levels than it holds.
+_SHARE_FOR_IDS = 0.31  # of the workspace, which holds three copies and little else
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class _Plan:
                 self.head[name] = tally.values.cast(pa.string())
             # A column that was misjudged may need a tally of another size.
             is_wanting |= kind is Kind.NUMBER or (kind is not before and tally.is_sampled)
-            is_wanting |= kind is Kind.TEXT and tally.nbytes > 2 * SAMPLE_BYTES
+            is_wanting |= kind is Kind.TEXT and tally.size > SAMPLE_BYTES
         for name in self._of(Kind.CATEGORY) if not is_wanting else ():
             tally = survey.tallies[name]
             if tally.is_sampled and not is_unique(tally.counts[~are_gaps(tally.values)]):

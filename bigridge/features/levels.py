@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigridge.features.tally import grouped
+from bigridge.features.tally import grouped, numbered
 from bigridge.formats.tables.cells import as_mask, as_text, match, tidied
 from bigridge.store.arrays import TEXT
 
@@ -32,11 +32,11 @@ class Coded(NamedTuple):
 
 def coded(cells: pa.Array) -> Coded:
     """Cells that differ only in padding, in how an accent is written, or as 3 and 3.0, agree."""
-    encoded = pc.dictionary_encode(cells, null_encoding="encode")
-    levels = tidied(as_text(encoded.dictionary))
+    codes, distinct = numbered(cells)
+    levels = tidied(as_text(distinct))
     if as_mask(pc.ends_with(levels, ".0")).any():
         levels = pc.replace_substring_regex(levels, r"^(-?\d+)\.0$", r"\1")
-    return Coded(encoded.indices.to_numpy(), levels)
+    return Coded(codes, levels)
 
 
 def as_labels(cells: pa.Array, *, keeps_na: bool = False) -> pa.Array:
@@ -58,11 +58,13 @@ def levels_of(
     is_filled = as_mask(pc.not_equal(spellings, ""))[codes]
     levels, sums = grouped(spellings.take(codes[is_filled]), counts[is_filled, None])
     keys = levels if is_exact else _keys(levels)
-    if len(pc.unique(keys)) < len(levels) and not _case_matters(levels, keys):
+    if _has_twins(keys) and not _case_matters(levels, keys):
         keys = pc.if_else(match(levels, _CODE) & ~match(levels, _NUMBERED_WORD), levels, keys)
         order = np.argsort(-sums[:, 0], kind="stable")
-        keys, levels = keys.take(order), levels.take(order)
-        levels, sums = grouped(levels.take(pc.index_in(keys, keys)), sums[order])
+        _, firsts, codes = np.unique(
+            numbered(keys)[0][order], return_index=True, return_inverse=True
+        )
+        levels, sums = grouped(levels.take(order[firsts[codes]]), sums[order])
     order = pc.sort_indices(levels).to_numpy()
     return levels.take(order), sums[order, 0]
 
@@ -89,13 +91,17 @@ def _keys(levels: pa.Array) -> pa.Array:
 
 def _case_matters(levels: pa.Array, keys: pa.Array) -> bool:
     """As it does among "a" and "A", or "Aa" and "AA", or where there are "aBc" and "abC"."""
-    if len(pc.unique(keys)) == len(levels):
+    if not _has_twins(keys):
         return False
     usual = (pc.utf8_lower, pc.utf8_upper, pc.utf8_title, pc.utf8_capitalize)
     is_usual = np.any([as_mask(pc.equal(levels, spelled(levels))) for spelled in usual], axis=0)
     unusual = keys.filter(~is_usual & ~match(levels, r"\s"))
     is_short = pc.max(pc.utf8_length(levels)).as_py() <= 2
-    return is_short or len(pc.unique(unusual)) < len(unusual)
+    return is_short or _has_twins(unusual)
+
+
+def _has_twins(values: pa.Array) -> bool:
+    return len(numbered(values)[1]) < len(values)
 
 
 def bytes_for_levels(count: int, text_bytes: int) -> int:
@@ -148,7 +154,7 @@ class LevelIndex:
     def _alike(self) -> tuple[pa.Array, np.ndarray]:
         """The keys that just one level has, and the positions of those levels."""
         keys = _keys(self.levels)
-        codes = keys.dictionary_encode().indices.to_numpy()
+        codes, _ = numbered(keys)
         is_lone = (np.bincount(codes)[codes] == 1) & (not _case_matters(self.levels, keys))
         return keys.filter(is_lone), np.flatnonzero(is_lone)
 

@@ -12,11 +12,9 @@ from bigridge.features.codes import MOST_TARGETS, as_scores, powers
 from bigridge.features.crosses import tally_of_pairs
 from bigridge.features.kinds import PADDED
 from bigridge.features.parsing import Item, Parser, Part, RowCounts
-from bigridge.features.tally import Tally
+from bigridge.features.tally import COPIES, Tally
 from bigridge.formats.tables.cells import as_text, is_text, match
 from bigridge.kernels.sums import add_columns
-
-_COPIES = 4  # of a tally, while it is merged
 
 
 @dataclass
@@ -64,8 +62,8 @@ class Surveyor:
                 total = survey
             else:
                 total.add(survey)
-            nbytes = sum(tally.nbytes for tally in total.tallies.values())
-            budget.require(_COPIES * nbytes, f"{name}: holding the levels so far")
+            size = sum(tally.size for tally in total.tallies.values())
+            budget.require(COPIES * size, f"{name}: holding the levels so far")
             pa.default_memory_pool().release_unused()  # or it keeps what each merge has freed
         (total.rows if total else RowCounts()).check_has_rows(name)
         assert total is not None

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import bigridge as br
-from bigridge.features import learning
+from bigridge.features import learning, tally
 from tests.formats.converting import convert, dense, working_in
 
 
@@ -160,6 +160,16 @@ def test_words_are_one_level_in_any_case_and_codes_are_not(cells, levels):
     assert data.shape[1] == levels
     assert data.nnz == len(cells)
     assert read({"c": cells}, categorical="c").shape[1] == len(set(cells))
+
+
+def test_very_many_levels_are_found_by_sorting_just_as_few_are(monkeypatch):
+    cells = np.random.default_rng(0).choice(["Oslo", "Oslo", "OSLO", "", "Lyon", "b7", "B7"], 500)
+    expected = read({"c": cells}).to_scipy()
+    monkeypatch.setattr(tally, "_MOST_TO_MERGE", 1)
+    monkeypatch.setattr(tally, "_MOST_TO_NUMBER", 1)
+    data = read({"c": cells}, block_size=2000)
+    assert data.column_ids.tolist() == ["c=B7", "c=Lyon", "c=Oslo", "c=b7"]
+    assert (data.to_scipy() != expected).nnz == 0
 
 
 def test_labels_are_spelled_alike_and_na_is_none():
