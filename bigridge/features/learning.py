@@ -22,6 +22,7 @@ from bigridge.features.options import KIND_ROLES, TableOptions
 from bigridge.features.parsing import Parser, RowCounts
 from bigridge.features.schema import Schema
 from bigridge.features.survey import Survey, Surveyor
+from bigridge.features.tally import Tally
 from bigridge.features.text import SAMPLE_BYTES
 from bigridge.formats.tables.cells import as_text, is_blank, is_numeric, is_text
 from bigridge.formats.tables.frames import FrameTable
@@ -79,7 +80,7 @@ class _Plan:
         self.labels = labels_in(layouts, self.head)
         self._declared = _declared(layouts)
         self._settled = set(self._declared)
-        self._whole: set[str] = set()  # the columns of which every value must be tallied
+        self._unsampled: set[str] = set()  # the columns of which every value must be tallied
         self.kinds = {
             name: self._declared.get(name) or self._judge_head(name) for name in layouts[0].features
         }
@@ -100,14 +101,8 @@ class _Plan:
         splines = numbers if "splines" in options.for_all else first.names("splines")
         crossed = first.names("cross")
         unsaid = [name for name in numbers if name not in self._declared]
-        tallied = {*unsaid, *splines, *crossed}.intersection(numbers)
-        limit = max(_LEAST_BYTES, _BYTES_FOR_NUMBERS // max(1, len(tallied)))
-        of_kind = {Kind.DATE: _BYTES_FOR_DATES, Kind.TEXT: SAMPLE_BYTES, Kind.EMPTY: limit}
-        limits = dict.fromkeys(tallied, limit) | {name: of_kind.get(kinds[name]) for name in others}
-        # A sample shows as well that a column is unique, which may be too large to hold.
-        ids = [name for name in self._of(Kind.CATEGORY) if self._may_be_unique(name)]
-        limits |= dict.fromkeys(ids, int(_SHARE_FOR_IDS * self._free_bytes / max(1, len(ids))))
-        limits |= dict.fromkeys({*self._whole, *crossed})
+        limits = self._limits({*unsaid, *splines, *crossed}.intersection(numbers))
+        limits |= dict.fromkeys({*self._unsampled, *crossed})
 
         pairs = list(dict.fromkeys(zip(crossed[::2], crossed[1::2], strict=True)))
         if "cross" in options.for_all:
@@ -118,37 +113,53 @@ class _Plan:
 
     def mend(self, surveyor: Surveyor, survey: Survey) -> bool:
         """Judges each column on all of its rows. Returns whether the survey must be made again."""
-        is_wanting = False
-        for name, is_padded in zip(surveyor.parser.numbers, survey.is_padded, strict=True):
-            tally = survey.tallies.get(name)
-            if tally is None or name in self._declared:
-                continue
-            if is_padded:
-                self.kinds[name], is_wanting = Kind.CATEGORY, True
-                self._settled.add(name)
-            elif tally.is_sampled and name not in self._whole:
-                values = tally.values.to_numpy()
-                if not (values % 1).any() and act_as_codes(values, tally.sums):
-                    self._whole.add(name)
-                    is_wanting = True
-        for name in set(surveyor.parser.others) - self._settled:
-            tally = survey.tallies[name]
+        tallies = survey.tallies
+        padded = dict(zip(surveyor.parser.numbers, survey.is_padded, strict=True))
+        wanting = [
+            self._mend_number(name, tallies[name], padded[name])
+            for name in (padded.keys() & tallies.keys()) - self._declared.keys()
+        ]
+        wanting += [self._mend_other(name, tallies[name]) for name in surveyor.parser.others]
+        return any(wanting)
+
+    def _mend_number(self, name: str, tally: Tally, is_padded: bool) -> bool:
+        if is_padded:
+            self.kinds[name] = Kind.CATEGORY
             self._settled.add(name)
-            if is_date(self.head[name]):
-                continue
-            before, kind = self.kinds[name], self._judge(name, tally.values, tally.counts)
-            self.kinds[name] = kind
-            if kind is Kind.NUMBER:
-                self.head[name] = tally.values.cast(pa.string())
-            # A column that was misjudged may need a tally of another size.
-            is_wanting |= kind is Kind.NUMBER or (kind is not before and tally.is_sampled)
-            is_wanting |= kind is Kind.TEXT and tally.size > SAMPLE_BYTES
-        for name in self._of(Kind.CATEGORY) if not is_wanting else ():
-            tally = survey.tallies[name]
-            if tally.is_sampled and not is_unique(tally.counts[~are_gaps(tally.values)]):
-                self._whole.add(name)
-                is_wanting = True
-        return is_wanting
+            return True
+        values = tally.values.to_numpy()
+        if tally.is_sampled and not (values % 1).any() and act_as_codes(values, tally.sums):
+            self._unsampled.add(name)
+            return True
+        return False
+
+    def _mend_other(self, name: str, tally: Tally) -> bool:
+        before = self.kinds[name]
+        if name not in self._settled and not is_date(self.head[name]):
+            self.kinds[name] = self._judge(name, tally.values, tally.counts)
+            self._settled.add(name)
+        kind = self.kinds[name]
+        if kind is Kind.NUMBER:
+            self.head[name] = tally.values.cast(pa.string())  # which shows how they are spelled
+            return True
+        if kind is not before:  # It may need a tally of another size.
+            return tally.is_sampled or (kind is Kind.TEXT and tally.size > SAMPLE_BYTES)
+        if kind is not Kind.CATEGORY or not tally.is_sampled:
+            return False
+        if is_unique(tally.counts[~are_gaps(tally.values)]):
+            return False
+        self._unsampled.add(name)
+        return True
+
+    def _limits(self, numbers: set[str]) -> dict[str, int | None]:
+        """Of the tallies of these numbers, and of all other columns."""
+        share = max(_LEAST_BYTES, _BYTES_FOR_NUMBERS // max(1, len(numbers)))
+        of_kind = {Kind.DATE: _BYTES_FOR_DATES, Kind.TEXT: SAMPLE_BYTES, Kind.EMPTY: share}
+        limits = {name: of_kind.get(x) for name, x in self.kinds.items() if x is not Kind.NUMBER}
+        # A sample shows as well that a column is unique, which may be too large to hold.
+        ids = [name for name in self._of(Kind.CATEGORY) if self._may_be_unique(name)]
+        limits |= dict.fromkeys(ids, int(_SHARE_FOR_IDS * self._free_bytes / max(1, len(ids))))
+        return limits | dict.fromkeys(numbers, share)
 
     def _of(self, kind: Kind) -> list[str]:
         return [name for name, its_kind in self.kinds.items() if its_kind is kind]

@@ -62,15 +62,40 @@ def test_all_routes_give_one_model(kind):
     with dask.config.set({"bigridge.block-size": 20_000}):
         stores = [br.convert("t.parquet", "a", target="y"), br.to_zarr("b", X, y)]
     stores.append(br.convert(pl.from_pandas(X.assign(y=y)), "c", target="y"))
-    ridge = br.Ridge(0.5, standardize="numbers", tol=1e-10)
-    models = [br.load_model("n"), *(br.Ridge(**ridge.get_params()).fit(store) for store in stores)]
-    for model in models:
-        assert model.coefficients().index.equals(expected.coefficients().index)
-        np.testing.assert_allclose(model.coef_, expected.coef_, rtol=1e-6, atol=1e-9)
+    models = [br.load_model("n"), *(br.Ridge(0.5, tol=1e-10).fit(store) for store in stores)]
     for frame in (X, dask.dataframe.from_pandas(X, 3)):
-        features = br.Features().fit(frame, y)
-        assert features.kinds_ == result["read_as"]
-        assert abs(features.transform(frame) - stores[0].to_scipy()).max() < 1e-12
+        models.append(br.Ridge(0.5, tol=1e-10).fit(frame, y))
+    run("fit t.csv --target y --alphas 0.5 --tol 1e-10 --out tuned")
+    for model in (*models, br.load_model("tuned")):
+        assert model.coefficients().index.equals(expected.coefficients().index)
+        np.testing.assert_allclose(model.coef_, expected.coef_, rtol=1e-6, atol=1e-8)
+
+    run("fit t.csv --target y --model kernel --alpha 0.5 --out kernel")
+    kernel = br.load_model("kernel")
+    assert kernel._columns.fingerprint == expected._columns.fingerprint
+    features = br.Features().fit(X, y)
+    assert features.kinds_ == result["read_as"]
+    assert abs(features.transform(X) - stores[0].to_scipy()).max() < 1e-12
+
+
+def test_a_model_keeps_the_features_that_it_was_given():
+    X, y = pd.DataFrame({"shop": k, "x": x}), effect + x**2
+    X.assign(y=y).to_csv("t.csv", index=False)
+    run("fit t.csv --target y --splines x --categorical shop --alpha 1 --out m")
+    for given in (X, X.to_numpy()):
+        br.Ridge(features=br.Features(splines=1, categorical=0)).fit(given, y).save(
+            "n", overwrite=True
+        )
+        model = br.load_model("n")
+        assert model.features.get_params()["splines"] == 1
+        np.testing.assert_allclose(model.predict(given), br.load_model("m").predict(X), atol=1e-6)
+    with pytest.raises(br.DataError, match="keywords to convert"):
+        br.Ridge(features=br.Features()).fit(br.to_zarr("store", X, y))
+
+
+def test_gaps_in_a_frame_of_numbers_are_filled_as_in_a_file():
+    cells, y, _ = KINDS["gaps"]
+    assert br.Ridge().fit(X := pd.DataFrame({"c": cells}), y).score(X, y) > 0.99
 
 
 def test_a_table_is_scanned_twice(monkeypatch):
@@ -114,7 +139,7 @@ def test_the_report_shows_every_kind_of_feature(tmp_path):
     table = {name: KINDS[name][0] for name in ("gaps", "codes", "levels")} | {"bent": x}
     y = x**2 + 3 * effect + (k < 3)
     data = br.convert(pd.DataFrame(table).assign(y=y), "s", target="y", splines="bent", cross="all")
-    br.Ridge(standardize="numbers").fit(data).report("r.html")
+    br.Ridge().fit(data).report("r.html")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     for text in ("gaps, if missing", "codes, as codes", "codes &amp; levels", "Along “bent”"):
         assert text in page

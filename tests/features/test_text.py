@@ -46,7 +46,7 @@ def test_a_saved_model_reads_new_text_and_has_scaled_only_the_numbers():
         return np.c_[table.year / TABLE.year.std(ddof=0), peer().transform(table.review).toarray()]
 
     data = convert("t.csv", target="y", text="review")
-    br.Ridge(standardize="numbers", tol=1e-10).fit(data).save("m.zarr")
+    br.Ridge(tol=1e-10).fit(data).save("m.zarr")
     new = pd.DataFrame({"year": [1990, 2010], "review": ["not GOOD, unheard-of café", ""]})
     expected = Ridge().fit(features(TABLE), TABLE.y).predict(features(new))
     as_on_a_mac = new.assign(review=[unicodedata.normalize("NFD", new.review[0]), None])
