@@ -134,3 +134,17 @@ def test_plot_draws_the_curve():
     model = br.RidgeCV().fit(X, Y)
     line = model.plot(Figure().subplots()).lines[0]
     np.testing.assert_array_equal(line.get_data(), [model.alphas_, model.cv_errors_])
+
+
+def test_a_pause_in_the_iteration_is_not_taken_for_a_penalty_that_has_lost():
+    """Numbers beside their own levels leave the diagonal a poor preconditioner."""
+    rng, n = np.random.default_rng(2), 20_000
+    z = rng.normal(size=(n, 1)) + 0.05 * rng.normal(size=(n, 4))
+    levels = [sp.eye_array(200).tocsr()[k] for k in np.digitize(z, np.linspace(-3, 3, 199)).T]
+    other = rng.normal(size=n)
+    X = sp.hstack([z, other[:, None], *levels], "csr")
+    y = 40 * other + 60 * (z[:, 1] - z[:, 2]) + X @ rng.normal(size=805) + 5 * rng.normal(size=n)
+    iterated = br.RidgeCV(cv=2, solver="cg").fit(X, y)
+    exact = br.RidgeCV(iterated.alphas_, cv=2, solver="direct").fit(X, y)
+    assert iterated.alpha_ == exact.alpha_
+    np.testing.assert_allclose(iterated.cv_errors_, exact.cv_errors_, rtol=0.1)

@@ -37,6 +37,7 @@ MATRICES: Matrices = {
     "wide": workloads.wide,
     "tall": workloads.tall,
     "counts": partial(workloads.counts, 160_000),
+    "movers": workloads.movers,
     "small": partial(workloads.text, 20_000, 50_000, 28),
     "tiny": partial(workloads.text, 1000, 5000, 100),
     "medium": elastic_net.matrix,
@@ -60,7 +61,8 @@ PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure 
     },
     "tall": {"peers": speed.peer_settings, "scipy": speed.from_memory, "loo": tuning.leave_one_out},
     "counts": {"counts": speed.raw_counts},
-    "small": {"tune": tuning.default_tuning},
+    "small": {"tune": tuning.default_tuning, "tuned": tuning.tuned_passes},
+    "movers": {"tuned": tuning.tuned_passes},
     "tiny": {"peers": speed.peer_settings, "small": speed.small_fit},
     "medium": {"elastic-net": elastic_net.one_fit},
     "wide, ten times as full": {

@@ -15,9 +15,12 @@ from typing import NamedTuple, TypeVar
 from dask.system import CPU_COUNT
 from distributed import system
 
+import bigridge
+
 Result = TypeVar("Result")
+
 MEMORY_LIMIT = 10**9
-_PACKAGES = ("bigridge", "numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
+_PACKAGES = ("numpy", "scipy", "scikit-learn", "numba", "dask", "zarr")
 
 
 @dataclass(frozen=True)
@@ -96,7 +99,8 @@ def _proc_field(file: str, name: str) -> str:
 def describe_machine() -> str:
     processor = _proc_field("cpuinfo", "model name") or platform.machine()
     memory = system.MEMORY_LIMIT / 1e9
-    versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    found = {"bigridge": bigridge.__version__} | {name: version(name) for name in _PACKAGES}
+    versions = ", ".join(f"{name} {number}" for name, number in found.items())
     return (
         f"{processor}, {CPU_COUNT} cores, {memory:.0f} GB, {platform.system()}\n"
         f"Python {platform.python_version()}, {versions}"

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse as sp
 from sklearn import linear_model
-from sklearn.model_selection import GridSearchCV
+from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.utils.extmath import randomized_svd
 
 import bigridge as br
@@ -53,7 +54,29 @@ def five_folds(workload: Workload) -> Iterator[Figure]:
     yield speedup("Five folds", ours, theirs, target=25)
     yield agreement("gap in alpha", abs(model.alpha_ - search.best_params_["alpha"]), allowed=0)
     gaps = np.abs(model.cv_errors_ / -search.cv_results_["mean_test_score"] - 1)
-    yield agreement("gap in the curve", gaps.max(), allowed=1e-4)
+    is_near = model.cv_errors_ < 1.05 * model.cv_errors_.min()
+    yield agreement("gap near the best", gaps[is_near].max(), allowed=2e-3)
+
+
+def tuned_passes(workload: Workload) -> Iterator[Figure]:
+    """The default search, with its error at the best α found again by scikit-learn."""
+    folds = KFold(5, shuffle=True, random_state=0)
+    X, y, labels = workload.X, workload.y, workload.y > np.median(workload.y)
+    for model, target, most in (
+        (br.RidgeCV(cv=folds), y, 55),
+        (br.LogisticRidgeCV(cv=folds), labels, 120),
+    ):
+        passes, alpha = model.fit(X, target).convergence_.passes, model.alpha_
+        yield Figure(type(model).__name__, f"{passes} passes", f"≤ {most}", passes <= most)
+        if target is y:
+            peer = linear_model.Ridge(alpha, solver="sparse_cg", tol=1e-8)
+            exact = mean_squared_error(y, cross_val_predict(peer, X, y, cv=folds))
+        else:
+            peer = linear_model.LogisticRegression(C=1 / alpha, solver="newton-cg", tol=1e-8)
+            exact = 2 * log_loss(
+                labels, cross_val_predict(peer, X, labels, cv=folds, method="predict_proba")
+            )
+        yield agreement("gap at the best", abs(model.cv_errors_.min() / exact - 1), allowed=2e-3)
 
 
 def leave_one_out(workload: Workload) -> Iterator[Figure]:

@@ -48,6 +48,18 @@ def counts(n: int = 40_000, seed: int = 0) -> tuple[sp.csr_array, np.ndarray]:
     return X, signal + 0.5 * signal.std() * rng.standard_normal(n)
 
 
+def movers(n: int = 20_000, seed: int = 0) -> tuple[sp.csr_array, np.ndarray]:
+    """Two crossed ids: one-hot workers and firms. Only 5% of the rows are at another firm."""
+    n_workers, n_firms = n // 5, n // 50
+    rng = np.random.default_rng(seed)
+    worker = np.repeat(np.arange(n_workers), 5)
+    home = rng.integers(0, n_firms, n_workers)[worker]
+    firm = np.where(rng.random(n) < 0.05, (home + rng.integers(-5, 6, n)) % n_firms, home)
+    places = np.tile(np.arange(n), 2), np.r_[worker, n_workers + firm]
+    X = sp.csr_array((np.ones(2 * n), places))
+    return X, X @ rng.normal(size=X.shape[1]) + 0.3 * rng.normal(size=n)
+
+
 def flights(n: int = 100_000, seed: int = 0) -> pd.DataFrame:
     """A table shaped like nycflights13: unscaled numbers, ids with thousands of levels, gaps."""
     rng = np.random.default_rng(seed)

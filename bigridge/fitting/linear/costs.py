@@ -59,7 +59,7 @@ class Costs:
         each = np.interp(form.size, _VECTOR_SIZES, _PRODUCT)
         self._product = float(self._blocks.nnz * each + self._blocks.height * _ROW)
         if form.is_held and form.is_primal:
-            self._product, self._reading = self.gram_entries * _SWEEP, 0.0
+            self._product, self._reading = self.gram_entries() * _SWEEP, 0.0
 
         squared_norms = design.columns.squared_norms
         self._leading = np.append(-np.sort(-squared_norms[design.columns.heavy]), 0.0)
@@ -75,13 +75,19 @@ class Costs:
             light = squared_norms.sum() - np.cumsum(self._leading) + self._leading
             self._diagonals = np.maximum(light, 0) / form.problem.weights.n_weighted
 
-    @property
-    def gram_entries(self) -> int:
-        """About the most nonzeros of G: a column meets only those that share a row with it."""
+    def gram_entries(self, share: float = 1.0) -> int:
+        """About the most nonzeros of G over a share of the rows.
+
+        A column meets the full columns once, and of the others only those that share a row with it.
+        """
         design, size = self._form.problem.design, self._form.size
         if not self._form.is_primal:
             return size**2
-        return int(np.minimum(design.columns.counts * design.entries_a_row, size).sum())
+        counts = design.columns.counts
+        is_full = counts > design.n_rows / 2
+        others = counts.sum(where=~is_full, dtype=float) / design.n_rows
+        met = np.minimum(share * counts * others + is_full.sum(), size)
+        return int(np.where(is_full, size, met).sum())
 
     def heavy_nnz(self, n_heavy: int) -> int:
         return int(self._heavy_nnz[n_heavy])

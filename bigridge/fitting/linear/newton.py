@@ -34,9 +34,9 @@ _MOST_INNER = 2000  # iterations for one step, on a loss that curves
 _SHORT_STEP = 0.3  # a multiple of Newton's, after which a small change in a loss says nothing
 _MOST_IDLE = 2  # steps that gain nothing above rounding
 
-# Given some systems and their held-out losses, which of them are known well enough. A loss is
-# NaN if there is no news of it.
-Judge = Callable[[Systems, np.ndarray], np.ndarray]
+# Given some systems, their held-out losses and their errors, which of them are known well enough.
+# A loss is NaN if there is no news of it.
+Judge = Callable[[Systems, np.ndarray, np.ndarray], np.ndarray]
 Receive = Callable[[Solutions, Outcome], None]
 
 
@@ -184,7 +184,9 @@ def _hand_over_finished(
         return
     is_met = points.solutions.errors <= points.goals
     if judge is not None:
-        is_met |= judge(points.systems, points.solutions.losses) & is_moving
+        is_met |= (
+            judge(points.systems, points.solutions.losses, points.solutions.errors) & is_moving
+        )
     if (is_finished := is_met | (points.idle >= _MOST_IDLE)).any():
         state.points = points[~is_finished]
         hand_over(

@@ -107,11 +107,14 @@ def holding_gram(problem: Problem, settings: Settings) -> Problem:
     form, design, weights = short_form(problem), problem.design, problem.weights
     if problem.loss or problem.selection or settings.solver in ("cg", "rsvd") or not weights.folds:
         return problem
-    blocks, entries = form.blocks, Costs(form).gram_entries
+    blocks, costs = form.blocks, Costs(form)
+    entries = costs.gram_entries()
     train = weights.folds.train if form.is_primal else None
     is_dense = 4 * entries > form.size**2
-    forming = workspace.held_gram(form, None if is_dense else entries)
-    is_small = form.size <= _LARGEST_DIRECT and Costs(form).decomposing_is_cheap()
+    left_out = [] if train is None else [np.mean(counts != 1) for counts in train[1:]]
+    in_folds = entries + sum(map(costs.gram_entries, left_out))
+    forming = workspace.held_gram(form, None if is_dense else in_folds)
+    is_small = form.size <= _LARGEST_DIRECT and costs.decomposing_is_cheap()
     is_quick = form.is_primal and entries <= _MOST_GRAM_ENTRIES * blocks.nnz
     if not (is_quick or (is_small and is_dense)) or 3 * forming > blocks.free_bytes:
         return problem

@@ -111,7 +111,7 @@ def search(
             is_seen, _held_out_losses(form, systems, state, is_seen), space.losses
         )
         losses = np.where(is_due, space.losses, np.nan)
-        is_met = judge(systems, losses) | is_due & (
+        is_met = judge(systems, losses, form.bounds(systems, residuals)) | is_due & (
             (residuals <= final_goals) | (state.pivots <= 0)
         )
         following = np.where(is_due, np.maximum(gain * residuals, final_goals), space.goals)

@@ -6,6 +6,7 @@ fit on all rows rides along as fold 0, so that the final fit starts near its end
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from bigridge.core.errors import MemoryLimitError
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.linear.curve import Curve, Grid
 from bigridge.fitting.linear.fits import first_scores, solution_bytes
+from bigridge.fitting.linear.objective import y_norms
 from bigridge.fitting.linear.path import Path, Solver, fit_path
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.systems import Solutions, Systems, those
@@ -94,16 +96,14 @@ class Folding:
             state.losses[_places(found.systems)] = found.losses
             return found.where((found.systems.fold == 0) | self.is_warm)
 
-        def judge(systems: Systems, losses: np.ndarray) -> np.ndarray:
-            return self._are_settled(systems, losses, state, search.curve)
-
+        judge = partial(self._are_settled, state, search.curve)
         with budget.temporarily():
             kept = search.best + search.weakest + search.traced
             count = np.sum((systems.fold == 0) | self.is_warm) + sum(map(len, kept))
             budget.hold(count * solution_bytes(problem), "Keeping the solutions")
             yield from fit_path(self.solvers, state.path, keep, judge)
 
-        errors = state.losses[:, 1:].sum(axis=1) / self._held_out_total()
+        errors = state.losses[:, 1:].sum(axis=1) / self._held_out_total
         is_known = ~np.isnan(errors).any(axis=1) & (np.arange(alphas.size) < state.n_followed)
         search.is_over = state.n_followed < alphas.size
         curve = Curve(alphas[is_known], errors[is_known], state.path.outcome, self._accuracy)
@@ -131,35 +131,50 @@ class Folding:
         is_settled = np.zeros((alphas.size, n_targets if self.per_target else 1), bool)
         return _Round(Path(systems, starts), losses, is_settled, alphas.size)
 
+    @cached_property
+    def _fold_weights(self) -> np.ndarray:
+        """Each fold's total for training, and then for scoring."""
+        weights, folds = self.problem.weights, range(1 + self.n_folds)
+        return np.array([[weights.of(k, held_out=x).sum() for k in folds] for x in (False, True)])
+
+    @property
     def _held_out_total(self) -> float:
-        folds = range(1, 1 + self.n_folds)
-        return sum(float(self.problem.weights.of(fold, held_out=True).sum()) for fold in folds)
+        return float(self._fold_weights[1, 1:].sum())
 
     def _are_settled(
-        self, systems: Systems, losses: np.ndarray, state: _Round, earlier: Curve | None
+        self,
+        state: _Round,
+        earlier: Curve | None,
+        systems: Systems,
+        losses: np.ndarray,
+        errors: np.ndarray,
     ) -> np.ndarray:
-        """A penalty is settled once a step moves its held-out loss too little to matter."""
+        """A penalty is settled once a step moves its held-out loss too little to matter.
+
+        On ill-conditioned data that can also be a pause, so its objective must be near the least.
+        """
 
         def by_criterion(values: np.ndarray) -> np.ndarray:
             return values[:, 1:] if self.per_target else values[:, 1:].sum(axis=2, keepdims=True)
 
         table, places = state.losses, _places(systems)
-        changes, levels = np.zeros((2, *table.shape))
+        changes, levels, excesses = np.zeros((3, *table.shape))
+        trained, scored = self._fold_weights[:, systems.fold]
+        excesses[places] = (errors * y_norms(self.problem, systems)) ** 2 * scored / trained
         changes[places], levels[places] = losses - table[places], losses
         table[places] = np.where(np.isnan(losses), table[places], losses)
         totals = by_criterion(table).sum(axis=1)  # NaN until all folds are known
         best = np.fmin.reduce(totals, axis=0)
         if earlier is not None:
-            scale = self._held_out_total() * (1 if self.per_target else table.shape[2])
+            scale = self._held_out_total * (1 if self.per_target else table.shape[2])
             best = np.fmin(best, scale * earlier.criteria(self.per_target).min(axis=0))
         lowest, slack = best, _SLACK * self._accuracy / _ACCURACY
         if self.goes_on and len(totals) > 1:
             # Where the curve still falls at its weak end, the best lies beyond that.
             lowest = np.fmin(best, totals[-1] - (totals[-2] - totals[-1]).clip(0) / 4)
         sizes = np.maximum(by_criterion(levels).sum(axis=1), slack * np.nan_to_num(totals - lowest))
-        is_settled = (
-            np.abs(by_criterion(changes)).sum(axis=1) <= _LAST_CHANGE * self._accuracy * sizes
-        )
+        left = np.maximum(np.abs(by_criterion(changes)), by_criterion(excesses))
+        is_settled = left.sum(axis=1) <= _LAST_CHANGE * self._accuracy * sizes
         own = systems.position, systems.target * self.per_target
         state.is_settled[own] = is_settled[own] | (state.is_settled[own] & np.isnan(losses))
         if self.goes_on:
@@ -184,7 +199,8 @@ def _first_loser(totals: np.ndarray, is_settled: np.ndarray) -> int:
     """The first position at which every criterion has fallen and then clearly risen, if any."""
     known = np.where(is_settled, totals, np.nan)
     least = np.fmin.accumulate(known, axis=0)
-    has_lost = ((known > _LOSING * least) & (least < known[0])).all(axis=1)
+    to_come = np.fmin.accumulate(totals[::-1], axis=0)[::-1]
+    has_lost = ((np.minimum(known, to_come) > _LOSING * least) & (least < known[0])).all(axis=1)
     return int(has_lost.argmax()) if has_lost.any() else len(totals)
 
 

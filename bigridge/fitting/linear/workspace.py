@@ -120,15 +120,15 @@ def direct(form: Form, systems: Systems) -> Workspace:
 
 
 def held_gram(form: Form, sparse_entries: int | None) -> int:
-    """At its largest, as it is formed."""
+    """At its largest, as it is formed. `sparse_entries` counts those of all folds."""
     blocks, n_folds = form.blocks, form.problem.weights.n_folds if form.is_primal else 1
     counts = floats(n_folds + blocks.threads, blocks.height) // 2
     if sparse_entries is None:
         return floats(n_folds * blocks.sums_held, form.size, form.size) + counts
     # A sum is copied as it grows. On a cluster, all blocks' matrices arrive at once.
     pairs = 2 * form.problem.design.entries_a_row * blocks.nnz
-    arriving = 2 * pairs if blocks.is_remote else blocks.threads * n_folds * sparse_entries / 2
-    return int(12 * ((n_folds + 1) * sparse_entries + arriving)) + counts
+    arriving = 2 * pairs if blocks.is_remote else blocks.threads * sparse_entries / 2
+    return int(12 * (1.5 * sparse_entries + arriving)) + counts
 
 
 def newton(form: Form, n_systems: int, n_heavy: int) -> Workspace:
