@@ -72,12 +72,15 @@ class Descent:
         # Both gaps need residuals orthogonal to the free columns. This is what they lack of that.
         self._free_excess = 0.0
 
-    def run(self, goal: float) -> bool:
-        """Descend until the gap is at most `goal`. Returns whether more work would be of no use."""
-        best, idle, iterates = np.inf, 0, None
+    def run(self, goal: float, *, fits_free_columns: bool = True) -> bool:
+        """Descend until the gap is at most `goal`. Returns whether more work would be of no use.
+
+        Without `fits_free_columns` they are only swept, and the gap proves nothing.
+        """
+        best, idle, iterates, self._free_excess = np.inf, 0, None, 0.0
         for cycle in count():
             # What the free columns lack is only estimated, so it must be far below the goal.
-            is_stuck = self._fit_free_columns(_NEWTON_GAIN * goal)
+            is_stuck = fits_free_columns and self._fit_free_columns(_NEWTON_GAIN * goal)
             gap = max(self.gap(Outside()), self._free_excess / _NEWTON_GAIN)
             if gap <= goal or idle >= _PATIENCE or cycle == _MOST_CYCLES:
                 break

@@ -14,6 +14,7 @@ from bigridge.operators.design import Unpenalised
 from bigridge.operators.weights import spanned
 
 _MOST_BASIS_STEPS, _LINEAR = 100, 1e-8
+_SHORT = 0.1  # A step that moves no score by this much hardly changes the curvature, so it is safe.
 _SUFFICIENT, _MOST_HALVINGS = 1e-4, 1100  # Enough halvings bring back any finite step.
 _ROUNDING = 1e-14  # of the objective
 _CLEAR, _WELL_OFF = 1e4, 0.1
@@ -83,7 +84,8 @@ class Deviance:
             gain = abs(float(np.einsum("kn,kn", g, direction)))
             if gain <= enough or last / 2 < gain < _ROUNDING * np.abs(g).sum() or not steps_left:
                 break
-            coordinates += self.line_search(eta, direction, -gain)[0] * step
+            is_short = np.abs(direction).max() < _SHORT
+            coordinates += step if is_short else self.line_search(eta, direction, -gain)[0] * step
             last = gain
         # Columns with large means would magnify even this last step, which is too small to curve.
         if np.abs(direction).max(initial=0) < _LINEAR:

@@ -14,6 +14,7 @@ from bigridge.operators.restricted import ByColumns
 
 _MOST_STEPS = 20  # before the caller gets to look at other columns, and to save its state
 _GAIN = 0.01  # in the gap, that is asked of a step
+_SPENT = 1e-18  # of the null deviance: a gain in θ so small that a linear step takes all of it
 
 
 class ProximalNewton:
@@ -36,11 +37,13 @@ class ProximalNewton:
         self._deviance = replace(deviance, weights=deviance.weights / total)
         n_scores, dimension = self._coordinates.shape
         self._l1, self._l2 = (np.tile(np.pad(x, (0, dimension)), n_scores) for x in penalties)
+        # Sweeps are enough for θ alone, as it is brought to its best after every step.
+        self._has_free_columns = not np.add(*penalties).all()
         self._expand()
 
     def _expand(self) -> None:
         scores, F = self._columns.products(self._beta), self._deviance.unpenalised.basis
-        self.g, h, _ = self._deviance.fit_basis(scores, self._coordinates, 0.0)
+        self.g, h, _ = self._deviance.fit_basis(scores, self._coordinates, _SPENT * self._scale)
         self.eta = self._deviance.eta(scores, self._coordinates)
         self._origin = np.hstack([self._beta, self._coordinates]).ravel()
         self._model = Expansion(self._columns.arrays, F, self._origin, (self.g, h), self._scale)
@@ -69,7 +72,8 @@ class ProximalNewton:
             gap = self.gap(Outside())
             if gap <= goal or not (has_fallen or gap < last / 2):
                 return True
-            self._descent.run(max(goal / 2, _GAIN * min(gap, 1)))
+            inner_goal = max(goal / 2, _GAIN * min(gap, 1))
+            self._descent.run(inner_goal, fits_free_columns=self._has_free_columns)
             last, has_fallen = gap, self._step(self._end - self._origin)
         return False
 

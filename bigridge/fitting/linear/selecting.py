@@ -1,6 +1,6 @@
 """The solver for a penalty that selects columns: along falling α, each started from the last."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +21,8 @@ from bigridge.fitting.linear.working_set import WorkingSet
 from bigridge.fitting.plan import Plan
 
 _MOST_SYSTEMS = 32  # that share a working set, which is the union of what each one needs
+# Under a loss that curves, the last digits cost the most, and choosing α does not need them.
+_SEARCH_GAP, _TIMES_TOL = 1e-4, 100
 _ENDLESS = 1e200  # a penalty that no column within the limits of size overcomes
 
 
@@ -54,8 +56,11 @@ class SelectingSolver:
         return [Plan(form, method, dict(needed), batches=batches)]
 
     def solve(self, plan: Plan, path: Path, receive: Receive, judge: Judge | None) -> Work[None]:
-        """Work in memory is cheap beside a pass, so every fit meets `tol` and needs no judge."""
+        """Work in memory is cheap beside a pass, so every fit meets a gap and needs no judge."""
         problem, settings, batch = self._problem, self._settings, plan.batches[0]
+        if judge is not None and problem.loss is not None:
+            rough = min(_SEARCH_GAP, _TIMES_TOL * settings.tol)
+            settings = replace(settings, tol=max(settings.tol, rough))
         steps = [batch[batch.position == position] for position in np.unique(batch.position)]
         steps.sort(key=lambda systems: -systems.alpha.max())
         working = WorkingSet(problem, steps[0], plan.nbytes)
@@ -83,12 +88,12 @@ class SelectingSolver:
             except MemoryLimitError as error:
                 path.shortfall = f"{error} {_way_out(problem, systems)}"
                 return
-            receive(*self._solutions(systems, state.pool, state.iterations))
+            receive(*self._solutions(systems, state.pool, state.iterations, settings.tol))
             state.iterations = None
             state.pool.next_alpha()
 
     def _solutions(
-        self, systems: Systems, pool: Pool, iterations: Iterations
+        self, systems: Systems, pool: Pool, iterations: Iterations, tol: float
     ) -> tuple[Solutions, Outcome]:
         problem, count = self._problem, len(systems)
         columns = pool.candidates.columns[: pool.coefs.shape[1]]
@@ -109,7 +114,7 @@ class SelectingSolver:
             pool.losses,
             pool.gaps + rounding,
         )
-        counted = found.errors * (systems.is_certified | (pool.gaps > self._settings.tol))
+        counted = found.errors * (systems.is_certified | (pool.gaps > tol))
         cause = "predictions" if rounding.max() > pool.gaps.max() else iterations.cause
         return found, Outcome(float(counted.max()), iterations.used, "cd", cause)
 
