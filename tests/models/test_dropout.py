@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.model_selection import LeaveOneOut
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bigridge as br
 from bigridge import DropoutRidge
 from bigridge.core import progress
-from tests.reference import cases, dense_ridge, text_like
+from tests.reference import Case, cases, dense_ridge, refitted_errors, text_like
 
 
 def dense_fit(X, y, rate, weights=None, fit_intercept=True):
@@ -45,6 +46,16 @@ def test_it_matches_the_dense_closed_form(case, rate, solver):
     coef, intercept = dense_fit(case.X, case.y, rate, case.weights, fit_intercept)
     np.testing.assert_allclose(model.coef_, coef, atol=1e-6)
     np.testing.assert_allclose(model.intercept_, intercept, atol=1e-5)
+
+
+def test_the_tuned_rate_has_the_least_error_on_rows_left_out():
+    X, y = text_like(40, 15, per_row=6)
+    model, factors = DropoutRidge(tol=1e-10).fit(X, y), (X**2).sum(axis=0)
+    case = Case(X, y, None, {"penalty_factor": factors})
+    errors = refitted_errors(case, model.alphas_, LeaveOneOut().split(X))
+    assert 0 < errors.argmin() < errors.size - 1
+    assert model.rate_ / (1 - model.rate_) == pytest.approx(model.alphas_[errors.argmin()])
+    np.testing.assert_allclose(model.coef_, dense_fit(X, y, model.rate_)[0], atol=1e-8)
 
 
 def test_on_a_cluster_and_through_a_store(tmp_path, cluster):

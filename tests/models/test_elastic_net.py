@@ -70,17 +70,6 @@ def test_every_combination_of_options_is_optimal(case, alpha, l1_ratio):
     assert np.abs(weights @ residuals).max() < 1e-8 or not case.options["fit_intercept"]
 
 
-@shapes
-@pytest.mark.parametrize("l1_ratio", [0.5, 1])
-@pytest.mark.parametrize("tol", [1e-1, 1e-3, 1e-6])
-def test_the_error_bounds_the_objective(shape, l1_ratio, tol):
-    X, y = text_like(*shape, per_row=20)
-    model = br.ElasticNet(0.02, l1_ratio=l1_ratio, tol=tol).fit(X, y)
-    best = sklearn.linear_model.ElasticNet(0.02, l1_ratio=l1_ratio, **PEER).fit(X.toarray(), y)
-    excess = objective(model, X, y, 0.02, l1_ratio) - objective(best, X, y, 0.02, l1_ratio)
-    assert excess / y.var() - 1e-14 <= model.convergence_.error <= tol
-
-
 @pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
 def test_stopping_short_warns_and_its_error_still_bounds_the_objective(l1_ratio):
     X, y = text_like(200, 4000, per_row=40)

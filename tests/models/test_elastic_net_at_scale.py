@@ -1,6 +1,7 @@
 """The elastic net under a memory limit, on a cluster, resumed, saved and reported."""
 
 import re
+import warnings
 from unittest import mock
 
 import dask
@@ -129,6 +130,22 @@ def test_a_path_that_was_cut_short_goes_on_with_more_memory(tmp_path, monkeypatc
     np.testing.assert_array_equal(path("2GB").coefs, br.enet_path(X, y, [1.0, 0.01]).coefs)
 
 
+def test_a_search_that_was_cut_short_says_so(monkeypatch):
+    X, step = np.random.default_rng(0).normal(size=(30, 5)), OuterIterations.step
+
+    def refusing_weak_penalties(rounds, pool):
+        if rounds.alpha < 0.3:
+            raise MemoryLimitError("No room.")
+        step(rounds, pool)
+
+    monkeypatch.setattr(OuterIterations, "step", refusing_weak_penalties)
+    for model in (br.LassoCV(), br.LogisticRidgeCV(l1_ratio=1)):
+        with pytest.warns(ConvergenceWarning, match="No room"):
+            model.fit(X, X[:, 0] > 0 if hasattr(model, "class_weight") else X[:, 0])
+        assert not model.convergence_.converged
+        assert model.alpha_ == model.alphas_.min() >= 0.3
+
+
 @pytest.mark.filterwarnings("ignore:The best alpha")
 def test_folds_resume_with_room_for_fewer_at_once(tmp_path):
     rng = np.random.default_rng(0)
@@ -167,7 +184,16 @@ def fit_tuned(data, **running):
     return [model.coef_, model.intercept_, model.cv_errors_], model.convergence_
 
 
-@pytest.mark.parametrize("fit", [fit_one, fit_path, fit_tuned])
+def fit_classes(data, **running):
+    X, y = data
+    model = br.LogisticRidgeCV([3, 1.5], cv=2, l1_ratio=0.9, **running)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The best alpha")
+        model.fit(X, np.digitize(y, np.quantile(y, [0.3, 0.6])))
+    return [model.coef_, model.intercept_, model.cv_errors_], model.convergence_
+
+
+@pytest.mark.parametrize("fit", [fit_one, fit_path, fit_tuned, fit_classes])
 def test_a_resumed_fit_repeats_only_the_last_round(fit, tmp_path):
     data, events = text_like(150, 4000, per_row=40), []
     with listening(events.append):
@@ -184,8 +210,9 @@ def test_a_resumed_fit_repeats_only_the_last_round(fit, tmp_path):
         again, none = fit(data, checkpoint=tmp_path)
     for arrays in zip(expected, resumed, again, strict=True):
         np.testing.assert_allclose(arrays[1:], [arrays[0]] * 2, atol=1e-10)
-    # One pass fetches the working set again, and one ends the round.
-    assert (rest.passes, none.passes, rest.iterations) == (2, 0, whole.iterations)
+    # One pass fetches the working set again, and one ends the round. A classifier scores its folds.
+    passes = 2 + (fit is fit_classes)
+    assert (rest.passes, none.passes, rest.iterations) == (passes, 0, whole.iterations)
     assert whole.passes > 3
 
 

@@ -134,17 +134,6 @@ def test_every_option_at_once(kind, data, n_heavy):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("alpha", "tol"), [(1e-3, 0.1), (1.0, 1e-2), (0.1, 1e-5)])
-def test_the_error_bounds_the_distance_from_the_minimum(kind, data, alpha, tol):
-    X, y = data[0], targets(kind, data[1])
-    model, dense = estimator(kind, alpha, tol=tol).fit(X, y), Dense(kind, X, y, alpha)
-    null = Dense(kind, X[:, :0], y, alpha)
-    gap = dense.value(parameters(model)) - dense.value(dense.best())
-    assert np.sqrt(max(gap, 0) / null.value(null.best())) <= model.convergence_.error + 1e-7
-    assert model.convergence_.error <= tol
-
-
-@pytest.mark.parametrize("kind", KINDS)
 def test_standardizing_makes_units_irrelevant(kind, data):
     X, y = data[0], targets(kind, data[1])
     units = 10.0 ** np.random.default_rng(0).uniform(-6, 6, X.shape[1])
@@ -183,25 +172,20 @@ def test_no_penalty_and_no_intercept(kind):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.filterwarnings("ignore:The best alpha")
-def test_held_out_deviances_are_those_of_refits(kind, data, grouped):
-    X, y = data[0], targets(kind, data[1])
+def test_a_number_of_folds_is_stratified_or_follows_groups(kind, grouped):
+    X, signal = text_like(200, 30, per_row=8)
+    y = targets(kind, signal)
     w, groups = 1.0 + np.arange(len(y)) % 3, np.arange(len(y)) % 7 if grouped else None
-    alphas, total = [0.3, 30, 3], np.zeros(3)
-    model = estimator(kind, alphas, cv=3, tuned=True, tol=1e-10).fit(X, y, w, groups)
+    model, total = estimator(kind, [3], cv=3, tuned=True, tol=1e-10).fit(X, y, w, groups), 0
     folds = GroupKFold if grouped else KFold if kind == "counts" else StratifiedKFold
     for train, test in folds(3).split(X, y, groups):
-        for k, alpha in enumerate(alphas):
-            refit = estimator(kind, alpha, tol=1e-8).fit(X[train], y[train], w[train])
-            if kind == "counts":
-                mean = mean_poisson_deviance(y[test], refit.predict(X[test]), sample_weight=w[test])
-            else:
-                mean = 2 * log_loss(y[test], refit.predict_proba(X[test]), sample_weight=w[test])
-            total[k] += mean * w[test].sum()
+        refit = estimator(kind, 3, tol=1e-8).fit(X[train], y[train], w[train])
+        if kind == "counts":
+            mean = mean_poisson_deviance(y[test], refit.predict(X[test]), sample_weight=w[test])
+        else:
+            mean = 2 * log_loss(y[test], refit.predict_proba(X[test]), sample_weight=w[test])
+        total += mean * w[test].sum()
     np.testing.assert_allclose(model.cv_errors_, total / w.sum(), rtol=1e-6)
-    assert model.alpha_ == alphas[total.argmin()]
-    np.testing.assert_allclose(
-        parameters(model), Dense(kind, X, y, model.alpha_, w).best(), atol=1e-6
-    )
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])

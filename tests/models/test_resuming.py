@@ -84,6 +84,11 @@ FITS = {
     "probes": linear(br.RidgeCV, TALL, cv="approximate_loo", solver="cg", tol=1e-3),
     "logistic": linear(br.LogisticRidge, (WIDE[0], WIDE[1] > 0), prior_mean=0.001),
     "poisson, by folds": linear(br.PoissonRidgeCV, (WIDE[0], np.abs(WIDE[1])), cv=2, tol=1e-2),
+    "gamma": linear(br.TweedieRidge, (WIDE[0], np.exp(WIDE[1])), power=2),
+    "several labels": linear(
+        br.LogisticRidge, (WIDE[0], np.c_[WIDE[1] > 0, WIDE[1] > 1]), tol=1e-3
+    ),
+    "ridge classifier": linear(br.RidgeClassifier, (TALL[0], np.arange(200) % 3), solver="cg"),
     "low rank": low_rank,
     "completion": completion,
     "implicit": implicit,

@@ -23,7 +23,9 @@ GRID = {"ridge__alpha": [0.1, 10, 1000]}
         br.LogisticRidge(tol=1e-11),
         br.LogisticRidgeCV([0.1, 10], cv=3, tol=1e-11),
         br.PoissonRidge(tol=1e-11),
-        br.PoissonRidgeCV([0.1, 10], cv=3, tol=1e-11),
+        br.TweedieRidgeCV([0.1, 10], cv=2, tol=1e-11),
+        br.LogisticRidge(l1_ratio=0.5, tol=1e-14),
+        br.RidgeClassifierCV([0.1, 10], tol=1e-11),
     ]
 )
 def test_estimator_checks(estimator, check):

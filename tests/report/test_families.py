@@ -22,45 +22,37 @@ X, NEW = rng.normal(size=(2, 80, 3))
 NOISE = rng.normal(size=(80, 3))
 
 
-def model_with(n_scores, **attributes):
-    """A ridge fit stands in for the scores of any linear model."""
-    model = br.Ridge().fit(X, X[:, :n_scores].squeeze())
-    vars(model).update(attributes)
-    return model, model.predict(NEW)
-
-
 def test_amounts():
-    model, eta = model_with(1, _link="log", power=2, l1_ratio=1.0)
-    y = np.exp(eta + NOISE[:, 0] / 3)
+    model = br.TweedieRidge(power=2, l1_ratio=1).fit(X, np.exp(X[:, 0] + NOISE[:, 1] / 3))
+    y = np.exp(NEW[:, 0] + NOISE[:, 0] / 3)
     report = report_on(model, NEW, y)
     assert report.title == "Predicting an amount"
     assert "Gamma regression with the lasso" in report.first_screen
-    expected = metrics.mean_gamma_deviance(y, np.exp(eta))
+    expected = metrics.mean_gamma_deviance(y, model.predict(NEW))
     assert report.table("Scores")["Deviance"][:1] == as_shown([expected])
 
 
 def test_classes_without_probabilities():
-    model, eta = model_with(3, classes_=np.array([4, 5, 6]))
-    labels = 4 + (eta + NOISE).argmax(axis=1)
+    model = br.RidgeClassifierCV().fit(X, 4 + (X + NOISE).argmax(axis=1))
+    labels = 4 + (NEW + NOISE).argmax(axis=1)
     report = report_on(model, NEW, labels)
-    accuracy = np.mean(labels == 4 + eta.argmax(axis=1))
+    accuracy = np.mean(labels == model.predict(NEW))
     assert "Ridge classifier" in report.first_screen
-    assert bars_of(report.scores[0])["This model"] == pytest.approx(accuracy, abs=1e-3)
+    assert bars_of(report.scores[-1])["This model"] == pytest.approx(accuracy, abs=1e-3)
     assert "Calibration" not in report.panels
     assert list(report.table("Scores")) == ["Accuracy", "AUC"]
 
 
 def test_several_labels():
-    model, eta = model_with(3, _link="logit")
-    Y = (eta + NOISE > 0) * 1
+    model, Y = br.LogisticRidgeCV().fit(X, X + NOISE > 0), (NEW + NOISE > 0) * 1
     report = report_on(model, NEW, Y)
     assert report.title == "Predicting 3 labels"
-    expected = metrics.log_loss(Y.ravel(), expit(eta).ravel())
+    expected = metrics.log_loss(Y.ravel(), model.predict_proba(NEW).ravel())
     assert report.table("Scores")["Log loss"][:1] == as_shown([expected])
 
 
 def test_rates():
-    model, rates = br.LogisticRidge().fit(X, X[:, 0] > 0), expit(NEW[:, 0] + NOISE[:, 0])
+    model, rates = br.LogisticRidge().fit(X, expit(X[:, 0])), expit(NEW[:, 0] + NOISE[:, 0])
     expected = -np.mean(np.sum(np.c_[1 - rates, rates] * np.log(model.predict_proba(NEW)), axis=1))
     assert report_on(model, NEW, rates).table("Scores")["Log loss"][:1] == as_shown([expected])
 
