@@ -102,7 +102,8 @@ def search(
     while (is_open := np.isfinite(space.goals)).any() and not iterations.is_over:
         iterations.goal = float(np.min(space.goals / final_goals * systems.tol))
         # A system cannot pause while its space grows, so all that are open go on together.
-        ends = np.where(is_open, final_goals, np.inf)
+        # So does fold 0, at no cost in passes, which leaves the final fit less to do.
+        ends = np.where(is_open | (systems.fold == 0), final_goals, np.inf)
         steps = shifted_conjugate_gradients(product, systems.alpha, ends, state)
         yield from iterate((soonest(distances()[is_open]) for _ in steps), iterations)
         is_due, residuals = is_open & (distances() <= 1), np.abs(state.residuals)
