@@ -193,7 +193,7 @@ regression_flags = together(
     _solving(
         "--start",
         metavar="MODEL",
-        help="An earlier model to begin from, which saves passes. Columns are matched by name.",
+        help="An earlier model to begin from. Columns are matched by name.",
     ),
     _stopping(
         1e-6,

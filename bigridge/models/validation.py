@@ -197,9 +197,8 @@ class Validation:
         folding = Folding(
             problem, solvers, n_folds, self.per_target, self._settings, self.alphas is None
         )
-        search = Search(
-            weakest=solutions_at(problem, start, 1 + n_folds) if folding.is_warm else []
-        )
+        # Only the fit on all rows begins at the start, which has seen what the folds hold out.
+        search = Search(weakest=solutions_at(problem, start) if folding.is_warm else [])
         return self._tune("kfold", folding, grid, search, checkpoint)
 
     def _by_rows(

@@ -44,3 +44,12 @@ def test_the_start_is_an_input_of_the_job():
 def test_a_start_of_another_kind_is_refused(model, message):
     command = f"fit today.csv --target visits --model {model} --start old --out new"
     assert message in run(command, 2).output
+
+
+def test_a_start_that_has_seen_the_held_out_rows_does_not_flatter_them():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(120, 60)), rng.integers(0, 2, 120)
+    search = br.LogisticRidgeCV([1, 0.1])
+    cold = search.fit(X, y).cv_errors_
+    warm = search.fit(X, y, start=br.LogisticRidge(0.1).fit(X, y)).cv_errors_
+    np.testing.assert_allclose(warm, cold, rtol=1e-9)

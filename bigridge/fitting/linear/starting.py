@@ -18,7 +18,7 @@ class Start(NamedTuple):
     alpha: float | None  # that a search chose
 
 
-def solutions_at(problem: Problem, start: Start | None, n_folds: int = 1) -> list[Solutions]:
+def solutions_at(problem: Problem, start: Start | None) -> list[Solutions]:
     """They are in the primal. The dual cannot use them, as β need not be a sum of its rows."""
     if start is None:
         return []
@@ -33,6 +33,5 @@ def solutions_at(problem: Problem, start: Start | None, n_folds: int = 1) -> lis
         [intercepts - problem.y_means, start.coefficients[:, columns.free]]
     )
     coordinates = unpenalised @ np.linalg.pinv(design.unpenalised.to_coefficients)
-    each_fold = (Systems.every(np.zeros((1, count)), 0.0, [fold]) for fold in range(n_folds))
-    guesses = (Solutions.guessed(systems, True, x, 0) for systems in each_fold)
-    return [replace(guess, coordinates=coordinates.reshape(count, -1)) for guess in guesses]
+    guess = Solutions.guessed(Systems.every(np.zeros((1, count)), 0.0), True, x, 0)
+    return [replace(guess, coordinates=coordinates.reshape(count, -1))]
