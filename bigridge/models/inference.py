@@ -47,8 +47,6 @@ class _Residuals(NamedTuple):
 
 
 class WithStandardErrors(LinearEstimator):
-    classes_: np.ndarray
-
     @computing_together
     def standard_errors(
         self,
@@ -123,9 +121,9 @@ class WithStandardErrors(LinearEstimator):
                 "A model with l1_ratio above 0 has no standard errors, as it chose its columns "
                 "from the same data.\nFit it with l1_ratio=0."
             )
-        if Family.of(self).link == "softmax":
+        if (family := Family.of(self)).link == "softmax":
             raise ValueError(
-                f"Standard errors are for two classes, and this model has {self.classes_.size}.\n"
+                f"Standard errors are for two classes, and this model has {family.n_scores}.\n"
                 "Fit one class against another, or against the rest."
             )
 

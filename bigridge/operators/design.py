@@ -191,7 +191,7 @@ class Unpenalised:
         """The same space, with F orthonormal under other weights. Any intercept stays first."""
         if len(self.basis) == 0:
             return self
-        lower = np.linalg.qr((self.basis * np.sqrt(weights)).T, mode="r").T
+        lower = np.transpose(np.linalg.qr((self.basis * np.sqrt(weights)).T, mode="r"))
         basis, to_coefficients = (
             scipy.linalg.solve_triangular(lower, x, lower=True)
             for x in (self.basis, self.to_coefficients)

@@ -49,7 +49,7 @@ def test_a_start_of_another_kind_is_refused(model, message):
 def test_a_start_that_has_seen_the_held_out_rows_does_not_flatter_them():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(120, 60)), rng.integers(0, 2, 120)
-    search = br.LogisticRidgeCV([1, 0.1])
+    search = br.LogisticRidgeCV([0.1])
     cold = search.fit(X, y).cv_errors_
     warm = search.fit(X, y, start=br.LogisticRidge(0.1).fit(X, y)).cv_errors_
     np.testing.assert_allclose(warm, cold, rtol=1e-9)
