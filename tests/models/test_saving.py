@@ -21,17 +21,20 @@ from tests.reference import text_like
 
 X, Y = text_like(60, 25, per_row=6)
 NAMES = [f"wört {j}" for j in range(25)]
+TWO = np.column_stack([Y, -(Y**2)])
+MODELS = {
+    "ridge": (br.Ridge(np.float32(2), penalty_factor=np.arange(25)), Y),
+    "two targets": (br.Ridge(), TWO),
+    "tuned": (br.RidgeCV(cv=3, alpha_per_target=True, standardize=True), Y),
+    "an alpha each": (br.RidgeCV(cv=3, alpha_per_target=True, standardize=True), TWO),
+    "ridge classifier": (br.RidgeClassifierCV(), np.digitize(Y, [0, 4])),
+    "gamma": (br.TweedieRidgeCV([1], cv=2, power=2, l1_ratio=0.5), np.abs(Y)),
+    "rates": (br.LogisticRidge(), np.abs(np.sin(Y))),
+    "several labels": (br.LogisticRidge(l1_ratio=1), 1.0 * (np.median(TWO, axis=0) < TWO)),
+}
 
 
-@pytest.mark.parametrize("y", [Y, np.column_stack([Y, -(Y**2)])], ids=["one target", "two"])
-@pytest.mark.parametrize(
-    "model",
-    [
-        br.Ridge(np.float32(2), penalty_factor=np.arange(25)),
-        br.RidgeCV(cv=3, alpha_per_target=True, standardize=True),
-    ],
-    ids=["Ridge", "RidgeCV"],
-)
+@pytest.mark.parametrize(("model", "y"), MODELS.values(), ids=MODELS)
 def test_a_loaded_model_is_the_same_and_needs_no_other_store(model, y, tmp_path):
     model.fit(br.to_zarr(tmp_path / "x.zarr", X, y, column_ids=NAMES)).save(tmp_path / "m.zarr")
     loaded = br.load_model(tmp_path / "m.zarr")

@@ -100,3 +100,12 @@ def test_conjugate_gradients_is_within_eight_calls_of_fit():
     finally:
         sys.setprofile(None)
     assert stacks[0].index("fit") <= 8, stacks[0][:14]
+
+
+def test_a_rough_search_under_an_l1_penalty_resolves_a_tiny_deviance():
+    """These counts are so large that the best fits leave under 10⁻⁴ of the null deviance."""
+    y = np.random.default_rng(0).poisson(np.exp(10 + X[:, 0] + 0.01 * X[:, 1]))
+    rough = br.PoissonRidgeCV(l1_ratio=0.9, cv=2).fit(X, y)
+    exact = br.PoissonRidgeCV([rough.alpha_], l1_ratio=0.9, cv=2, tol=1e-13).fit(X, y)
+    assert rough.cv_errors_.min() == pytest.approx(exact.cv_errors_[0], rel=2e-3)
+    assert rough.cv_errors_.min() < 1.5

@@ -9,7 +9,7 @@ from bigridge.fitting.iteration import Outcome
 
 PER_DECADE = 4
 _FLAT = 1e-4  # a relative gain over the last decade that is not worth another
-_CLEARLY_WORSE = 1.05  # than the best, half a decade or more past it
+_CLEARLY_WORSE = 1.05  # than the best, well past it
 _LEVEL, _WIDEST_PLATEAU = 1.005, 3  # times the best error, and in decades
 _MOST_DECADES = 12  # beyond those planned
 
@@ -55,6 +55,7 @@ class Grid(NamedTuple):
     at_once: int
     per_decade: float | None = None  # None for the user's, which is neither cut short nor extended
     can_rise: bool = True
+    creeps: bool = False  # one α a round once the error rises, as each costs more than the last
 
     def following(self, curve: Curve | None, per_target: bool) -> np.ndarray:
         """The next round, which is empty when the search is over."""
@@ -64,14 +65,16 @@ class Grid(NamedTuple):
         if self.is_past_best(curve, per_target) or self.is_exhausted(curve):
             return np.empty(0)
         if done < self.planned.size:
-            return self.planned[done : done + self.at_once]
+            criteria = curve.criteria(per_target)
+            is_rising = np.all(criteria[-1] > _LEVEL * criteria.min(axis=0))
+            return self.planned[done : done + (1 if self.creeps and is_rising else self.at_once)]
         return self._extension(curve, per_target, self.per_decade)
 
     def is_past_best(self, curve: Curve, per_target: bool) -> bool:
         """Whether weaker penalties are clearly losing, and stronger ones too."""
         criteria, best = curve.criteria(per_target), curve.best(per_target)
         is_worse = criteria[-1] > _CLEARLY_WORSE * criteria.min(axis=0)
-        is_far = curve.alphas[best] > 10**0.5 * curve.alphas[-1]
+        is_far = curve.alphas[best] > 10 ** (0.3 if self.creeps else 0.5) * curve.alphas[-1]
         return bool(np.all(is_worse & is_far & ((best > 0) | (not self.can_rise))))
 
     def is_exhausted(self, curve: Curve) -> bool:

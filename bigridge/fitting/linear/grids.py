@@ -60,4 +60,4 @@ def _selecting(problem: Problem, near: float | None) -> Grid:
             at_once,
             per_decade,
         )
-    return Grid(planned, at_once, per_decade, can_rise=False)
+    return Grid(planned, at_once, per_decade, can_rise=False, creeps=problem.loss is not None)

@@ -1,6 +1,6 @@
 """The solver for a penalty that selects columns: along falling α, each started from the last."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,8 +21,8 @@ from bigridge.fitting.linear.working_set import WorkingSet
 from bigridge.fitting.plan import Plan
 
 _MOST_SYSTEMS = 32  # that share a working set, which is the union of what each one needs
-# Under a loss that curves, the last digits cost the most, and choosing α does not need them.
-_SEARCH_GAP, _TIMES_TOL = 1e-4, 100
+_SEARCH_GAP = 3e-3  # of a fold's loss
+_TIMES_TOL = 1e3  # the most that a search loosens `tol` by
 _ENDLESS = 1e200  # a penalty that no column within the limits of size overcomes
 
 
@@ -58,9 +58,6 @@ class SelectingSolver:
     def solve(self, plan: Plan, path: Path, receive: Receive, judge: Judge | None) -> Work[None]:
         """Work in memory is cheap beside a pass, so every fit meets a gap and needs no judge."""
         problem, settings, batch = self._problem, self._settings, plan.batches[0]
-        if judge is not None and problem.loss is not None:
-            rough = min(_SEARCH_GAP, _TIMES_TOL * settings.tol)
-            settings = replace(settings, tol=max(settings.tol, rough))
         steps = [batch[batch.position == position] for position in np.unique(batch.position)]
         steps.sort(key=lambda systems: -systems.alpha.max())
         working = WorkingSet(problem, steps[0], plan.nbytes)
@@ -72,10 +69,11 @@ class SelectingSolver:
                     Pool.starting(problem, systems, nearest(path.starts, systems, True))
                 )
             state = path.in_hand
+            tol = settings.tol if judge is None else self._search_tol(path)
             state.iterations = state.iterations or Iterations(
-                settings.phase, settings.max_iter, settings.tol
+                settings.phase, settings.max_iter, tol
             )
-            method = OuterIterations(problem, systems, working, settings.tol, following.alpha.max())
+            method = OuterIterations(problem, systems, working, tol, following.alpha.max())
             try:
                 with (
                     problem.design.engine.budget.temporarily() as budget,
@@ -88,9 +86,21 @@ class SelectingSolver:
             except MemoryLimitError as error:
                 path.shortfall = f"{error} {_way_out(problem, systems)}"
                 return
-            receive(*self._solutions(systems, state.pool, state.iterations, settings.tol))
+            receive(*self._solutions(systems, state.pool, state.iterations, tol))
             state.iterations = None
             state.pool.next_alpha()
+
+    def _search_tol(self, path: Path) -> float:
+        """Under a loss that curves the last digits cost the most, and a choice needs only a few.
+
+        They are counted from the least loss so far, which may be far below the null deviance.
+        """
+        problem, tol = self._problem, self._settings.tol
+        if problem.loss is None or not (known := path.found or path.starts):
+            return tol
+        losses = [some.losses / problem.y_norms[0, some.systems.target] ** 2 for some in known]
+        least = np.nan_to_num(np.concatenate(losses), posinf=0).min()  # A guess has no loss.
+        return float(np.clip(_SEARCH_GAP * least, tol, _TIMES_TOL * tol))
 
     def _solutions(
         self, systems: Systems, pool: Pool, iterations: Iterations, tol: float
