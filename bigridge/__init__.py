@@ -19,6 +19,7 @@ __all__ = [
     "Features",
     "ImplicitALS",
     "KernelRidge",
+    "KernelRidgeCV",
     "Lasso",
     "LassoCV",
     "LogisticRidge",

@@ -18,6 +18,7 @@ from bigridge.models.elastic_net import Lasso as Lasso
 from bigridge.models.elastic_net import LassoCV as LassoCV
 from bigridge.models.implicit import ImplicitALS as ImplicitALS
 from bigridge.models.kernel_ridge import KernelRidge as KernelRidge
+from bigridge.models.kernel_ridge import KernelRidgeCV as KernelRidgeCV
 from bigridge.models.logistic import LogisticRidge as LogisticRidge
 from bigridge.models.logistic import LogisticRidgeCV as LogisticRidgeCV
 from bigridge.models.low_rank import LowRank as LowRank

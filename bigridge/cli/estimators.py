@@ -7,8 +7,7 @@ import bigridge
 from bigridge.cli.flags import flag_of, given_flags
 from bigridge.cli.model_flags import FLAGS_OF_MODEL, SCALING_FLAGS
 from bigridge.models import options
-from bigridge.models.alpha_search import AlphaSearch
-from bigridge.models.splits import AUTOMATIC_FOLDS, ShuffledFolds
+from bigridge.models.splits import ShuffledFolds
 
 # For each model, the estimator at a given penalty and the one that chooses it.
 _ESTIMATORS: dict[str, tuple[Any, Any]] = {
@@ -23,16 +22,14 @@ _ESTIMATORS: dict[str, tuple[Any, Any]] = {
         partial(bigridge.TweedieRidgeCV, power=2.0),
     ),
     "tweedie": (bigridge.TweedieRidge, bigridge.TweedieRidgeCV),
-    "kernel": (bigridge.KernelRidge, None),
+    "kernel": (bigridge.KernelRidge, bigridge.KernelRidgeCV),
 }
 _STANDARDIZE = {"standardize": True, "standardize_numbers": "numbers", "no_standardize": False}
-_KERNEL_ALPHAS = [1e-3, 1e-2, 1e-1, 1.0, 10.0]  # an RBF kernel's diagonal is 1
 
 
 def regressor(
     model: str, seed: int, no_intercept: bool, tol: float, max_iter: int | None, **flags: Any
-) -> tuple[Any, AlphaSearch | None]:
-    """The estimator and, if it has no way of its own to choose its penalty, a search for that."""
+) -> Any:
     given = given_flags(flags, model, FLAGS_OF_MODEL[model])
     if "alpha" in given and given.keys() & {"alphas", "cv", "alpha_per_target"}:
         raise ValueError(
@@ -50,18 +47,13 @@ def regressor(
     options.solver_settings(given)
 
     if model == "dropout":
-        return bigridge.DropoutRidge(**given), None
+        return bigridge.DropoutRidge(**given)
     fixed, tuned = _ESTIMATORS[model]
     if "alpha" in given:
-        return fixed(**given), None
+        return fixed(**given)
     cv = given.pop("cv", "auto")
     if isinstance(cv, str) and cv != "auto" and model not in ("ridge", "ridge-classifier"):
         raise ValueError(f"--cv {cv} is only for ridge and its classifier. Give a number of folds.")
-    if model == "kernel":
-        folds = ShuffledFolds(AUTOMATIC_FOLDS if cv == "auto" else cv, seed)
-        return fixed(**{k: x for k, x in given.items() if k != "alphas"}), AlphaSearch(
-            given.get("alphas", _KERNEL_ALPHAS), folds
-        )
     if not isinstance(cv, str):
         cv = ShuffledFolds(cv, seed, stratified=model in ("logistic", "ridge-classifier"))
-    return tuned(cv=cv, **given), None
+    return tuned(cv=cv, **given)

@@ -33,7 +33,7 @@ def fit(
     **settings: Any,
 ) -> Result:
     reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
-    estimator, search = regressor(**settings)
+    estimator = regressor(**settings)
     estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "table", **reading)
 
@@ -55,9 +55,6 @@ def fit(
         facts = {}
         if data._columns.encoding is None and reading.get("target"):  # in AnnData's obs
             facts["targets"] = reading["target"].split(",")
-        if search is not None:
-            estimator.set_params(alpha=search.best(estimator, data))
-            facts |= search.facts
         return facts
 
     return fit_once(

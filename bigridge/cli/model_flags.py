@@ -17,7 +17,7 @@ FLAGS_OF_MODEL = {
     "poisson": (*_PENALTY, "l1_ratio", *SCALING_FLAGS),
     "gamma": (*_PENALTY, "l1_ratio", *SCALING_FLAGS),
     "tweedie": (*_PENALTY, "l1_ratio", *SCALING_FLAGS, "power"),
-    "kernel": (*_PENALTY, "kernel", "gamma", "degree", "coef0", "n_centers"),
+    "kernel": (*_PENALTY, *SCALING_FLAGS, "kernel", "gamma", "degree", "coef0", "n_centers"),
     "dropout": ("rate", "solver"),
 }
 _SWEEPS = ("rank", "alpha", "tol", "max_iter")

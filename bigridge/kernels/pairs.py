@@ -45,15 +45,6 @@ def split_rows(
 
 
 @kernel
-def row_squares(indptr: np.ndarray, values: np.ndarray) -> np.ndarray:
-    squares = np.zeros(indptr.size - 1)
-    for i in range(squares.size):
-        for entry in range(indptr[i], indptr[i + 1]):
-            squares[i] += np.float64(values[entry]) ** 2
-    return squares
-
-
-@kernel
 def add_products(left: Entries, right: Entries, tile: np.ndarray) -> None:
     """tile += X Zᵀ, by merging two lists of (column, row, value) that are in order of column."""
     columns, row_of, values = right

@@ -80,11 +80,3 @@ def whiten(gram: np.ndarray, least_pivot: float) -> tuple[np.ndarray, np.ndarray
     lower, order, rank, _ = scipy.linalg.lapack.dpstrf(gram, tol=least_pivot, lower=True)
     inverse, _ = scipy.linalg.lapack.dtrtri(lower[:rank, :rank], lower=True, overwrite_c=True)
     return order[:rank] - 1, np.tril(inverse)
-
-
-def orthogonalise(F: np.ndarray) -> np.ndarray:
-    """Make F's rows orthogonal, in place and without changing FᵀF. Returns FᵀF's eigenvalues."""
-    eigenvalues, vectors = scipy.linalg.eigh(F @ F.T, overwrite_a=True)
-    for start in range(0, F.shape[1], STRIP):
-        F[:, start : start + STRIP] = vectors.T @ F[:, start : start + STRIP]
-    return np.maximum(eigenvalues, 0)

@@ -59,11 +59,3 @@ def woodbury(
     for z, over_E in zip(out, inverses, strict=True):
         z[:] = over_E(z)
     return out
-
-
-def shifted_low_rank(
-    residuals: np.ndarray, F: np.ndarray, eigenvalues: np.ndarray, shifts: np.ndarray
-) -> np.ndarray:
-    """M = FᵀF + shift·I, where F's rows are orthogonal and have these squared lengths."""
-    shifts = shifts[:, None]
-    return (residuals - (residuals @ F.T / (eigenvalues + shifts)) @ F) / shifts

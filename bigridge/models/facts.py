@@ -42,8 +42,6 @@ class Facts:
     n_folds: int | None = None
     has_groups: bool = False  # that the fit was given, or found in repeated ids
     validates_later: bool = False  # whether each fold's held-out rows follow its training rows
-    # The penalties and their errors, as two rows, if they were tried outside of the model.
-    search: np.ndarray | None = None
     # What `scores_of` gives for the rows that the folds held out, and for the latest fifth of the
     # rows as predicted from those before.
     held_out: dict[str, Any] | None = None

@@ -1,8 +1,8 @@
-"""Kernel ridge regression, exact or on centres."""
+"""Kernel ridge regression, exact or on centres: at a given penalty, or at the best one."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,134 +10,65 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bigridge.core.block import Block
+from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.sources import SparseSource
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.kernel import exact
-from bigridge.fitting.kernel.exact import KernelFit
-from bigridge.fitting.kernel.nystrom import Centres, fit_on_centres, threads_for_centres
+from bigridge.fitting.kernel.nystrom import threads_for_centres
+from bigridge.fitting.kernel.solver import Centres, KernelFit, predict
+from bigridge.fitting.linear.final import Extras, Final, final_path
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
-from bigridge.models import options
+from bigridge.models import options, values
 from bigridge.models.facts import regression_facts
-from bigridge.models.job import Job
+from bigridge.models.job import Job, row_weights
+from bigridge.models.kernel_search import Kernels, KernelValidation
+from bigridge.models.parameters import Supervised, estimator
 from bigridge.models.regressor import Regressor
 from bigridge.models.training_rows import copy_bytes, open_rows, private_copy, write_rows
+from bigridge.models.tuned import KeepsSearch
 from bigridge.models.using import warn_if_unconverged
+from bigridge.models.validation import Choice
+from bigridge.operators.design import Standardize
 from bigridge.operators.kernel_tiles import KernelFunction
 from bigridge.store.container import Container, ContainerWriter
-from bigridge.store.location import PathLike
 
 KERNELS = ("linear", "polynomial", "rbf")
-_SCALING_HINT = " or, for a linear or polynomial kernel, centre and scale the columns"
+_SCALING_HINT = " or, for a linear or polynomial kernel, try standardize=True"
+_OF_A_SEARCH = ("alphas_", "cv_errors_", "alpha_", "cv_method_", "_is_settled_")
 
 
-class KernelRidge(Regressor, BaseEstimator):
-    """Nonlinear regression, from each row's similarity k to the training rows.
+@estimator
+class KernelModel(Regressor, Supervised, BaseEstimator):
+    _: KW_ONLY
+    kernel: str = "rbf"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1
+    n_centers: int | None = None
+    standardize: Standardize | Literal["auto"] = "auto"
 
-    Minimises Σ wᵢ(yᵢ − b − f(xᵢ))² + α‖f‖² over f(x) = Σ aᵢ k(x, xᵢ), in bounded memory.
-
-    Args:
-        alpha: The penalty α, as in scikit-learn, or one for each target. It must be above 0.
-        kernel: "rbf" for exp(−γ‖x − z‖²), "polynomial" (or "poly") for (γ x·z + coef0)^degree,
-            or "linear" for x·z.
-        gamma: γ, by default one over the number of columns.
-        degree: The polynomial's degree, a whole number.
-        coef0: The polynomial's constant, which must not be negative.
-        n_centers: None for the exact fit, whose time grows with the square of the rows. With a
-            number, only that many randomly drawn rows get a coefficient: the Nyström form.
-        fit_intercept: Whether to fit b, which is never penalised. scikit-learn's model has none.
-        tol: The fitted values end within tol·‖y‖ of the minimiser's, with y centred and weighted.
-        max_iter: The most iterations, by default 10,000.
-        memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
-        checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
-        verbose: Whether to write the plan and progress to standard error.
-        random_state: The seed of the centres and of the preconditioner.
-
-    Attributes:
-        dual_coef_: a, of shape (rows,) or (rows, targets). It is 0 for a row that is not a centre.
-        intercept_: b, a number or one for each target.
-        convergence_: Whether `tol` was met, the error, and the iterations and passes taken.
-        n_iter_: The iterations taken, repeated for each target.
-        solver_: "cg".
-    """
-
-    def __init__(
-        self,
-        alpha: float | ArrayLike = 1.0,
-        *,
-        kernel: str = "rbf",
-        gamma: float | None = None,
-        degree: int = 3,
-        coef0: float = 1,
-        n_centers: int | None = None,
-        fit_intercept: bool = True,
-        tol: float = 1e-6,
-        max_iter: int | None = None,
-        memory_limit: int | str | None = None,
-        checkpoint: PathLike | None = None,
-        verbose: bool = False,
-        random_state: int | None = 0,
-    ) -> None:
-        self.alpha = alpha
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.n_centers = n_centers
-        self.fit_intercept = fit_intercept
-        self.tol = tol
-        self.max_iter = max_iter
-        self.memory_limit = memory_limit
-        self.checkpoint = checkpoint
-        self.verbose = verbose
-        self.random_state = random_state
-
-    @computing_together
-    def fit(
-        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
-    ) -> Self:
-        """Fit to anything that `Ridge.fit` takes."""
-        alpha, function = options.non_negative(self.alpha, "alpha"), self._checked_kernel()
-        if not alpha.all():
+    def _begin(
+        self, X: Any, y: Any, sample_weight: Any, penalties: np.ndarray | None
+    ) -> tuple[Kernels, Regression, Settings]:
+        """Check the options and the data. It takes no pass."""
+        if penalties is not None and not penalties.all():
             raise ValueError("alpha must be above 0, as a kernel matrix can be singular.")
-        parameters = self.get_params(deep=False)
+        function, parameters = self._checked_kernel(), self.get_params(deep=False)
+        settings = options.solver_settings(parameters)
+        read = partial(as_dataset, features=self.features, y=y)
         # Tasks call BLAS, and Dask owns the threads.
-        settings, job = options.solver_settings(parameters), Job(X, parameters, blas_threads=False)
-        regression = job.regression(y, sample_weight)
-        alphas = options.for_each_target(alpha, regression.n_targets)
-        n_rows, n_columns = job.data.shape
+        job = Job(X, parameters, read, blas_threads=False)
+        regression, count = job.regression(y, sample_weight), None
         if self.gamma is None:
-            function = replace(function, gamma=1 / n_columns)
+            function = replace(function, gamma=1 / job.data.shape[1])
         if self.n_centers is not None:
-            count = min(options.whole_number(self.n_centers, "n_centers", 1), n_rows)
+            count = min(options.whole_number(self.n_centers, "n_centers", 1), len(job.data))
             job.budget.threads = threads_for_centres(count, job.budget)
-
-        with job.fitting("KernelRidge") as checkpoint:
-            arguments = job, function, regression, alphas, settings
-            function, centres, fit = checkpoint.run("fit", self._solve, *arguments)
-
-        if centres is None:
-            coefficients, self._rows = (
-                fit.coefficients.T,
-                private_copy(job.data._source, job.budget),
-            )
-        else:
-            coefficients = np.zeros((n_rows, regression.n_targets))
-            coefficients[centres.rows] = fit.coefficients.T
-            self._rows = SparseSource(Block(*centres.entries, n_columns).to_scipy())
-        self._centres_ = None if centres is None else centres.rows
-        self.dual_coef_ = coefficients.reshape(regression.y.shape)
-        self.intercept_ = float(fit.intercepts[0]) if regression.y.ndim == 1 else fit.intercepts
-        self.n_iter_, self.solver_ = np.full(regression.n_targets, fit.outcome.iterations), "cg"
-        self._function, self._columns = function, job.data._columns.in_memory()
-        self._facts_ = regression_facts(job.data, y, regression, None)
-        self.convergence_ = job.convergence(fit.outcome, settings, hint=_SCALING_HINT)
-        return self
+        return Kernels(job, function, count), regression, settings
 
     def _checked_kernel(self) -> KernelFunction:
         name = "polynomial" if self.kernel == "poly" else self.kernel
@@ -152,25 +83,24 @@ class KernelRidge(Regressor, BaseEstimator):
             shifts=np.empty(0),
         )
 
-    def _solve(
-        self,
-        job: Job,
-        function: KernelFunction,
-        regression: Regression,
-        alphas: np.ndarray,
-        settings: Settings,
-        checkpoint: Checkpoint,
-    ) -> tuple[KernelFunction, Centres | None, KernelFit]:
-        matrix, problem = exact.kernel_problem(job.engine, function, regression, checkpoint)
-        if self.n_centers is None:
-            return (
-                matrix.function,
-                None,
-                exact.fit_exactly(matrix, problem, alphas, settings, checkpoint),
-            )
-        return matrix.function, *fit_on_centres(
-            matrix, problem, alphas, self.n_centers, settings, checkpoint
-        )
+    def _adopt(self, job: Job, y: Any, regression: Regression, fit: KernelFit) -> None:
+        """The fit's first systems are those on all rows."""
+        n_rows, count = len(job.data), regression.n_targets
+        if fit.centres is None:
+            coefficients = fit.coefficients[:count].T
+            self._rows = private_copy(job.data._source, job.budget)
+        else:
+            coefficients = np.zeros((n_rows, count))
+            coefficients[fit.centres.rows] = fit.coefficients[:count].T
+            self._rows = _as_source(job, fit.centres)
+        self._centres_ = None if fit.centres is None else fit.centres.rows
+        self.dual_coef_ = coefficients.reshape(regression.y.shape)
+        intercepts = fit.intercepts[:count]
+        self.intercept_ = float(intercepts[0]) if regression.y.ndim == 1 else intercepts
+        self.n_iter_, self.solver_ = np.full(count, fit.outcome.iterations), "cg"
+        self._function, self._columns = fit.function, job.data._columns.in_memory()
+        self.standardize_ = regression.options.standardize
+        self._facts_ = regression_facts(job.data, y, regression, None)
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (rows,) or (rows, targets), for anything that `fit` takes."""
@@ -192,7 +122,7 @@ class KernelRidge(Regressor, BaseEstimator):
         used = self.dual_coef_ if self._centres_ is None else self.dual_coef_[self._centres_]
         with job.running():
             vectors = np.array(used.T, ndmin=2, order="C")
-            predictions = exact.predict(job.engine, self._function, self._rows, vectors).T
+            predictions = predict(job.engine, self._function, self._rows, vectors).T
         predictions += self.intercept_
         return predictions[:, 0] if self.dual_coef_.ndim == 1 else predictions
 
@@ -203,7 +133,9 @@ class KernelRidge(Regressor, BaseEstimator):
 
     def _held_bytes(self) -> int:
         is_in_memory = isinstance(self._rows, SparseSource)
-        return self.dual_coef_.nbytes + is_in_memory * copy_bytes(self._rows)
+        return (
+            self.dual_coef_.nbytes + self._function.nbytes + is_in_memory * copy_bytes(self._rows)
+        )
 
     def _write_bulk(self, container: ContainerWriter) -> None:
         budget = MemoryBudget(self.memory_limit)
@@ -215,11 +147,164 @@ class KernelRidge(Regressor, BaseEstimator):
         }
         container.add_array("full_columns", function.full)
         container.add_array("shifts", function.shifts)
+        if function.scales is not None:
+            container.add_array("scales", function.scales)
 
     def _open_bulk(self, container: Container) -> None:
-        self._rows = open_rows(container)
+        self._rows, self.standardize_ = open_rows(container), getattr(self, "standardize_", False)
         self._function = KernelFunction(
             **container.description["kernel"],
             full=container.read("full_columns"),
             shifts=container.read("shifts"),
+            scales=container.read("scales") if self.standardize_ else None,
         )
+
+
+def _fit_final(
+    kernels: Kernels, choice: Choice, settings: Settings, checkpoint: Checkpoint
+) -> KernelFit:
+    problem = choice.problem
+    with checkpoint.part("final fit") as part:
+        path = part.keep("path", final_path, problem, choice.alphas, settings, choice.extras)
+        solver = kernels.solver(choice.regression, problem, settings, checkpoint)
+        fit = checkpoint.follow(solver.fit(path), "final")
+    kernels.preconditioners(checkpoint).clear()
+    if choice.tuning and fit.outcome.iterations == 0:  # The search has done it all.
+        fit.outcome.iterations = max(1, choice.tuning.curve.outcome.iterations)
+    return fit
+
+
+@estimator
+class KernelRidge(KernelModel):
+    """Nonlinear regression, from each row's similarity k to the training rows.
+
+    Minimises Σ wᵢ(yᵢ − b − f(xᵢ))² + α‖f‖² over f(x) = Σ aᵢ k(x, xᵢ), in bounded memory.
+    `KernelRidgeCV` chooses α for you.
+
+    Args:
+        alpha: The penalty α, as in scikit-learn, or one for each target. It must be above 0.
+        kernel: "rbf" for exp(−γ‖x − z‖²), "polynomial" (or "poly") for (γ x·z + coef0)^degree,
+            or "linear" for x·z.
+        gamma: γ, by default one over the number of columns.
+        degree: The polynomial's degree, a whole number.
+        coef0: The polynomial's constant, which must not be negative.
+        n_centers: None for the exact fit, whose time grows with the square of the rows. With a
+            number, only that many randomly drawn rows get a coefficient: the Nyström form.
+        features: A `Features` that says how a DataFrame's columns are read.
+        standardize: Whether k sees each column divided by its standard deviation, and centred if
+            over a quarter of it is filled. "numbers" leaves alone a table's words, and the columns
+            that hold only 0 and 1. "auto" is "numbers" for a table and False for a matrix.
+        fit_intercept: Whether to fit b, which is never penalised. scikit-learn's model has none.
+        tol: The fitted values end within tol·‖y‖ of the minimiser's, with y centred and weighted.
+        max_iter: The most iterations, by default 10,000.
+        memory_limit: Peak memory of the process, such as "2GB"; by default half the machine's.
+        checkpoint: A folder in which to save the work as it goes. The same fit resumes from it.
+        verbose: Whether to write the plan and progress to standard error.
+        random_state: The seed of the centres and of the preconditioner.
+
+    Attributes:
+        dual_coef_: a, of shape (rows,) or (rows, targets). It is 0 for a row that is not a centre.
+        intercept_: b, a number or one for each target.
+        convergence_: Whether `tol` was met, the error, and the iterations and passes taken.
+        n_iter_: The iterations taken, repeated for each target.
+        solver_: "cg".
+        standardize_: What `standardize` came to.
+    """
+
+    alpha: float | ArrayLike = 1.0
+
+    @computing_together
+    def fit(
+        self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Fit to anything that `Ridge.fit` takes."""
+        alpha = options.non_negative(self.alpha, "alpha")
+        kernels, regression, settings = self._begin(X, y, sample_weight, alpha)
+        job, alphas = kernels.job, options.for_each_target(alpha, regression.n_targets)
+        with job.fitting("KernelRidge") as checkpoint:
+            choice = Choice(regression, kernels.problem(regression, checkpoint), alphas, Extras())
+            fit = _fit_final(kernels, choice, settings, checkpoint)
+        self._adopt(job, y, regression, fit)
+        for name in _OF_A_SEARCH:
+            self.__dict__.pop(name, None)
+        self.convergence_ = job.convergence(fit.outcome, settings, hint=_SCALING_HINT)
+        return self
+
+    _edge_notices = KeepsSearch._edge_notices
+
+    def _open_bulk(self, container: Container) -> None:
+        """0.2.0's command chose α outside of the model, and stored its curve among the facts."""
+        super()._open_bulk(container)
+        facts = container.description["attributes"].get("_facts_", {}).get("facts", {})
+        if (search := values.decode(facts.get("search"), container)) is not None:
+            found = *search, self.alpha, "kfold", not np.ptp(search[0])
+            self.__dict__.update(zip(_OF_A_SEARCH, found, strict=True))
+
+
+@estimator
+class KernelRidgeCV(KeepsSearch, KernelModel):
+    """`KernelRidge` with α chosen by cross-validation. Folds and penalties share each pass.
+
+    Args:
+        alphas: The penalties to try, all above 0. By default, four a decade around the kernel's
+            scale, extended for as long as the best is at an edge.
+        cv: "auto" for five shuffled folds, or for later rows if the rows follow a time; a number
+            of unshuffled folds; a scikit-learn splitter; or a list of (training rows, held-out
+            rows). All folds have the same scaling and the same centres.
+        standardize: With "auto" and the default `alphas`, a matrix whose columns are far from a
+            standard deviation of 1 is tried both as it is and with "numbers".
+        random_state: The seed of the shuffle, the centres and the preconditioner.
+
+    The other arguments, and the attributes not listed here, are those of `KernelRidge`.
+
+    Attributes:
+        alpha_: The chosen penalty.
+        alphas_: The penalties tried: yours in the order given, or the default ones rising.
+        cv_errors_: For each, the weighted mean squared held-out residual, averaged over targets.
+            Near the best they are within 0.2%, and further off they are rougher.
+        cv_method_: "kfold".
+    """
+
+    alphas: ArrayLike | None = None
+    _: KW_ONLY
+    cv: Any = "auto"
+
+    @computing_together
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to anything that `RidgeCV.fit` takes. No group is split between folds."""
+        kernels, regression, settings = self._begin(X, y, sample_weight, options.grid(self.alphas))
+        job, validation = kernels.job, KernelValidation(kernels, regression, groups, settings)
+        with job.fitting("KernelRidgeCV") as checkpoint:
+            choice = validation.choose(None, checkpoint)
+            fit = _fit_final(kernels, choice, settings, checkpoint)
+            held_out = checkpoint.keep("latest", _latest_scores, job, choice, fit)
+        self._adopt(job, y, choice.regression, fit)
+        final = Final(fit.coefficients, fit.intercepts, fit.outcome, held_out=held_out)
+        weights = row_weights(job.data, sample_weight)
+        outcome, subject = self._adopt_search(validation, choice, final, weights)
+        self.convergence_ = job.convergence(outcome, settings, subject, hint=_SCALING_HINT)
+        return self
+
+
+def _latest_scores(job: Job, choice: Choice, fit: KernelFit) -> dict[int, np.ndarray]:
+    """The predictions of the fold that holds out the latest rows, if there is one, in a pass."""
+    if not choice.extras.scored_folds:
+        return {}
+    [fold], own = choice.extras.scored_folds, slice(choice.regression.n_targets, None)
+    rows = (
+        job.engine.source_along(Axis.ROWS) if fit.centres is None else _as_source(job, fit.centres)
+    )
+    with job.budget.temporarily():
+        job.budget.hold(fit.coefficients.nbytes, "Keeping the solutions")
+        scores = predict(job.engine, fit.function, rows, fit.coefficients[own]).T
+    return {fold: choice.problem.weights.held_out_part(scores, fold) + fit.intercepts[own]}
+
+
+def _as_source(job: Job, centres: Centres) -> SparseSource:
+    return SparseSource(Block(*centres.entries, job.data.shape[1]).to_scipy())

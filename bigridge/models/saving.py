@@ -25,7 +25,7 @@ class SavedModel:
     """An estimator whose state is its parameters, its public fitted attributes and its columns."""
 
     _columns: Columns
-    _facts_ = Facts()
+    _facts_: Facts = Facts()
     _streamed: tuple[str, ...] = ()  # attributes that stay in a store if they do not fit
     memory_limit: int | str | None
 

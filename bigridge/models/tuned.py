@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from bigridge.core.family import Family
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.linear.final import Final
-from bigridge.models.facts import fold_facts
+from bigridge.models.facts import Facts, fold_facts
 from bigridge.models.fitting import LinearEstimator
 from bigridge.models.job import depth_of_caller
 from bigridge.models.parameters import estimator
@@ -24,7 +24,13 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Searched(LinearEstimator):
+class KeepsSearch:
+    """For linear and kernel models alike."""
+
+    tol: float
+    coef_: Any  # needed only under an ℓ1 penalty
+    _facts_: Facts
+
     def _adopt_search(
         self, validation: Validation, choice: Choice, final: Final, weights: np.ndarray | None
     ) -> tuple[Outcome, str]:
@@ -92,6 +98,10 @@ class Searched(LinearEstimator):
                     f"The best alpha, {edge:g}, is at the edge of the grid, so a {beyond} one may "
                     f"be better. Add {beyond} values to alphas."
                 )
+
+
+class Searched(KeepsSearch, LinearEstimator):
+    """A linear model that chooses its penalty."""
 
 
 @estimator

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bigridge.core.checkpoint import Checkpoint
+from bigridge.core.checkpoint import Checkpoint, State
 from bigridge.core.errors import DataError
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.linear.baselines import constant_errors
@@ -133,12 +133,22 @@ class Validation:
         choice = self._choose_for(self.regression, start, checkpoint)
         linear, parameters = self.regression.options, self._job.parameters
         is_free = self.alphas is None and str(parameters.get("standardize")) == "auto"
-        is_uneven = choice.problem.design.columns.unevenness > _UNEVEN
-        if not (is_free and is_uneven) or linear.standardize or linear.penalty_factor is not None:
+        if not is_free or linear.standardize or linear.penalty_factor is not None:
             return choice
         scaled = self.regression._replace(options=linear._replace(standardize="numbers"))
+        if not self._may_gain(choice, scaled, checkpoint):
+            return choice
         other = self._choose_for(scaled, start, checkpoint)
         return other if self._least(other) < (1 - _WORTH_SCALING) * self._least(choice) else choice
+
+    def _may_gain(self, choice: Choice, scaled: Regression, checkpoint: Checkpoint) -> bool:
+        """Whether the scaled columns are worth a search of their own."""
+        return choice.problem.design.columns.unevenness > _UNEVEN
+
+    @staticmethod
+    def _saved_search(regression: Regression, checkpoint: Checkpoint) -> Checkpoint:
+        state: State = checkpoint.keep(f"search {regression.options.standardize}", dict)
+        return Checkpoint(state, checkpoint.offer)
 
     def _least(self, choice: Choice) -> float:
         assert choice.tuning is not None
@@ -148,9 +158,7 @@ class Validation:
         self, regression: Regression, start: Start | None, checkpoint: Checkpoint
     ) -> Choice:
         problem = _problem(self._job, regression, checkpoint)
-        saved = Checkpoint(
-            checkpoint.keep(f"search {regression.options.standardize}", dict), checkpoint.offer
-        )
+        saved = self._saved_search(regression, checkpoint)
         tuning, spectrum = None, None
         if self._method != "kfold":
             spectrum = find_spectrum(problem, is_required=self._method == "loo")
@@ -159,7 +167,7 @@ class Validation:
         is_scored = self.labels is not None or regression.loss is not None
         folds = self.folds if tuning is None or is_scored else None
         n_folds = 0 if folds is None else len(folds.train) - 1
-        problem = problem.with_folds(_joined(folds, self._latest))
+        problem = problem.with_folds(self._with_latest(folds))
         if tuning is None:
             problem = holding_gram(problem, self._settings)
             if problem.held_gram and not spectrum:
@@ -233,13 +241,12 @@ class Validation:
     def constant_errors(self, method: str) -> np.ndarray:
         return constant_errors(self.regression, self.folds if method == "kfold" else None)
 
-
-def _joined(folds: Folds | None, latest: tuple[np.ndarray, np.ndarray] | None) -> Folds | None:
-    """The fold that holds out the latest rows comes last."""
-    if latest is None:
-        return folds
-    train, test = ([], []) if folds is None else (list(folds.train[1:]), list(folds.test[1:]))
-    return Folds.of([*train, latest[0]], [*test, latest[1]])
+    def _with_latest(self, folds: Folds | None) -> Folds | None:
+        """The fold that holds out the latest rows comes last."""
+        if self._latest is None:
+            return folds
+        train, test = ([], []) if folds is None else (list(folds.train[1:]), list(folds.test[1:]))
+        return Folds.of([*train, self._latest[0]], [*test, self._latest[1]])
 
 
 def _flag_unjudged(curve: Curve, method: str) -> None:

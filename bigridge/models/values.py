@@ -170,6 +170,7 @@ def decode(value: Any, container: Container) -> Any:
             fields = {
                 key: unread(x, container) if x and key in BY_COLUMN else decode(x, container)
                 for key, x in stored.items()
+                if key != "search"  # a fact of 0.2.0, which `KernelRidge` reads for itself
             }
             return _RECORDS[tag](**fields)
     return value

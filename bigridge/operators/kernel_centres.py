@@ -5,39 +5,54 @@ from itertools import islice
 import numpy as np
 
 from bigridge.core.block import Block
-from bigridge.engine.passes import sliced
+from bigridge.engine.passes import Sliced, sliced
 from bigridge.kernels.pairs import Entries
+from bigridge.linalg.vectors import dots
 from bigridge.operators.kernel_matrix import KernelMatrix
 from bigridge.operators.kernel_tiles import KernelFunction, Panel, tile_rows
+from bigridge.operators.weights import Folds, Weights
 
 SKETCH_TILES = 8  # the height of a task's sketch, enough for BLAS to run at full speed
 _STRIP = 256
 
 
 class CentreColumns:
-    def __init__(self, matrix: KernelMatrix, centres: Entries, weights: np.ndarray) -> None:
-        self._blocks, self._function = matrix.blocks, matrix.function
+    def __init__(self, matrix: KernelMatrix, centres: Entries, weights: Weights) -> None:
+        self._blocks, self._function, self._weights = matrix.blocks, matrix.function, weights
         block = Block(*centres, self._blocks.width)
         self._centres, self.count = self._function.panel(block), block.height
-        self._weights, self._total_weight = sliced(weights), weights.sum()
+        ones = np.ones((1, matrix.size), np.uint8)
+        folds = weights.folds or Folds(ones, ones)
+        self._by_row = Sliced(weights.of()), Sliced(folds.train), Sliced(folds.test)
 
     def means(self) -> np.ndarray:
-        """Of each column, weighted."""
-        zeros, ones = np.zeros((1, self.count)), np.ones((1, self._blocks.height))
-        return self.times_misfits(zeros, zeros[0], ones)[0] / self._total_weight
+        """Of each column, under each fold's weights."""
+        folds = np.arange(self._weights.n_folds)
+        zeros, totals = np.zeros((folds.size, self.count)), map(self._weights.of, range(folds.size))
+        sums, _ = self.misfits(zeros, zeros, folds, y_means=-1.0)
+        return sums / np.array([[weights.sum()] for weights in totals])
 
-    def times_misfits(
-        self, coefficients: np.ndarray, means: np.ndarray, targets: np.ndarray | None
-    ) -> np.ndarray:
-        """C̄ᵀW(y − C̄a) for each a and y, where C̄ = C − means. Without targets, y is zero."""
+    def misfits(
+        self,
+        coefficients: np.ndarray,
+        means: np.ndarray,
+        folds: np.ndarray,
+        y: Sliced | None = None,
+        targets: np.ndarray | None = None,
+        y_means: np.ndarray | float = 0.0,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each system, C̄ᵀW r and the held-out Σ w r², where r = y − its mean − C̄a.
+
+        C̄ is C less the system's `means`. Without y, that is zero.
+        """
         total = self._blocks.sum(
             "centre-product",
             _add_misfit_product,
-            (len(coefficients), self.count + 1),
-            *(self._function, self._centres, coefficients, coefficients @ means),
-            *(self._weights, sliced(targets)),
+            (len(coefficients), self.count + 2),
+            *(self._function, self._centres, coefficients, dots(coefficients, means) - y_means),
+            *(*self._by_row, folds, y, targets),
         )
-        return total[:, :-1] - total[:, -1:] * means
+        return total[:, :-2] - total[:, -2:-1] * means, total[:, -1]
 
     def sketched_gram(
         self, transform: np.ndarray, means: np.ndarray, multipliers: np.ndarray, merged: int
@@ -58,17 +73,23 @@ def _add_misfit_product(
     function: KernelFunction,
     centres: Panel,
     coefficients: np.ndarray,
-    mean_fits: np.ndarray,
+    constants: np.ndarray,
     weights: np.ndarray,
+    train: np.ndarray,
+    test: np.ndarray,
+    folds: np.ndarray,
+    y: np.ndarray | None,
     targets: np.ndarray | None,
 ) -> None:
     for rows, tile in function.tiles(block, centres):
-        misfits = mean_fits[:, None] - coefficients @ tile.T
-        if targets is not None:
-            misfits += targets[:, rows]
+        misfits = constants[:, None] - coefficients @ tile.T
+        if y is not None:
+            misfits += y[targets, rows]
+            total[:, -1] += (misfits**2 * test[folds, rows]) @ weights[rows]
         misfits *= weights[rows]
-        total[:, :-1] += misfits @ tile
-        total[:, -1] += misfits.sum(axis=1)
+        misfits *= train[folds, rows]
+        total[:, :-2] += misfits @ tile
+        total[:, -2] += misfits.sum(axis=1)
 
 
 def _add_sketched_gram(

@@ -16,7 +16,6 @@ from bigridge.core.limits import check_scale
 from bigridge.engine.passes import THESE_BLOCKS, Blocks, LazyBlocks, Sliced
 from bigridge.engine.plan import ROW_OVERHEAD, LazyBlock
 from bigridge.engine.sources import Source
-from bigridge.kernels.pairs import row_squares
 from bigridge.operators.kernel_tiles import PANEL_ROWS, KernelFunction, Panel
 
 _FINENESS = 4  # a task holds two blocks, and their panels
@@ -39,7 +38,7 @@ class RowSizes(NamedTuple):
 
 def measure_rows(blocks: Blocks, function: KernelFunction) -> RowSizes:
     out = np.empty(blocks.height, np.int64), np.empty(blocks.height)
-    lengths, squares = blocks.collect("row-sizes", _row_sizes, out)
+    lengths, squares = blocks.collect("row-sizes", _row_sizes, out, function)
     check_scale(np.sqrt(squares.max()), f"X, row {squares.argmax()}")
     diagonal = function.diagonal(squares)
     check_scale(np.sqrt(diagonal.max()), f"The kernel at row {diagonal.argmax()} of X")
@@ -90,8 +89,9 @@ class KernelMatrix:
         return self.blocks.sum("kernel-product", _add_symmetric_product, vectors.shape, *arguments)
 
 
-def _row_sizes(block: Block) -> tuple[np.ndarray, np.ndarray]:
-    return np.diff(block.indptr), row_squares(block.indptr, block.values)
+def _row_sizes(block: Block, function: KernelFunction) -> tuple[np.ndarray, np.ndarray]:
+    squares = [panel.squares for panel in function.panels(block)]
+    return np.diff(block.indptr), np.concatenate(squares)
 
 
 def _add_rows(

@@ -16,14 +16,14 @@ from bigridge.kernels.transpose import has_sorted_indices
 
 PANEL_ROWS = 512  # a square tile then stays in the processor's cache
 _LEAST_PANEL_ROWS = 64
-_WORTH_BLAS = 0.25  # the fraction of a column that is filled
+WELL_FILLED = 0.25  # the fraction of a column from which it is worth holding dense
 
 
 class Panel(NamedTuple):
     """Some consecutive rows of a block, laid out for products."""
 
     span: slice  # of the block
-    stored: pairs.Entries  # as the block has them
+    stored: pairs.Entries  # as the block has them, but scaled
     dense: np.ndarray  # (rows, full columns), shifted
     sparse: pairs.Entries  # (column, row, value), in order of column
     squares: np.ndarray  # of the rows' lengths, after the shift
@@ -31,28 +31,37 @@ class Panel(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class KernelFunction:
-    """k(x, z), and the layout of its panels, which affects speed only."""
+    """k(x, z) of columns that may be scaled and centred, and the layout of its panels."""
 
     name: str  # "linear", "polynomial" or "rbf"
     gamma: float
     degree: int
     coef0: float
     full: np.ndarray  # the columns that are held dense, in rising order
-    shifts: np.ndarray  # subtracted from those
+    shifts: np.ndarray  # subtracted from those, once they are scaled
+    scales: np.ndarray | None = None  # by which the columns are multiplied
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.scales is None else self.scales.nbytes
 
     def suited_to(self, sample: Block) -> "KernelFunction":
         """The same function, laid out for rows like these."""
         columns, counts = np.unique(sample.indices, return_counts=True)
-        full = columns[counts > _WORTH_BLAS * sample.height]
-        laid_out = replace(self, full=full, shifts=np.zeros(full.size))
+        full = np.union1d(self.full, columns[counts > WELL_FILLED * sample.height])
+        shifts = np.zeros(full.size)
         if self.name != "rbf":
-            return laid_out
+            shifts[np.searchsorted(full, self.full)] = self.shifts
+            return replace(self, full=full, shifts=shifts)
+        laid_out = replace(self, full=full, shifts=shifts)
         # Distances do not depend on the origin, and from one among the rows they seldom cancel.
         return replace(laid_out, shifts=np.median(laid_out.panel(sample).dense, axis=0))
 
     def panels(self, block: Block, height: int = PANEL_ROWS) -> Iterator[Panel]:
         if not has_sorted_indices(block.indptr, block.indices):
             block = Block.from_scipy(block.to_scipy().sorted_indices())
+        if self.scales is not None:
+            block = block._replace(values=block.values * self.scales[block.indices])
         for start in range(0, block.height, height):
             span = slice(start, min(start + height, block.height))
             stored = block.indptr[start : span.stop + 1], block.indices, block.values
@@ -67,8 +76,8 @@ class KernelFunction:
         return next(self.panels(block, block.height))
 
     def panel_bytes(self, n_rows: int, block_bytes: int) -> int:
-        """The most that a block's panels take, with a sorted copy of it."""
-        return 8 * n_rows * (self.full.size + 1) + 3 * block_bytes
+        """The most that a block's panels take, with a sorted and a scaled copy of it."""
+        return 8 * n_rows * (self.full.size + 1) + (3 + (self.scales is not None)) * block_bytes
 
     def tile(self, left: Panel, right: Panel, out: np.ndarray | None = None) -> np.ndarray:
         tile = np.matmul(left.dense, right.dense.T, out=out)

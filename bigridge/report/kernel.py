@@ -26,12 +26,10 @@ _FORMULAS = {
     "polynomial": "({0.gamma:.5g} x·z + {0.coef0:.5g})^{0.degree}",
     "rbf": "exp(−{0.gamma:.5g} ‖x − z‖²)",
 }
-_IF_POOR = {
-    "rbf": "A likely cause is columns with large values, which make every row unlike all others. "
-    "Scale the columns to a standard deviation of about 1 first, or lower gamma (--gamma).",
-    "polynomial": "A likely cause is columns with large values, which swamp the others. Centre the "
-    "columns and scale them to a standard deviation of about 1 first.",
-}
+_IF_UNSCALED = (
+    "The columns were used as they are, and any with large values swamp the others. "
+    "Try standardize=True (--standardize)."
+)
 
 
 def kernel_draft(model: Any) -> Draft:
@@ -52,6 +50,7 @@ def kernel_draft(model: Any) -> Draft:
     exact = f"those of the best fit{'' if centres is None else ' on these centres'}"
     more = {"solver": model.solver_, "intercept": model.intercept_}
     formula = _FORMULAS[function.name].format(function)
+    scaled = ", after their numbers are standardised" if model.standardize_ else ""
     return Draft(
         "Kernel ridge regression",
         regression.title_of(model),
@@ -59,13 +58,13 @@ def kernel_draft(model: Any) -> Draft:
         score,
         Answer(
             SETTING,
-            f"Penalty {regression.penalty_in_words(model.alpha)}",
-            f"{why} Rows are compared by the {function.name} kernel, {formula}.",
+            f"Penalty {regression.penalty_in_words(search.chosen if search else model.alpha)}",
+            f"{why} Rows are compared by the {function.name} kernel, {formula}{scaled}.",
         ),
         checks,
         _rows(model),
         [*details, convergence_panel(model, distance_from(exact), **more)],
-        _IF_POOR.get(function.name, ""),
+        "" if model.standardize_ or function.name == "linear" else _IF_UNSCALED,
     )
 
 
@@ -73,7 +72,7 @@ def _rows(model: Any) -> Section:
     coefficients = np.atleast_2d(model.dual_coef_.T)
     text = (
         "A kernel model has no coefficient for a column. It predicts from the training rows that "
-        "are most like a new one, and columns with large values count most in that likeness."
+        "are most like a new one."
     )
     note = (
         "A row’s coefficient is its residual times its weight, over α. So these rows, counted "

@@ -36,7 +36,7 @@ _APPROXIMATIONS = {
 
 
 class Search(NamedTuple):
-    """The penalties that were tried, whether by the model or by the command."""
+    """The penalties that were tried."""
 
     alphas: np.ndarray
     # The mean squared error or deviance, of shape (alphas,) or (alphas, targets).
@@ -48,8 +48,6 @@ class Search(NamedTuple):
 def search_of(model: Any) -> Search | None:
     if hasattr(model, "cv_errors_"):
         return Search(model.alphas_, model.cv_errors_, model.cv_method_, np.ravel(model.alpha_))
-    if (search := model._facts_.search) is not None:
-        return Search(search[0], search[1], "kfold", np.ravel(model.alpha))
     return None
 
 
@@ -163,10 +161,7 @@ def why_chosen(search: Search) -> str:
 def search_checks(model: Any, search: Search) -> Iterator[Check]:
     if search.method in _APPROXIMATIONS:
         yield Check(Level.CARE, _APPROXIMATIONS[search.method])
-    if hasattr(model, "cv_errors_"):
-        yield from (Check(Level.CARE, notice) for notice in model._edge_notices())
-    elif np.ptp(search.alphas) and search.chosen[0] in (search.alphas.min(), search.alphas.max()):
-        yield Check(Level.CARE, "The best α is at the edge of the grid. Widen it with --alphas.")
+    yield from (Check(Level.CARE, notice) for notice in model._edge_notices())
 
 
 def curve_panel(model: Any, search: Search) -> Panel:

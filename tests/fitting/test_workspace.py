@@ -13,8 +13,10 @@ import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.fitting.iteration import Settings
-from bigridge.fitting.kernel import exact
-from bigridge.fitting.kernel.nystrom import fit_on_centres
+from bigridge.fitting.kernel.exact import Approximation, ExactSolver
+from bigridge.fitting.kernel.nystrom import NystromSolver, Span
+from bigridge.fitting.kernel.problem import KernelMeasures, kernel_problem
+from bigridge.fitting.kernel.solver import predict
 from bigridge.fitting.kernel.workspace import picked_rows
 from bigridge.fitting.linear import workspace
 from bigridge.fitting.linear.inference import Inverse, Noise
@@ -358,40 +360,51 @@ def one_thread_and_whole_panels():
         yield
 
 
-def kernel_problem_for(n_rows, n_targets):
+def kernel_problem_for(n_rows, n_targets, n_alphas):
+    """Several penalties come with five folds."""
     engine = engine_for((n_rows, 10), nnz=5 * n_rows)
-    return exact.kernel_problem(engine, RBF, regression_for(engine, n_targets), Checkpoint())
+    matrix, problem = kernel_problem(
+        engine, RBF, regression_for(engine, n_targets), KernelMeasures()
+    )
+    if n_alphas > 1:
+        held_out = np.arange(n_rows) % 5 == np.arange(5)[:, None]
+        problem = problem.with_folds(Folds.of(list(~held_out), list(held_out)))
+    alphas, folds = np.full((n_alphas, n_targets), 0.01), range(problem.weights.n_folds)
+    return (matrix, problem, Settings(max_iter=2)), Systems.every(alphas, 1e-6, folds)
 
 
-@pytest.mark.usefixtures("one_thread_and_whole_panels")
-@pytest.mark.parametrize(
-    ("n_rows", "n_targets", "rank"),
-    [(2000, 1, 700), (2000, 1, 10), (1100, 200, 10)],
-    ids=["factor", "tiles", "targets"],
-)
-def test_exact_kernel_ridge_states_its_factor_tiles_and_vectors(n_rows, n_targets, rank):
-    matrix, problem = kernel_problem_for(n_rows, n_targets)
-    arguments = matrix, problem, np.full(n_targets, 0.01), Settings(max_iter=2)
-    [stage] = measure(lambda: exact.fit_exactly(*arguments, Checkpoint({"rank": rank})))
+def assert_solver_matches(make_solver, systems):
+    [stage] = measure(lambda: Checkpoint().follow(fit_path([make_solver()], Path(systems))))
     assert_matches(stage.stated, stage.peak)
 
 
 @pytest.mark.usefixtures("one_thread_and_whole_panels")
 @pytest.mark.parametrize(
-    ("n_rows", "n_targets", "n_centres"),
-    [(800, 1, 700), (8000, 1, 500), (20_000, 1, 200), (20_000, 100, 20)],
-    ids=["matrices", "sketches", "tall blocks", "targets"],
+    ("n_rows", "n_targets", "n_alphas", "rank"),
+    [(2000, 1, 1, 700), (2000, 1, 1, 10), (1100, 200, 1, 10), (1100, 1, 17, 400)],
+    ids=["factor", "tiles", "targets", "folds"],
 )
-def test_a_fit_on_centres_states_its_matrices_sketches_and_targets(n_rows, n_targets, n_centres):
-    matrix, problem = kernel_problem_for(n_rows, n_targets)
-    arguments = matrix, problem, np.full(n_targets, 0.01), n_centres, Settings(max_iter=2)
-    [stage] = measure(lambda: fit_on_centres(*arguments, Checkpoint()))
-    assert_matches(stage.stated, stage.peak)
+def test_exact_kernel_ridge_states_its_factor_tiles_and_vectors(n_rows, n_targets, n_alphas, rank):
+    arguments, systems = kernel_problem_for(n_rows, n_targets, n_alphas)
+    assert_solver_matches(lambda: ExactSolver(*arguments, Approximation(rank)), systems)
+
+
+@pytest.mark.usefixtures("one_thread_and_whole_panels")
+@pytest.mark.parametrize(
+    ("n_rows", "n_targets", "n_alphas", "n_centres"),
+    [(800, 1, 1, 700), (8000, 1, 1, 500), (20_000, 1, 1, 200), (20_000, 3, 17, 20)],
+    ids=["matrices", "sketches", "tall blocks", "folds"],
+)
+def test_a_fit_on_centres_states_its_matrices_sketches_and_misfits(
+    n_rows, n_targets, n_alphas, n_centres
+):
+    arguments, systems = kernel_problem_for(n_rows, n_targets, n_alphas)
+    assert_solver_matches(lambda: NystromSolver(*arguments, n_centres, Span()), systems)
 
 
 def test_picking_long_rows_states_their_entries_and_their_panel():
     engine = engine_for((50, 40_000), nnz=200_000)
-    matrix, _ = exact.kernel_problem(engine, RBF, regression_for(engine), Checkpoint())
+    matrix, _ = kernel_problem(engine, RBF, regression_for(engine), KernelMeasures())
     [stage] = measure(lambda: matrix.function.panel(matrix.pick(np.arange(50))))
     assert_matches(picked_rows(matrix, np.arange(50)), stage.peak)
 
@@ -405,7 +418,7 @@ def test_kernel_prediction_states_its_coefficients_and_results(n_rows, n_others)
     def work():
         # As a model does, it picks the coefficients that are in use and transposes them.
         used = np.ones((n_others, 100))
-        return exact.predict(engine, RBF, others, used.T.copy())
+        return predict(engine, RBF, others, used.T.copy())
 
     [stage] = measure(work)
     assert_matches(stage.stated, stage.peak)

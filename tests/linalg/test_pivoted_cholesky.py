@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from bigridge.linalg.pivoted_cholesky import (
     STRIP,
     CholeskyState,
-    orthogonalise,
     pivoted_cholesky,
     whiten,
 )
@@ -126,16 +125,3 @@ def test_whitening_keeps_independent_rows_and_makes_them_orthonormal():
 def test_whitening_keeps_no_row_if_all_are_below_the_least_pivot():
     rows, T = whiten(1e-12 * np.eye(3), 1e-9)
     assert rows.size == T.size == 0
-
-
-@pytest.mark.parametrize("size", [30, 2 * STRIP + 5])
-def test_orthogonalising_a_factor_leaves_its_product_unchanged(size):
-    before = normal(5, size)
-    before[4] = before[0]
-    F = before.copy()
-    eigenvalues = orthogonalise(F)
-    assert eigenvalues.min() >= 0
-    assert_allclose(eigenvalues, np.linalg.svd(before, compute_uv=False)[::-1] ** 2, atol=1e-9)
-    assert_allclose(F @ F.T, np.diag(eigenvalues), atol=1e-9)
-    probes = normal(3, size, seed=1)
-    assert_allclose(probes @ F.T @ F, probes @ before.T @ before, atol=1e-9)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bigridge.linalg.preconditioners import Cholesky, block_jacobi, shifted_low_rank, woodbury
+from bigridge.linalg.preconditioners import Cholesky, block_jacobi, woodbury
 from tests.linalg.matrices import definite, normal
 
 
@@ -71,13 +71,3 @@ def test_woodbury_with_infinite_weights_solves_in_the_complement_of_their_column
     )
     P = np.eye(20) - U @ np.linalg.pinv(U)
     assert_allclose(found, residuals @ np.linalg.pinv((P * D) @ P, 1e-10), atol=1e-12)
-
-
-@pytest.mark.parametrize("rank", [0, 4])
-def test_a_factor_with_orthogonal_rows_is_inverted_at_each_shift(rank):
-    eigenvalues = np.linspace(100, 1, rank)
-    F = np.sqrt(eigenvalues)[:, None] * np.linalg.qr(normal(20, 20, seed=1)).Q[:rank]
-    shifts = np.array([0.1, 1, 100])
-    residuals = normal(3, 20)
-    found = shifted_low_rank(residuals, F, eigenvalues, shifts)
-    assert_solves(found, [F.T @ F + shift * np.eye(20) for shift in shifts], residuals)

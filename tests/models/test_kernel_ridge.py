@@ -160,7 +160,7 @@ def test_distances_keep_their_digits_on_a_timestamp_column(share, n_centers):
 
 
 def test_a_kernel_that_rounding_has_flattened_does_not_pass_for_converged():
-    with pytest.warns(ConvergenceWarning, match="centre and scale"):
+    with pytest.warns(ConvergenceWarning, match="standardize=True"):
         model = KernelRidge(2, kernel="linear").fit(1.7e9 + np.arange(3.0)[:, None], [1, 3, 5])
     assert not model.convergence_.converged
 

@@ -104,10 +104,10 @@ def test_a_kernel_whose_penalty_the_command_chose():
 def test_a_kernel_on_large_numbers_says_to_scale_them():
     model = br.KernelRidge(0.1)
     unscaled = report_on(model.fit(1000 * X, y), 1000 * NEW, NEW_Y)
-    assert "Scale the columns" in text_of(unscaled.trust)
-    scaled = report_on(model.fit(X, y), NEW, NEW_Y)
+    assert "Try standardize=True" in text_of(unscaled.trust)
+    scaled = report_on(model.set_params(standardize=True).fit(1000 * X, y), 1000 * NEW, NEW_Y)
     assert scaled.verdict == "Yes"
-    assert "Scale the columns" not in text_of(scaled.trust)
+    assert "standardize" not in text_of(scaled.trust)
 
 
 def test_a_low_rank_fit():

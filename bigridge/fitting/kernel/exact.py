@@ -1,88 +1,46 @@
-"""The driver for kernel ridge: preconditioned conjugate gradients, with no kernel matrix held.
+"""Exact kernel ridge: (P S K S P + αI)u = P S y, at n²/2 kernel values an iteration.
 
-Exact: (P S K S P + αI)u = P S y, at n²/2 kernel values an iteration. The preconditioner is as large
-a randomly pivoted Cholesky factor as pays and fits.
+The preconditioner is as large a randomly pivoted Cholesky factor as pays and fits. One factor
+serves every fold and penalty.
 """
 
 from bisect import bisect_right
-from functools import partial
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from bigridge.core import progress
-from bigridge.core.block import Axis
-from bigridge.core.checkpoint import Checkpoint
-from bigridge.engine.passes import Engine
-from bigridge.engine.sources import Source
-from bigridge.engine.temporary import readable_along
-from bigridge.fitting.iteration import Outcome, Settings
+from bigridge.core.checkpoint import Work
+from bigridge.fitting.iteration import Settings
 from bigridge.fitting.kernel import workspace
+from bigridge.fitting.kernel.solver import KernelSolver
 from bigridge.fitting.linear.forms import Evaluation, LeastSquares, evaluate_dual
-from bigridge.fitting.linear.inner import Krylov, Preconditioner
-from bigridge.fitting.linear.newton import Newton, hand_over, minimise
-from bigridge.fitting.linear.problem import Problem, Regression
-from bigridge.fitting.linear.systems import Solutions, Systems, one_by_one
+from bigridge.fitting.linear.problem import Problem
+from bigridge.fitting.linear.systems import Solutions, Systems
 from bigridge.fitting.plan import CG, Plan
-from bigridge.linalg.pivoted_cholesky import CholeskyState, orthogonalise, pivoted_cholesky
-from bigridge.linalg.preconditioners import shifted_low_rank
+from bigridge.fitting.workspace import Workspace
+from bigridge.linalg.pivoted_cholesky import STRIP, CholeskyState, pivoted_cholesky
+from bigridge.linalg.spectral import eigh
 from bigridge.linalg.vectors import EPSILON
-from bigridge.operators.design import Design, Unpenalised
 from bigridge.operators.dual import DualGram
-from bigridge.operators.kernel_matrix import KernelMatrix, fine_blocks, measure_rows, times_other
-from bigridge.operators.kernel_tiles import KernelFunction
+from bigridge.operators.kernel_matrix import KernelMatrix
 
-_SAMPLED_ROWS = 128  # from which the layout of panels is chosen
 # A factor of rank 16√n costs about as much as twenty passes.
 _RANK_PER_ROOT_OF_ROWS = 16
 # The preconditioner subtracts along each eigenvector, and would lose a smaller shift in rounding.
 _LEAST_SHIFT = 1e-11
 
 
-class KernelFit(NamedTuple):
-    """Each target's fit is its intercept plus Σ coefficient·k(x, row)."""
+@dataclass
+class Approximation:
+    """K ≈ LᵀL, so that a fold's G is about FᵀF with F = L S P."""
 
-    coefficients: np.ndarray  # (targets, rows) or (targets, centres)
-    intercepts: np.ndarray
-    outcome: Outcome
-
-
-class Approximation(NamedTuple):
-    """G ≈ FᵀF + remainder·I, where the rows of F are orthogonal."""
-
-    F: np.ndarray
-    eigenvalues: np.ndarray  # the rows' squared lengths
-    remainder: float
-
-
-def kernel_problem(
-    engine: Engine, function: KernelFunction, regression: Regression, checkpoint: Checkpoint
-) -> tuple[KernelMatrix, Problem]:
-    """It takes two passes. The design holds only the intercept, so that P centres the kernel."""
-    progress.report("Measuring rows", None)
-    blocks = engine.along(Axis.ROWS, fine_blocks)
-    n = engine.shape[0]
-    fit_intercept = regression.options.fit_intercept
-    engine.budget.hold(6 * 8 * n, "Measuring and weighting the rows")
-    blocks.reserve(8 * n + blocks.collect_bytes(2), "Measuring the rows")
-    sizes = checkpoint.keep("row sizes", measure_rows, blocks, function)
-    function = checkpoint.keep("layout", _lay_out, KernelMatrix(blocks, function, *sizes))
-    design = Design(engine, fit_intercept, Unpenalised.ones(fit_intercept, regression.row_weights))
-    problem = Problem.of(design, regression.y, regression.weights)
-    return KernelMatrix(blocks, function, *sizes), problem
-
-
-def _lay_out(matrix: KernelMatrix) -> KernelFunction:
-    def needed(rows: np.ndarray) -> int:
-        # The dense part has at most four values an entry, and is copied for the medians.
-        return workspace.picked_rows(matrix, rows) + 2 * 4 * 8 * int(matrix.lengths[rows].sum())
-
-    rows = np.arange(0, matrix.size, -(-matrix.size // _SAMPLED_ROWS))
-    while rows.size > 1 and needed(rows) > matrix.blocks.free_bytes:
-        rows = rows[::2]
-    matrix.blocks.reserve(needed(rows), "Sampling the rows")
-    return matrix.function.suited_to(matrix.pick(rows))
+    rank: int = 0  # the most that there is room for
+    factor: CholeskyState | None = None  # of S K S while it grows, and then L
+    is_grown: bool = False
+    # For each fold, the eigenvalues of F Fᵀ, and its eigenvectors as rows.
+    spectra: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
 
 
 class _Exact(LeastSquares):
@@ -106,98 +64,101 @@ class _Exact(LeastSquares):
         return lost + super().rounding(found)
 
 
-def fit_exactly(
-    matrix: KernelMatrix,
-    problem: Problem,
-    alphas: np.ndarray,
-    settings: Settings,
-    checkpoint: Checkpoint,
-) -> KernelFit:
-    needed = partial(workspace.exact_kernel, matrix, alphas.size)
-    ranks = range(1, min(matrix.size, int(_RANK_PER_ROOT_OF_ROWS * matrix.size**0.5)) + 1)
-    fitting = bisect_right(ranks, matrix.blocks.free_bytes, key=lambda rank: needed(rank).total)
-    rank = checkpoint.keep("rank", max, 1, fitting)
-    preconditioner = f"randomly pivoted Cholesky, of rank up to {rank:,}"
-    plan = Plan(f"dual, with {matrix.size:,} unknowns", CG, needed(rank), preconditioner)
-    plan.begin(matrix.blocks, "Exact kernel ridge")
-    # Once the trace that it leaves out is α, the condition number is about 2.
-    F, eigenvalues, remainder = checkpoint.run(
-        "preconditioner", _approximate, matrix, problem, rank, alphas.min(), settings.seed
-    )
+class ExactSolver(KernelSolver):
+    purpose = "Exact kernel ridge"
 
-    def precondition(residuals: np.ndarray, systems: Systems) -> np.ndarray:
-        shifts = np.maximum(systems.alpha + remainder, _LEAST_SHIFT * eigenvalues.max(initial=0))
-        solved = shifted_low_rank(residuals, F, eigenvalues, shifts)
-        return problem.weights.project(solved, systems.fold)
+    def __init__(
+        self, matrix: KernelMatrix, problem: Problem, settings: Settings, state: Approximation
+    ) -> None:
+        super().__init__(matrix, problem, settings)
+        self._state, self._equations = state, _Exact(matrix, problem)
 
-    equations = _Exact(matrix, problem)
-    x, coordinates, outcome = solve(equations, precondition, alphas, settings, checkpoint)
-    intercepts = problem.intercepts(coordinates, np.arange(alphas.size))
-    return KernelFit(equations.gram.multipliers(x, np.zeros(len(x), int)), intercepts, outcome)
+    def plan(self, systems: Systems, saved: list[Plan] | None) -> list[Plan]:
+        self._state.rank = self._state.rank or self._largest_rank(len(systems))
+        return super().plan(systems, saved)
 
+    def _largest_rank(self, n_systems: int) -> int:
+        """The systems' vectors come first, up to half of the memory."""
+        size, free = self.matrix.size, self.matrix.blocks.free_bytes
+        counts = range(1, n_systems + 1)
+        count = max(1, bisect_right(counts, free / 2, key=lambda k: self._needed(k, 1).total))
+        ranks = range(1, min(size, int(_RANK_PER_ROOT_OF_ROWS * size**0.5)) + 1)
+        return max(1, bisect_right(ranks, free, key=lambda rank: self._needed(count, rank).total))
 
-def _approximate(
-    matrix: KernelMatrix,
-    problem: Problem,
-    rank: int,
-    goal: float,
-    seed: int | None,
-    checkpoint: Checkpoint,
-) -> Approximation:
-    roots = np.sqrt(problem.weights.of())
-    diagonal = roots**2 * matrix.diagonal
+    def _needed(self, count: int, rank: int) -> Workspace:
+        n_folds = self.problem.weights.n_folds
+        is_built = len(self._state.spectra) == n_folds
+        return workspace.exact_kernel(self.matrix, count, rank, n_folds, is_built=is_built)
 
-    def read_rows(rows: np.ndarray, out: np.ndarray) -> None:
-        matrix.rows(rows, out)
-        out *= roots
-        out *= roots[rows, None]
+    def _plan_for(self, count: int) -> Plan:
+        rank, form = self._state.rank, f"dual, with {self.matrix.size:,} unknowns"
+        preconditioner = f"randomly pivoted Cholesky, of rank up to {rank:,}"
+        return Plan(form, CG, dict(self._needed(count, rank)), preconditioner)
 
-    state = checkpoint.keep("factor", CholeskyState.empty, rank, diagonal)
-    for _ in islice(pivoted_cholesky(read_rows, diagonal, goal, seed, state), 1, None):
-        progress.report("Preconditioning", state.rank / rank, f"rank {state.rank:,}")
-        checkpoint.offer()
-    F = state.F[: state.rank]
-    for row in F:
-        row[:] = problem.weights.project(row[None], np.zeros(1, int))
-    return Approximation(F, orthogonalise(F), float(state.unexplained.mean()))
+    def _prepare(self, alpha: float) -> Work[LeastSquares]:
+        state = self._state
+        if not state.is_grown:
+            yield from self._grow(alpha)
+        while (fold := len(state.spectra)) < self.problem.weights.n_folds:
+            state.spectra.append(self._spectrum(fold))
+            yield
+        return self._equations
 
+    def _grow(self, goal: float) -> Work[None]:
+        """Once the trace that the factor leaves out is α, the condition number is about 2."""
+        state, weights = self._state, self.problem.weights
+        roots = np.sqrt(weights.of())
+        diagonal = roots**2 * self.matrix.diagonal
 
-def solve(
-    equations: LeastSquares,
-    precondition: Preconditioner,
-    alphas: np.ndarray,
-    settings: Settings,
-    checkpoint: Checkpoint,
-) -> tuple[np.ndarray, np.ndarray, Outcome]:
-    """x and θ, at one α for each target."""
-    systems = Systems.every(alphas[None], settings.tol)
-    state = checkpoint.keep(
-        "newton",
-        lambda: Newton.at(equations, equations.at(systems, [None] * len(systems)), settings),
-    )
-    found, outcome = checkpoint.keep("found", list), checkpoint.keep("outcome", Outcome)
+        def read_rows(rows: np.ndarray, out: np.ndarray) -> None:
+            self.matrix.rows(rows, out)
+            out *= roots
+            out *= roots[rows, None]
 
-    def receive(solutions: Solutions, its_outcome: Outcome) -> None:
-        found.extend(one_by_one([solutions]))
-        outcome.include(its_outcome)
+        factor = state.factor = state.factor or CholeskyState.empty(state.rank, diagonal)
+        draws = pivoted_cholesky(read_rows, diagonal, goal, self.settings.seed, factor)
+        for _ in islice(draws, 1, None):
+            progress.report("Preconditioning", factor.rank / state.rank, f"rank {factor.rank:,}")
+            yield
+        # Centring here leaves little for each fold's own centring to cancel.
+        folds = np.zeros(1, int)
+        for row in self._L:
+            row[:] = weights.unweigh(weights.project(row[None], folds), folds)
+        state.is_grown = True
 
-    checkpoint.follow(minimise(equations, Krylov(lambda *_: precondition), state, receive))
-    if len(state.points):
-        hand_over(state, state.points, receive)
-    found.sort(key=lambda one: one.systems.target[0])
-    return (
-        np.vstack([one.x for one in found]),
-        np.vstack([one.coordinates for one in found]),
-        outcome,
-    )
+    @property
+    def _L(self) -> np.ndarray:
+        assert self._state.factor is not None
+        return self._state.factor.F[: self._state.factor.rank]
 
+    def _spectrum(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        L, weights = self._L, self.problem.weights
+        own = weights.of(fold)
+        sums = L @ (weights.F * own).T
+        gram, rows = -sums @ weights.inverses[fold] @ sums.T, np.flatnonzero(own)
+        for start in range(0, rows.size, STRIP):
+            some = rows[start : start + STRIP]
+            strip = L[:, some]
+            strip *= np.sqrt(own[some])
+            gram += strip @ strip.T
+            del strip
+        eigenvalues, vectors = eigh(gram)
+        return np.maximum(eigenvalues, 0), vectors
 
-def predict(
-    engine: Engine, function: KernelFunction, rows: Source, vectors: np.ndarray
-) -> np.ndarray:
-    """Σⱼ vⱼ k(x, zⱼ) for each v and each row x, where z are the model's rows."""
-    blocks, budget = engine.along(Axis.ROWS, fine_blocks), engine.budget
-    others = fine_blocks(readable_along(Axis.ROWS, rows, budget), Axis.ROWS, budget.block_bytes)
-    needed = workspace.kernel_prediction(blocks, function, others, vectors)
-    blocks.reserve(needed.total, "Predicting", resident=False)
-    return times_other(blocks, function, others, vectors)
+    def _precondition(self, residuals: np.ndarray, systems: Systems) -> np.ndarray:
+        """(FᵀF + shift·I)⁻¹ by Woodbury's identity. The shift has the mean of what F leaves out."""
+        assert self._state.factor is not None
+        weights, folds = self.problem.weights, systems.fold
+        shifts = systems.alpha + self._state.factor.unexplained.mean()
+        small = self._equations.gram.multipliers(residuals, folds) @ self._L.T
+        for fold in np.unique(folds):
+            (eigenvalues, vectors), own = self._state.spectra[fold], folds == fold
+            shifts[own] = np.maximum(shifts[own], _LEAST_SHIFT * eigenvalues.max(initial=0))
+            small[own] = (small[own] @ vectors.T / (eigenvalues + shifts[own, None])) @ vectors
+        solved = weights.weigh(small @ self._L, folds)
+        np.subtract(residuals, solved, out=solved)
+        solved /= shifts[:, None]
+        return weights.project(solved, folds)
+
+    def _expanded(self, x: np.ndarray, folds: np.ndarray) -> tuple[np.ndarray, float]:
+        return self._equations.gram.multipliers(x, folds), 0.0

@@ -4,6 +4,7 @@ import numpy as np
 
 from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import LazyBlock
+from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.workspace import CORRECTING, EIGH_MATRICES, REFINED, STEPPING
 from bigridge.fitting.workspace import Workspace, floats, larger
 from bigridge.linalg.pivoted_cholesky import STRIP, draw_size
@@ -34,8 +35,8 @@ def picked_rows(matrix: KernelMatrix, rows: np.ndarray) -> int:
     return nbytes * matrix.blocks.sums_held + matrix.function.panel_bytes(rows.size, nbytes)
 
 
-def _kernel_vectors(blocks: Blocks, n_targets: int, length: int) -> int:
-    return floats(REFINED + CORRECTING + STEPPING + 2 + blocks.sums_held, n_targets, length)
+def _kernel_vectors(blocks: Blocks, n_systems: int, length: int) -> int:
+    return floats(REFINED + CORRECTING + STEPPING + 2 + blocks.sums_held, n_systems, length)
 
 
 def kernel_prediction(
@@ -48,19 +49,24 @@ def kernel_prediction(
     )
 
 
-def exact_kernel(matrix: KernelMatrix, n_targets: int, rank: int) -> Workspace:
+def exact_kernel(
+    matrix: KernelMatrix, n_systems: int, rank: int, n_folds: int, *, is_built: bool
+) -> Workspace:
     blocks, drawn = matrix.blocks, draw_size(rank)
     longest = np.argpartition(matrix.lengths, -drawn)[-drawn:]
     tasks = kernel_tiles(blocks, matrix.function, blocks.lazy_blocks)
+    spectra = {"spectra": floats(n_folds, rank, rank)}
     reading = {"rows": blocks.collect_bytes(drawn) + picked_rows(matrix, longest), "tiles": tasks}
     eliminating = {"strips": floats(4, drawn, STRIP), "overlaps": floats(2, drawn, rank)}
-    decomposing = {"eigenvectors": floats(EIGH_MATRICES, rank, rank), "lapack": floats(40, rank)}
-    rotating = {"eigenvectors": floats(rank, rank), "strips": floats(rank, STRIP)}
-    iterating = {"cg": _kernel_vectors(blocks, n_targets, matrix.size), "tiles": tasks}
+    summing = spectra | {"strips": floats(rank, STRIP + rank)}
+    decomposing = spectra | {"lapack": floats(2 * rank + 40, rank)}
+    iterating = spectra | {"cg": _kernel_vectors(blocks, n_systems, matrix.size), "tiles": tasks}
+    building = [] if is_built else [reading, eliminating, summing, decomposing]
     return Workspace(
         preconditioner=floats(rank, matrix.size),
         pivoting=floats(5, matrix.size),
-        **larger(reading, eliminating, decomposing, rotating, iterating),
+        folds=floats(2, n_folds - 1, matrix.size),
+        **larger(*building, iterating),
     )
 
 
@@ -69,15 +75,20 @@ def sketch(n_centres: int) -> int:
     return floats(3, SKETCH_TILES, tile_rows(n_centres), n_centres)
 
 
-def nystrom(matrix: KernelMatrix, n_targets: int, rows: np.ndarray) -> Workspace:
+def nystrom(matrix: KernelMatrix, problem: Problem, n_systems: int, rows: np.ndarray) -> Workspace:
     blocks, m = matrix.blocks, rows.size
     # A sketch has no more rows than its block.
     tallest = max(lazy.height for lazy in blocks.lazy_blocks)
+    n_folds, tasks = problem.weights.n_folds, _local_tasks(blocks)
+    sketching = {"sketches": tasks * min(sketch(m), floats(3, tallest, m))}
+    iterating = {
+        "misfits": tasks * floats(3, max(n_systems, n_folds), tile_rows(m)),
+        "cg": _kernel_vectors(blocks, n_systems + n_folds, m),
+    }
     return Workspace(
         matrices=floats(max(2 + EIGH_MATRICES, blocks.sums_held + 1), m, m),
-        sketches=_local_tasks(blocks) * min(sketch(m), floats(3, tallest, m)),
-        targets=floats(3 + 2 * n_targets, matrix.size),
-        cg=_kernel_vectors(blocks, n_targets, m),
+        weights=floats(3 + n_folds, matrix.size),
         centres=picked_rows(matrix, rows),
         tiles=kernel_tiles(blocks, matrix.function, blocks.lazy_blocks, m),
+        **larger(sketching, iterating),
     )

@@ -69,7 +69,7 @@ def _summarise(engine: Engine, options: Options, rows: np.ndarray | None) -> Col
     fits = _projection_workspace(engine.shape[0], n_free).total < budget.free / 2
     projects = n_free == 0 or (n_free <= MOST_PROJECTED and fits)
     blocks = engine.along(_short_axis(engine, projects=projects))
-    blocks.reserve(_moments_workspace(blocks).total, "Measuring the columns")
+    blocks.reserve(moments_workspace(blocks).total, "Measuring the columns")
     moments, is_wide = column_moments(blocks, rows), blocks.axis is Axis.COLUMNS
     weights = np.ones(engine.shape[0]) if rows is None else rows
     return summarise(moments, weights, options, projects=projects, is_wide=is_wide)
@@ -91,7 +91,7 @@ def _span(
     return Unpenalised.spanned_by(fit_intercept, free, columns.free_means, weights)
 
 
-def _moments_workspace(blocks: Blocks) -> Workspace:
+def moments_workspace(blocks: Blocks) -> Workspace:
     """Measuring the columns, and finding their scales and norms from that."""
     n, p = (blocks.width, blocks.height) if blocks.axis else (blocks.height, blocks.width)
     sums = (
