@@ -31,7 +31,7 @@ class WorkingSet:
         assert problem.selection is not None
         design, factors = problem.design, problem.selection.factors
         self._systems = systems[np.arange(len(systems)).repeat(problem.n_scores)]
-        self._is_quadratic = problem.loss is None
+        self._loss = problem.loss
         self._blocks, self._budget = design.blocks(Axis.COLUMNS), design.engine.budget
         self._scales, self._factors = sliced(design.columns.scale), sliced(factors)
         self._dtype = np.dtype(float) if design.columns.centred.size else design.engine.source.dtype
@@ -46,10 +46,10 @@ class WorkingSet:
 
     def _bytes(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         as_columns, as_gram = workspace.working_sets(
-            self._blocks, self._systems, counts, self._dtype
+            self._blocks, self._systems, counts, self._dtype, self._loss
         )
         # A Gram matrix would have to be formed again at every Newton step.
-        return as_columns, as_gram if self._is_quadratic else np.full(as_gram.size, 2.0**62)
+        return as_columns, as_gram if self._loss is None else np.full(as_gram.size, 2.0**62)
 
     @property
     def _free_bytes(self) -> int:

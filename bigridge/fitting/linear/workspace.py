@@ -5,6 +5,7 @@ import numpy as np
 from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import entry_bytes
 from bigridge.fitting.linear.forms import Form
+from bigridge.fitting.linear.losses import Loss
 from bigridge.fitting.linear.systems import Systems
 from bigridge.fitting.workspace import Workspace, floats, larger, tiles
 from bigridge.operators.leverage import triangle_bytes
@@ -219,11 +220,13 @@ def screening(blocks: Blocks, systems: Systems, n_scores: int, loss: object) -> 
 
 
 def working_sets(
-    blocks: Blocks, systems: Systems, counts: np.ndarray, dtype: np.dtype
+    blocks: Blocks, systems: Systems, counts: np.ndarray, dtype: np.dtype, loss: Loss | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The first 0, 1, 2, … of columns with these counts: as they are, and as Gram matrices."""
     sizes, n_folds = np.arange(counts.size + 1.0), systems.n_folds
     coefficients, moments, descent = 4 * len(systems), 4 * n_folds, 40
+    if loss is not None:  # Each system keeps its expansion, and one descent moves all scores.
+        coefficients, descent = 10 * len(systems), descent * loss.n_scores
     vectors = 8 * sizes * (coefficients + moments + descent)
     entries = np.append(0, np.cumsum(counts)) * entry_bytes(dtype)
     sums = floats(blocks.width, len(systems), blocks.sums_held - 1)
