@@ -1,10 +1,10 @@
-"""A feature for each pair of levels that two categories have together in enough rows."""
+"""A feature for each pair of levels that enough rows have, and one for all rarer pairs."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigridge.features.levels import LevelIndex
+from bigridge.features.levels import EMPTY, LevelIndex
 from bigridge.features.tally import Tally, grouped
 
 _BETWEEN = "\0"
@@ -22,13 +22,19 @@ class Cross:
     def __init__(self, columns: list[str], indexes: list[LevelIndex]) -> None:
         self.columns, self._indexes = columns, indexes
 
-    def common_pairs(self, tally: Tally, min_count: int) -> np.ndarray:
-        """Their keys, in order."""
+    @property
+    def name_of_rare(self) -> str:
+        return f"{' & '.join(self.columns)}:rare"
+
+    def learn(self, tally: Tally, min_count: int) -> pa.Array:
+        """Its features' names."""
         cells = pc.split_pattern(tally.values, _BETWEEN, max_splits=1)
         found = [index.find(pc.list_element(cells, k)) for k, index in enumerate(self._indexes)]
-        keys, counts = grouped(pa.array(self.keys(*found)), tally.sums)
-        common = keys.to_numpy()[counts[:, 0] >= min_count]
-        return np.sort(common[common >= 0])
+        distinct, counts = grouped(pa.array(self.keys(*found)), tally.sums)
+        keys, is_common = distinct.to_numpy(), counts[:, 0] >= min_count
+        names = self.names(np.sort(keys[(keys >= 0) & is_common]))
+        rare = [self.name_of_rare] if np.any((keys >= 0) & ~is_common) else []
+        return pa.concat_arrays([names, pa.array(rare, names.type)])
 
     def keys(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """From each row's positions. It is −1 if either has no level."""
@@ -51,11 +57,13 @@ class CrossEncoder:
 
     def __init__(self, cross: Cross, names: pa.Array) -> None:
         self._cross, self._index = cross, LevelIndex(names, is_lenient=False)
+        [self._rare] = self._index.find(pa.array([cross.name_of_rare]))
 
     def find(self, levels: dict[str, np.ndarray]) -> np.ndarray:
         """Each row's place among them, or a negative number, from its levels' positions."""
-        keys = self._cross.keys(*(levels[name] for name in self._cross.columns))
-        keys, codes = np.unique(keys, return_inverse=True)
+        first, second = (levels[name] for name in self._cross.columns)
+        keys, codes = np.unique(self._cross.keys(first, second), return_inverse=True)
         found = np.full(keys.size, -1)
         found[keys >= 0] = self._index.find(self._cross.names(keys[keys >= 0]))
-        return found[codes]
+        is_rare = (found[codes] < 0) & (first != EMPTY) & (second != EMPTY)
+        return np.where(is_rare, self._rare, found[codes])

@@ -217,8 +217,7 @@ class Schema:
         crosses = {}
         for pair in pairs:
             cross = Cross(list(pair), [indexes[name] for name in pair])
-            keys = cross.common_pairs(self._survey.tallies.pop(pair), self._options.min_count)
-            crosses[pair] = cross.names(keys)
+            crosses[pair] = cross.learn(self._survey.tallies.pop(pair), self._options.min_count)
         return crosses
 
     def _classes(self) -> list[str]:

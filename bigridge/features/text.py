@@ -1,6 +1,8 @@
 """Free text as features: the words and pairs of words that a cell has, weighted by their rarity.
 
 A term's weight is ln((1 + cells) / (1 + cells with it)) + 1, and a cell's vector has length 1.
+A word is in two pairs, so a pair's weight is divided by √2. A pair must be in two cells: those in
+only one would take most of the length, and cross-validation would then choose too small a penalty.
 Words are numbered, so that a pair is one integer and no Python object is made for any term.
 """
 
@@ -65,16 +67,19 @@ def learn_terms(cells: pa.Array, counts: np.ndarray) -> Terms:
     for remainder in range(_ROUNDS):
         at = np.flatnonzero(ids % _ROUNDS == remainder)
         singles = _key(ids[at], -1, len(words)), rows[at]
-        for terms in (singles, _pairs(ids, rows, at, len(words))):
+        for terms, least in ((singles, 1), (_pairs(ids, rows, at, len(words)), 2)):
             found, in_rows = _frequencies(*terms, counts)
-            keys, frequencies = np.append(keys, found), np.append(frequencies, in_rows)
+            keys = np.append(keys, found[in_rows >= least])
+            frequencies = np.append(frequencies, in_rows[in_rows >= least])
         best = _largest(frequencies, MOST_TERMS)
         keys, frequencies = keys[best], frequencies[best]
     first, second = np.divmod(keys, len(words) + 1)
     followers = words.take(pa.array(second - 1, mask=second == 0))
     terms = pc.binary_join_element_wise(words.take(first), followers, " ", null_handling="skip")
     order = pc.sort_indices(terms).to_numpy()
-    return Terms(terms.take(order), np.log((1 + counts.sum()) / (1 + frequencies[order])) + 1)
+    weights = np.log((1 + counts.sum()) / (1 + frequencies)) + 1
+    weights[second > 0] /= np.sqrt(2)
+    return Terms(terms.take(order), weights[order])
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

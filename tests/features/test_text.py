@@ -3,7 +3,7 @@ import unicodedata
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import Ridge
 
 import bigridge as br
@@ -29,7 +29,14 @@ def folder(tmp_path):
 
 
 def peer():
-    return TfidfVectorizer(ngram_range=(1, 2), binary=True).fit(TABLE.review)
+    every = CountVectorizer(ngram_range=(1, 2), binary=True).fit(TABLE.review)
+    counts = zip(
+        every.get_feature_names_out(), every.transform(TABLE.review).sum(0).flat, strict=True
+    )
+    terms = [term for term, count in counts if count > 1 or " " not in term]
+    tfidf = TfidfVectorizer(ngram_range=(1, 2), binary=True, vocabulary=terms).fit(TABLE.review)
+    tfidf.idf_ = tfidf.idf_ / [2**0.5 if " " in term else 1 for term in terms]
+    return tfidf
 
 
 def test_words_and_pairs_are_named_and_have_the_peers_values():
@@ -63,10 +70,14 @@ def test_the_commonest_terms_are_kept_whatever_the_batches(monkeypatch):
 
 
 def test_a_long_document_and_a_column_without_words():
-    pd.DataFrame({"a": ["so\nlong " * 50_000, "no"], "b": "?", "y": 1}).to_csv("t.csv", index=False)
+    pd.DataFrame({"a": ["so\nlong " * 50_000, "no"] * 2, "b": "?", "y": 1}).to_csv(
+        "t.csv", index=False
+    )
     data = convert("t.csv", target="y", text="a,b")
     assert data.column_ids.tolist() == ["a:long", "a:long so", "a:no", "a:so", "a:so long"]
-    np.testing.assert_allclose(dense(data), [[0.5, 0.5, 0, 0.5, 0.5], [0, 0, 1, 0, 0]])
+    np.testing.assert_allclose(
+        dense(data), np.sqrt([[1 / 3, 1 / 6, 0, 1 / 3, 1 / 6], [0, 0, 1, 0, 0]] * 2)
+    )
 
 
 def test_a_file_of_text_alone_is_not_split_at_its_punctuation():
@@ -79,7 +90,7 @@ def test_a_file_of_text_alone_is_not_split_at_its_punctuation():
 
 
 def test_words_with_vowel_signs_stay_whole():
-    features = br.Features(text="t").fit(pd.DataFrame({"t": ["हिंदी किताब", "❤️GOOD—ΟΔΟΣ"]}))
+    features = br.Features(text="t").fit(pd.DataFrame({"t": ["हिंदी किताब", "❤️GOOD—ΟΔΟΣ"] * 2}))
     words = ["good", "good οδος", "οδος", "किताब", "हिंदी", "हिंदी किताब"]
     assert features.get_feature_names_out().tolist() == [f"t:{word}" for word in words]
 

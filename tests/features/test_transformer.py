@@ -55,10 +55,23 @@ def test_crosses_are_the_pairs_that_enough_rows_have(cross, pairs):
     found = as_frame(br.Features(cross=cross, min_count=3).fit(TABLE), TABLE).filter(like="&")
     cells = TABLE.astype("string")
     names = [f"{a}=" + cells[a] + f" & {b}=" + cells[b] for a, b in pairs]
-    expected = pd.concat([pd.get_dummies(column, dtype=float) for column in names], axis=1)
-    expected = expected.loc[:, expected.sum() >= 3].rename(columns=str)
+    pooled = [
+        column.mask(column.map(column.value_counts()).fillna(3) < 3, f"{a} & {b}:rare")
+        for column, (a, b) in zip(names, pairs, strict=True)
+    ]
+    expected = pd.concat([pd.get_dummies(column, dtype=float) for column in pooled], axis=1)
     assert {*found} == {*expected}
     np.testing.assert_array_equal(found, expected[found.columns])
+
+
+def test_a_new_pair_is_rare_and_a_gap_is_in_no_pair():
+    table = pd.DataFrame({"a": ["x", "x", "y"], "b": ["p", "p", "q"]})
+    features = br.Features(cross="all").fit(table)
+    found = as_frame(features, pd.DataFrame({"a": ["x", "x", None], "b": ["p", "q", "q"]}))
+    assert found.filter(like="&").to_dict("list") == {
+        "a=x & b=p": [1, 0, 0],
+        "a & b:rare": [0, 1, 0],
+    }
 
 
 def test_splines_are_those_of_scikit_learn_and_flat_beyond_the_data():
