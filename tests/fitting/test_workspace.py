@@ -331,6 +331,20 @@ def test_a_working_set_of_many_short_columns_states_its_vectors(n_targets, n_fol
     assert_matches(stages[0].stated + as_columns[-1], highest(stages))
 
 
+@pytest.mark.parametrize(("shape", "nnz"), [((300, 6000), 15_000), ((20_000, 20), 2000)])
+def test_a_working_set_states_what_several_classes_take(shape, nnz):
+    problem = replace(classes_for(shape, 4, nnz), selection=Selection(1e-6))
+    stages = measure_path(problem, [30.0], 3, tol=1e-3, max_iter=100)
+
+    blocks = problem.design.blocks(Axis.COLUMNS)
+    systems = Systems.every(np.ones((1, 4)), 0, range(3))  # one for each class
+    counts = problem.design.engine.source.matrix.count_nonzero(axis=0)
+    held, _ = workspace.working_sets(
+        blocks, systems, counts[counts > 0], np.dtype(float), problem.loss
+    )
+    assert_matches(stages[0].stated + held[-1], highest(stages))
+
+
 @pytest.mark.parametrize(("free_bytes", "held_as"), [(10**8, ByColumns), (10**7, ByGram)])
 def test_a_working_set_of_long_columns_states_what_it_holds(free_bytes, held_as):
     problem = problem_for((4000, 600), nnz=720_000)
