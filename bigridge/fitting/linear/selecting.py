@@ -16,7 +16,7 @@ from bigridge.fitting.linear.outer_iterations import OuterIterations, Pool
 from bigridge.fitting.linear.path import Path
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.rounding import prediction_rounding
-from bigridge.fitting.linear.systems import Solutions, Systems, nearest
+from bigridge.fitting.linear.systems import Solutions, Systems, nearest, those
 from bigridge.fitting.linear.working_set import WorkingSet
 from bigridge.fitting.plan import Plan
 
@@ -93,10 +93,12 @@ class SelectingSolver:
     def _search_tol(self, path: Path) -> float:
         """Under a loss that curves the last digits cost the most, and a choice needs only a few.
 
-        They are counted from the least loss so far, which may be far below the null deviance.
+        They are counted from the least held-out loss, which may be far below the null deviance.
         """
         problem, tol = self._problem, self._settings.tol
-        if problem.loss is None or not (known := path.found or path.starts):
+        if problem.loss is None:
+            return tol
+        if not (known := those(path.found or path.starts, lambda of: of.fold > 0)):
             return tol
         losses = [some.losses / problem.y_norms[0, some.systems.target] ** 2 for some in known]
         least = np.nan_to_num(np.concatenate(losses), posinf=0).min()  # A guess has no loss.
