@@ -61,12 +61,17 @@ def as_dataset(
     features: Features | None = None,
     y: Any = None,
     normalize: str | None = None,
+    finds_codes: bool = False,
 ) -> Dataset:
     """A dataset for a Dataset, a store's path, a SciPy, NumPy or Dask matrix, AnnData or a frame.
 
     A Dask array is computed once, into a temporary store. A DataFrame is lined up with `like`, or
-    else encoded by `features`, which learn from `y` which whole numbers are codes.
+    else encoded by `features`, which learn from `y` which whole numbers are codes. A frame of
+    numbers only is a plain matrix, unless it has codes and the caller `finds_codes`, as a model
+    does that chooses its own penalties.
     """
+    if finds_codes and features is None:
+        features = frames.features_for_codes(X, y, budget)
     if isinstance(X, str | os.PathLike) and is_anndata(url := resolve(X)):
         return open_anndata(url, budget, like.layer if like else None, normalize, like)
     raw_like = replace(like, normalize=None) if like and like.normalize else like

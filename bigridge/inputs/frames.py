@@ -1,6 +1,7 @@
 """DataFrames as matrices. One of numbers only is taken as it is, and any other is a table."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from bigridge.core.block import Block
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.temporary import gathered
@@ -17,10 +19,12 @@ from bigridge.features.layout import layouts_like
 from bigridge.features.options import TableOptions
 from bigridge.features.transformer import Features, options_of
 from bigridge.formats.fields import as_labels
-from bigridge.formats.tables.frames import FrameTable, is_lazy
+from bigridge.formats.tables.frames import FrameTable, as_pandas, is_lazy
 from bigridge.formats.tables.table import is_index_name, rows_at_once
 from bigridge.inputs.matrices import is_sparse_column, matrix_source
 from bigridge.store.columns import Columns
+
+_MOST_CODES = 1000  # columns of integers. More make a matrix of counts or genotypes.
 
 
 def as_features(
@@ -38,6 +42,20 @@ def as_features(
         if features is None and all(_is_matrix(part, None, y) for part in table.partitions()):
             return _stacked(table, budget)
         return encode_frame(table, learn_frame(table, options, y, budget), options, budget)
+
+
+def features_for_codes(X: Any, y: Any, budget: MemoryBudget) -> Features | None:
+    """For a frame of numbers only, if some of its integers are codes or dates."""
+    if not isinstance(X := as_pandas(X), pd.DataFrame) or X.empty or not is_numeric(X):
+        return None
+    integers = [j for j, dtype in enumerate(X.dtypes) if dtype.kind in "iu"]
+    if not 0 < len(integers) <= _MOST_CODES or any(map(is_sparse_column, X.dtypes)):
+        return None
+    with suppress(DataError):  # What is no sound table may yet be a matrix.
+        columns = learn_frame(FrameTable(X.iloc[:, integers], budget), TableOptions(), y, budget)
+        if columns.encoding and columns.encoding.encoded_columns:
+            return Features()
+    return None
 
 
 def _is_matrix(frame: pd.DataFrame, like: Columns | None, y: Any) -> bool:

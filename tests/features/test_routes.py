@@ -8,7 +8,9 @@ import polars as pl
 import pytest
 
 import bigridge as br
+from bigridge.core.memory import MemoryBudget
 from bigridge.formats.tables.table import Table
+from bigridge.inputs.arrays import as_dataset
 from tests.cli.invoking import facts, run
 from tests.formats.converting import working_in
 from tests.reference import PUBLIC_DATA, needs_public_data
@@ -91,6 +93,15 @@ def test_a_model_keeps_the_features_that_it_was_given():
         np.testing.assert_allclose(model.predict(given), br.load_model("m").predict(X), atol=1e-6)
     with pytest.raises(br.DataError, match="keywords to convert"):
         br.Ridge(features=br.Features()).fit(br.to_zarr("store", X, y))
+
+
+def test_a_frame_of_integers_is_a_table_if_codes_are_sought_and_found():
+    X, budget = pd.DataFrame({"shop": k, "x": x}), MemoryBudget()
+    stored = br.convert(X.assign(y=effect), "store", target="y")
+    found = as_dataset(X, budget, y=effect, finds_codes=True)
+    assert (found.to_scipy() != stored.to_scipy()).nnz == 0
+    assert as_dataset(X, budget, y=effect)._columns.encoding is None
+    assert as_dataset(X, budget, y=k + x, finds_codes=True)._columns.encoding is None
 
 
 def test_gaps_in_a_frame_of_numbers_are_filled_as_in_a_file():
