@@ -59,7 +59,7 @@ class KernelModel(Regressor, Supervised, BaseEstimator):
             raise ValueError("alpha must be above 0, as a kernel matrix can be singular.")
         function, parameters = self._checked_kernel(), self.get_params(deep=False)
         settings = options.solver_settings(parameters)
-        read = partial(as_dataset, features=self.features, y=y)
+        read = partial(as_dataset, features=self.features, y=y, finds_codes=penalties is None)
         # Tasks call BLAS, and Dask owns the threads.
         job = Job(X, parameters, read, blas_threads=False)
         regression, count = job.regression(y, sample_weight), None
