@@ -47,20 +47,21 @@ def predict(
     family = Family.of(model)
     with source.opened(memory_limit, like=model) as opened:
         data, kept = with_offset(opened, 0 if no_offset else None), None
-        if data.y is not None and (problem := why_no_score(family, data)):
+        first = data[:1]
+        if first.y is not None and (problem := why_no_score(family, data)):
             warnings.warn(f"{problem}: no score.", stacklevel=1)
-        elif data.y is not None:
+        elif first.y is not None:
             kept = space_for_scores(family, data, budget)
 
         def slices() -> Iterator[Slice]:
             for rows, eta in linear_scores_of(model, data, budget):
                 if kept is not None:
-                    kept[rows] = eta
-                ids = [] if data.row_ids is None else [data.row_ids[rows]]
+                    kept[..., rows] = eta.T
+                ids: list[Any] = [] if first.row_ids is None else [data[rows].row_ids]
                 yield [*ids, *_outputs(family, eta)]
 
         names = _headings(model, family)
-        output.write_table(names if data.row_ids is None else ["id", *names], slices())
+        output.write_table(names if first.row_ids is None else ["id", *names], slices())
         found = None if kept is None else scored(family, data, kept)
     scores = without_constants(found.scores) if found else {}
     return output.result(_counts(data, source) | scores, started)

@@ -1,6 +1,7 @@
 """A matrix with its targets, weights, groups and ids."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -10,6 +11,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.core.secrets import errors_without_secrets, without_secrets
+from bigridge.engine import vec
 from bigridge.engine.foreign import ForeignSource, only_axis, require_stored_along
 from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.plan import entry_bytes
@@ -26,6 +28,25 @@ if TYPE_CHECKING:
     import dask.array
 
 ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset", "exposure", "time")
+_NUMBERS = {"y", "sample_weight", "offset", "exposure"}
+
+
+@dataclass(frozen=True)
+class FieldInParts:
+    """The reader of a field of which a run of rows can be read without the rest."""
+
+    length: int
+    read_rows: Callable[[int, int], np.ndarray]
+
+    def __call__(self) -> np.ndarray:
+        return self.read_rows(0, self.length)
+
+    def as_vec(self) -> Any:
+        """With the rows first, as the whole field has them."""
+        return vec.Vec(self.length, self._read_span).T
+
+    def _read_span(self, span: slice) -> np.ndarray:
+        return np.ascontiguousarray(self.read_rows(span.start, span.stop).T)
 
 
 class Dataset:
@@ -79,7 +100,7 @@ class Dataset:
         """
         if "offset" in self._readers or self.exposure is None:
             return self._field("offset")
-        return np.log(self.exposure)
+        return vec.mapped(np.log, self.exposure)
 
     @property
     def exposure(self) -> np.ndarray | None:
@@ -111,6 +132,16 @@ class Dataset:
             self._fields[name] = self._readers[name]()
             self._fields[name].flags.writeable = False
         return self._fields.get(name)
+
+    def _in_parts(self) -> "Dataset | None":
+        """With a `Vec` for each number that its rows have, if they are a store's own."""
+        readers = {name: x for name, x in self._readers.items() if isinstance(x, FieldInParts)}
+        numbers = self._readers.keys() & _NUMBERS
+        if not (isinstance(self._source, StoreSource) and numbers <= readers.keys()):
+            return None
+        data = Dataset(self._source, self._columns, self._readers, self._name)
+        data._fields.update({name: readers[name].as_vec() for name in numbers})
+        return data
 
     def to_scipy(self, *, memory_limit: int | str | None = None) -> sp.csr_array:
         """The whole matrix in memory."""
@@ -196,7 +227,9 @@ def open_zarr(
             "Leave them out."
         )
     readers = {
-        name: partial(container.read, name) for name in ROW_FIELDS if name in container.manifest
+        name: FieldInParts(container.manifest[name]["length"], partial(container.read_rows, name))
+        for name in ROW_FIELDS
+        if name in container.manifest
     }
     return Dataset(StoreSource(container), Columns.of_store(container), readers, container.url)
 
@@ -220,6 +253,9 @@ def open_anndata(
 
 
 def _field_rows(parent: Dataset, name: str, rows: np.ndarray) -> np.ndarray:
+    reader = parent._readers[name]
+    if isinstance(reader, FieldInParts) and reader.length > vec.LONG and rows.size:
+        return reader.read_rows(int(rows.min()), int(rows.max()) + 1)[rows - rows.min()]
     return getattr(parent, name)[rows]
 
 

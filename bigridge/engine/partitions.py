@@ -7,7 +7,7 @@ number of blocks. No task changes its inputs, so any of them can be repeated.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from dask.sizeof import sizeof
@@ -15,6 +15,7 @@ from dask.sizeof import sizeof
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Block
 from bigridge.engine.plan import LazyBlock, Span
+from bigridge.engine.vec import Vec
 
 Kernel = Callable[..., Any]
 Receive = Callable[[Span, Any], None]
@@ -62,17 +63,23 @@ class PerBlock(list):
     """An argument that has a part for each block of a partition."""
 
 
+def _for_block(argument: Any, index: int, span: Span) -> Any:
+    if isinstance(argument, PerBlock):
+        return argument[index]
+    return argument.read(cast(slice, span)) if isinstance(argument, Vec) else argument
+
+
 def _results(
     kernel: Kernel, partition: Partition, arguments: Sequence[Any], stop: Event | None
 ) -> Iterator[tuple[Span, Any]]:
     for index, lazy in enumerate(partition.lazy_blocks):
         if stop is not None and stop.is_set():
             return
-        sliced = [item[index] if isinstance(item, PerBlock) else item for item in arguments]
+        sliced = [_for_block(item, index, lazy.span) for item in arguments]
         is_resident = index < len(partition.resident)
         block = partition.resident[index] if is_resident else (lazy.reread or lazy.read)()
         result = kernel(block, *sliced)
-        del block  # or it would still be held while the next is read
+        del block, sliced  # or they would still be held while the next are read
         yield lazy.span, result
         del result
 

@@ -39,6 +39,7 @@ from bigridge.engine.plan import LazyBlock
 from bigridge.engine.schedulers import active_scheduler
 from bigridge.engine.sources import Cut, Source, as_stored
 from bigridge.engine.temporary import readable_along
+from bigridge.engine.vec import Vec
 from bigridge.store.stored_array import StoredArray
 
 # With so few partitions on a cluster, the client gives each its inputs and adds their sums. Tasks
@@ -48,12 +49,15 @@ _FEW_PARTITIONS = 2
 
 @dataclass(eq=False)
 class Sliced:
-    """An array whose last axis follows the rows of B. It is cut up and kept beside the blocks."""
+    """An array whose last axis follows the rows of B. It is cut up and kept beside the blocks.
 
-    array: np.ndarray
+    If it is a `Vec`, each task reads its own parts.
+    """
+
+    array: Any
 
 
-def sliced(array: np.ndarray | None) -> Sliced | None:
+def sliced(array: np.ndarray | Vec | None) -> Sliced | None:
     return None if array is None else Sliced(array)
 
 
@@ -168,7 +172,9 @@ class Blocks:
             # Each thread sums into vectors of its own, which must not crowd out the solver's.
             threads = max(1, min(threads, self._budget.free // (12 * 8 * self.width)))
 
-        self._budget.require(8 * self.height, "Cutting the matrix into blocks")
+        self._budget.require(
+            self._source.cutting_bytes(self.axis), "Cutting the matrix into blocks"
+        )
         self.lazy_blocks = lazy_blocks = LazyBlocks(
             self._cut(self._source, self.axis, block_bytes, threads)
         )
@@ -288,11 +294,13 @@ class Blocks:
         columns: list[list[Any]] = [partitions := self._scheduler.partitions]
         passes_on = self.is_remote and len(partitions) > _FEW_PARTITIONS
         for argument in arguments:
-            if isinstance(argument, Sliced):
+            if isinstance(argument, Sliced) and isinstance(argument.array, Vec):
+                argument = argument.array
+            elif isinstance(argument, Sliced):
                 columns.append(self._parts_of(argument))
                 continue
             argument = self.lazy_blocks if argument is THESE_BLOCKS else argument
-            is_sealed = self.is_remote and isinstance(argument, LazyBlocks | StoredArray)
+            is_sealed = self.is_remote and isinstance(argument, LazyBlocks | StoredArray | Vec)
             node = partial(sealed if is_sealed else DataNode, value=argument)
             if passes_on and isinstance(argument, np.ndarray | LazyBlocks):
                 [key] = new_keys("input", 1)

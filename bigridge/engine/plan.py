@@ -4,7 +4,7 @@ A row here is a row of a `Block`. In blocks along the columns, it is a column of
 """
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from bigridge.core.block import Block
 ROW_OVERHEAD = 64
 # Below this, a block of its own for another thread costs more than it saves.
 WORTH_A_THREAD = 2_000_000
+ROWS_CUT_AT_ONCE = 2**21
 
 Span = slice | np.ndarray
 
@@ -69,6 +70,20 @@ def cut(
         runs.append(slice(start, stop))
         start = stop
     return runs
+
+
+def cut_by_windows(
+    indptr_of: Callable[[int, int], np.ndarray],
+    n_rows: int,
+    entry_size: int,
+    block_bytes: int,
+    threads: int = 1,
+) -> Iterator[tuple[slice, int]]:
+    """Each run with its size, from only a part of `indptr` at a time."""
+    for first in range(0, n_rows, ROWS_CUT_AT_ONCE):
+        indptr = indptr_of(first, min(first + ROWS_CUT_AT_ONCE, n_rows))
+        for run in cut(indptr, entry_size, block_bytes, threads):
+            yield slice(first + run.start, first + run.stop), run_bytes(indptr, run, entry_size)
 
 
 def run_bytes(indptr: np.ndarray, run: slice, entry_size: int) -> int:

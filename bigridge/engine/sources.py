@@ -9,7 +9,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block, float_type
-from bigridge.engine.plan import LazyBlock, Span, cut, entry_bytes, run_bytes
+from bigridge.engine.plan import (
+    ROWS_CUT_AT_ONCE,
+    LazyBlock,
+    Span,
+    cut,
+    cut_by_windows,
+    entry_bytes,
+    run_bytes,
+)
 from bigridge.store.container import Container, fingerprint_of
 from bigridge.store.matrix import MatrixReader
 
@@ -28,6 +36,10 @@ class Source(ABC):
     @abstractmethod
     def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
         """Blocks that between them hold each row, or each column, once."""
+
+    def cutting_bytes(self, axis: Axis) -> int:
+        """The memory that `lazy_blocks` takes."""
+        return 8 * min(self.shape[axis], ROWS_CUT_AT_ONCE)
 
     def signature(self) -> object:
         """Changes if values that the caller holds are changed. A store checks itself."""
@@ -100,11 +112,9 @@ class WholeSource(Source):
         """A function that reads the run, and that takes no other data with it to a worker."""
 
     def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
-        indptr, size = self.indptr(axis, 0, self.shape[axis]), entry_bytes(self.dtype)
-        return [
-            LazyBlock(run, run_bytes(indptr, run, size), self.reader(axis, run))
-            for run in cut(indptr, size, block_bytes, threads)
-        ]
+        indptr_of, size = partial(self.indptr, axis), entry_bytes(self.dtype)
+        runs = cut_by_windows(indptr_of, self.shape[axis], size, block_bytes, threads)
+        return [LazyBlock(run, nbytes, self.reader(axis, run)) for run, nbytes in runs]
 
 
 class StoreSource(WholeSource):
@@ -219,6 +229,9 @@ class RowSubset(Source):
     def fingerprint(self, block_bytes: int) -> str:
         rows = hashlib.sha256(np.ascontiguousarray(self.rows, np.int64).data).hexdigest()
         return fingerprint_of([self.parent.fingerprint(block_bytes), rows])
+
+    def cutting_bytes(self, axis: Axis) -> int:
+        return 8 * self.shape[axis]
 
     def row_lengths(self) -> np.ndarray:
         first, indptr = self._span()

@@ -16,7 +16,7 @@ from bigridge.core import progress
 from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.pipeline import map_in_order
-from bigridge.engine.plan import ROW_OVERHEAD, cut, entry_bytes
+from bigridge.engine.plan import ROW_OVERHEAD, cut, cut_by_windows, entry_bytes
 from bigridge.engine.scratch import write_scratch
 from bigridge.engine.sorting import ExternalSort, Part, Runs, record_type
 from bigridge.engine.stages import Stage
@@ -31,7 +31,6 @@ _CACHED_PANEL_BYTES = 8_000_000
 _MOST_CACHED_PANELS = 256
 _MOST_BUCKETS = 1024
 _WORKER_BYTES_PER_COLUMN = 4  # its bucket, at two levels
-_ROWS_PLANNED_AT_ONCE = 2**20
 
 
 def transpose_bytes(shape: tuple[int, int]) -> int:
@@ -128,7 +127,7 @@ class _Panels:
         columns, run_length = range(indptr.size - 1), -(-panel_bytes // record_type(dtype).itemsize)
         self._sort = ExternalSort(folder, columns, dtype, edges_of, panel_bytes, run_length)
         self.edges, self.starts = self._sort.edges, indptr[self._sort.edges]
-        self.runs = list(_row_runs(rows, n_rows, size, 2 * panel_bytes))
+        self.runs = [run for run, _ in cut_by_windows(rows.indptr, n_rows, size, 2 * panel_bytes)]
 
     def buckets_from(self, column: int) -> range:
         return self._sort.buckets[np.searchsorted(self.edges, column) :]
@@ -167,13 +166,6 @@ class _Panels:
         records = read()
         indptr = [0, records.size] if is_last else [0]
         return Block(np.array(indptr, np.int32), records["index"], records["value"], self._n_rows)
-
-
-def _row_runs(rows: MatrixReader, n_rows: int, size: int, run_bytes: int) -> Iterator[slice]:
-    for first in range(0, n_rows, _ROWS_PLANNED_AT_ONCE):
-        indptr = rows.indptr(first, min(first + _ROWS_PLANNED_AT_ONCE, n_rows))
-        for run in cut(indptr, size, run_bytes):
-            yield slice(first + run.start, first + run.stop)
 
 
 def _bucket_edges(indptr_file: Path, size: int, panel_bytes: int, columns: range) -> np.ndarray:

@@ -1,6 +1,7 @@
 """From a classifier's labels to its classes, and to the weights that they give the rows."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
 from bigridge.core.errors import DataError
+from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import as_labels, check_unmasked
 from bigridge.models import options
@@ -25,15 +27,18 @@ def one_a_row(y: np.ndarray) -> np.ndarray:
 
 def labels_of(data: Dataset, y: Any) -> np.ndarray:
     """Those given, or else the dataset's, whose booleans and integers are stored as floats."""
-    given = given_targets(data, y)
+    return _as_labels(given_targets(data, y), data, range(len(data)), is_stored=y is None)
+
+
+def _as_labels(given: Any, data: Dataset, rows: range, *, is_stored: bool) -> np.ndarray:
     check_unmasked(given, "y")
     values = one_a_row(np.asarray(given, object if isinstance(given, list | tuple) else None))
     if values.dtype.kind == "c":
         raise DataError("Complex data not supported in y.")
     if values.dtype.kind == "f" and not np.isfinite(values).all():
-        row = np.isfinite(values).argmin()
+        row = rows.start + np.isfinite(values).argmin()
         raise DataError(f"y, row {row}: the label is NaN or infinite.\nFix it, or drop the row.")
-    labels = as_labels(values, len(data), "y")
+    labels = as_labels(values, len(rows), "y")
     if labels.dtype.kind == "f" and (is_fraction := labels % 1 != 0).any():
         raise DataError(
             f"Unknown label type: y looks continuous, as it has {labels[is_fraction.argmax()]:g}.\n"
@@ -41,25 +46,47 @@ def labels_of(data: Dataset, y: Any) -> np.ndarray:
         )
     if labels.dtype == TEXT:
         return labels.astype(object)
-    if y is None and labels.dtype.kind == "f" and np.abs(labels).max() >= 2**53:
+    if is_stored and labels.dtype.kind == "f" and np.abs(labels).max() >= 2**53:
         raise DataError(
             f"{data._name} has labels too long to be told apart as numbers.\n"
             "Read them as text, by also naming the target in categorical= (--categorical)."
         )
-    if y is None:
+    if is_stored:
         return labels.astype(bool if data._columns.labels == "boolean" else np.int64)
     return labels
 
 
-def find_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_classes(data: Dataset, y: Any) -> tuple[np.ndarray, Any]:
     """The distinct labels in order, and each row's position among them."""
-    codes, classes = pd.factorize(labels, sort=True)
+    if y is not None or not vec.is_in_parts(stored := data.y):
+        codes, classes = pd.factorize(labels_of(data, y), sort=True)
+        return _if_few(classes), codes
+    assert stored is not None
+    classes = None
+    for span, some in vec.in_order(stored.T):
+        labels = _as_labels(some.T, data, range(span.start, span.stop), is_stored=True)
+        found = [pd.unique(labels)] + ([] if classes is None else [classes])
+        classes = _if_few(np.unique(np.concatenate(found)))
+    as_stored = pd.Index(np.asarray(classes, object if stored.dtype == TEXT else stored.dtype))
+    return np.asarray(classes), vec.mapped(partial(_positions_in, as_stored), stored.T)
+
+
+def _positions_in(classes: pd.Index, labels: np.ndarray) -> np.ndarray:
+    codes, found = pd.factorize(labels.ravel().astype(classes.to_numpy().dtype, copy=False))
+    return classes.searchsorted(found)[codes]
+
+
+def _if_few(classes: np.ndarray) -> np.ndarray:
     if classes.size > MOST_CLASSES:
         raise DataError(
-            f"y has {classes.size:,} classes, past the limit of {MOST_CLASSES:,}.\n"
+            f"y has at least {classes.size:,} classes, past the limit of {MOST_CLASSES:,}.\n"
             "If it is a measurement, fit ridge."
         )
-    return classes, codes
+    return classes
+
+
+def class_totals(classes: np.ndarray, codes: Any, weights: Any) -> np.ndarray:
+    return vec.summed(partial(np.bincount, minlength=classes.size), codes, weights)
 
 
 def class_weights(
@@ -69,7 +96,7 @@ def class_weights(
     if class_weight is None:
         return weights
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(codes, weights)
+        totals = class_totals(classes, codes, weights)
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
     elif isinstance(class_weight, Mapping):
         labels = classes.tolist()
@@ -79,7 +106,7 @@ def class_weights(
         factors = options.non_negative([class_weight.get(x, 1) for x in labels], "class_weight")
     else:
         raise ValueError(f'class_weight must be a dict or "balanced", not {class_weight!r}.')
-    weights = factors[codes] * (1 if weights is None else weights)
-    if not weights.any():
+    weights = vec.mapped(lambda k, w: factors[k] * w, codes, 1 if weights is None else weights)
+    if not vec.summed(np.count_nonzero, weights):
         raise DataError("With class_weight every row's weight is zero, so no row counts.")
     return weights

@@ -11,10 +11,11 @@ from sklearn.metrics import accuracy_score
 
 from bigridge.core.errors import DataError
 from bigridge.core.family import Family
+from bigridge.engine import vec
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
-from bigridge.models.classes import class_weights, find_classes, labels_of
+from bigridge.models.classes import class_totals, class_weights, find_classes, labels_of
 from bigridge.models.evaluation import rows_to_score
 from bigridge.models.fitting import LinearEstimator
 from bigridge.models.job import Job, row_weights
@@ -31,10 +32,10 @@ class Classifier(ClassifierMixin, LinearEstimator):
         self, job: Job, y: Any, sample_weight: Any
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Each row's position among `classes_`, which this sets, and its weight."""
-        self.classes_, codes = find_classes(labels_of(job.data, y))
+        self.classes_, codes = find_classes(job.data, y)
         weights = row_weights(job.data, sample_weight)
         weights = class_weights(self.class_weight, self.classes_, codes, weights)
-        if (present := self.classes_[np.bincount(codes, weights) > 0]).size < 2:
+        if (present := self.classes_[class_totals(self.classes_, codes, weights) > 0]).size < 2:
             raise DataError(
                 f"y has only one class{' with any weight' * (self.classes_.size > 1)}, "
                 f'"{present[0]}", and a classifier needs two.'
@@ -92,8 +93,9 @@ class _RidgeOnSigns(Classifier, WithPrior):
     def _regression(self, job: Job, y: Any, sample_weight: Any, offset: Any) -> Regression:
         codes, weights = self._codes_and_weights(job, y, sample_weight)
         classes = np.arange(self.classes_.size) if self.classes_.size > 2 else np.ones(1, int)
-        job.budget.require(2 * 8 * classes.size * codes.size, "A target for each class")
-        return job.with_offset(np.where(codes[:, None] == classes, 1.0, -1.0), weights, offset)
+        job.budget.require(2 * classes.size * codes.nbytes, "A target for each class")
+        signs = vec.mapped(lambda codes: np.where(codes == classes[:, None], 1.0, -1.0), codes)
+        return job.with_offset(signs.T, weights, offset)
 
     def _labels(self, regression: Regression) -> np.ndarray:
         signs = regression.y

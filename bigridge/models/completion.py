@@ -201,10 +201,8 @@ class MatrixCompletion(FactorModel):
 
     def _rank(self, rows: Rows, candidates: np.ndarray, k: int, budget: MemoryBudget) -> Ranked:
         if rows.places is not None:
-            factors, biases = (
-                taken(self.row_factors_, rows.places),
-                taken(self.row_bias_, rows.places),
-            )
+            factors = taken(self.row_factors_, rows.places)
+            biases = taken(self.row_bias_, rows.places)
         else:
             folded = self._folded_in(rows.history, budget)
             factors, biases = padded(folded, self.row_factors_.shape[1]), folded.biases()

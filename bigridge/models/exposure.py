@@ -5,6 +5,7 @@ import re
 import numpy as np
 
 from bigridge.core.errors import DataError
+from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.linear.losses import Tweedie
 
@@ -22,15 +23,19 @@ def refuse_raw_exposure(
 ) -> None:
     """For the offset that is `given`, or else the dataset's own. It takes no pass."""
     own = data.offset if data.exposure is None else None
-    if (offset := own if given is None else given) is None or offset.min() < 0:
+    if (offset := vec.long_last(own) if given is None and own is not None else given) is None:
+        return
+    least, largest = vec.extremes(offset)
+    if least < 0:
         return
     name = data._columns.encoding.offset if data._columns.encoding and given is None else None
-    if name and _NAME_OF_AN_EXPOSURE.fullmatch(name.strip()) and offset.any():
+    if name and _NAME_OF_AN_EXPOSURE.fullmatch(name.strip()) and largest:
         raise DataError(
             f'{data._name}: the offset "{name}" is named like an exposure, and is never negative. '
             "But an offset is added to the logarithm of the mean.\n"
             "Give it as exposure= (--exposure). If it holds logarithms, put log in its name."
         )
+    y, weights, offset = map(vec.thinned, (y, weights, offset))
     rows = (offset.ravel() > 0) & (weights > 0)
     if _is_proportional(loss, y[rows], weights[rows], offset.ravel()[rows]):
         raise DataError(

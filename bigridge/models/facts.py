@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.core.secrets import without_secrets
+from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.linear.problem import Regression
 from bigridge.models.splits import DrawnFolds
@@ -14,7 +15,6 @@ from bigridge.operators.design import ColumnSummary
 from bigridge.operators.weights import Folds
 
 BY_COLUMN = ("spreads", "is_common")  # the facts that stay in a store if they do not fit
-_ROWS_AT_ONCE = 2**12
 _IN_MEMORY = "X"  # the name of data that has no other
 
 
@@ -69,11 +69,10 @@ def regression_facts(
 def row_facts(regression: Regression) -> dict[str, Any]:
     """An offset of zeros is none."""
     offset, weights = regression.offset, regression.weights
-    ones = np.broadcast_to(1.0, len(regression.y))
-    offset = offset.T if offset is not None and offset.any() else None
+    offset = offset.T if offset is not None and vec.summed(np.count_nonzero, offset) else None
     return {
         "checksum": checksum_of(regression.y),
-        "weights_checksum": checksum_of(ones if weights is None else weights),
+        "weights_checksum": checksum_of(regression.row_weights),
         "offset_checksum": None if offset is None else checksum_of(offset),
         "is_weighted": weights is not None,
         "has_offset": offset is not None,
@@ -83,7 +82,8 @@ def row_facts(regression: Regression) -> dict[str, Any]:
 def fold_facts(baseline: float, folds: Folds | None) -> dict[str, Any]:
     if folds is None:
         return {"baseline": baseline}
-    facts = {"baseline": baseline, "n_folds": int(folds.test[1:].any(axis=1).sum())}
+    sizes = vec.summed(lambda counts: np.count_nonzero(counts[1:], axis=1), folds.test)
+    facts = {"baseline": baseline, "n_folds": int(np.count_nonzero(sizes))}
     if isinstance(folds, DrawnFolds):
         facts |= {"has_groups": folds.has_groups, "validates_later": folds.validates_later}
     return facts
@@ -91,8 +91,8 @@ def fold_facts(baseline: float, folds: Folds | None) -> dict[str, Any]:
 
 def checksum_of(y: np.ndarray) -> int:
     checksum = 0
-    for start in range(0, len(y), _ROWS_AT_ONCE):
-        checksum = zlib.crc32(y[start : start + _ROWS_AT_ONCE].astype(float).tobytes(), checksum)
+    for _, some in vec.in_order(y.T):
+        checksum = zlib.crc32(some.T.astype(float).tobytes(), checksum)
     return checksum
 
 

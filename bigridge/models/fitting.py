@@ -9,6 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from bigridge.core.checkpoint import Checkpoint
+from bigridge.engine import vec
+from bigridge.engine.schedulers import active_client
 from bigridge.engine.temporary import temporary_array
 from bigridge.fitting.iteration import DEFAULT_MAX_ITER, Outcome, Settings
 from bigridge.fitting.linear.final import Final, final_path, fit_final
@@ -17,7 +19,7 @@ from bigridge.fitting.linear.split_ridge import can_split, fit_split
 from bigridge.fitting.splitting import is_split, splitting_if_refused
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
-from bigridge.models import options
+from bigridge.models import options, splits
 from bigridge.models.facts import regression_facts
 from bigridge.models.job import SCALING_HINT, Job, row_weights
 from bigridge.models.linear import Linear
@@ -25,6 +27,8 @@ from bigridge.models.parameters import Supervised, estimator
 from bigridge.models.starting import start_from
 from bigridge.models.validation import Choice, Validation, given_penalty
 from bigridge.operators.design import ColumnSummary, Standardize
+
+_BYTES_A_POSITION = 256  # about what a fit holds for each row, or each column, if it is whole
 
 
 @estimator
@@ -50,6 +54,23 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         positive = options.flag(getattr(self, "positive", False), "positive")
         selects = l1_ratio > 0 or self._has_lassos_alpha
         return Selection(l1_ratio, positive, self._has_lassos_alpha) if selects else None
+
+    def _has_long_rows(self, job: Job) -> bool:
+        """Whether vectors along the rows would crowd the memory, and this fit can do without."""
+        (n_rows, n_columns), data, parameters = job.data.shape, job.data, job.parameters
+        is_crowded = _BYTES_A_POSITION * n_rows > job.budget.free > _BYTES_A_POSITION * n_columns
+        needs_whole = (parameters.get(name) for name in ("penalty_factor", "prior_mean"))
+        if n_rows <= vec.LONG or not is_crowded or any(x is not None for x in needs_whole):
+            return False
+        if self._selection() is not None:
+            return False
+        if self._given_alpha() is not None:
+            # A loss that curves keeps its scores in this process's files.
+            return hasattr(self, "solver") or active_client() is None
+        cv = parameters.get("cv", "auto")
+        is_by_position = splits.follows_positions(cv) or (isinstance(cv, str) and cv == "loo")
+        has_structure = data._readers.keys() & {"groups", "row_ids", "time"}
+        return is_by_position and not has_structure and self._loss_name == "squared error"
 
     @computing_together
     def fit(
@@ -78,8 +99,11 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         selection = self._selection()
         parameters = self.get_params(deep=False)
         settings = options.solver_settings(parameters, self._max_iter)
-        read = partial(as_dataset, features=self.features, y=y)
+        is_free = alpha is None and getattr(self, "alphas", None) is None
+        read = partial(as_dataset, features=self.features, y=y, finds_codes=is_free)
         job = Job(X, parameters, read, blas_threads=hasattr(self, "solver"))
+        if all(x is None for x in (y, sample_weight, groups, offset)) and self._has_long_rows(job):
+            job.read_rows_in_parts()
         earlier = start_from(start, self)
         self._check_takes_exposure(job.data, offset)
         regression = self._regression(job, y, sample_weight, offset)._replace(selection=selection)
@@ -89,30 +113,21 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
             validation = Validation(job, regression, groups, settings, self._labels(regression))
         else:
             alpha = options.for_each_target(alpha, regression.n_targets)
-            may_split = can_split(regression, alpha, settings)
+            may_split = can_split(regression, alpha, settings) and not job.is_in_parts
 
         with job.fitting(type(self).__name__) as checkpoint:
             with splitting_if_refused(job.engine, checkpoint, may_split):
                 if not is_split(checkpoint):
-                    choice = (
-                        validation.choose(begin, checkpoint)
-                        if validation
-                        else given_penalty(job, regression, alpha, begin, checkpoint)
-                    )
+                    if validation:
+                        choice = validation.choose(begin, checkpoint)
+                    else:
+                        choice = given_penalty(job, regression, alpha, begin, checkpoint)
                     problem, alphas, extras = choice.problem, choice.alphas, choice.extras
                     with checkpoint.part("final fit") as part:
                         path = part.keep("path", final_path, problem, alphas, settings, extras)
-                        final = checkpoint.follow(
-                            fit_final(problem, settings, path, extras), "final"
-                        )
-                    if (
-                        choice.tuning and final.outcome.iterations == 0
-                    ):  # The search has done it all.
-                        searched = choice.tuning.curve.outcome
-                        final.outcome.iterations, final.outcome.solver = (
-                            max(1, searched.iterations),
-                            searched.solver,
-                        )
+                        work = fit_final(problem, settings, path, extras)
+                        final = checkpoint.follow(work, "final")
+                    _credit_the_search(final.outcome, choice)
                     self._adopt(job, y, choice.regression, final, problem.design.columns)
             if is_split(checkpoint):
                 final = _fit_in_parts(job, regression, alpha, settings, checkpoint)
@@ -135,10 +150,8 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         coefficients = final.coefficients
         if regression.prior_mean is not None and columns is not None:
             coefficients = coefficients + regression.prior_mean
-        self._columns, self.standardize_ = (
-            job.data._columns.in_memory(),
-            regression.options.standardize,
-        )
+        self._columns = job.data._columns.in_memory()
+        self.standardize_ = regression.options.standardize
         self._facts_ = regression_facts(job.data, y, regression, columns)
         self._take(regression, coefficients, final.intercepts, final.outcome)
 
@@ -165,6 +178,13 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _credit_the_search(outcome: Outcome, choice: Choice) -> None:
+    """If it has left the final fit nothing to do."""
+    if choice.tuning and outcome.iterations == 0:
+        searched = choice.tuning.curve.outcome
+        outcome.iterations, outcome.solver = max(1, searched.iterations), searched.solver
 
 
 def _fit_in_parts(

@@ -18,6 +18,7 @@ from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_scale
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
@@ -72,9 +73,15 @@ class Job:
         if len(self.data) == 0:
             raise DataError(f"The subset of {self.data._name} has no rows.")
         self.engine = Engine(self.data._source, self.budget)
+        self.is_in_parts = False
         # Beside X and the parameters, what the result depends on: arrays, numbers and text.
         self.inputs: dict[str, Any] = {}
         self._shown_as: str | None = None  # the fit's id on the dashboard, until it is judged
+
+    def read_rows_in_parts(self) -> None:
+        """From here on, a store's targets, weights and offsets are never whole."""
+        if (data := self.data._in_parts()) is not None:
+            self.data, self.is_in_parts = data, True
 
     def regression(self, y: Any, sample_weight: Any) -> Regression:
         """Check the targets, the weights and the options of a model that takes no offset."""
@@ -107,9 +114,10 @@ class Job:
             options.penalty_factors(parameters.get("penalty_factor"), n_columns),
             n_columns - (encoding.n_unscaled if encoding else 0),
         )
-        self.budget.require(2 * 8 * n_rows, "Reading the targets")
+        vector_bytes = 0 if self.is_in_parts else 8 * n_rows
+        self.budget.require(2 * vector_bytes, "Reading the targets")
         y, weights = targets_and_weights(self.data, y, sample_weight)
-        self.budget.hold(y.nbytes + (weights is not None) * 2 * 8 * n_rows, "Reading the targets")
+        self.budget.hold(y.nbytes + (weights is not None) * 2 * vector_bytes, "Reading the targets")
         self.inputs.update(y=y, weights=weights)
         return Regression(y, weights, linear)
 
@@ -197,7 +205,11 @@ def targets_and_weights(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Those given, or else the dataset's own."""
     y, weights = given_targets(data, y), row_weights(data, sample_weight)
-    return as_targets(y, len(data)), weights
+    if not vec.is_in_parts(y):
+        return as_targets(y, len(data)), weights
+    for span, some in vec.in_order(y.T):
+        as_targets(some.T, None, span.start)
+    return vec.mapped(lambda some: some.astype(float, copy=False), y.T).T, weights
 
 
 def given_targets(data: Dataset, y: Any) -> Any:
@@ -212,10 +224,12 @@ def given_targets(data: Dataset, y: Any) -> Any:
 def row_weights(data: Dataset, sample_weight: Any) -> np.ndarray | None:
     if (sample_weight := data.sample_weight if sample_weight is None else sample_weight) is None:
         return None
-    weights = np.array(as_weights(sample_weight, len(data)))
-    if not weights.any():
+    weights = sample_weight
+    if not vec.is_in_parts(weights):  # Those were checked as they were stored.
+        weights = np.array(as_weights(weights, len(data)))
+    if (largest := vec.extremes(weights)[1] if len(data) else 0) == 0:
         raise DataError("Every sample_weight is zero, so no row counts.")
-    check_scale(weights.max(), "sample_weight")
+    check_scale(largest, "sample_weight")
     return weights
 
 
@@ -223,10 +237,10 @@ def offsets(data: Dataset, offset: Any, n_scores: int) -> np.ndarray | None:
     """The one given, or else the dataset's, of shape (1 or scores, rows)."""
     if (offset := data.offset if offset is None else offset) is None:
         return None
-    offset = as_offset(offset, len(data))
+    offset = offset if vec.is_in_parts(offset) else as_offset(offset, len(data))
     if offset.shape[1:] not in ((), (1,), (n_scores,)):
         raise DataError(f"offset must have one column or {n_scores}, not {offset.shape[1]}.")
-    return np.array(offset.T, order="C", ndmin=2)
+    return vec.mapped(lambda some: np.array(some, order="C", ndmin=2), offset.T)
 
 
 def depth_of_caller() -> int:

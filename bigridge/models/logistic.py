@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from bigridge.core.errors import DataError
 from bigridge.core.family import Family, Link
+from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.linear.losses import Binomial, Multinomial
 from bigridge.fitting.linear.problem import Regression
@@ -25,15 +26,18 @@ def _as_rates(data: Dataset, y: Any) -> np.ndarray | None:
     given = given_targets(data, y)
     if np.ma.is_masked(given):
         return None
-    values = given.toarray() if sp.issparse(given) else np.asarray(given)
-    if (
-        values.dtype.kind not in "biuf"
-        or not values.size
-        or not 0 <= values.min() <= values.max() <= 1
-    ):
+    values = given.toarray() if sp.issparse(given) else given
+    values = values if vec.is_in_parts(values) else np.asarray(values)
+    if values.dtype.kind not in "biuf" or values.ndim not in (1, 2) or not values.size:
         return None
+    n_outside, n_between = vec.summed(_counts_in_ranges, values.T)
     is_matrix = values.ndim == 2 and values.shape[1] > 1
-    return values.astype(float) if is_matrix or np.any((values > 0) & (values < 1)) else None
+    return values if not n_outside and (is_matrix or n_between) else None
+
+
+def _counts_in_ranges(y: np.ndarray) -> tuple[Any, Any]:
+    """Of the values that are not from 0 to 1, and of those strictly between."""
+    return y.size - np.count_nonzero((y >= 0) & (y <= 1)), np.count_nonzero((y > 0) & (y < 1))
 
 
 @estimator
@@ -61,15 +65,17 @@ class _Logistic(Classifier, GeneralisedLinear):
                 "class_weight needs one class a row, and y has rates or several labels."
             )
         regression = job.with_offset(rates, sample_weight, offset)._replace(loss=Binomial())
-        means = np.average(rates.reshape(len(rates), -1), axis=0, weights=regression.weights)
-        if (is_constant := (means == 0) | (means == 1)).any():
+        ones, zeros = vec.summed(
+            lambda y, w: (y @ w, (1 - y) @ w), regression.targets, regression.row_weights
+        )
+        if (is_constant := (ones == 0) | (zeros == 0)).any():
             label = is_constant.argmax()
             raise DataError(
-                f"y, column {label}: every row has {means[label]:g}, and a label needs 0 and 1."
+                f"y, column {label}: every row has {ones[label] > 0:d}, and a label needs 0 and 1."
                 "\nDrop that column."
             )
-        self._has_many_labels_ = means.size > 1
-        self.classes_ = np.arange(max(2, means.size))
+        self._has_many_labels_ = ones.size > 1
+        self.classes_ = np.arange(max(2, ones.size))
         return regression
 
     def _labels(self, regression: Regression) -> np.ndarray | None:
@@ -92,7 +98,7 @@ class _Logistic(Classifier, GeneralisedLinear):
             return super()._accuracy(data, y, predicted, weights)
         is_second = (predicted == self.classes_[1]).reshape(rates.shape)
         return float(
-            np.average(np.where(is_second, rates, 1 - rates), axis=0, weights=weights).mean()
+            np.average(np.where(is_second, rates, 1.0 - rates), axis=0, weights=weights).mean()
         )
 
 

@@ -63,7 +63,7 @@ def on_dataset(model: Any, data: Dataset, budget: MemoryBudget) -> HeldOut:
     if not hasattr(model, "predict"):
         return held_out.of_reconstruction(what, data, reconstruction(model, data, budget))
     budget.hold(BYTES_A_ROW * min(len(data), MOST_KEPT), "Sampling for the plots")
-    found = evaluated(model, data, budget)
+    found = evaluated(model, data, budget, whole=True)
     what = Scored(source, is_training=has_size and checksum_of(found.actual) == facts.checksum)
     return held_out.of_predictions(what, data, Family.of(model), *found)
 

@@ -16,6 +16,7 @@ from bigridge.core.checkpoint import Checkpoint, State, gap_between_saves
 from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.secrets import errors_without_secrets
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
+from bigridge.engine import vec
 from bigridge.engine.passes import Engine
 from bigridge.engine.split import Layout, Split
 from bigridge.store import location
@@ -42,6 +43,9 @@ def _as_json(value: Any) -> Any:
         return value
     if isinstance(value, Integral):
         return int(value)
+    if vec.is_in_parts(value):
+        long_last = value if isinstance(value, vec.Vec) else value.T
+        return fingerprint_of(list(vec.results(_as_json, long_last)))
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"A job's fingerprint cannot hold {value!r}.")
@@ -81,7 +85,9 @@ def _with_way_out(error: MemoryLimitError, folder: CheckpointFolder) -> MemoryLi
 
 @errors_without_secrets()
 def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
-    def split(layout: Layout, saved: StoredArray) -> Split:
+    def split(layout: Any, saved: StoredArray) -> Split | vec.Scratch:
+        if not isinstance(layout, Layout):
+            return vec.Scratch.restored(layout, saved)
         return Split.of(engine.keeper, layout, saved)
 
     urls = folder.newest_first()

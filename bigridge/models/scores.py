@@ -1,32 +1,37 @@
 """How good some predictions are, beside the best prediction that is the same for every row."""
 
 import math
+from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, xlogy
-from sklearn.metrics import r2_score, root_mean_squared_error
+from scipy.special import xlogy
 
 from bigridge.core.errors import DataError
 from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.writing import row_blocks
+from bigridge.fitting.linear.losses import Tweedie
 from bigridge.models.using import warn_if_unconverged
 
 Scores = dict[str, Any]
 
+_THINNING = 16  # of a long sample, which leaves over 30,000 quantiles
+
 
 def scores_of(
     family: Family,
-    eta: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray | None = None,
-    offset: np.ndarray | None = None,
+    eta: Any,
+    y: Any,
+    weights: Any = None,
+    offset: Any = None,
 ) -> Scores:
-    """The scores that `evaluate` names, each with that of a constant.
+    """The scores that `evaluate` names, each with that of a constant. Any array may be a `Vec`.
 
     Args:
         eta: Some rows' linear scores, offset included, of shape (rows,) or (rows, scores).
@@ -35,50 +40,71 @@ def scores_of(
         weights: Their weights, of which some are above 0.
         offset: Their offset. Under the log link the constant is a rate, and so needs it.
     """
-    eta = eta.reshape(len(y), -1)
-    weights = np.ones(len(y)) if weights is None else weights
-    if family.link == "logit" and (family.classes is None or np.any(y % 1)):
-        return _of_rates(y.reshape(eta.shape), eta, weights)
+    eta, y = vec.long_last(eta), vec.long_last(y)
+    if weights is None:
+        weights = vec.full(y.shape[1:], 1.0, in_parts=vec.is_in_parts(y))
+    if family.link == "logit" and (family.classes is None or vec.summed(_fractions, y)):
+        return _of_rates(y, eta, weights)
     if family.classes is not None:
-        return _of_classes(family, y.astype(np.intp).ravel(), eta, weights)
+        return _of_classes(family, vec.mapped(lambda y: y[0].astype(np.intp), y), eta, weights)
     if family.link == "log":
-        return _of_amounts(family, y.ravel(), eta.ravel(), weights, offset)
-    return _of_numbers(y.reshape(eta.shape), eta, weights)
+        return _of_amounts(
+            family, y, eta, weights, 0.0 if offset is None else vec.long_last(offset)
+        )
+    return _of_numbers(y, eta, weights)
+
+
+def _fractions(y: np.ndarray) -> int:
+    return int(np.count_nonzero(y % 1))
+
+
+def _mean(weights: Any, function: Callable[..., Any], *values: Any) -> Any:
+    """Of a function of each row."""
+
+    def sums(w: np.ndarray, *some: Any) -> tuple[Any, float]:
+        return np.sum(function(*some) * w, axis=-1), w.sum()
+
+    return np.divide(*vec.summed(sums, weights, *values))
 
 
 def without_constants(scores: Scores) -> Scores:
     return {key: value for key, value in scores.items() if not key.startswith("constant_")}
 
 
-def _of_numbers(y: np.ndarray, predictions: np.ndarray, weights: np.ndarray) -> Scores:
+def _of_numbers(y: Any, predictions: Any, weights: Any) -> Scores:
     """Each is a mean over targets, as in scikit-learn. One row has no R²."""
-    means = np.broadcast_to(np.average(y, axis=0, weights=weights), y.shape)
+    first = vec.part(y, slice(0, 1))  # About one of its values, a constant target is exactly 0.
+    means = _mean(weights, lambda y: y - first, y)[:, None]
+    errors = _mean(weights, lambda y, predicted: (y - predicted) ** 2, y, predictions)
+    variances = _mean(weights, lambda y: (y - first - means) ** 2, y)
+    unexplained = np.divide(errors, variances, 1.0 * (errors > 0), where=variances > 0)
     return {
-        "r2": float(r2_score(y, predictions, sample_weight=weights)) if len(y) > 1 else None,
+        "r2": float(1 - unexplained.mean()) if y.shape[1] > 1 else None,
         "constant_r2": 0.0,
-        "rmse": float(root_mean_squared_error(y, predictions, sample_weight=weights)),
-        "constant_rmse": float(root_mean_squared_error(y, means, sample_weight=weights)),
+        "rmse": float(np.sqrt(errors).mean()),
+        "constant_rmse": float(np.sqrt(variances).mean()),
     }
 
 
-def _of_amounts(
-    family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray, offset: np.ndarray | None
-) -> Scores:
+def _of_amounts(family: Family, y: Any, eta: Any, weights: Any, offset: Any) -> Scores:
     """The Tweedie deviance. At the best constant rate, Σ w (y − μ) μ^(1 − power) is 0."""
-    power, least = family.power, y.min()
+    power, (least, _) = family.power, vec.extremes(y)
     if least < 0 or (least == 0 and power >= 2):
         bound = "above 0" if power >= 2 else "that are not negative"
         raise DataError(f"A target is {least:g}, and this model needs targets {bound}.")
-    offset = np.zeros(y.size) if offset is None else offset.ravel()
+
+    def mean_deviance(eta: Any) -> float:
+        return float(_mean(weights, partial(_deviances, family), y, eta)[0])
+
     constant = 0.0  # for targets that are all 0
-    if (weights * y).any():
-        log_rate = logsumexp((1 - power) * offset, b=weights * y)
-        log_rate -= logsumexp((2 - power) * offset, b=weights)
-        constant = _mean_deviance(family, y, offset + log_rate, weights)
-    return {"deviance": _mean_deviance(family, y, eta, weights), "constant_deviance": constant}
+    if _mean(weights, np.asarray, y).any():
+        offset = vec.mapped(lambda y, offset: np.broadcast_to(offset, y.shape), y, offset)
+        log_rate = Tweedie(power).first_intercept(offset, y[0], weights)
+        constant = mean_deviance(vec.mapped(np.add, offset, log_rate))
+    return {"deviance": mean_deviance(eta), "constant_deviance": constant}
 
 
-def _mean_deviance(family: Family, y: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> float:
+def _deviances(family: Family, y: np.ndarray, eta: np.ndarray) -> np.ndarray:
     """From the logarithms of the means, as a mean itself may round to 0."""
     a, b, exp = 1 - family.power, 2 - family.power, family.means
     if a == 0:
@@ -87,79 +113,97 @@ def _mean_deviance(family: Family, y: np.ndarray, eta: np.ndarray, weights: np.n
         halves = eta - np.log(y) + exp(np.log(y) - eta) - 1
     else:
         halves = y**b / (a * b) - y * exp(a * eta) / a + exp(b * eta) / b
-    return 2 * float(weights / weights.sum() @ np.maximum(halves, 0))
+    return 2 * np.maximum(halves, 0)
 
 
-def _of_rates(y: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> Scores:
+def _of_rates(y: Any, eta: Any, weights: Any) -> Scores:
     """A row counts as the share y of its weight in successes. Each is a mean over the labels."""
-    if y.min() < 0 or y.max() > 1:
-        stray = y.min() if y.min() < 0 else y.max()
+    least, largest = vec.extremes(y)
+    if least < 0 or largest > 1:
+        stray = least if least < 0 else largest
         raise DataError(f"A target is {stray:g}, and this model needs targets from 0 to 1.")
-
-    def mean(values: np.ndarray) -> float:
-        return float(np.mean(weights @ values) / weights.sum())
-
-    rates = np.minimum(weights @ y / weights.sum(), 1)
-    pairs = zip(eta.T, y.T, strict=True)
+    rates = np.minimum(_mean(weights, np.asarray, y), 1)
+    losses = _mean(weights, lambda y, eta: np.logaddexp(0, eta) - y * eta, y, eta)
+    right = _mean(weights, lambda y, eta: np.where(eta > 0, y, 1.0 - y), y, eta)
     return {
-        "log_loss": mean(np.logaddexp(0, eta) - y * eta),
+        "log_loss": float(losses.mean()),
         "constant_log_loss": float(abs(np.mean(xlogy(rates, rates) + xlogy(1 - rates, 1 - rates)))),
-        "accuracy": mean(np.where(eta > 0, y, 1 - y)),
+        "accuracy": float(right.mean()),
         "constant_accuracy": float(np.mean(np.maximum(rates, 1 - rates))),
-        **_mean_auc([_auc(scores, shares, weights) for scores, shares in pairs]),
+        **_mean_auc([_auc(*pair, weights) for pair in zip(eta, y, strict=True)]),
     }
 
 
-def _of_classes(family: Family, codes: np.ndarray, eta: np.ndarray, weights: np.ndarray) -> Scores:
+def _of_classes(family: Family, codes: Any, eta: Any, weights: Any) -> Scores:
     """With several classes, the AUC is the mean of each one's against the rest."""
     assert family.classes is not None
-    is_new = codes >= family.classes.size
-    scores: Scores = {"new_labels": int(is_new.sum())} if is_new.any() else {}
+    n_known = family.classes.size
+    n_codes = max(n_known, int(vec.extremes(codes)[1]) + 1)
+    totals = vec.summed(partial(np.bincount, minlength=n_codes), codes, weights)
+    n_new = int(vec.summed(lambda codes: np.sum(codes >= n_known), codes))
+    scores: Scores = {"new_labels": n_new} if n_new else {}
     # The logarithm of the softmax's denominator, with no temporary array as large as the scores.
-    normaliser = np.logaddexp.reduce(eta, axis=1) if family.link == "softmax" else 0.0
+    normaliser = vec.mapped(np.logaddexp.reduce, eta) if family.link == "softmax" else 0.0
+
+    def known_losses(codes: np.ndarray, eta: np.ndarray, normaliser: Any) -> np.ndarray:
+        is_known = codes < n_known
+        if len(eta) == 1:
+            return is_known * np.logaddexp(0, np.where(codes == 1, -eta[0], eta[0]))
+        return is_known * (normaliser - eta[is_known * codes, np.arange(codes.size)])
+
+    def area(k: int, own: Any) -> float | None:
+        return _auc(
+            vec.mapped(np.subtract, own, normaliser), vec.mapped(np.equal, codes, k), weights
+        )
+
     if family.has_probabilities:
-        if family.n_scores == 1:
-            losses = np.logaddexp(0, np.where(codes == 1, -eta[:, 0], eta[:, 0]))
-        else:
-            losses = normaliser - eta[np.arange(codes.size), np.where(is_new, 0, codes)]
-        scores |= _log_losses(losses, codes, weights, is_new)
-    classes = [1] if family.n_scores == 1 else range(family.n_scores)
-    areas = [_auc(x - normaliser, codes == k, weights) for k, x in zip(classes, eta.T, strict=True)]
+        loss = _mean(weights, known_losses, codes, eta, normaliser)
+        scores |= _log_losses(float(loss * totals.sum()), totals, n_known)
+    right = _mean(weights, lambda codes, eta: family.best_classes(eta.T) == codes, codes, eta)
     return scores | {
-        "accuracy": float(np.average(family.best_classes(eta) == codes, weights=weights)),
-        "constant_accuracy": float(np.bincount(codes, weights).max() / weights.sum()),
-        **_mean_auc(areas),
+        "accuracy": float(right),
+        "constant_accuracy": float(totals.max() / totals.sum()),
+        **_mean_auc(list(map(area, [1] if len(eta) == 1 else range(len(eta)), eta))),
     }
 
 
-def _log_losses(
-    losses: np.ndarray, codes: np.ndarray, weights: np.ndarray, is_new: np.ndarray
-) -> Scores:
+def _log_losses(known_loss: float, totals: np.ndarray, n_known: int) -> Scores:
     """A new label has the probability 0 and an infinite loss, so the others get a score too."""
 
-    def under(name: str, weights: np.ndarray) -> Scores:
-        shares = np.bincount(codes, weights) / weights.sum()
+    def among(name: str, totals: np.ndarray) -> Scores:
+        shares = totals / totals.sum()
         return {
-            name: float(np.average(losses, weights=weights)),
+            name: known_loss / float(totals.sum()),
             f"constant_{name}": float(abs(xlogy(shares, shares).sum())),
         }
 
-    scores = under("log_loss", weights)
-    if weights[is_new].any():
+    scores = among("log_loss", totals)
+    if totals[n_known:].any():
         scores["log_loss"] = math.inf
-        if (known := weights * ~is_new).any():
-            scores |= under("known_log_loss", known)
+        if totals[:n_known].any():
+            scores |= among("known_log_loss", totals[:n_known])
     return scores
 
 
-def _auc(scores: np.ndarray, shares: np.ndarray, weights: np.ndarray) -> float | None:
-    """The chance that a success outranks a failure, with ties as half. None without both."""
-    successes = weights * shares
-    failures = weights - successes
+def _auc(scores: Any, rates: Any, weights: Any) -> float | None:
+    """The chance that a success outranks a failure, with ties as half. None without both.
+
+    Long scores are ranked among some of their quantiles. Those that lie between the same two count
+    as ties, which changes the area by about one over the number of quantiles, or less.
+    """
+    levels = np.sort(vec.thinned(scores))
+    levels = np.unique(levels if levels.size == scores.size else levels[::_THINNING])
+
+    def by_rank(scores: np.ndarray, rates: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        below = np.searchsorted(levels, scores)
+        ranks, successes = 2 * below + (levels.take(below, mode="clip") == scores), weights * rates
+        count = partial(np.bincount, ranks, minlength=2 * levels.size + 1)
+        return np.array([count(successes), count(weights - successes)])
+
+    successes, failures = vec.summed(by_rank, scores, rates, weights)
     if not (successes.any() and failures.any()):
         return None
-    ranks = np.unique(scores, return_inverse=True)[1]
-    successes, failures = (np.bincount(ranks, x) / x.sum() for x in (successes, failures))
+    successes, failures = successes / successes.sum(), failures / failures.sum()
     return float(successes @ (np.cumsum(failures) - failures / 2))
 
 

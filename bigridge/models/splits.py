@@ -1,7 +1,8 @@
 """From the `cv` option to the rows of each fold."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from bigridge.core.errors import DataError
+from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.linear.problem import Regression
 from bigridge.models.job import Job
@@ -17,6 +19,7 @@ from bigridge.operators.weights import Folds
 AUTOMATIC_FOLDS = 5
 _LATEST = 1 / 5  # of the rows
 _FEWEST_TIMES = 10  # Rows with fewer distinct times may be sorted by chance, or be a few batches.
+_PATTERN = 65_537  # rows. As it is prime, a period in the data is unlikely to match it.
 Splits = Iterable[tuple[Any, Any]]
 
 
@@ -55,9 +58,15 @@ def make_folds(
 ) -> DrawnFolds:
     """With the rows' classes as `labels`, folds are stratified."""
     n_rows = len(job.data)
+    times = times_to_follow(job.data, groups) if isinstance(cv, str) and cv == "auto" else None
+    if (
+        n_rows > vec.LONG
+        and follows_positions(cv)
+        and all(x is None for x in (groups, times, labels))
+    ):
+        return _by_position(cv, job, regression, seed)
     job.budget.require(6 * 8 * n_rows, "Splitting the rows into folds")
     train, test, y = [], [], regression.y if labels is None else labels
-    times = times_to_follow(job.data, groups) if isinstance(cv, str) and cv == "auto" else None
     if times is not None:
         cv = _later_rows(times)
     for train_rows, test_rows in _splits(cv, y, groups, seed, labels is not None):
@@ -76,6 +85,53 @@ def make_folds(
             raise DataError("No fold holds out a row of a class that it also trains on.")
     folds = Folds.of(train, test)
     return DrawnFolds(folds.train, folds.test, groups is not None, times is not None)
+
+
+def follows_positions(cv: Any) -> bool:
+    """Whether, but for groups, times and classes, a row's position alone gives its fold."""
+    if isinstance(cv, ShuffledFolds):
+        return follows_positions(cv.n_splits)
+    return cv == "auto" if isinstance(cv, str) else isinstance(cv, Integral) and 1 < int(cv) < 256
+
+
+def _by_position(cv: Any, job: Job, regression: Regression, seed: int | None) -> DrawnFolds:
+    """So many rows need no list of folds. Shuffled ones repeat one random pattern."""
+    n_rows = len(job.data)
+    cv = ShuffledFolds(AUTOMATIC_FOLDS, seed) if isinstance(cv, str) else cv
+    if isinstance(cv, ShuffledFolds):
+        count, order = cv.n_splits, np.random.default_rng(cv.seed).permutation(_PATTERN)
+        ids = partial(_repeating, (order % count).astype(np.uint8))
+    else:
+        count = int(cv)
+        sizes = n_rows // count + (np.arange(count) < n_rows % count)
+        ids = partial(_in_runs, np.cumsum([0, *sizes]))
+    both: list[Any] = [vec.Vec(n_rows, partial(_counts_of, ids, count, x)) for x in (False, True)]
+    train, test = both
+    if not job.is_in_parts:
+        job.budget.hold(train.size + test.size, f"Keeping {count:,} folds")
+        train, test = (counts.read(slice(0, n_rows)) for counts in (train, test))
+    totals = vec.summed(partial(np.einsum, "kn,n->k"), train, regression.row_weights)
+    if not totals.all():
+        raise DataError(f"Fold {totals.argmin() - 1} has no training row with any weight.")
+    return DrawnFolds(train, test)
+
+
+def _repeating(pattern: np.ndarray, span: slice) -> np.ndarray:
+    return np.resize(np.roll(pattern, -span.start), span.stop - span.start)
+
+
+def _in_runs(bounds: np.ndarray, span: slice) -> np.ndarray:
+    lengths = np.diff(bounds.clip(span.start, span.stop))
+    return np.arange(lengths.size, dtype=np.uint8).repeat(lengths)
+
+
+def _counts_of(
+    ids: Callable[[slice], np.ndarray], count: int, is_held_out: bool, span: slice
+) -> Any:
+    counts = np.ones((1 + count, span.stop - span.start), np.uint8)
+    compare = np.equal if is_held_out else np.not_equal
+    compare(ids(span), np.arange(count, dtype=np.uint8)[:, None], out=counts[1:])
+    return counts
 
 
 def times_to_follow(data: Dataset, groups: np.ndarray | None) -> np.ndarray | None:

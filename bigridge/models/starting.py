@@ -28,10 +28,8 @@ class Earlier(NamedTuple):
     def in_columns_of(self, job: Job, regression: Regression, classes: np.ndarray | None) -> Start:
         """New columns and new classes begin at zero."""
         job.budget.hold(3 * 8 * regression.n_scores * job.data.shape[1], "Holding the start")
-        scores, columns = (
-            self._scores_for(regression.n_scores, classes),
-            self._places(job.data._columns),
-        )
+        scores = self._scores_for(regression.n_scores, classes)
+        columns = self._places(job.data._columns)
         coefficients = self.coefficients[np.ix_(scores, columns)]
         if regression.prior_mean is not None:
             coefficients -= regression.prior_mean

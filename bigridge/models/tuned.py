@@ -42,21 +42,18 @@ class KeepsSearch:
         self.alpha_: Any = np.array(choice.alphas) if per_target else float(choice.alphas[0])
         self.alphas_, self.cv_method_ = curve.alphas, tuning.method
         self.cv_errors_ = curve.errors if per_target else curve.errors.mean(axis=1)
-        self._is_settled_ = _is_settled(
-            tuning, per_target, is_empty=bool(choice.problem.selection) and not np.any(self.coef_)
-        )
+        is_empty = bool(choice.problem.selection) and not np.any(self.coef_)
+        self._is_settled_ = _is_settled(tuning, per_target, is_empty=is_empty)
         self._adopt_diagnostics(choice, tuning, final, per_target)
-        self._facts_ = replace(
-            self._facts_, **_held_out_facts(self, validation, choice, final, weights)
-        )
+        held_out = _held_out_facts(self, validation, choice, final, weights)
+        self._facts_ = replace(self._facts_, **held_out)
         for notice in self._edge_notices():
             warnings.warn(notice, stacklevel=depth_of_caller())
 
         outcome, found = final.outcome, curve.outcome
-        if tuning.search.shortfall and not tuning.grid.is_past_best(tuning.curve, per_target):
-            return Outcome(
-                np.inf, outcome.iterations, "cd", "memory", tuning.search.shortfall
-            ), "The search"
+        shortfall = tuning.search.shortfall
+        if shortfall and not tuning.grid.is_past_best(tuning.curve, per_target):
+            return Outcome(np.inf, outcome.iterations, "cd", "memory", shortfall), "The search"
         if found.error > max(self.tol, curve.tol, outcome.error):
             return found, "A fit within cross-validation"
         return outcome, "The fit"
@@ -74,10 +71,8 @@ class KeepsSearch:
             self.__dict__.pop(name, None)
         if final.traced_coefs is not None and len(final.traced_coefs) == tuning.curve.alphas.size:
             rows = np.searchsorted(-tuning.curve.alphas, -self.alphas_)
-            self._traced_columns_, self._traced_coefs_ = (
-                final.traced_columns,
-                final.traced_coefs[rows],
-            )
+            self._traced_columns_ = final.traced_columns
+            self._traced_coefs_ = final.traced_coefs[rows]
             if (prior_mean := choice.regression.prior_mean) is not None:
                 self._traced_coefs_ += prior_mean[0, self._traced_columns_]
 

@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_scale
+from bigridge.engine import vec
 from bigridge.fitting.linear.losses import Tweedie, bounded_exp
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.tables.lazy import computing_together
@@ -25,18 +26,20 @@ from bigridge.models.tuned import Tuned
 
 
 def _as_amounts(y: np.ndarray, power: float) -> np.ndarray:
-    amounts = one_a_row(y)
-    if amounts[row := amounts.argmin()] < 0:
-        raise DataError(
-            f"y, row {row}: {amounts[row]:g} is negative, and this model needs counts or amounts.\n"
-            "Fix the value, or fit ridge."
-        )
-    if amounts[row] == 0 and power == 2:
-        raise DataError(
-            f"y, row {row}: a Gamma model needs amounts above 0.\n"
-            "Leave out the rows with 0, or fit a Tweedie model with a power below 2."
-        )
-    check_scale(amounts.max(), "y")
+    amounts = vec.long_last(y)[0] if vec.is_in_parts(y) and y.size == len(y) else one_a_row(y)
+    for span, some in vec.in_order(amounts):
+        row, least = span.start + some.argmin(), some.min()
+        if least < 0:
+            raise DataError(
+                f"y, row {row}: {least:g} is negative, and this model needs counts or amounts.\n"
+                "Fix the value, or fit ridge."
+            )
+        if least == 0 and power == 2:
+            raise DataError(
+                f"y, row {row}: a Gamma model needs amounts above 0.\n"
+                "Leave out the rows with 0, or fit a Tweedie model with a power below 2."
+            )
+    check_scale(vec.extremes(amounts)[1], "y")
     return amounts
 
 
@@ -51,12 +54,12 @@ class _LogLinear(RegressorMixin, GeneralisedLinear):
             raise ValueError(f"power must be from 1 (Poisson) to 2 (Gamma), not {power!r}.")
         y, weights = targets_and_weights(job.data, y, sample_weight)
         amounts = _as_amounts(y, self.power)
-        if not (amounts if weights is None else amounts * weights).any():
+        if not vec.summed(lambda y, w: np.sum(y * w), amounts, 1 if weights is None else weights):
             raise DataError("Every count is zero, so the rate has no finite logarithm.")
         regression = job.with_offset(amounts, weights, offset)
         loss = Tweedie(float(power))
         if regression.offset is not None:
-            job.budget.require(12 * amounts.nbytes, "Checking the offset")
+            job.budget.require(12 * 8 * min(amounts.size, vec.LONG), "Checking the offset")
             given = None if offset is None else regression.offset
             refuse_raw_exposure(job.data, loss, amounts, regression.row_weights, given)
         return regression._replace(loss=loss)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bigridge.core.checkpoint import Checkpoint, State
 from bigridge.core.errors import DataError
+from bigridge.engine import vec
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.linear.baselines import constant_errors
 from bigridge.fitting.linear.curve import Curve, Grid
@@ -90,7 +91,7 @@ class Validation:
         self.alphas, self._cv = options.grid(parameters.get("alphas")), parameters.get("cv", "auto")
         per_target = options.flag(parameters.get("alpha_per_target", False), "alpha_per_target")
         self.per_target = per_target and regression.y.ndim == 2
-        if np.count_nonzero(regression.row_weights) < 2:
+        if vec.summed(np.count_nonzero, regression.row_weights) < 2:
             raise DataError("Cross-validation needs 2 rows with weight, and there is 1 sample.")
         self._is_ridge = regression.loss is None and regression.selection is None
         self._method = self._checked_method()
@@ -109,9 +110,8 @@ class Validation:
                 f"cv must be one of auto, {', '.join(_BY_ROW)}, a number of folds, a splitter or "
                 f"a list of splits, not {cv!r}.\nSaving keeps only a splitter's description."
             )
-        if cv == "auto" and (
-            groups is not None or times_to_follow(self._job.data, groups) is not None
-        ):
+        are_independent = groups is None and times_to_follow(self._job.data, groups) is None
+        if cv == "auto" and not are_independent:
             return "kfold"
         if groups is not None:
             warnings.warn(
@@ -230,9 +230,8 @@ class Validation:
                 values = probes.singular_values if values is None else values
             tuning = self._tune(method, errors_at, grid, Search(), checkpoint)
         curve = tuning.curve
-        is_sound = np.isfinite(curve.errors).all() and curve.outcome.error <= max(
-            curve.tol, self._settings.tol
-        )
+        allowed = max(curve.tol, self._settings.tol)
+        is_sound = np.isfinite(curve.errors).all() and curve.outcome.error <= allowed
         if self._method == "auto" and not is_sound:
             return None
         _flag_unjudged(curve, method)

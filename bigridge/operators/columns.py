@@ -1,12 +1,13 @@
 """Passes that look at columns: their means and variances, and a few of them in full."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.limits import check_scale
+from bigridge.engine import vec
 from bigridge.engine.column_copy import slots_of
 from bigridge.engine.passes import Blocks, Sliced, sliced
 from bigridge.kernels.moments import (
@@ -27,7 +28,17 @@ class Moments(NamedTuple):
     means: np.ndarray
     squares: np.ndarray  # Σ w (x − mean)²
     counts: np.ndarray  # of stored entries in rows that have weight
-    n_numbers: np.ndarray  # of those that are neither 0 nor 1
+    has_numbers: np.ndarray  # whether any of those is neither 0 nor 1
+
+    @classmethod
+    def of(cls, table: np.ndarray) -> "Moments":
+        return cls(table[0].copy(), table[1].copy(), table[2].astype(np.int32), table[3] > 0)
+
+
+def weight_sums(weights: Any) -> tuple[float, int]:
+    """The rows' total weight, and how many have any."""
+    total, count = vec.summed(lambda w: (w.sum(), np.count_nonzero(w)), weights)
+    return float(total), int(count)
 
 
 def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
@@ -38,11 +49,10 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     """
     by_rows = blocks.axis is Axis.ROWS
     n, p = (blocks.height, blocks.width) if by_rows else (blocks.width, blocks.height)
-    total = float(n if weights is None else weights.sum())
-    n_weighted = n if weights is None else int(np.count_nonzero(weights))
+    total, n_weighted = (float(n), n) if weights is None else weight_sums(weights)
 
-    out = np.empty((N_MOMENTS, p))
     if by_rows:
+        out = np.empty((N_MOMENTS, p))
         by_block, shape = sliced(weights), (p, N_SUMS)
         sums = blocks.sum("column-means", _add_sums, shape, by_block, None)
         moments_from_sums(sums, np.zeros(p), total, n_weighted, out)
@@ -51,9 +61,12 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
             del sums
             sums = blocks.sum("column-variances", _add_sums, shape, by_block, centres)
             moments_from_sums(sums, centres, total, n_weighted, out)
+        del sums
+        moments = Moments.of(out)
+        del out
     else:
-        blocks.collect("column-moments", block_moments, out, weights, total, n_weighted)
-    moments = Moments(*out)
+        moments = Moments(*(np.empty(p, dtype) for dtype in (float, float, np.int32, bool)))
+        blocks.collect("column-moments", _moments_of, tuple(moments), weights, total, n_weighted)
     sizes = column_sizes(moments.means, moments.squares, total)
     check_scale(sizes.max(), f"X, column {sizes.argmax()}")
     return moments
@@ -61,7 +74,8 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
 
 def column_sizes(means: np.ndarray, squares: np.ndarray, total_weight: float) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
-        sizes = np.sqrt(squares / total_weight)
+        sizes = squares / total_weight
+        np.sqrt(sizes, out=sizes)
         sizes += np.abs(means)
     return sizes
 
@@ -80,6 +94,10 @@ def block_moments(
     out = np.empty((N_MOMENTS, block.height))
     moments_from_sums(sums, centres, total, n_weighted, out)
     return out
+
+
+def _moments_of(block: Block, weights: np.ndarray | None, total: float, n_weighted: int) -> Moments:
+    return Moments.of(block_moments(block, weights, total, n_weighted))
 
 
 def column_counts(blocks: Blocks) -> np.ndarray:

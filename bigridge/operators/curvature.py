@@ -7,10 +7,12 @@ That shift is then one more thing that P projects out.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from bigridge.core.block import Axis, Block
+from bigridge.engine import vec
 from bigridge.engine.passes import Sliced
 from bigridge.operators import products, tiles
 from bigridge.operators.design import Design
@@ -42,10 +44,14 @@ def diagonal(h: np.ndarray) -> np.ndarray:
 
 def effective_rows(h: np.ndarray) -> int:
     """How many equal weights would be as even as a score's are, on average."""
-    weights = diagonal(h) / (h.max() + _TINY)
-    return int(
-        np.mean(weights.sum(axis=1) ** 2 / (np.einsum("kn,kn->k", weights, weights) + _TINY))
-    )
+    largest = vec.extremes(h)[1] + _TINY
+
+    def sums(h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weights = diagonal(h) / largest
+        return weights.sum(axis=1), np.einsum("kn,kn->k", weights, weights)
+
+    totals, squares = vec.summed(sums, h)
+    return int(np.mean(totals**2 / (squares + _TINY)))
 
 
 def basis_gram(F: np.ndarray, h: np.ndarray) -> np.ndarray:
@@ -58,6 +64,13 @@ def basis_gram(F: np.ndarray, h: np.ndarray) -> np.ndarray:
         gram -= np.tensordot(coupling, coupling, (2, 2))
     gram[range(count), :, range(count)] = blocks
     return gram.reshape(count * len(F), count * len(F))
+
+
+def basis_inverse(gram: np.ndarray) -> np.ndarray:
+    """A rare class has little curvature, which must not be taken for rounding."""
+    roots = np.sqrt(np.abs(gram.diagonal())) + _TINY**0.25
+    scales = np.outer(roots, roots)
+    return np.linalg.pinv(gram / scales, _RESOLUTION, hermitian=True) / scales
 
 
 @dataclass(frozen=True)
@@ -81,12 +94,9 @@ class Curvature(Weights):
     def of(self, fold: int = 0, *, held_out: bool = False) -> np.ndarray:
         return self.h[fold].ravel()
 
-    def _inverse(self, fold: int) -> np.ndarray:
-        gram = basis_gram(self.F, self.h[fold])
-        # A rare class has little curvature, which must not be taken for rounding.
-        roots = np.sqrt(np.abs(gram.diagonal())) + _TINY**0.25
-        scales = np.outer(roots, roots)
-        return np.linalg.pinv(gram / scales, _RESOLUTION, hermitian=True) / scales
+    @cached_property
+    def inverses(self) -> np.ndarray:
+        return np.array([basis_inverse(basis_gram(self.F, h)) for h in self.h])
 
     def times(self, vector: np.ndarray, fold: int) -> np.ndarray:
         return curved(self.h[fold], vector.reshape(self.n_scores, -1)).ravel()

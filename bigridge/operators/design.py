@@ -8,18 +8,19 @@ and it serves for any `Weights`, which give S and P.
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
+from bigridge.engine import vec
 from bigridge.engine.passes import Blocks, Engine, Sliced, sliced
 from bigridge.engine.plan import Span
 from bigridge.engine.sources import Cut, as_stored, rewritten
 from bigridge.kernels.moments import robust_trace
-from bigridge.operators.columns import Moments
+from bigridge.operators.columns import Moments, weight_sums
 
 Standardize = bool | Literal["numbers"]
 
@@ -44,11 +45,13 @@ class Options(NamedTuple):
     first_unscaled: float = np.inf  # from here on columns are a table's words and splines
     is_by_size: bool = False  # whether each factor is multiplied by Σ w x², as dropout's is
 
-    def standardized(self, n_numbers: np.ndarray, first: int) -> np.ndarray | bool:
-        """For the columns from `first` on, which have so many values other than 0 and 1."""
+    def standardized(self, has_numbers: np.ndarray, first: int) -> np.ndarray | bool:
+        """For the columns from `first` on, which may have values other than 0 and 1."""
         if self.standardize != "numbers":
             return bool(self.standardize)
-        return (n_numbers > 0) & (np.arange(first, first + n_numbers.size) < self.first_unscaled)
+        standardized = has_numbers > 0
+        standardized[int(np.clip(self.first_unscaled - first, 0, standardized.size)) :] = False
+        return standardized
 
     def penalties(
         self,
@@ -59,9 +62,10 @@ class Options(NamedTuple):
         factors: np.ndarray | None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each column's factor c in the data's units, and whether it can affect the fit."""
-        matters = np.where(standardized | self.fit_intercept, squares, squared_norms) > 0
+        matters = np.where(standardized | self.fit_intercept, squares > 0, squared_norms > 0)
         penalties = np.ones(squares.size) if factors is None else factors.copy()
-        np.multiply(penalties, squares / total_weight, out=penalties, where=standardized)
+        np.multiply(penalties, squares, out=penalties, where=standardized)
+        np.divide(penalties, total_weight, out=penalties, where=standardized)
         return penalties, matters
 
 
@@ -102,39 +106,45 @@ def summarise(
     is_wide: bool,
 ) -> ColumnSummary:
     """It overwrites `moments`. `projects` is whether unpenalised columns are projected out."""
-    (means, squares, counts, n_numbers), factors = moments, options.penalty_factor
-    fit_intercept, standardized = options.fit_intercept, options.standardized(n_numbers, 0)
-    total, n_weighted = weights.sum(), int(np.count_nonzero(weights))
-    spreads, is_common = np.sqrt(squares / total), means > 0.5
-    unevenness, stored = _unevenness(squares, counts, n_weighted), counts.astype(np.int32)
-    full = np.flatnonzero((2 * counts > n_weighted) & fit_intercept)
+    (means, squares, counts, has_numbers), factors = moments, options.penalty_factor
+    fit_intercept, standardized = options.fit_intercept, options.standardized(has_numbers, 0)
+    total, n_weighted = weight_sums(weights)
+    spreads, is_common = np.divide(squares, total), means > 0.5
+    np.sqrt(spreads, out=spreads)
+    unevenness = _unevenness(squares, counts, n_weighted)
+    full = np.flatnonzero((counts > n_weighted / 2) & fit_intercept)
     centred = full[total * means[full] ** 2 > _CENTRING_RATIO * squares[full]]
-    uncentred = means.copy() if options.is_by_size else means
     centred_means, means[centred] = means[centred], 0
-    squared_norms = squares + total * means**2
+    unpenalised_means = _no_values() if factors is None else means[factors == 0]
+    squared_norms = np.square(means, out=means)
+    squared_norms *= total
+    squared_norms += squares
 
-    scale, penalised, free = None, None, _no_columns()
+    scale, penalised, free, free_means = None, None, _no_columns(), _no_values()
     if options.standardize or options.is_by_size or factors is not None:
         penalties, matters = options.penalties(squares, squared_norms, total, standardized, factors)
         if options.is_by_size:
-            penalties *= squares + total * uncentred**2
+            uncentred = penalties[centred] * (squares[centred] + total * centred_means**2)
+            penalties *= squared_norms
+            penalties[centred] = uncentred
         is_free = matters & (penalties == 0)
-        if projects:
-            free, matters = np.flatnonzero(is_free), matters & ~is_free
-        else:
+        if projects and factors is not None:
+            free, free_means = np.flatnonzero(is_free), unpenalised_means[is_free[factors == 0]]
+            matters &= ~is_free
+        elif not projects:
             penalised, penalties[is_free] = ~is_free, 1.0
-        np.sqrt(penalties, out=penalties)
-        scale = np.divide(1, penalties, np.zeros(means.size), where=matters)
-        del penalties
-        squared_norms *= scale**2
-        squares *= scale**2
+        scale = np.sqrt(penalties, out=penalties)
+        np.divide(1, scale, out=scale, where=matters)
+        scale[~matters] = 0
+        for values in (squared_norms, squares) * 2:
+            values *= scale
 
     trace = robust_trace(squares if fit_intercept else squared_norms, counts)
     rank = min(n_weighted, int(np.count_nonzero(squared_norms)))
     # In the dual, long columns make large eigenvalues. The primal's diagonal takes care of length,
     # and what is left is correlation, which is mostly between full columns.
-    counts *= squared_norms > 0
-    heavy = _largest(squared_norms if is_wide else counts, min(rank, MOST_HEAVY))
+    merits = squared_norms if is_wide else counts * (squared_norms > 0)
+    heavy = _largest(merits, min(rank, MOST_HEAVY))
     return ColumnSummary(
         scale,
         squared_norms,
@@ -143,9 +153,9 @@ def summarise(
         centred,
         centred_means,
         free,
-        means[free] * fit_intercept,
+        free_means * fit_intercept,
         heavy,
-        stored,
+        counts,
         spreads,
         is_common,
         unevenness,
@@ -172,7 +182,7 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
 class Unpenalised:
     """The space that P removes."""
 
-    basis: np.ndarray  # F, of shape (dimension, rows)
+    basis: Any  # F, of shape (dimension, rows), as an array or a `Vec`
     to_coefficients: np.ndarray  # (dimension, 1 + free columns): a basis vector's intercept and β
     norms: np.ndarray  # of the free columns
 
@@ -184,8 +194,9 @@ class Unpenalised:
     @classmethod
     def ones(cls, fit_intercept: bool, weights: np.ndarray) -> "Unpenalised":
         """The intercept's alone, which is empty if there is none."""
-        count, value = int(fit_intercept), weights.sum() ** -0.5
-        return cls(np.full((count, weights.size), value), np.full((count, 1), value), _no_values())
+        count, value = int(fit_intercept), weight_sums(weights)[0] ** -0.5
+        basis = vec.full((count, weights.size), value, in_parts=vec.is_in_parts(weights))
+        return cls(basis, np.full((count, 1), value), _no_values())
 
     def under(self, weights: np.ndarray) -> "Unpenalised":
         """The same space, with F orthonormal under other weights. Any intercept stays first."""
@@ -230,12 +241,12 @@ def centring(columns: ColumnSummary, weights: np.ndarray) -> Cut:
         return as_stored
     entries = columns.centred_means, columns.centred, [0, columns.centred.size]
     means = sp.csr_array(entries, (1, columns.squared_norms.size))
-    return rewritten(partial(_centred, means, weights > 0))
+    return rewritten(partial(_centred, means, vec.mapped(np.not_equal, weights, 0)))
 
 
-def _centred(means: sp.csr_array, mask: np.ndarray, block: Block, axis: Axis, span: Span) -> Block:
+def _centred(means: sp.csr_array, mask: Any, block: Block, axis: Axis, span: Span) -> Block:
     if axis is Axis.ROWS:
-        along, across = sp.csr_array(mask[span, None]), means
+        along, across = sp.csr_array(vec.part(mask, span)[:, None]), means
     else:
         along, across = means[:, span].T.tocsr(), sp.csr_array(mask[None])
     if along.nnz == 0:
@@ -256,6 +267,16 @@ class Design:
     @property
     def n_rows(self) -> int:
         return self.engine.shape[0]
+
+    @property
+    def is_in_parts(self) -> bool:
+        """Whether each vector with an entry for every row is a `Vec`."""
+        return vec.is_in_parts(self.unpenalised.basis)
+
+    @property
+    def held_rows(self) -> int:
+        """The length that such a vector has in memory."""
+        return 0 if self.is_in_parts else self.n_rows
 
     @property
     def n_columns(self) -> int:

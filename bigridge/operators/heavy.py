@@ -5,11 +5,13 @@ the heavy columns, and not the matrix.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 
 from bigridge.core.block import Axis
+from bigridge.engine import vec
 from bigridge.engine.column_copy import ColumnCopy
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.engine.sources import Source, SparseSource
@@ -54,7 +56,7 @@ class HeavyColumns:
         return values
 
     def transpose_times(self, vectors: np.ndarray) -> np.ndarray:
-        coordinates = np.einsum("sn,fn->sf", vectors, self.F)
+        coordinates = vec.summed(partial(np.einsum, "sn,fn->sf"), vectors, self.F)
         if self.blocks is None:
             return coordinates
         return np.hstack([products.transpose_times(self.blocks, vectors) * self.scale, coordinates])
@@ -68,13 +70,14 @@ class HeavyColumns:
     def gram(self, h: np.ndarray) -> np.ndarray:
         """UᵀW U for the W of `curvature`, ordered by score and then by the columns of U."""
         if self.blocks is None:
-            return basis_gram(self.F, h)
+            return vec.summed(basis_gram, self.F, h)
         if len(h) == 1:
             return self._weighted_gram(self.blocks, h[0])
-        on_diagonal, totals = diagonal(h), h.sum(axis=0) + 1e-300
+        on_diagonal = vec.mapped(diagonal, h)
+        totals = vec.mapped(lambda h: h.sum(axis=0) + 1e-300, h)
         gram = np.empty((len(h), self.size, len(h), self.size))
         for k, m in combinations_with_replacement(range(len(h)), 2):
-            weights = on_diagonal[k] if k == m else -h[k] * h[m] / totals
+            weights = on_diagonal[k] if k == m else vec.mapped(_coupling, h[k], h[m], totals)
             gram[k, :, m] = gram[m, :, k] = self._weighted_gram(self.blocks, weights)
         return gram.reshape(len(h) * self.size, -1)
 
@@ -84,5 +87,10 @@ class HeavyColumns:
         gram *= self.scale[:, None]
         gram = np.pad(gram, (0, len(self.F)))
         for index, vector in enumerate(self.F, self.scale.size):
-            gram[index] = gram[:, index] = self.transpose_times(vector * weights[None])[0]
+            weighted = vec.mapped(np.multiply, vector, weights[None])
+            gram[index] = gram[:, index] = self.transpose_times(weighted)[0]
         return gram
+
+
+def _coupling(one: np.ndarray, other: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return -one * other / totals

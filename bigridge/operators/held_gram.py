@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Block
+from bigridge.engine import vec
 from bigridge.engine.passes import Blocks, Sliced, sliced
 from bigridge.engine.plan import Span
 from bigridge.operators import products, tiles
@@ -31,14 +32,12 @@ class HeldGram:
     @cached_property
     def _matrices(self) -> Any:
         """That of all rows, and then what each further fold lacks of it."""
-        counts = None
-        if self.train is not None:
-            counts = np.subtract(1, self.train, dtype=np.result_type(self.train, np.int8))
-            counts[0] = 1
+        counts = None if self.train is None else vec.mapped(_left_out, self.train)
         if self.sparse_bytes is None:
             return products.gram_matrices(self.blocks(), sliced(self.weights), sliced(counts))
         assert counts is not None
-        totals, lock = [sp.csr_array((self.blocks().width,) * 2) for _ in counts], Lock()
+        totals = [sp.csr_array((self.blocks().width,) * 2) for _ in range(len(counts))]
+        lock = Lock()
 
         def add(span: Span, grams: list[sp.csr_array]) -> None:
             with lock:
@@ -60,6 +59,12 @@ class HeldGram:
         if fold:
             gram -= _among(self._matrices[fold], among)
         return gram
+
+
+def _left_out(train: np.ndarray) -> np.ndarray:
+    counts = np.subtract(1, train, dtype=np.result_type(train, np.int8))
+    counts[0] = 1
+    return counts
 
 
 def _sparse_grams(block: Block, weights: np.ndarray | None, counts: np.ndarray) -> list:

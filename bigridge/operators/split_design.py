@@ -193,10 +193,8 @@ def _scale(
     total: float, options: Options, moments: np.ndarray, factors: np.ndarray, span: slice
 ) -> np.ndarray:
     means, squares, n_numbers = moments.T
-    squared_norms, standardized = (
-        squares + total * means**2,
-        options.standardized(n_numbers, span.start),
-    )
+    squared_norms = squares + total * means**2
+    standardized = options.standardized(n_numbers, span.start)
     penalties, matters = options.penalties(squares, squared_norms, total, standardized, factors)
     return np.divide(1, np.sqrt(penalties), np.zeros(means.size), where=matters)
 

@@ -7,9 +7,11 @@ takes a pass. Products go through einsum, as BLAS threads would go on spinning d
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from bigridge.engine import vec
 from bigridge.operators.design import Unpenalised
 
 _UNSEEN = 1e-11  # an eigenvalue of F W Fᵀ, over the largest
@@ -22,8 +24,8 @@ class Folds:
     Fold 0 is the fit itself. It trains on all rows, and is scored on them.
     """
 
-    train: np.ndarray  # (folds, rows), small integers
-    test: np.ndarray
+    train: Any  # (folds, rows), small integers, as an array or a `Vec`
+    test: Any
 
     @classmethod
     def of(cls, train: list[np.ndarray], test: list[np.ndarray]) -> "Folds":
@@ -42,7 +44,7 @@ class Weights:
     """Without folds there is only fold 0."""
 
     unpenalised: Unpenalised
-    rows: np.ndarray | None  # None for ones
+    rows: Any  # an array, a `Vec`, or None for ones
     folds: Folds | None = None
 
     @property
@@ -60,13 +62,38 @@ class Weights:
 
     @cached_property
     def n_weighted(self) -> int:
-        return self.F.shape[1] if self.rows is None else int(np.count_nonzero(self.rows))
+        if self.rows is None:
+            return self.F.shape[1]
+        return int(vec.summed(np.count_nonzero, self.rows))
 
-    def of(self, fold: int = 0, *, held_out: bool = False) -> np.ndarray:
-        weights = np.ones(self.F.shape[1]) if self.rows is None else self.rows
+    def of(self, fold: int = 0, *, held_out: bool = False) -> Any:
+        weights = self.rows
+        if weights is None:
+            weights = vec.full(self.F.shape[1:], 1.0, in_parts=vec.is_in_parts(self.F))
         if self.folds is None:
             return weights
-        return weights * (self.folds.test if held_out else self.folds.train)[fold]
+        return vec.mapped(np.multiply, weights, self._counts(held_out)[fold])
+
+    def _counts(self, held_out: bool) -> Any:
+        return self.folds and (self.folds.test if held_out else self.folds.train)
+
+    def summed(self, function: Callable[..., Any], *others: Any, held_out: bool = False) -> Any:
+        """Over the rows, of a function of all folds' weights, of F and of any other vectors."""
+
+        def of_part(rows: Any, counts: Any, F: np.ndarray, *more: Any) -> Any:
+            weights = np.ones((1, F.shape[1])) if rows is None else rows[None]
+            return function(weights if counts is None else weights * counts, F, *more)
+
+        return vec.summed(of_part, self.rows, self._counts(held_out), self.F, *others)
+
+    @cached_property
+    def totals(self) -> np.ndarray:
+        """Of each fold's weights for training."""
+        return self.summed(lambda w, F: w.sum(axis=1))
+
+    @cached_property
+    def held_out_totals(self) -> np.ndarray:
+        return self.summed(lambda w, F: w.sum(axis=1), held_out=True)
 
     @property
     def _is_plain(self) -> bool:
@@ -79,12 +106,13 @@ class Weights:
     @cached_property
     def inverses(self) -> np.ndarray:
         """(F W Fᵀ)⁺ for each fold."""
-        return np.array([self._inverse(fold) for fold in range(self.n_folds)])
+        grams = self.summed(lambda w, F: np.einsum("fn,gn,kn->kfg", F, F, w))
+        return np.array(list(map(self._inverse, grams)))
 
-    def _inverse(self, fold: int) -> np.ndarray:
+    def _inverse(self, gram: np.ndarray) -> np.ndarray:
         # F is orthonormal over all rows, so a tiny eigenvalue is a direction that the fold does
         # not see. As in a refit, the columns then get the least coefficients that will do.
-        values, vectors = np.linalg.eigh(np.einsum("fn,gn,n->fg", self.F, self.F, self.of(fold)))
+        values, vectors = np.linalg.eigh(gram)
         is_seen = values > _UNSEEN * values.max(initial=0)
         seen, unseen = vectors[:, is_seen], vectors[:, ~is_seen]
         inverse = (seen / values[is_seen]) @ seen.T

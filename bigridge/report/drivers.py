@@ -168,10 +168,8 @@ def _levels(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
 
 def _words(effects: Effects, group: Group, whose: str) -> Iterator[Panel]:
     """Words share a unit, and the penalty has shrunk the rare ones unless they were scaled."""
-    read, note = (
-        effects.coefficients,
-        "Each one’s coefficient. A word counts for less in a longer text.",
-    )
+    read = effects.coefficients
+    note = "Each one’s coefficient. A word counts for less in a longer text."
     if getattr(effects.model, "_scaling", True) not in (False, "numbers"):
         read, note = effects.effects, "Each one’s coefficient times its standard deviation."
     is_one_of_many = bool(whose) and Family.of(effects.model).classes is not None

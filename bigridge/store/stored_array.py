@@ -77,10 +77,8 @@ class StoredArray:
         return slabs(self._container.array(self._name), self._container.url)
 
     def _within_long_rows(self, rows: Any, columns: Any) -> Any:
-        starts, within = (
-            _positions(rows, len(self)) * self.shape[1],
-            _positions(columns, self.shape[1]),
-        )
+        starts = _positions(rows, len(self)) * self.shape[1]
+        within = _positions(columns, self.shape[1])
         is_paired = not isinstance(rows, slice) and not isinstance(columns, slice)
         return self.ravel()[starts + within if is_paired else np.add.outer(starts, within)]
 

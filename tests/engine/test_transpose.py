@@ -61,7 +61,7 @@ def test_reads_grow_in_step_with_the_matrix(tmp_path, monkeypatch):
 
 
 def test_rows_planned_in_several_parts(tmp_path, monkeypatch):
-    monkeypatch.setattr(transpose, "_ROWS_PLANNED_AT_ONCE", 7)
+    monkeypatch.setattr("bigridge.engine.plan.ROWS_CUT_AT_ONCE", 7)
     to_zarr(tmp_path / "data.zarr", skewed(40, 9))
     assert_transposed(tmp_path / "data.zarr", skewed(40, 9))
 

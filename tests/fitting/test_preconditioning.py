@@ -135,7 +135,7 @@ def test_new_weights_cost_no_pass(shape):
     job = Job(case.X, br.Ridge().get_params())
     first = make_problem(job.engine, job.regression(case.y, None))
     before = job.engine.passes
-    reweighted = Problem.of(first.design, case.y, case.weights)
+    reweighted = Problem.of(first.design, np.atleast_2d(case.y.T), case.weights)
     assert job.engine.passes == before
 
     with preconditioned(10):

@@ -87,7 +87,7 @@ def measure_path(problem, alphas, n_folds=1, **settings):
     every = np.repeat(np.array(alphas, float)[:, None], len(problem.y), axis=1)
     numbers = [0] if folds is None else range(1, 1 + n_folds)
     systems = Systems.every(every, settings.tol, numbers, certified=folds is None)
-    judge = folds and (lambda systems, losses: np.zeros(len(systems), bool))
+    judge = folds and (lambda systems, losses, errors: np.zeros(len(systems), bool))
 
     def work():
         # A new problem has cached nothing about its weights.
@@ -138,8 +138,8 @@ def test_the_primal_states_the_wider_tiles_of_its_first_pass(alphas):
 
 @pytest.mark.parametrize(
     ("shape", "n_free", "n_folds"),
-    [((200_000, 20), 0, 5), ((200_000, 20), 3, 1), ((11_000, 10_000), 30, 3), (WIDE, 30, 1)],
-    ids=["folds of many rows", "many rows", "primal", "dual"],
+    [((200_000, 20), 0, 5), ((11_000, 10_000), 30, 3), (WIDE, 30, 1)],
+    ids=["folds of many rows", "primal", "dual"],
 )
 def test_each_form_states_its_weights_and_unpenalised_columns(shape, n_free, n_folds):
     problem = problem_for(shape, nnz=100_000, penalty_factor=unpenalised(n_free, shape))

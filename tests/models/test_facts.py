@@ -12,7 +12,6 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 
 import bigridge as br
 from bigridge.engine.passes import Engine
-from bigridge.fitting.linear import baselines
 from bigridge.fitting.recommending.clicks import CUTOFF, Validation
 from bigridge.models.facts import source_of
 
@@ -49,7 +48,7 @@ def test_the_baseline_is_a_constant_on_the_same_splits(model, cv, tmp_path):
 
 
 def test_the_baseline_has_the_offset_and_not_the_prior_mean(monkeypatch):
-    monkeypatch.setattr(baselines, "_ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("bigridge.engine.vec._step", lambda count: 7)
     Y = np.c_[y, -3 * y]
     model = br.RidgeCV([1.0], cv=FOLDS, prior_mean=1e-3).fit(X, Y, WEIGHTS, offset=OFFSET)
     rest = Y - OFFSET[:, None]

@@ -230,7 +230,9 @@ def test_leave_one_out_that_rounding_spoils_says_so():
     X[:, :25] = 1e6 * np.tile(X[:10, :25], (2, 1))
     with pytest.warns(ConvergenceWarning, match="within cross-validation"):
         assert not br.RidgeCV([1], cv="loo").fit(X, y).convergence_.converged
-    assert br.RidgeCV([1]).fit(X, y).cv_method_ == "kfold"
+    model = br.RidgeCV([1]).fit(X, y)
+    assert model.cv_method_ == "kfold"
+    assert model.convergence_.passes < 50
 
 
 def test_a_refusal_that_is_due_to_one_huge_column_names_it():

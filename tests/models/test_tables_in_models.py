@@ -73,7 +73,7 @@ def test_bad_frames(model, frame, message):
 
 
 def test_a_stray_word_does_not_make_a_column_categorical():
-    with pytest.raises(br.DataError, match=r'(?s)row 2: "x" in column "a".*astype\("category"\)'):
+    with pytest.raises(br.DataError, match=r'(?s)row 2: "x" in column "a".*categorical='):
         br.Ridge().fit(pd.DataFrame({"a": [1.5, 2, "x"]}), [1, 2, 3])
 
 
@@ -98,3 +98,11 @@ def test_a_lone_surrogate_is_named(name, cell, place):
     frame = pd.DataFrame(np.array([[cell]] * 2), columns=pd.Index([name], dtype=object), dtype="O")
     with pytest.raises(br.DataError, match=f"{place}: .*lone surrogate"):
         br.Ridge().fit(frame.astype(float) if cell == 1 else frame, [1, 2])
+
+
+def test_a_tuned_model_finds_codes_in_a_frame_of_integers():
+    rng = np.random.default_rng(0)
+    codes, effects = rng.integers(0, 40, 2000), rng.normal(size=40)
+    frame, y = pd.DataFrame({"shop": 1000 + 7 * codes}), effects[codes]
+    assert br.RidgeCV().fit(frame, y + 0.1 * rng.normal(size=2000)).score(frame, y) > 0.99
+    assert br.Ridge().fit(frame, y).coef_.shape == (1,)

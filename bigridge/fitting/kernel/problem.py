@@ -43,7 +43,7 @@ def find_scaling(
         return measures.scaling
     progress.report("Measuring columns", None)
     blocks, weights = engine.along(Axis.ROWS, fine_blocks), regression.row_weights
-    blocks.reserve(moments_workspace(blocks).total, "Measuring the columns")
+    blocks.reserve(moments_workspace(blocks).total + weights.nbytes, "Measuring the columns")
     means, squares, counts, n_numbers = column_moments(blocks, regression.weights)
     is_scaled, n_rows = regression.options.standardized(n_numbers, 0), np.count_nonzero(weights)
     scales = np.where(is_scaled, 0.0, np.ones(means.size))
@@ -82,7 +82,7 @@ def kernel_problem(
     fit_intercept, weights = regression.options.fit_intercept, regression.row_weights
     columns = ColumnSummary(typical_eigenvalue=variance * weights[weights > 0].mean())
     design = Design(engine, fit_intercept, Unpenalised.ones(fit_intercept, weights), columns)
-    problem = Problem.of(design, regression.y, regression.weights)
+    problem = Problem.of(design, regression.targets, regression.weights)
     return KernelMatrix(blocks, function, *sizes), problem
 
 

@@ -3,83 +3,52 @@
 It needs the targets alone, and so takes no pass.
 """
 
-from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bigridge.fitting.linear.deviance import Deviance
 from bigridge.fitting.linear.problem import Regression, offset_of
 from bigridge.operators.design import Unpenalised
-from bigridge.operators.weights import Folds
+from bigridge.operators.weights import Folds, Weights
 
-_ROWS_AT_ONCE = 2**13
 _ENOUGH = 1e-12  # of the weights' sum: what may be left to gain in the intercept
 
 
 def constant_errors(regression: Regression, folds: Folds | None) -> np.ndarray:
     """Each target's mean loss. Without folds, each row is left out."""
-    targets = range(regression.n_targets)
-    if folds is None:
-        return np.array([_left_out_error(regression, target) for target in targets])
-    error = _fold_error if regression.loss is None else _fold_deviance
-    return np.array([error(regression, target, folds) for target in targets])
+    ones = Unpenalised.ones(True, regression.row_weights)
+    weights = Weights(ones, regression.weights, folds)
+    if regression.loss is not None:
+        targets = range(regression.n_targets)
+        return np.array([_fold_deviance(regression, target, weights) for target in targets])
+    y, offset = regression.targets, 0.0 if regression.offset is None else regression.offset
+    sums = weights.summed(lambda w, F, y, b: np.einsum("kn,tn->kt", w, y - b), y, offset)
+    means = sums / weights.totals[:, None]
 
-
-def _fold_deviance(regression: Regression, target: int, folds: Folds) -> float:
-    assert regression.loss is not None
-    y, ones = (
-        regression.y.reshape(len(regression.y), -1),
-        Unpenalised.ones(True, regression.row_weights),
-    )
-    offset, sums, total = offset_of(regression.offset, target, regression.n_targets), 0.0, 0.0
-    for counts in zip(folds.train[1:], folds.test[1:], strict=True):
-        train, test = (regression.row_weights * times for times in counts)
-        deviance = Deviance(regression.loss, y[:, target], offset, ones, train)
-        coordinates = deviance.first_coordinates()
-        deviance.fit_basis(0.0, coordinates, _ENOUGH * train.sum())
-        sums += deviance.at(deviance.eta(0.0, coordinates), test)
-        total += test.sum()
-    return float(sums / total)
-
-
-def _left_out_error(regression: Regression, target: int) -> float:
-    """A row's leverage on the mean is its share of the weight."""
-    (mean, total), squares = _mean(regression, target, None), 0.0
-    for y, weights in _runs(regression, target, None):
-        residuals, complements = y - mean, 1 - weights / total
+    def left_out(w: np.ndarray, F: np.ndarray, y: np.ndarray, offset: Any) -> np.ndarray:
+        """A row's leverage on the mean is its share of the weight."""
+        residuals, complements = y - offset - means.T, 1 - w[0] / weights.totals[0]
         np.divide(residuals, complements, out=residuals, where=complements > 0)
-        squares += weights @ residuals**2
-    return squares / total
+        return np.einsum("n,tn->t", w[0], residuals**2)
+
+    def held_out(w: np.ndarray, F: np.ndarray, y: np.ndarray, offset: Any) -> np.ndarray:
+        squares = ((y - offset - mean[:, None]) ** 2 for mean in means[1:])
+        return np.sum(list(map(partial(np.einsum, "n,tn->t"), w[1:], squares)), axis=0)
+
+    if folds is None:
+        return weights.summed(left_out, y, offset) / weights.totals[0]
+    return weights.summed(held_out, y, offset, held_out=True) / weights.held_out_totals[1:].sum()
 
 
-def _fold_error(regression: Regression, target: int, folds: Folds) -> float:
-    squares, total = 0.0, 0.0
-    for train, test in zip(folds.train[1:], folds.test[1:], strict=True):
-        mean, _ = _mean(regression, target, train)
-        for y, weights in _runs(regression, target, test):
-            squares += weights @ (y - mean) ** 2
-            total += weights.sum()
-    return squares / total
-
-
-def _mean(regression: Regression, target: int, counts: np.ndarray | None) -> tuple[float, float]:
-    """The weighted mean, and the sum of the weights."""
-    runs = _runs(regression, target, counts)
-    weighted, total = np.sum([(weights @ y, weights.sum()) for y, weights in runs], axis=0)
-    return weighted / total, total
-
-
-def _runs(
-    regression: Regression, target: int, counts: np.ndarray | None
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """A target less its offset, with its weights times the counts.
-
-    A few rows come at a time, as the matrix's blocks may fill the rest of the memory.
-    """
-    y, weights, offset = regression.y, regression.weights, regression.offset
-    y = y if y.ndim == 1 else y[:, target]
-    for start in range(0, y.size, _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        some = y[rows] if offset is None else y[rows] - offset[target % len(offset), rows]
-        factors = np.ones(some.size) if weights is None else weights[rows]
-        yield some, factors if counts is None else factors * counts[rows]
+def _fold_deviance(regression: Regression, target: int, weights: Weights) -> float:
+    assert regression.loss is not None
+    y, total = regression.targets[target], 0.0
+    offset = offset_of(regression.offset, target, regression.n_targets)
+    for fold in range(1, weights.n_folds):
+        deviance = Deviance(regression.loss, y, offset, weights.unpenalised, weights.of(fold))
+        coordinates = deviance.first_coordinates()
+        deviance.fit_basis(0.0, coordinates, _ENOUGH * weights.totals[fold])
+        total += deviance.at(deviance.eta(0.0, coordinates), weights.of(fold, held_out=True))
+    return float(total / weights.held_out_totals[1:].sum())

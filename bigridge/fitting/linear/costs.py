@@ -189,15 +189,15 @@ class Costs:
     def direct(self, systems: Systems) -> float:
         n_folds, n_alphas = systems.n_folds, np.unique(systems.alpha).size
         grams = (n_folds if self._form.is_primal else 1) * self._whole_gram
-        return grams * (not self._form.is_held) + self._factorisations(
-            self._form.size, n_folds * n_alphas
-        )
+        factorising = self._factorisations(self._form.size, n_folds * n_alphas)
+        return factorising if self._form.is_held else grams + factorising
 
     def decomposing_is_cheap(self) -> bool:
         """Whether all eigenvectors, and leverages from them, cost less than five folds would."""
         size = self._form.size
-        grams = 4 if self._form.is_primal else 1  # The primal's leverages cost as much as three.
-        decomposing = (
-            self._factorisations(size, 1) + 20 * size**3 * _FLOP + grams * self._whole_gram
-        )
+        decomposing = self._factorisations(size, 1) + 20 * size**3 * _FLOP
+        if not self._form.is_primal:
+            decomposing += self._whole_gram
+        elif not self._form.is_held:  # The primal's leverages cost as much as three more.
+            decomposing += 4 * self._whole_gram
         return bool(decomposing < 300 * self.one_pass(5 * len(self._form.problem.y)))

@@ -1,7 +1,6 @@
 """The fit at the chosen penalty, with all that explains it riding along in the same passes."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,11 +18,12 @@ TRACED_COLUMNS = 12
 _SCORING_TOL = 3e-3
 
 
-class Extras(NamedTuple):
+@dataclass(frozen=True)
+class Extras:
     """What a search for α leaves, and what is still wanted of it."""
 
-    best: list[Solutions] = []  # noqa: RUF012  # at the chosen α, in fold 0 and perhaps in others
-    traced: list[Solutions] = []  # noqa: RUF012  # the first score at each α
+    best: list[Solutions] = field(default_factory=list)  # at the chosen α, perhaps in all folds
+    traced: list[Solutions] = field(default_factory=list)  # the first score at each α
     scored_folds: tuple[int, ...] = ()  # whose held-out scores are wanted
     n_probes: int = 0  # of the degrees of freedom
 
@@ -56,9 +56,8 @@ def fit_final(problem: Problem, settings: Settings, path: Path, extras: Extras) 
     n_targets, solved = len(problem.y), problem
     with problem.design.engine.budget.temporarily():
         if n_probes := path.systems.target.max() + 1 - n_targets:
-            solved = probes.with_probes(
-                problem, probes.random_signs(problem, n_probes, settings.seed)
-            )
+            signs = probes.random_signs(problem, n_probes, settings.seed)
+            solved = probes.with_probes(problem, signs)
         hold_solutions(problem, len(path.systems))
         yield from fit_path(solvers_for(solved, settings), path)
     del solved
@@ -95,14 +94,11 @@ def _with_coefficients(fits: Fits, traced: list[Solutions]) -> Final:
     if along and columns.free.size < size:
         effects = coefficients[0] * columns.spreads
         effects[columns.free] = 0  # A search does not follow the columns that have no penalty.
-        final.traced_columns = traced_columns = np.setdiff1d(
-            largest_columns(effects), columns.free, True
-        )
-        final.traced_coefs = (
-            vectors[count:, traced_columns]
-            if rides
-            else coefficients_of(problem, along, traced_columns)
-        )
+        final.traced_columns = np.setdiff1d(largest_columns(effects), columns.free, True)
+        if rides:
+            final.traced_coefs = vectors[count:, final.traced_columns]
+        else:
+            final.traced_coefs = coefficients_of(problem, along, final.traced_columns)
     return final
 
 

@@ -39,7 +39,7 @@ def solution_bytes(problem: Problem) -> int:
     """Of one system. Those that an ℓ1 penalty leaves are counted as they come."""
     design = problem.design
     short = design.n_rows if design.is_wide else design.n_columns
-    scores = 0 if problem.loss is None else design.n_rows
+    scores = 0 if problem.loss is None else design.held_rows
     return 0 if problem.selection else 8 * problem.n_scores * (short + scores)
 
 

@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from bigridge.core.block import Axis
+from bigridge.engine import vec
 from bigridge.engine.passes import Blocks
 from bigridge.fitting.linear.objective import Moved, Objective, Points, Quadratic, stacked
 from bigridge.fitting.linear.problem import Problem
@@ -73,7 +74,7 @@ class LeastSquares(Objective, Quadratic):
     def rounding(self, found: Solutions) -> np.ndarray:
         """The error that predicting from these solutions in fold 0 adds to their fitted values."""
         intercepts = self.problem.intercepts(found.coordinates, found.systems.target)
-        return EPSILON * np.sqrt(self.problem.weights.of().sum()) * np.abs(intercepts)
+        return EPSILON * np.sqrt(self.problem.weights.totals[0]) * np.abs(intercepts)
 
 
 class Form(LeastSquares):
@@ -156,7 +157,9 @@ class Primal(Form):
         return dict(zip(folds, self.gram.dense(folds), strict=True)).__getitem__
 
     def scores(self, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        return products.times(self.blocks, self.problem.design.scaled(x))
+        design = self.problem.design
+        out = vec.zeros((len(x), design.n_rows), in_parts=design.is_in_parts)
+        return products.times(self.blocks, design.scaled(x), out)
 
     def fitted(self, x: np.ndarray, purpose: str) -> np.ndarray:
         """A x, over all rows."""

@@ -19,17 +19,11 @@ def grid_for(
     problem: Problem, alphas: np.ndarray | None, n_folds: int = 0, near: float | None = None
 ) -> Grid:
     """The default one may begin `near` an earlier choice. Under an ℓ1 penalty it takes a pass."""
-    own = (
-        _selecting(problem, near)
-        if problem.selection and alphas is None
-        else _ridge(problem, n_folds, near)
-    )
     if alphas is None:
-        return own
-    return Grid(
-        np.unique(alphas)[::-1],
-        own.at_once if problem.loss and not problem.selection else alphas.size,
-    )
+        return _selecting(problem, near) if problem.selection else _ridge(problem, n_folds, near)
+    has_rounds = problem.loss is not None and problem.selection is None
+    at_once = _ridge(problem, n_folds, near).at_once if has_rounds else alphas.size
+    return Grid(np.unique(alphas)[::-1], at_once)
 
 
 def _ridge(problem: Problem, n_folds: int, near: float | None) -> Grid:

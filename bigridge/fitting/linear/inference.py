@@ -336,21 +336,16 @@ def _probed_variances(
     """
     design, budget = problem.design, problem.design.engine.budget
     rng, roots = np.random.default_rng(settings.seed), np.sqrt(problem.weights.of())
-    settings, sums = (
-        replace(settings, tol=_PROBING_TOL),
-        np.zeros((1 + noise.count, design.n_columns)),
-    )
+    settings = replace(settings, tol=_PROBING_TOL)
+    sums = np.zeros((1 + noise.count, design.n_columns))
     most = max(1, budget.free // (8 * 8 * (design.n_rows + design.n_columns)))
     counts = np.diff([*range(0, N_PROBES, most), N_PROBES])
 
     def fits(y: np.ndarray) -> np.ndarray:
         with budget.temporarily():
             path = Path(Systems.every(np.full((1, len(y)), alpha), settings.tol))
-            return (
-                Checkpoint()
-                .follow(fit_all(problem.with_targets(y), settings, path))
-                .coefficients()[0]
-            )
+            work = fit_all(problem.with_targets(y), settings, path)
+            return Checkpoint().follow(work).coefficients()[0]
 
     def signs(*shape: int) -> np.ndarray:
         return rng.choice([-1.0, 1.0], shape)

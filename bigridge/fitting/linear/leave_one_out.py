@@ -20,7 +20,7 @@ from bigridge.fitting.linear.spectrum import Spectrum
 from bigridge.linalg.spectral import interpolative_decomposition
 from bigridge.operators.leverage import LEAST_COMPLEMENT, LeftOut, left_out_errors, left_out_sums
 
-_EXACT_ENOUGH = 1e-5  # No iteration could improve on a decomposition's rounding.
+_EXACT_ENOUGH = 1e-6, 1e-5  # No iteration could improve on a decomposition's rounding.
 _MOST_MAGNIFIED = 1e2
 _LEVERAGE_ERROR = 1e-10  # the most that interpolating from a few inverses may change a leverage
 
@@ -49,7 +49,8 @@ def exact_curve(spectrum: Spectrum, alphas: np.ndarray, *, generalised: bool) ->
         sums = _joined(_wide(spectrum, alphas))
     mean_complements = sums.complements / weights.n_weighted
     errors = gcv_errors(sums.squares, mean_complements) if generalised else sums.errors
-    return Curve(alphas, errors / weights.of().sum(), Outcome(rounding), tol=_EXACT_ENOUGH)
+    tol = float(np.clip(rounding, *_EXACT_ENOUGH))
+    return Curve(alphas, errors / weights.totals[0], Outcome(rounding), tol=tol)
 
 
 def _magnifications(sums: LeftOut) -> np.ndarray:

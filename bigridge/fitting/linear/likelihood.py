@@ -12,12 +12,13 @@ for the gradient.
 
 from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from bigridge.engine import vec
 from bigridge.engine.passes import Sliced
-from bigridge.fitting.linear.deviance import Deviance
 from bigridge.fitting.linear.forms import Dual, Form, Primal
 from bigridge.fitting.linear.objective import Moved, Objective, Points, Quadratic, stacked, y_norms
 from bigridge.fitting.linear.rounding import gradient_noise
@@ -45,15 +46,28 @@ class Likelihood(Objective):
         each = vectors.reshape(len(vectors) * self._n_scores, -1)
         return function(each, systems.fold.repeat(self._n_scores)).reshape(len(vectors), -1)
 
+    def _zeros(self, *counts: int) -> Any:
+        """With two further axes, for the scores and the rows."""
+        design = self.problem.design
+        return vec.zeros((*counts, self._n_scores, design.n_rows), in_parts=design.is_in_parts)
+
+    def _scores(self, x: np.ndarray, systems: Systems) -> Any:
+        each = x.reshape(len(x) * self._n_scores, -1)
+        scores = self.form.scores(each, systems.fold.repeat(self._n_scores))
+        return scores.reshape(len(x), self._n_scores, -1)
+
     def _deviances(self, systems: Systems) -> Any:
         return map(self.problem.deviance, systems.fold, systems.target)
 
     def at(self, systems: Systems, starts: list[Solutions | None]) -> Points:
         x = stacked(starts, "x", self._n_scores * self.form.size)
         if all(start is None or start.scores.size for start in starts):
-            scores = stacked(starts, "scores", self._n_scores * self.problem.design.n_rows)
+            scores = self._zeros(len(systems))
+            for k, start in enumerate(starts):
+                if start is not None:
+                    scores[k] = start.scores[0]
         else:
-            scores = self._each_score(self.form.scores, x, systems)
+            scores = self._scores(x, systems)
         coordinates = [
             deviance.first_coordinates().ravel() if start is None else start.coordinates[0]
             for deviance, start in zip(self._deviances(systems), starts, strict=True)
@@ -64,14 +78,15 @@ class Likelihood(Objective):
         self, systems: Systems, x: np.ndarray, coordinates: np.ndarray, scores: np.ndarray
     ) -> Points:
         count, scales = len(systems), y_norms(self.problem, systems)
-        g, h = np.empty((2, *self._by_score(scores).shape))
+        derivatives = self._zeros(2, count)
         left, deviances, losses = np.empty((3, count))
         enough = (_WITHIN_TOL * np.minimum(systems.tol, 1e-3) * scales) ** 2
         for k, deviance in enumerate(self._deviances(systems)):
-            where = self._by_score(scores)[k], self._by_score(coordinates)[k]
-            g[k], h[k], left[k] = deviance.fit_basis(*where, enough[k])
+            where = scores[k], self._by_score(coordinates)[k]
+            derivatives[:, k], left[k] = deviance.fit_basis(*where, enough[k])
             held_out = self.problem.weights.of(systems.fold[k], held_out=True)
             losses[k] = deviances[k] = deviance.at(deviance.eta(*where), held_out)
+        g, h = derivatives
         squared_norms = np.maximum(self._inner(x, x, scores, systems), 0)
         residuals, bounds, *hessian = self._gradients(systems, x, g, h)
 
@@ -92,32 +107,19 @@ class Likelihood(Objective):
         )
         lengths, has_fallen = np.zeros(len(systems)), np.zeros(len(systems), bool)
         for k, deviance in enumerate(self._deviances(systems)):
-            direction, curvature = scores[[k]], deviance.curvature(points.curvature[k])
-            [followed] = curvature.residualise(direction, np.zeros(1, int))
-            lengths[k], has_fallen[k] = self._search(
-                deviance, found[k : k + 1], direction, slopes[k], linear[k], square[k]
+            direction, followed = deviance.residualised(scores[k], points.curvature[k])
+            eta = deviance.eta(found.scores[k], self._by_score(found.coordinates)[k])
+            penalty_change = np.polynomial.Polynomial([0, 2 * linear[k], square[k]])
+            lengths[k], has_fallen[k] = deviance.line_search(
+                eta, direction, slopes[k], penalty_change
             )
+            del eta, direction
             found.x[k] += lengths[k] * steps[k]
-            found.scores[k] += lengths[k] * scores[k]
-            found.coordinates[k] -= lengths[k] * followed
+            found.scores[k] = vec.mapped(partial(_after, lengths[k]), found.scores[k], scores[k])
+            found.coordinates[k] -= lengths[k] * followed.ravel()
         del steps, scores
         return Moved(
             self._points(systems, found.x, found.coordinates, found.scores), lengths, has_fallen
-        )
-
-    def _search(
-        self,
-        deviance: Deviance,
-        start: Solutions,
-        direction: np.ndarray,
-        slope: float,
-        linear: float,
-        square: float,
-    ) -> tuple[float, bool]:
-        """The penalty changes by 2·linear·t + square·t²."""
-        eta = deviance.eta(self._by_score(start.scores)[0], self._by_score(start.coordinates)[0])
-        return deviance.line_search(
-            eta, direction.reshape(eta.shape), slope, lambda t: t * (2 * linear + t * square)
         )
 
     @abstractmethod
@@ -152,14 +154,13 @@ class Hessian(Quadratic):
     def __init__(self, form: Form, points: Points) -> None:
         problem, self.curvature = form.problem, points.curvature
         super().__init__(problem, points.residuals.shape[1])
-        self._diagonals, self._sliced = (
-            points.diagonals,
-            (Sliced(problem.weights.F), Sliced(self.curvature)),
-        )
+        self._diagonals = points.diagonals
+        self._sliced = (Sliced(problem.weights.F), Sliced(self.curvature))
         mask = form.penalised(np.ones(form.size, bool))
         self._mask = np.tile(np.pad(mask, (0, len(problem.weights.F))), problem.n_scores)
         # A gradient is a difference of terms as large as the curvature.
-        squares = self.curvature.sum(axis=(1, 2)) + y_norms(problem, points.systems) ** 2
+        squares = vec.summed(lambda h: h.sum(axis=(1, 2)), self.curvature)
+        squares += y_norms(problem, points.systems) ** 2
         self._noise = gradient_noise(problem.design.n_rows) * np.sqrt(squares)
 
     def times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -217,8 +218,7 @@ class PrimalLikelihood(Likelihood):
 
     def _along(self, points: Points, solved: np.ndarray) -> tuple[np.ndarray, ...]:
         steps = self._by_score(solved)[..., : self.form.size].reshape(len(solved), -1)
-        scores = self._each_score(self.form.scores, steps, points.systems)
-        return steps, scores, -dots(points.residuals, solved)
+        return steps, self._scores(steps, points.systems), -dots(points.residuals, solved)
 
 
 class DualLikelihood(Likelihood):
@@ -232,7 +232,7 @@ class DualLikelihood(Likelihood):
     def _inner(
         self, x: np.ndarray, other: np.ndarray, its_scores: np.ndarray, systems: Systems
     ) -> np.ndarray:
-        return dots(self._multipliers(x, systems), its_scores)
+        return dots(self._multipliers(x, systems), its_scores.reshape(x.shape))
 
     def _curvature(self, h: np.ndarray) -> Curvature:
         return Curvature(self.problem.design.unpenalised, None, h=h)
@@ -263,13 +263,17 @@ class DualLikelihood(Likelihood):
         scores = self.form.gram.scores(multipliers)
         slopes = -dots(curvature.weigh(points.residuals, own), scores)
         steps = self._each_score(self.problem.weights.unweigh, multipliers, points.systems)
-        return steps, scores, slopes
+        return steps, self._by_score(scores), slopes
 
     def _rounding(self, x: np.ndarray, h: np.ndarray, systems: Systems) -> np.ndarray:
         weights = self.problem.weights.of()
         largest = self.problem.design.columns.squared_norms.max() / weights.mean()
         sizes = norms(self._multipliers(x, systems)) * np.sqrt(h.mean(axis=(1, 2)))
         return EPSILON * largest * sizes * systems.is_certified
+
+
+def _after(length: float, start: np.ndarray, step: np.ndarray) -> np.ndarray:
+    return start + length * step
 
 
 def _each_a_fold(systems: Systems) -> Systems:

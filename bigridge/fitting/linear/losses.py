@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr, expit, kl_div, log_softmax, logsumexp, softmax, xlogy
 
+from bigridge.engine import vec
+
 _LARGEST_EXPONENT = 700.0
 
 
@@ -37,7 +39,8 @@ class Loss(ABC):
 
     def first_intercept(self, offset: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
         """One from which Newton's method can find the best."""
-        return -float(np.average(offset.mean(axis=0), weights=weights))
+        sums = vec.summed(lambda b, w: (np.sum(b.mean(axis=0) * w), w.sum()), offset, weights)
+        return -float(sums[0] / sums[1])
 
 
 @dataclass(frozen=True)
@@ -47,8 +50,13 @@ class Binomial(Loss):
     def costs(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return ((eta[0] > 0) - y) * eta[0] + np.log1p(np.exp(-np.abs(eta[0])))
 
-    def least_costs(self, y: np.ndarray) -> np.ndarray:
-        return entr(y) + entr(1 - y)
+    def least_costs(self, y: np.ndarray) -> np.ndarray | float:
+        return entr(y) + entr(1 - y) if np.any(y * (1 - y)) else 0.0
+
+    def first_intercept(self, offset: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
+        ones, zeros = vec.summed(lambda y, w: (np.sum(w * y), np.sum(w * (1 - y))), y, weights)
+        odds = ones / zeros if ones and zeros else 1.0
+        return float(np.log(odds)) + super().first_intercept(offset, y, weights)
 
     def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # The smaller of the two probabilities keeps its digits.
@@ -130,10 +138,12 @@ class Tweedie(Loss):
         return np.min(bounds, axis=0)
 
     def first_intercept(self, offset: np.ndarray, y: np.ndarray, weights: np.ndarray) -> float:
-        if not (weights * y).any():
-            return 0.0
-        falling = logsumexp((1 - self.power) * offset[0], b=weights * y)
-        return float(falling - logsumexp((2 - self.power) * offset[0], b=weights))
+        def logs(offset: np.ndarray, y: np.ndarray, w: np.ndarray) -> list[float]:
+            terms = (1 - self.power, w * y), (2 - self.power, w)
+            return [logsumexp(rate * offset[0], b=b) if b.any() else -np.inf for rate, b in terms]
+
+        falling, rising = logsumexp(list(vec.results(logs, offset, y, weights)), axis=0)
+        return float(falling - rising) if falling > -np.inf else 0.0
 
 
 def bounded_exp(values: np.ndarray) -> np.ndarray:

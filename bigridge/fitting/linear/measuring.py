@@ -1,14 +1,15 @@
 """The first passes of a linear model, which make a design of the matrix."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from bigridge.core import progress
 from bigridge.core.block import Axis
+from bigridge.engine import vec
 from bigridge.engine.foreign import only_axis
 from bigridge.engine.passes import Blocks, Engine
-from bigridge.engine.sources import Cut
 from bigridge.fitting.workspace import Workspace, floats, larger
 from bigridge.kernels.moments import N_MOMENTS, N_SUMS
 from bigridge.operators.columns import column_moments, dense_columns
@@ -23,6 +24,7 @@ from bigridge.operators.design import (
 
 # Projected columns are held dense. Past this many, they stay in the system with a zero penalty.
 MOST_PROJECTED = 64
+_MOMENT_BYTES = 21  # of a column, in `Moments`
 
 
 @dataclass
@@ -31,26 +33,29 @@ class Measures:
 
     prior_scores: np.ndarray | None = None
     columns: ColumnSummary | None = None
-    unpenalised: Unpenalised | None = None
+    unpenalised: Unpenalised | None = None  # unless that is only the intercept
     row_squares: np.ndarray | None = None  # the diagonal of the dual's K
     C: dict[int, np.ndarray] = field(default_factory=dict)  # the primal's, by fold
     spectrum: tuple | None = None
 
 
 def measure(
-    engine: Engine, options: Options, rows: np.ndarray | None, measures: Measures
+    engine: Engine, options: Options, rows: Any, measures: Measures, *, in_parts: bool
 ) -> Design:
-    """In one pass or two, and in one more if some columns have no penalty."""
+    """In one pass or two, and in one more if some columns have no penalty.
+
+    `rows` are the rows' weights, or None for ones.
+    """
     progress.report("Measuring columns", None)
-    columns = measures.columns = measures.columns or _summarise(engine, options, rows)
-    engine.budget.hold(design_workspace(engine.shape, columns).total, "Describing the columns")
-    axis = _short_axis(engine, projects=columns.penalised is None)
-    weights = np.ones(engine.shape[0]) if rows is None else rows
-    cut, fit_intercept = centring(columns, weights), options.fit_intercept
-    measures.unpenalised = measures.unpenalised or _span(
-        engine, axis, cut, columns, fit_intercept, weights
-    )
-    return Design(engine, fit_intercept, measures.unpenalised, columns, cut, axis is Axis.COLUMNS)
+    weights = vec.full(engine.shape[:1], 1.0, in_parts=in_parts) if rows is None else rows
+    columns = measures.columns = measures.columns or _summarise(engine, options, rows, weights)
+    held = design_workspace((weights.nbytes // 8, engine.shape[1]), columns)
+    engine.budget.hold(held.total, "Describing the columns")
+    axis, cut = _short_axis(engine, projects=columns.penalised is None), centring(columns, weights)
+    if columns.free.size and not measures.unpenalised:
+        measures.unpenalised = _span(engine.along(axis, cut), columns, options, weights)
+    unpenalised = measures.unpenalised or Unpenalised.ones(options.fit_intercept, weights)
+    return Design(engine, options.fit_intercept, unpenalised, columns, cut, axis is Axis.COLUMNS)
 
 
 def _short_axis(engine: Engine, *, projects: bool) -> Axis:
@@ -63,46 +68,35 @@ def _short_axis(engine: Engine, *, projects: bool) -> Axis:
     return Axis.COLUMNS if is_wide and projects else Axis.ROWS
 
 
-def _summarise(engine: Engine, options: Options, rows: np.ndarray | None) -> ColumnSummary:
+def _summarise(engine: Engine, options: Options, rows: Any, weights: Any) -> ColumnSummary:
     factors, budget = options.penalty_factor, engine.budget
     n_free = 0 if factors is None else int(np.count_nonzero(factors == 0))
     fits = _projection_workspace(engine.shape[0], n_free).total < budget.free / 2
     projects = n_free == 0 or (n_free <= MOST_PROJECTED and fits)
     blocks = engine.along(_short_axis(engine, projects=projects))
-    blocks.reserve(moments_workspace(blocks).total, "Measuring the columns")
+    blocks.reserve(moments_workspace(blocks).total + weights.nbytes, "Measuring the columns")
     moments, is_wide = column_moments(blocks, rows), blocks.axis is Axis.COLUMNS
-    weights = np.ones(engine.shape[0]) if rows is None else rows
     return summarise(moments, weights, options, projects=projects, is_wide=is_wide)
 
 
 def _span(
-    engine: Engine,
-    axis: Axis,
-    cut: Cut,
-    columns: ColumnSummary,
-    fit_intercept: bool,
-    weights: np.ndarray,
+    blocks: Blocks, columns: ColumnSummary, options: Options, weights: np.ndarray
 ) -> Unpenalised:
-    if columns.free.size == 0:
-        return Unpenalised.ones(fit_intercept, weights)
-    blocks, needed = engine.along(axis, cut), _projection_workspace(weights.size, columns.free.size)
+    needed = _projection_workspace(weights.size, columns.free.size)
     blocks.reserve(needed.total, "Projecting out unpenalised columns")
     free = dense_columns(blocks, columns.free)
-    return Unpenalised.spanned_by(fit_intercept, free, columns.free_means, weights)
+    return Unpenalised.spanned_by(options.fit_intercept, free, columns.free_means, weights)
 
 
 def moments_workspace(blocks: Blocks) -> Workspace:
     """Measuring the columns, and finding their scales and norms from that."""
-    n, p = (blocks.width, blocks.height) if blocks.axis else (blocks.height, blocks.width)
-    sums = (
-        blocks.collect_bytes(N_MOMENTS + N_SUMS)
-        if blocks.axis
-        else floats(p, N_SUMS * blocks.sums_held + 1)
-    )
-    summarising = {"summary": floats(4, p), "masks": 8 * p}
-    return Workspace(
-        moments=floats(N_MOMENTS, p), weights=floats(n), **larger({"sums": sums}, summarising)
-    )
+    p = blocks.height if blocks.axis else blocks.width
+    if blocks.axis is Axis.COLUMNS:
+        sums = blocks.collect_bytes(2 * N_MOMENTS + N_SUMS)
+    else:
+        sums = floats(p, N_SUMS * blocks.sums_held + 1 + N_MOMENTS) - _MOMENT_BYTES * p
+    summarising = {"summary": floats(3, p), "masks": 4 * p}
+    return Workspace(moments=_MOMENT_BYTES * p, **larger({"sums": sums}, summarising))
 
 
 def design_workspace(shape: tuple[int, int], columns: ColumnSummary) -> Workspace:

@@ -97,7 +97,8 @@ def minimise(
         sizes = _sizes(objective, quadratic, systems, points, steps)
         del quadratic
         state.points, lengths, has_fallen = objective.after(points, steps.x)
-        is_loose = (request.gains > MOST_GAIN) & (state.most_steps is None)
+        # A rough step need not show a gain, until so many would have left only rounding.
+        is_loose = (request.gains ** (1 + state.steps) > MOST_GAIN) & (state.most_steps is None)
         _assess(state.points, points, sizes, steps, has_fallen | is_loose)
         del points, steps
         state.steps += 1
@@ -114,10 +115,8 @@ def _request(
     allowed = (_CURVED_MARGIN if is_curved else MARGIN) * np.maximum(points.goals, EPSILON)
     goals = np.maximum(norms(points.residuals) * allowed / points.bounds, TINY)
     if is_search or not is_curved:
-        return Request(
-            goals,
-            np.where(is_search & (points.idle == 0), search_gain(objective.problem), MOST_GAIN),
-        )
+        is_rough = is_search & (points.idle == 0)
+        return Request(goals, np.where(is_rough, search_gain(objective.problem), MOST_GAIN))
     sizes = scaled_norms(points.residuals, scales_of(quadratic, systems))
     sizes = np.minimum(sizes / y_norms(objective.problem, points.systems), points.solutions.errors)
     # After a step that gained nothing or hardly moved, only an exact one can show more.
@@ -182,19 +181,15 @@ def _hand_over_finished(
     points = state.points
     if not len(points):
         return
-    is_met = points.solutions.errors <= points.goals
+    found = points.solutions
+    is_met = found.errors <= points.goals
     if judge is not None:
-        is_met |= (
-            judge(points.systems, points.solutions.losses, points.solutions.errors) & is_moving
-        )
+        is_met |= judge(points.systems, found.losses, found.errors) & is_moving
     if (is_finished := is_met | (points.idle >= _MOST_IDLE)).any():
         state.points = points[~is_finished]
-        hand_over(
-            state,
-            replace(points, residuals=points.bounds).where(is_finished),
-            receive,
-            is_met[is_finished],
-        )
+        # The residuals are long, and are not worth copying.
+        finished = replace(points, residuals=points.bounds).where(is_finished)
+        hand_over(state, finished, receive, is_met[is_finished])
 
 
 def hand_over(

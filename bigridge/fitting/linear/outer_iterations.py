@@ -83,14 +83,12 @@ class OuterIterations:
     ) -> None:
         assert problem.selection is not None
         self.problem, self.systems, self.working, self.tol = problem, systems, working, tol
-        self.penalty, self.alpha, self.next_alpha = (
-            problem.selection,
-            systems.alpha.max(),
-            next_alpha,
-        )
+        self.penalty = problem.selection
+        self.alpha = systems.alpha.max()
+        self.next_alpha = next_alpha
         ratios = systems.alpha / self.alpha if self.alpha else np.ones(len(systems))
         if not self.penalty.is_per_row:
-            ratios /= [problem.weights.of(fold).sum() for fold in systems.fold]
+            ratios /= problem.weights.totals[systems.fold]
         self._ratios = ratios
 
     def run(self, state: Pool) -> Iterator[float]:
@@ -153,27 +151,17 @@ class OuterIterations:
 
     def _descent(self, state: Pool, system: int, l1: np.ndarray, l2: np.ndarray) -> Any:
         alpha, ratio = self.alpha * self._ratios[system], self.penalty.l1_ratio
-        penalties, restricted = (
-            (alpha * ratio * l1, alpha * (1 - ratio) * l2),
-            self.working.restricted,
-        )
+        penalties = (alpha * ratio * l1, alpha * (1 - ratio) * l2)
+        restricted = self.working.restricted
         if self.problem.loss is None:
             return Descent(
                 restricted, system, state.coefs[system], penalties, self.penalty.positive
             )
         assert isinstance(restricted, ByColumns)
-        fold, target, rows = (
-            self.systems.fold[system],
-            self.systems.target[system],
-            self._rows_of(system),
-        )
-        deviance, null = (
-            self.problem.deviance(fold, target),
-            self.problem.y_norms[fold, target] ** 2,
-        )
-        return ProximalNewton(
-            restricted, deviance, (state.coefs[rows], state.coordinates[rows]), penalties, null
-        )
+        fold, target = self.systems.fold[system], self.systems.target[system]
+        point = state.coefs[self._rows_of(system)], state.coordinates[self._rows_of(system)]
+        deviance, null = self.problem.deviance(fold, target), self.problem.y_norms[fold, target]
+        return ProximalNewton(restricted, deviance, point, penalties, null**2)
 
     def _query(self, n_support: int) -> Query:
         least = np.clip(2 * self.next_alpha - self.alpha, *np.multiply(_MARGINS, self.next_alpha))

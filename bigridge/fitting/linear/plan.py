@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigridge.core.block import Axis
+from bigridge.engine import vec
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.scratch import scratch_parent
 from bigridge.fitting.iteration import Settings
@@ -111,8 +112,8 @@ def holding_gram(problem: Problem, settings: Settings) -> Problem:
     entries = costs.gram_entries()
     train = weights.folds.train if form.is_primal else None
     is_dense = 4 * entries > form.size**2
-    left_out = [] if train is None else [np.mean(counts != 1) for counts in train[1:]]
-    in_folds = entries + sum(map(costs.gram_entries, left_out))
+    left_out = [] if train is None else vec.summed(lambda x: np.sum(x[1:] != 1, axis=1), train)
+    in_folds = entries + sum(costs.gram_entries(count / design.n_rows) for count in left_out)
     forming = workspace.held_gram(form, None if is_dense else in_folds)
     is_small = form.size <= _LARGEST_DIRECT and costs.decomposing_is_cheap()
     is_quick = form.is_primal and entries <= _MOST_GRAM_ENTRIES * blocks.nnz

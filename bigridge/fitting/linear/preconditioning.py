@@ -114,9 +114,8 @@ class _PrimalPreconditioner:
         keys, built = systems.preconditioners(), {}
         for fold, gram in zip(np.unique(systems.fold), grams, strict=False):
             for alpha in {alpha for its_fold, alpha in keys if its_fold == fold}:
-                shift = form.penalised(alpha) + _SAFETY * form.resolution * form.diagonal(
-                    alpha, fold
-                )
+                rounding = form.resolution * form.diagonal(alpha, fold)
+                shift = form.penalised(alpha) + _SAFETY * rounding
                 built[fold, alpha] = _factor(gram.copy(), shift[block])
         self._factors = dict(zip(systems.index, map(built.get, keys), strict=True))
         self._floors = {fold: self._floor(fold) for fold in np.unique(systems.fold)}

@@ -8,10 +8,12 @@ Noise in 1 − Ĥᵢᵢ inflates 1/(1 − Ĥᵢᵢ)² by about 3·variance/(1 �
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bigridge.core.checkpoint import Work
+from bigridge.engine import vec
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.linear.curve import Curve, gcv_errors
 from bigridge.fitting.linear.forms import Dual, Primal
@@ -29,6 +31,7 @@ from bigridge.operators.tiles import WIDEST, padded
 _MOST_PROBES, _LEAST_PROBES, _PROBED_VALUES = 63, 10, 300_000
 _DECOMPOSITION = Settings(tol=1e-9, max_iter=4, rank=22)
 _TOL = 1e-4  # far below the noise of the probes
+_WINDOW = 2**14  # rows
 _PURPOSE = "Probing the leverages (which folds can replace)"
 
 
@@ -167,7 +170,7 @@ class Probes:
 def trace_probes(problem: Problem) -> int:
     """How many probes of tr(H) ride along with a fit: as many as fill its tile, if they fit."""
     design = problem.design
-    return int(np.clip(design.engine.budget.free // (16 * 8 * design.n_rows), 1, WIDEST - 1))
+    return int(np.clip(design.engine.budget.free // (16 * 8 * design.held_rows + 1), 1, WIDEST - 1))
 
 
 def trace_systems(problem: Problem, alphas: np.ndarray, count: int) -> Systems:
@@ -192,15 +195,30 @@ def probed_degrees_of_freedom(problem: Problem, found: list[Solutions]) -> np.nd
     return np.clip(df, 0, problem.design.n_columns)
 
 
-def random_signs(problem: Problem, count: int, seed: int | None) -> np.ndarray:
+def random_signs(problem: Problem, count: int, seed: int | None) -> Any:
     """±1, or 0 in a row without weight."""
-    shape = count, problem.design.n_rows
-    signs = 2 * np.random.default_rng(seed).integers(2, size=shape, dtype="i1") - 1
-    return signs * (problem.weights.of() > 0)
+    design, entropy = problem.design, np.random.SeedSequence(seed).entropy
+    signs = vec.Vec(design.n_rows, partial(_signs, entropy, count, min(design.n_rows, _WINDOW)))
+    whole_or_not = signs if design.is_in_parts else signs.read(slice(0, design.n_rows))
+    return vec.mapped(lambda signs, w: signs * (w > 0), whole_or_not, problem.weights.of())
 
 
-def with_probes(problem: Problem, signs: np.ndarray) -> Problem:
+def _signs(entropy: Any, count: int, window: int, span: slice) -> np.ndarray:
+    """Each window of rows has a seed of its own, so that any span can be drawn again."""
+    first, skipped = divmod(span.start, window)
+    seeds = ([entropy, number] for number in range(first, -(-span.stop // window)))
+    bits = [
+        np.random.default_rng(seed).integers(2, size=(count, window), dtype="i1") for seed in seeds
+    ]
+    return 2 * np.hstack(bits)[:, skipped : skipped + span.stop - span.start] - 1
+
+
+def with_probes(problem: Problem, signs: Any) -> Problem:
     """Its further targets are those that weighting turns into the signs."""
-    targets, weights = np.concatenate([problem.y, signs]), problem.weights.of()
-    targets[len(problem.y) :] /= np.sqrt(np.where(weights > 0, weights, 1))
-    return problem.with_targets(targets)
+
+    def joined(y: np.ndarray, signs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        targets = np.concatenate([y, signs])
+        targets[len(y) :] /= np.sqrt(np.where(weights > 0, weights, 1))
+        return targets
+
+    return problem.with_targets(vec.mapped(joined, problem.y, signs, problem.weights.of()))

@@ -1,13 +1,14 @@
 """From a regression's data to a family of problems: each fold and target, at any penalty."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigridge.core.block import Axis
 from bigridge.core.limits import check_scale
+from bigridge.engine import vec
 from bigridge.engine.passes import Engine, Sliced
 from bigridge.fitting.linear.deviance import Deviance
 from bigridge.fitting.linear.losses import Loss
@@ -35,10 +36,10 @@ class Selection(NamedTuple):
 class Regression(NamedTuple):
     """What comes with the matrix, once it has been checked."""
 
-    y: np.ndarray  # (rows,) or (rows, targets)
-    weights: np.ndarray | None
+    y: Any  # (rows,) or (rows, targets). Like the weights and the offset, an array or a `Vec`.
+    weights: Any  # None for ones
     options: Options
-    offset: np.ndarray | None = None  # (1 or scores, rows)
+    offset: Any = None  # (1 or scores, rows)
     prior_mean: np.ndarray | None = None  # (scores, columns)
     loss: Loss | None = None  # None for the squared error
     selection: Selection | None = None  # None for ridge's penalty
@@ -58,15 +59,22 @@ class Regression(NamedTuple):
         return self.n_targets * (1 if self.loss is None else self.loss.n_scores)
 
     @property
-    def row_weights(self) -> np.ndarray:
-        return np.ones(len(self.y)) if self.weights is None else self.weights
+    def targets(self) -> Any:
+        """y, of shape (targets, rows)."""
+        return vec.long_last(self.y)
+
+    @property
+    def row_weights(self) -> Any:
+        if self.weights is None:
+            return vec.full(self.y.shape[:1], 1.0, in_parts=vec.is_in_parts(self.y))
+        return self.weights
 
 
 @dataclass(frozen=True)
 class Problem:
     design: Design
     weights: Weights
-    y: np.ndarray  # (targets, rows). For the squared error, less its offset and its mean.
+    y: Any  # (targets, rows). For the squared error, less its offset and its mean.
     y_means: np.ndarray  # for each score of each target
     measures: Measures = field(default_factory=Measures)
     selection: Selection | None = None
@@ -78,23 +86,26 @@ class Problem:
     curvature: float = 1.0  # the Hessian weights there, over the rows' weights
 
     @classmethod
-    def of(cls, design: Design, y: np.ndarray, rows: np.ndarray | None) -> "Problem":
-        """Least squares, for any targets and weights of the rows. It takes no pass."""
+    def of(cls, design: Design, y: Any, rows: Any) -> "Problem":
+        """Least squares, for any targets of shape (targets, rows) and weights. It takes no pass."""
         design.engine.budget.hold(y.nbytes, "Centring the targets")
-        centred = np.array(y.T, order="C", ndmin=2)
-        y_means = np.zeros(len(centred))
-        for target in centred:
-            check_scale(max(-target.min(), target.max()), "y")
+        weights, means = Weights(design.unpenalised, rows), np.zeros((2, len(y), 1))
+        for size in reduce(np.maximum, vec.results(lambda y: np.abs(y).max(axis=1), y)):
+            check_scale(size, "y")
+
+        def centred(y: np.ndarray) -> np.ndarray:
+            out = np.subtract(y, means[0], order="C")
+            return np.subtract(out, means[1], out=out)
+
         # Centring again removes the rounding of the first time, so a constant target becomes zero.
-        for _ in range(2 * design.fit_intercept):
-            means = np.array([np.average(target, weights=rows) for target in centred])
-            centred -= means[:, None]
-            y_means += means
-        return cls(design, Weights(design.unpenalised, rows), centred, y_means)
+        for mean in means[: 2 * design.fit_intercept]:
+            sums = weights.summed(lambda w, F, y: np.sum(centred(y) * w, axis=1), y)
+            mean[:, 0] = sums / weights.totals[0]
+        return cls(design, weights, vec.mapped(centred, y), means.sum(axis=(0, 2)))
 
     def with_targets(self, y: np.ndarray) -> "Problem":
         """Least squares for these, of shape (targets, rows), with all that has been measured."""
-        other = Problem.of(self.design, y.T, self.weights.rows)
+        other = Problem.of(self.design, y, self.weights.rows)
         return replace(self, y=other.y, y_means=other.y_means)
 
     def with_weights(self, rows: np.ndarray) -> "Problem":
@@ -106,7 +117,7 @@ class Problem:
             typical_eigenvalue=ratio * design.columns.typical_eigenvalue,
         )
         design = replace(design, unpenalised=design.unpenalised.under(rows), columns=columns)
-        return Problem.of(design, np.empty((rows.size, 0)), rows)
+        return Problem.of(design, np.empty((0, rows.size)), rows)
 
     def with_folds(self, folds: Folds | None) -> "Problem":
         return replace(self, weights=replace(self.weights, folds=folds))
@@ -138,16 +149,14 @@ class Problem:
         """What `tol` multiplies, for each fold and target: ‖y‖, or the null deviance's root."""
         if self.null_deviances is not None:
             return np.tile(np.sqrt(self.null_deviances), (self.weights.n_folds, 1))
-        weights = map(self.weights.of, range(self.weights.n_folds))
-        return np.sqrt([np.einsum("tn,tn,n->t", self.y, self.y, w) for w in weights])
+        squares = self.weights.summed(lambda w, F, y: np.einsum("tn,tn,kn->kt", y, y, w), self.y)
+        return np.sqrt(squares)
 
     @cached_property
     def y_coordinates(self) -> np.ndarray:
         """Each fold's least-squares fit of each target by the unpenalised basis."""
-        out = np.empty((self.weights.n_folds, len(self.y), len(self.weights.F)))
-        for fold, target in np.ndindex(out.shape[:2]):
-            out[fold, target] = self.weights.residualise(self.y[[target]], np.array([fold]))
-        return out
+        sums = self.weights.summed(partial(np.einsum, "kn,fn,tn->ktf"), self.y)
+        return np.einsum("kfg,ktg->ktf", self.weights.inverses, sums)
 
     @cached_property
     def sliced_y(self) -> Sliced:
@@ -162,14 +171,17 @@ def make_problem(
         selection = selection._replace(factors=regression.options.penalty_factor)
         regression = regression._replace(options=regression.options._replace(penalty_factor=None))
     offset = _whole_offset(engine, regression, measures)
-    design = measure(engine, regression.options, regression.weights, measures)
-    y = regression.y.reshape(len(regression.y), -1)
+    y, in_parts = regression.targets, vec.is_in_parts(regression.y)
+    design = measure(engine, regression.options, regression.weights, measures, in_parts=in_parts)
     if regression.loss is None:
-        problem = Problem.of(design, y if offset is None else y - offset.T, regression.weights)
+        y = y if offset is None else vec.mapped(np.subtract, y, offset)
+        problem = Problem.of(design, y, regression.weights)
         return replace(problem, measures=measures, selection=selection, offset=offset)
-    engine.budget.hold(y.nbytes + 8 * 3 * len(y), "Holding the targets and their weights")
-    engine.budget.require(8 * 8 * regression.loss.n_scores * len(y), "Fitting the intercept")
-    targets, means = np.array(y.T, order="C"), np.zeros(regression.n_scores)
+    vector_bytes = 8 * design.held_rows
+    engine.budget.hold((len(y) + 3) * vector_bytes, "Holding the targets and their weights")
+    engine.budget.require(8 * regression.loss.n_scores * vector_bytes, "Fitting the intercept")
+    targets, means = vec.zeros(y.shape, in_parts=in_parts), np.zeros(regression.n_scores)
+    targets[:] = y
     weights, null = Weights(design.unpenalised, regression.weights), _null_fits(regression, targets)
     return Problem(
         design, weights, targets, means, measures, selection, None, offset, regression.loss, *null
@@ -191,7 +203,8 @@ def _whole_offset(engine: Engine, regression: Regression, measures: Measures) ->
 def offset_of(offset: np.ndarray | None, target: int, n_targets: int) -> np.ndarray | float:
     if offset is None:
         return 0.0
-    return offset if len(offset) == 1 else np.split(offset, n_targets)[target]
+    count = len(offset) // n_targets
+    return offset if len(offset) == 1 else offset[target * count : (target + 1) * count]
 
 
 def _null_fits(regression: Regression, targets: np.ndarray) -> tuple[np.ndarray, float]:
@@ -203,8 +216,9 @@ def _null_fits(regression: Regression, targets: np.ndarray) -> tuple[np.ndarray,
         offset = offset_of(regression.offset, target, len(targets))
         deviance = Deviance(regression.loss, y, offset, ones, weights)
         coordinates = deviance.first_coordinates()
-        h = deviance.fit_basis(0.0, coordinates, 0.0).h
+        h = deviance.fit_basis(0.0, coordinates, 0.0).both[1]
+        total, on_diagonal = vec.summed(lambda h: (h.sum(), diagonal(h).sum() / len(h)), h)
         # A constant target leaves only rounding to be relative to.
-        deviances.append(max(deviance.at(deviance.eta(0.0, coordinates)), 1e-14 * h.sum(), 1e-300))
-        curvatures.append(diagonal(h).mean(axis=0).sum() / weights.sum())
+        deviances.append(max(deviance.at(deviance.eta(0.0, coordinates)), 1e-14 * total, 1e-300))
+        curvatures.append(on_diagonal / vec.summed(np.sum, weights))
     return np.array(deviances), float(np.mean(curvatures)) or 1.0

@@ -43,7 +43,7 @@ class ProximalNewton:
 
     def _expand(self) -> None:
         scores, F = self._columns.products(self._beta), self._deviance.unpenalised.basis
-        self.g, h, _ = self._deviance.fit_basis(scores, self._coordinates, _SPENT * self._scale)
+        (self.g, h), _ = self._deviance.fit_basis(scores, self._coordinates, _SPENT * self._scale)
         self.eta = self._deviance.eta(scores, self._coordinates)
         self._origin = np.hstack([self._beta, self._coordinates]).ravel()
         self._model = Expansion(self._columns.arrays, F, self._origin, (self.g, h), self._scale)

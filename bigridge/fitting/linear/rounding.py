@@ -26,5 +26,5 @@ def prediction_rounding(
     """
     design = problem.design
     shifts = np.abs(centred * design.columns.centred_means).sum(axis=1)
-    sizes = terms + np.sqrt(problem.weights.of().sum()) * (np.abs(intercepts) + 2 * shifts)
+    sizes = terms + np.sqrt(problem.weights.totals[0]) * (np.abs(intercepts) + 2 * shifts)
     return EPSILON / 2 * (1 + design.entries_a_row**0.5) * sizes

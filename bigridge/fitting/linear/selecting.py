@@ -60,14 +60,13 @@ class SelectingSolver:
         problem, settings, batch = self._problem, self._settings, plan.batches[0]
         steps = [batch[batch.position == position] for position in np.unique(batch.position)]
         steps.sort(key=lambda systems: -systems.alpha.max())
-        working = WorkingSet(problem, steps[0], plan.nbytes)
+        working, budget = WorkingSet(problem, steps[0], plan.nbytes), problem.design.engine.budget
         for k, (systems, following) in enumerate(zip(steps, [*steps[1:], steps[-1]], strict=True)):
             if path.is_solved[systems.index[0]]:
                 continue
             if path.in_hand is None:
-                path.in_hand = _InHand(
-                    Pool.starting(problem, systems, nearest(path.starts, systems, True))
-                )
+                starts = nearest(path.starts, systems, is_primal=True)
+                path.in_hand = _InHand(Pool.starting(problem, systems, starts))
             state = path.in_hand
             tol = settings.tol if judge is None else self._search_tol(path)
             state.iterations = state.iterations or Iterations(
@@ -75,13 +74,9 @@ class SelectingSolver:
             )
             method = OuterIterations(problem, systems, working, tol, following.alpha.max())
             try:
-                with (
-                    problem.design.engine.budget.temporarily() as budget,
-                    progress.as_part("alpha", k, len(steps)),
-                ):
-                    budget.hold(
-                        24 * sum(some.x.nnz for some in path.found), "Keeping the solutions"
-                    )
+                with budget.temporarily(), progress.as_part("alpha", k, len(steps)):
+                    n_kept = sum(some.x.nnz for some in path.found)
+                    budget.hold(24 * n_kept, "Keeping the solutions")
                     yield from iterate(method.run(state.pool), state.iterations, state.pool.measure)
             except MemoryLimitError as error:
                 path.shortfall = f"{error} {_way_out(problem, systems)}"

@@ -76,14 +76,12 @@ def search(
     they are followed in place of u, which is longer. The errors are those of the recurrence.
     """
     weights, folds = form.problem.weights, systems.distinct_rhs()[0].fold
-    sizes, product, gain = (
-        [form.size] * len(systems),
-        _following_x(form, folds),
-        search_gain(form.problem),
-    )
     if isinstance(form, Dual):
         sizes, gain = list(map(weights.held_out_size, systems.fold)), _DUAL_GAIN
         product = _following_held_out(form, folds)
+    else:
+        sizes, gain = [form.size] * len(systems), search_gain(form.problem)
+        product = _following_x(form, folds)
     state, iterations = _begin(form, systems, settings, space, sizes)
     final_goals = _final_goals(form, systems)
     if space.goals is None:
@@ -92,9 +90,8 @@ def search(
     def distances() -> np.ndarray:
         """Of each penalty from its next look."""
         out = np.zeros(systems.position.max() + 1)
-        np.maximum.at(
-            out, systems.position, np.abs(state.residuals) / space.goals * (state.pivots > 0)
-        )
+        each = np.abs(state.residuals) / space.goals * (state.pivots > 0)
+        np.maximum.at(out, systems.position, each)
         return out[systems.position]
 
     # Where a look takes a pass, it waits for all penalties. Elsewhere each has its own.
@@ -112,9 +109,8 @@ def search(
             is_seen, _held_out_losses(form, systems, state, is_seen), space.losses
         )
         losses = np.where(is_due, space.losses, np.nan)
-        is_met = judge(systems, losses, form.bounds(systems, residuals)) | is_due & (
-            (residuals <= final_goals) | (state.pivots <= 0)
-        )
+        has_ended = is_due & ((residuals <= final_goals) | (state.pivots <= 0))
+        is_met = judge(systems, losses, form.bounds(systems, residuals)) | has_ended
         following = np.where(is_due, np.maximum(gain * residuals, final_goals), space.goals)
         space.goals = np.where(is_met, np.inf, following)
 

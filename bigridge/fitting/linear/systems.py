@@ -86,7 +86,7 @@ class Solutions(PerSystem):
     is_primal: np.ndarray  # the same for all
     x: Any  # γ or u, as in `forms`. Under an ℓ1 penalty, γ is a sparse array.
     coordinates: np.ndarray  # θ, of the fit's unpenalised part, in the basis F
-    scores: np.ndarray  # Aγ, or nothing where that is not kept
+    scores: Any  # Aγ, as (systems, scores, rows), or nothing where that is not kept
     norms: np.ndarray  # √(Σ cβ²), or Σ c|β| under an ℓ1 penalty
     losses: np.ndarray  # on the fold's held-out rows
     errors: np.ndarray  # as `tol` measures them

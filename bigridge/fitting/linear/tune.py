@@ -6,7 +6,7 @@ fit on all rows rides along as fold 0, so that the final fit starts near its end
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -110,10 +110,8 @@ class Folding:
         if problem.selection and is_known.any():
             weakest = those(state.path.found, lambda of: of.alpha == curve.alphas[-1])
             most = max(np.diff(some.x.indptr).max() for some in weakest)
-            curve = replace(
-                curve,
-                has_room=bool(2 * most < np.count_nonzero(problem.design.columns.squared_norms)),
-            )
+            n_columns = np.count_nonzero(problem.design.columns.squared_norms)
+            curve = replace(curve, has_room=bool(2 * most < n_columns))
         search.shortfall = state.path.shortfall
         whole = search.curve.joined(curve) if search.curve else curve
         self._retain(state.path.found, whole, alphas.size, search)
@@ -131,15 +129,9 @@ class Folding:
         is_settled = np.zeros((alphas.size, n_targets if self.per_target else 1), bool)
         return _Round(Path(systems, starts), losses, is_settled, alphas.size)
 
-    @cached_property
-    def _fold_weights(self) -> np.ndarray:
-        """Each fold's total for training, and then for scoring."""
-        weights, folds = self.problem.weights, range(1 + self.n_folds)
-        return np.array([[weights.of(k, held_out=x).sum() for k in folds] for x in (False, True)])
-
     @property
     def _held_out_total(self) -> float:
-        return float(self._fold_weights[1, 1:].sum())
+        return float(self.problem.weights.held_out_totals[1 : 1 + self.n_folds].sum())
 
     def _are_settled(
         self,
@@ -159,8 +151,9 @@ class Folding:
 
         table, places = state.losses, _places(systems)
         changes, levels, excesses = np.zeros((3, *table.shape))
-        trained, scored = self._fold_weights[:, systems.fold]
-        excesses[places] = (errors * y_norms(self.problem, systems)) ** 2 * scored / trained
+        weights = self.problem.weights
+        shares = (weights.held_out_totals / weights.totals)[systems.fold]
+        excesses[places] = (errors * y_norms(self.problem, systems)) ** 2 * shares
         changes[places], levels[places] = losses - table[places], losses
         table[places] = np.where(np.isnan(losses), table[places], losses)
         totals = by_criterion(table).sum(axis=1)  # NaN until all folds are known
@@ -189,9 +182,8 @@ class Folding:
         if self.is_warm:
             ends = curve.alphas[[-1, -min(max(2, n_tried), curve.alphas.size)]]
             search.weakest = those(search.weakest + found, lambda of: np.isin(of.alpha, ends))
-        first = those(
-            found, lambda of: (of.fold + of.target == 0) & np.isin(of.alpha, curve.alphas)
-        )
+        first = those(found, lambda of: of.fold + of.target == 0)
+        first = those(first, lambda of: np.isin(of.alpha, curve.alphas))
         search.traced += [first_scores(self.problem, some) for some in first]
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bigridge.engine import vec
 from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import entry_bytes
 from bigridge.fitting.linear.forms import Form
@@ -21,21 +22,19 @@ EIGH_MATRICES = 3  # the matrix, which becomes the eigenvectors, and LAPACK's wo
 def _weights(form: Form) -> int:
     """What a form keeps for each fold, and its temporary vectors."""
     weights, n_rows = form.problem.weights, form.problem.design.n_rows
-    roots = 0 if weights.rows is None and weights.folds is None else weights.n_folds
-    fitting_F = floats(4, n_rows)  # a vector by the unpenalised basis
     if not form.is_primal:
-        held_out = (
-            0
-            if weights.folds is None
-            else 2 * sum(map(weights.held_out_size, range(weights.n_folds)))
-        )
+        roots = 0 if weights.rows is None and weights.folds is None else weights.n_folds
+        fitting_F = floats(4, n_rows)  # a vector by the unpenalised basis
+        folds = () if weights.folds is None else range(weights.n_folds)
+        held_out = 2 * sum(map(weights.held_out_size, folds))
         return floats(roots, n_rows) + floats(held_out) + fitting_F
 
     rows_of_C = weights.n_folds * len(weights.F)
     C, diagonals = floats(rows_of_C, form.size), floats(3, form.size)
     finding_C = tiles(form.blocks, min(max(1, rows_of_C), rows_of_C_at_once(form.size)))
     scaling_C = 2 * C
-    return floats(roots, n_rows) + C + diagonals + max(fitting_F, finding_C, scaling_C)
+    summing = vec.part_bytes(weights.n_folds, n_rows) * 4 // 3
+    return C + diagonals + max(summing, finding_C, scaling_C)
 
 
 def _first_pass(form: Form, n_rhs: int) -> int:
@@ -123,7 +122,7 @@ def direct(form: Form, systems: Systems) -> Workspace:
 def held_gram(form: Form, sparse_entries: int | None) -> int:
     """At its largest, as it is formed. `sparse_entries` counts those of all folds."""
     blocks, n_folds = form.blocks, form.problem.weights.n_folds if form.is_primal else 1
-    counts = floats(n_folds + blocks.threads, blocks.height) // 2
+    counts = (n_folds * form.problem.design.held_rows * form.is_primal) + blocks.collect_bytes(4)
     if sparse_entries is None:
         return floats(n_folds * blocks.sums_held, form.size, form.size) + counts
     # A sum is copied as it grows. On a cluster, all blocks' matrices arrive at once.
@@ -134,7 +133,7 @@ def held_gram(form: Form, sparse_entries: int | None) -> int:
 
 def newton(form: Form, n_systems: int, n_heavy: int) -> Workspace:
     """Newton's method on a loss that curves."""
-    n_scores, n_rows = form.problem.n_scores, form.problem.design.n_rows
+    n_scores, n_rows = form.problem.n_scores, form.problem.design.held_rows
     count = n_systems * n_scores
     size = n_heavy + len(form.problem.weights.F)
     # Beside the gradient, two diagonals: the Hessian's or S, and the preconditioner's.
