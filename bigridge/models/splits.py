@@ -1,8 +1,10 @@
 """From the `cv` option to the rows of each fold."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -40,8 +42,13 @@ class ShuffledFolds:
     stratified: bool = field(default=False, repr=False)
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
-        kind = _kind_of_folds(groups, self.stratified)
-        return kind(self.n_splits, shuffle=True, random_state=self.seed).split(X, y, groups)
+        can_stratify = self.stratified and np.bincount(y).max() >= self.n_splits
+        kind = _kind_of_folds(groups, can_stratify)
+        with warnings.catch_warnings():  # A class that is too rare for some folds does no harm.
+            warnings.filterwarnings("ignore", "The least populated class")
+            splitter = kind(self.n_splits, shuffle=True, random_state=self.seed)
+            splits = splitter.split(X, y, groups)
+            return chain([next(splits)], splits)
 
 
 def _kind_of_folds(groups: Any, stratified: bool) -> Any:

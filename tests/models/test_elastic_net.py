@@ -240,3 +240,13 @@ def test_a_best_alpha_at_the_edge_warns_unless_nothing_is_selected():
     with pytest.warns(UserWarning, match="The best alpha, 1, is at the edge.*smaller"):
         br.ElasticNetCV([1, 3]).fit(X, y)
     assert br.ElasticNetCV([1e-3, 100]).fit(X, np.random.default_rng(0).random(150)).alpha_ == 100
+
+
+@pytest.mark.parametrize("size", [1e3, 1e6, 1e10])
+def test_the_default_grid_finds_the_best_alpha_whatever_the_size_of_the_targets(size):
+    rng = np.random.default_rng(0)
+    columns = rng.normal(size=(300, 5))
+    targets = size * (columns @ [1, 2, -1, 0, 0.5] + 0.5 * rng.normal(size=300))
+    least_squares = np.linalg.lstsq(np.c_[columns, np.ones(300)], targets)[0][:5]
+    model = br.ElasticNetCV().fit(columns, targets)
+    np.testing.assert_allclose(model.coef_ / size, least_squares / size, atol=0.05)

@@ -82,3 +82,9 @@ def test_the_latest_fifth():
     assert latest_fifth(dataset(time=time), 1.0 * train) is None
     for data in (dataset(), dataset(time=np.zeros(N)), dataset(time=np.full(N, np.nan))):
         assert latest_fifth(data, None) is None
+
+
+@pytest.mark.parametrize("labels", [[0] * 40 + [1] * 3, [0, 1] * 3], ids=["rare", "all rare"])
+def test_the_default_folds_take_rare_classes_without_a_word(labels):
+    columns = np.c_[labels] + 0.1 * np.random.default_rng(0).normal(size=(len(labels), 2))
+    assert br.RidgeClassifierCV().fit(columns, labels).score(columns, labels) == 1
