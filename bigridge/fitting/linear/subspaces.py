@@ -19,7 +19,7 @@ from bigridge.linalg.lanczos import KrylovSpace, block_lanczos
 from bigridge.linalg.shifted_cg import Product, ShiftedState, shifted_conjugate_gradients
 from bigridge.linalg.vectors import EPSILON, dots
 
-_DUAL_GAIN = 0.2  # between looks at the held-out rows, which there cost no pass
+_DUAL_GAIN = 0.35  # between looks at the held-out rows, which there cost no pass
 
 
 @dataclass
