@@ -192,7 +192,8 @@ def test_folds_resume_in_memory_that_cuts_other_batches(before, after, tmp_path,
     for folder, _ in kept:
         with dask.config.set({"bigridge.checkpoint-interval": "1h"}):
             found, _ = fit(checkpoint=folder)
-        np.testing.assert_allclose(found[2], expected[2], rtol=1e-7)
+        # Other batches stop at other points, and a search promises 1,000 times tol.
+        np.testing.assert_allclose(found[2], expected[2], rtol=1e-5)
 
 
 def test_a_finished_fit_is_not_made_again(tmp_path):
