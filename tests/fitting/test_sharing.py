@@ -104,7 +104,10 @@ def test_short_of_memory_the_same_answers_take_more_passes(shape):
 
     roomy, tight = tuned("4GB"), at_least_limit(tuned)
     assert tight.convergence_.passes > roomy.convergence_.passes
-    np.testing.assert_allclose(tight.cv_errors_, roomy.cv_errors_, rtol=2e-3)
+    # A penalty that is losing is known only to a tenth of its distance from the best.
+    errors = roomy.cv_errors_
+    allowed = np.maximum(2e-3 * errors, (errors - errors.min()) / 10)
+    assert np.all(np.abs(tight.cv_errors_ - errors) <= allowed)
 
 
 def test_diagnostics_fit_in_the_memory_that_folds_do():

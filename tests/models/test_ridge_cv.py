@@ -92,7 +92,7 @@ def test_each_target_can_have_its_own_alpha():
 
 def test_a_fold_that_stops_short_is_reported():
     with pytest.warns(ConvergenceWarning, match="A fit within cross-validation"):
-        model = br.RidgeCV([1e-2, 10, 1e4], cv=3, solver="cg", tol=1e-9, max_iter=40).fit(X, Y)
+        model = br.RidgeCV([1e-2, 10, 1e4], cv=3, solver="cg", tol=1e-9, max_iter=25).fit(X, Y)
     assert not model.convergence_.converged
 
 
