@@ -1,14 +1,14 @@
 """A matrix with its targets, weights, groups and ids."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
-from bigridge.core.block import Axis
+from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.core.secrets import errors_without_secrets, without_secrets
 from bigridge.engine import vec
@@ -16,7 +16,7 @@ from bigridge.engine.foreign import ForeignSource, only_axis, require_stored_alo
 from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.sources import RowSubset, Source, StoreSource, read_whole
-from bigridge.engine.writing import consecutive_parts
+from bigridge.engine.writing import consecutive_parts, row_blocks
 from bigridge.store import location
 from bigridge.store.anndata import AnnData, Names
 from bigridge.store.columns import Columns
@@ -49,6 +49,27 @@ class FieldInParts:
         return np.ascontiguousarray(self.read_rows(span.start, span.stop).T)
 
 
+@dataclass(frozen=True)
+class EntryTimes:
+    """When each entry's events happened, as matrices with the same entries, read by rows."""
+
+    latest: Source
+    first: Source
+    column: str  # the name of the column that they came from
+    are_dates: bool  # If so they are seconds since 1970, and else the numbers that were given.
+    span: tuple[float, float]
+
+    @classmethod
+    def of_store(cls, container: Container) -> "EntryTimes | None":
+        if (facts := container.description.get("entry_times")) is None:
+            return None
+        latest, first = (StoreSource(container, f"entry_{x}_time") for x in ("latest", "first"))
+        return cls(latest, first, facts["column"], facts["are_dates"], tuple(facts["span"]))
+
+    def of_rows(self, rows: np.ndarray) -> "EntryTimes":
+        return replace(self, latest=RowSubset(self.latest, rows), first=RowSubset(self.first, rows))
+
+
 class Dataset:
     """A sparse matrix that is read in blocks, and what belongs to its rows and columns.
 
@@ -62,10 +83,12 @@ class Dataset:
         columns: Columns,
         readers: Mapping[str, Callable[[], np.ndarray]] | None = None,
         name: str = "X",
+        times: EntryTimes | None = None,
     ) -> None:
         self._source, self._columns, self._name = source, columns, without_secrets(name)
         self._readers = dict(readers or {})
         self._fields: dict[str, np.ndarray] = {}
+        self._times = times
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -186,7 +209,8 @@ class Dataset:
             key = key[0]
         rows = _positions(key, len(self))
         readers = {name: partial(_field_rows, self, name, rows) for name in self._readers}
-        return Dataset(RowSubset(self._source, rows), self._columns, readers, self._name)
+        times = self._times and self._times.of_rows(rows)
+        return Dataset(RowSubset(self._source, rows), self._columns, readers, self._name, times)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError(
@@ -226,12 +250,30 @@ def open_zarr(
             f"layer, target and normalize are for AnnData, and {url} is a bigridge store. "
             "Leave them out."
         )
+    return stored_dataset(container)
+
+
+def stored_dataset(container: Container) -> Dataset:
     readers = {
         name: FieldInParts(container.manifest[name]["length"], partial(container.read_rows, name))
         for name in ROW_FIELDS
         if name in container.manifest
     }
-    return Dataset(StoreSource(container), Columns.of_store(container), readers, container.url)
+    columns, times = Columns.of_store(container), EntryTimes.of_store(container)
+    return Dataset(StoreSource(container), columns, readers, container.url, times)
+
+
+def timed_blocks(
+    data: Dataset, budget: MemoryBudget
+) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
+    """Blocks of rows in order, each with the latest and the first time of its entries."""
+    assert data._times is not None
+    start, twins = 0, (data._times.latest, data._times.first)
+    for block in row_blocks(data._source, budget):
+        rows = np.arange(start, start + block.height)
+        latest, first = (read_whole(RowSubset(x, rows), budget.block_bytes).data for x in twins)
+        yield block, latest, first
+        start += block.height
 
 
 def open_anndata(

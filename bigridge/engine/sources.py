@@ -118,29 +118,32 @@ class WholeSource(Source):
 
 
 class StoreSource(WholeSource):
-    def __init__(self, container: Container) -> None:
-        self.container = container
+    def __init__(self, container: Container, values: str | None = None) -> None:
+        """`values` names an array with another value for each entry, in the order of the rows."""
+        self.container, self._values = container, values
         rows, columns = container.description["shape"]
         self.shape = (rows, columns)
         self.dtype = np.dtype(container.description["dtype"])
+        if values is not None:
+            self.dtype, self.axes = np.dtype(container.array(values).dtype), (Axis.ROWS,)
 
     @property
     def nnz(self) -> int:
         return self.container.description["nnz"]
 
     def fingerprint(self, block_bytes: int) -> str:
-        return self.container.fingerprint
+        return self.container.fingerprint + (self._values or "")
 
     def indptr(self, axis: Axis, start: int, stop: int) -> np.ndarray:
         self.container.check_unchanged()
         return MatrixReader.of_store(self.container, axis).indptr(start, stop)
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
-        return partial(_read_stored, self.container, axis, run)
+        return partial(_read_stored, self.container, self._values, axis, run)
 
 
-def _read_stored(container: Container, axis: Axis, run: slice) -> Block:
-    return MatrixReader.of_store(container, axis).block(run.start, run.stop)
+def _read_stored(container: Container, values: str | None, axis: Axis, run: slice) -> Block:
+    return MatrixReader.of_store(container, axis, values).block(run.start, run.stop)
 
 
 class SparseSource(WholeSource):

@@ -35,12 +35,16 @@ class Rows:
 
     block: Block
     fields: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # Arrays with a value for each entry. A block that has any must have sorted indices.
+    entry_fields: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def without_first(self, count: int) -> "Rows":
         if count == 0:
             return self
         fields = {name: values[count:] for name, values in self.fields.items()}
-        return Rows(self.block.pick(slice(count, None)), fields)
+        start = self.block.indptr[count]
+        entry_fields = {name: values[start:] for name, values in self.entry_fields.items()}
+        return Rows(self.block.pick(slice(count, None)), fields, entry_fields)
 
 
 def write_matrix(
@@ -176,8 +180,9 @@ class _RowWriter:
         self._matrix = MatrixWriter(container, Axis.ROWS, self.dtype, budget.threads, kept)
         self._fields = {
             name: ArrayWriter(container.group, name, values.dtype, values.shape[1:], kept=kept)
-            for name, values in first.fields.items()
+            for name, values in {**first.fields, **first.entry_fields}.items()
         }
+        self._entry_fields = set(first.entry_fields)
         self.column_counts = stage.keep("column counts", lambda: self.column_counts)
 
     @property
@@ -193,7 +198,10 @@ class _RowWriter:
         part = copy.copy(self)
         vars(part).pop("column_counts", None)
         part._matrix = self._matrix.part_from(n_rows, nnz)
-        part._fields = {name: writer.part_from(n_rows) for name, writer in self._fields.items()}
+        part._fields = {
+            name: writer.part_from(nnz if name in self._entry_fields else n_rows)
+            for name, writer in self._fields.items()
+        }
         return part
 
     def join(self, part: "_RowWriter") -> None:
@@ -209,7 +217,9 @@ class _RowWriter:
         self._matrix.append(block._replace(values=self._stored_values(block)))
         count_positions(block.indices, self.column_counts[1:])
         for name, writer in self._fields.items():
-            writer.append(batch.fields[name])
+            writer.append(
+                (batch.entry_fields if name in self._entry_fields else batch.fields)[name]
+            )
 
     def _stored_values(self, block: Block) -> np.ndarray:
         if np.can_cast(block.values.dtype, self.dtype):

@@ -2,16 +2,19 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bigridge.core.block import Block
 from bigridge.core.errors import DataError
 from bigridge.formats.fields import as_labels
 from bigridge.formats.spreadsheets import unguarded
 from bigridge.formats.tables.cells import WITH_EXPONENT
+from bigridge.models.job import depth_of_caller
 from bigridge.store.arrays import TEXT
 
 UNSEEN = -1
@@ -84,3 +87,22 @@ def ids_or_positions(ids: np.ndarray | None, count: int, name: str) -> np.ndarra
     if repeated.size:
         raise DataError(f'{name} has "{repeated[0]}" more than once.\nGive each its own id.')
     return ids
+
+
+def warn_of_unseen(
+    ids: np.ndarray | None, places: np.ndarray, unit: str, outcome: str, usual: float = 0.0
+) -> None:
+    """Unless they are no more than the `usual` share."""
+    if (unseen := np.flatnonzero(places == UNSEEN)).size > usual * places.size:
+        first = str(unseen[0] if ids is None else ids[unseen[0]])[:40]
+        warnings.warn(
+            f"{unseen.size:,} of {places.size:,} {unit} are unseen, and {outcome}. "
+            f'The first is "{first}".',
+            stacklevel=depth_of_caller(),
+        )
+
+
+def renumbered(places: np.ndarray, width: int, block: Block, *where: Any) -> Block:
+    """A block of rows with its columns moved to `places`, less those that have none."""
+    moved = Block(block.indptr, places[block.indices], block.values, width)
+    return moved.where(moved.indices != UNSEEN)

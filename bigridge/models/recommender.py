@@ -22,13 +22,21 @@ from bigridge.engine.passes import Engine
 from bigridge.engine.sources import RowSubset, Source
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting.recommending.clicks import warn_if_times
-from bigridge.fitting.recommending.ranking import Ranked, by_popularity, n_in_both, recall_and_ndcg
+from bigridge.fitting.recommending.ranking import Ranked, by_popularity
 from bigridge.formats.triplets.options import Values
 from bigridge.inputs.observations import as_observations
 from bigridge.models import options
 from bigridge.models.facts import facts_of
-from bigridge.models.ids import UNSEEN, IdIndex, as_ids, ids_or_positions
+from bigridge.models.ids import (
+    UNSEEN,
+    IdIndex,
+    as_ids,
+    ids_or_positions,
+    renumbered,
+    warn_of_unseen,
+)
 from bigridge.models.job import Job, depth_of_caller
+from bigridge.models.ranking_scores import scores_at
 from bigridge.models.saving import SavedModel
 from bigridge.models.training_rows import open_rows, write_rows
 from bigridge.models.using import warn_if_unconverged
@@ -37,7 +45,6 @@ from bigridge.store.container import Container, ContainerWriter
 
 _BYTES_A_RESULT = 200  # in heaps, sorted, and as a line of a table with ids
 _ROWS_TO_SUSPECT_NUMBERING = 20
-_USUAL_UNSEEN = 1 / 3  # of the ids in held-out data. More suggest that they are spelled otherwise.
 
 
 class Rows(NamedTuple):
@@ -110,41 +117,7 @@ class Recommender(SavedModel, BaseEstimator):
         Returns:
             `recall`, `ndcg`, `popular_recall` and `popular_ndcg`.
         """
-        return self._evaluate_at(X, [options.whole_number(k, "k", 1)])[0]
-
-    def _evaluate_at(self, X: Any, cutoffs: list[int]) -> list[dict[str, float]]:
-        """The scores at each cutoff, from one ranking."""
-        check_is_fitted(self)
-        warn_if_unconverged(self.convergence_)
-        k, budget = max(cutoffs), self._budget()
-        data = as_observations(X, budget, self._columns, "any")
-        places, moved = self._rows_of(data), self._columns_of(data)
-        warn_of_unseen(data.row_ids, places, "rows", self._for_unseen_rows, _USUAL_UNSEEN)
-        warn_of_unseen(data.column_ids, moved, "columns", "count as missed", _USUAL_UNSEEN)
-        sums, everything = np.zeros((len(cutoffs), 4)), np.arange(self.n_features_in_)
-        n_rows = n_trained_on = start = 0
-        for block in row_blocks(data._source, budget):
-            scored = np.flatnonzero(totals := np.diff(block.indptr))
-            held_out = renumbered(moved, self.n_features_in_, block).to_scipy()
-            for run, rows in self._known_rows(places[start + scored], k, budget):
-                ranked, _ = self._rank_or_popular(rows, everything, k, budget)
-                popular = by_popularity(rows.history, self._popularity, everything, k, budget)
-                wanted = held_out[scored[run]], totals[scored[run]]
-                for total, cutoff in zip(sums, cutoffs, strict=True):
-                    firsts = (x.columns[:, :cutoff] for x in (ranked, popular))
-                    total += np.ravel([recall_and_ndcg(x, *wanted, cutoff) for x in firsts])
-                n_trained_on += n_in_both(wanted[0], rows.history)
-                progress.report("Evaluating", (start + scored[run][-1]) / len(data))
-            n_rows, start = n_rows + scored.size, start + block.height
-        if n_rows == 0:
-            raise DataError(f"{data._name} has no entries to score.")
-        if n_trained_on > data.nnz / 2:
-            message = (
-                f"{n_trained_on:,} of {data.nnz:,} entries were trained on, and count as missed."
-            )
-            warnings.warn(f"{message}\nGive entries that were held out.", stacklevel=3)
-        names = "recall", "ndcg", "popular_recall", "popular_ndcg"
-        return [dict(zip(names, means, strict=True)) for means in (sums / n_rows).tolist()]
+        return scores_at(self, X, [options.whole_number(k, "k", 1)])[0]
 
     def _recommend_in_blocks(
         self, rows: ArrayLike | None, k: int, history: Any = None, columns: ArrayLike | None = None
@@ -348,22 +321,3 @@ def ids_of(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
             stacklevel=depth_of_caller(),
         )
     return row_ids, ids_or_positions(data.column_ids, data.shape[1], "column_ids")
-
-
-def warn_of_unseen(
-    ids: np.ndarray | None, places: np.ndarray, unit: str, outcome: str, usual: float = 0.0
-) -> None:
-    """Unless they are no more than the `usual` share."""
-    if (unseen := np.flatnonzero(places == UNSEEN)).size > usual * places.size:
-        first = str(unseen[0] if ids is None else ids[unseen[0]])[:40]
-        warnings.warn(
-            f"{unseen.size:,} of {places.size:,} {unit} are unseen, and {outcome}. "
-            f'The first is "{first}".',
-            stacklevel=depth_of_caller(),
-        )
-
-
-def renumbered(places: np.ndarray, width: int, block: Block, *where: Any) -> Block:
-    """A block of rows with its columns moved to `places`, less those that have none."""
-    moved = Block(block.indptr, places[block.indices], block.values, width)
-    return moved.where(moved.indices != UNSEEN)

@@ -21,6 +21,7 @@ from bigridge.models.evaluation import evaluated, with_offset
 from bigridge.models.facts import checksum_of, source_of
 from bigridge.models.ids import UNSEEN
 from bigridge.models.job import HOW_IT_RUNS
+from bigridge.models.ranking_scores import scores_at
 from bigridge.models.scores import RatingTally, reconstruction
 from bigridge.report import held_out
 from bigridge.report.held_out import HeldOut, Scored
@@ -57,7 +58,7 @@ def on_dataset(model: Any, data: Dataset, budget: MemoryBudget) -> HeldOut:
     has_size = (len(data), data.nnz) == (facts.n_rows, facts.n_entries)
     what = Scored(source, is_training=has_size and source == facts.source)
     if hasattr(model, "recommend"):
-        by_cutoff = model._evaluate_at(data, held_out.CUTOFFS)
+        by_cutoff = scores_at(model, data, held_out.CUTOFFS)
         n_unseen = int(np.sum(model._rows_of(data) == UNSEEN))
         return held_out.of_ranking(what, data, by_cutoff, n_unseen)
     if not hasattr(model, "predict"):

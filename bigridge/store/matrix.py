@@ -82,8 +82,12 @@ class MatrixReader:
         self._axis, self._width, self.url = axis, width, url
 
     @classmethod
-    def of_store(cls, container: Container, axis: Axis) -> "MatrixReader":
-        parts = [container.array(f"{GROUP_NAME[axis]}/{part}") for part in _PARTS]
+    def of_store(
+        cls, container: Container, axis: Axis, values: str | None = None
+    ) -> "MatrixReader":
+        """`values` names an array to read in place of the matrix's own."""
+        indptr, indices, data = (f"{GROUP_NAME[axis]}/{part}" for part in _PARTS)
+        parts = [container.array(name) for name in (indptr, indices, values or data)]
         return cls(parts, axis, container.description["shape"][axis.other], container.url)
 
     @classmethod
