@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.features.crosses import Cross, CrossEncoder
-from bigridge.features.dates import Calendar, DateEncoder, Times, as_levels
+from bigridge.features.dates import Calendar, DateEncoder, as_levels
 from bigridge.features.head import find_order, find_spellings, labels_in, read_head
 from bigridge.features.layout import Layout
 from bigridge.features.levels import (
@@ -32,6 +32,7 @@ from bigridge.features.parsing import Item, Parser, Part
 from bigridge.features.splines import spline_entries
 from bigridge.features.text import Terms, TextEncoder
 from bigridge.formats.tables.cells import as_text
+from bigridge.formats.tables.dates import Times
 from bigridge.store.arrays import TEXT
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigridge.core.errors import DataError
-from bigridge.features.dates import possible_orders, read_times
 from bigridge.features.kinds import STRAYS, are_mostly
 from bigridge.features.layout import Layout
 from bigridge.features.numbers import Spelling, are_gaps, are_numbers, decimal_mark, unit_of
 from bigridge.formats.tables.cells import as_text, is_text, match, trimmed
+from bigridge.formats.tables.dates import possible_orders, read_times
 from bigridge.formats.tables.table import Batch, Cell
 
 _MOST_ROWS, _FEWEST_ROWS, _CELLS = 10_000, 100, 2**19

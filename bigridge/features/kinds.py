@@ -9,10 +9,10 @@ from enum import Enum
 import numpy as np
 import pyarrow as pa
 
-from bigridge.features.dates import are_dates, is_date
 from bigridge.features.numbers import are_gaps, are_numbers, are_plain
 from bigridge.features.text import are_sentences
 from bigridge.formats.tables.cells import as_text, is_numeric, match, trimmed
+from bigridge.formats.tables.dates import are_dates, is_date
 
 PADDED = r"^\s*0\d+\s*$"
 _JUDGED = 2000  # distinct cells

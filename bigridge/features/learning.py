@@ -13,7 +13,6 @@ import pyarrow as pa
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.features.codes import MOST_TARGETS, act_as_codes
-from bigridge.features.dates import is_date
 from bigridge.features.head import Head, find_spellings, labels_in, read_head
 from bigridge.features.kinds import Kind, is_unique, kind_of
 from bigridge.features.layout import Layout
@@ -25,6 +24,7 @@ from bigridge.features.survey import Survey, Surveyor
 from bigridge.features.tally import Tally
 from bigridge.features.text import SAMPLE_BYTES
 from bigridge.formats.tables.cells import as_text, is_blank, is_numeric, is_text
+from bigridge.formats.tables.dates import is_date
 from bigridge.formats.tables.frames import FrameTable
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding

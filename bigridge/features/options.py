@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
-from bigridge.features.dates import check_format
+from bigridge.formats.tables.dates import check_format
 from bigridge.formats.tables.dialect import Dialect
 from bigridge.store.encoding import Encoding
 

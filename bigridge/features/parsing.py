@@ -12,7 +12,6 @@ from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.limits import NO_EXPOSURE, check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.features.dates import is_date
 from bigridge.features.layout import Layout
 from bigridge.features.levels import as_labels
 from bigridge.features.numbers import Spelling, are_numbers, numbers_in
@@ -26,6 +25,7 @@ from bigridge.formats.tables.cells import (
     is_blank,
     trimmed,
 )
+from bigridge.formats.tables.dates import is_date
 from bigridge.formats.tables.scanning import map_batches
 from bigridge.formats.tables.table import Batch, Cell
 
