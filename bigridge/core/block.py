@@ -40,6 +40,15 @@ class Block(NamedTuple):
             matrix.shape[1],
         )
 
+    @classmethod
+    def from_dense(cls, array: np.ndarray) -> Self:
+        stored = array != 0
+        indptr = np.zeros(len(array) + 1, np.int32)
+        np.cumsum(stored.sum(axis=1), out=indptr[1:])
+        indices = np.broadcast_to(np.arange(array.shape[1], dtype=np.int32), array.shape)[stored]
+        values = array[stored].astype(float_type(array.dtype), copy=False)
+        return cls(indptr, indices, values, array.shape[1])
+
     def to_scipy(self) -> sp.csr_array:
         return sp.csr_array((self.values, self.indices, self.indptr), (self.height, self.width))
 
@@ -51,6 +60,10 @@ class Block(NamedTuple):
 
     def pick(self, rows: np.ndarray | slice) -> "Block":
         return Block.from_scipy(self.to_scipy()[rows])
+
+    def rows(self, which: np.ndarray | slice) -> np.ndarray:
+        """B[which], dense."""
+        return self.to_scipy()[which].toarray()
 
     @property
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.core.secrets import errors_without_secrets, without_secrets
 from bigridge.engine import vec
-from bigridge.engine.foreign import ForeignSource, only_axis, require_stored_along
+from bigridge.engine.foreign import ForeignSource, require_stored_along
 from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.sources import RowSubset, Source, StoreSource, read_whole
@@ -169,14 +169,8 @@ class Dataset:
     def to_scipy(self, *, memory_limit: int | str | None = None) -> sp.csr_array:
         """The whole matrix in memory."""
         budget = MemoryBudget(memory_limit)
-        by_columns = only_axis(self._source) is Axis.COLUMNS
         copies = 3 if isinstance(self._source, RowSubset) else 2
         budget.require(copies * self.nnz * entry_bytes(self.dtype), f"Loading {self._name} whole")
-        if by_columns and len(self):
-            lazy_blocks = self._source.lazy_blocks(Axis.COLUMNS, budget.block_bytes)
-            return sp.vstack(
-                [lazy.read().to_scipy() for lazy in lazy_blocks], format="csr"
-            ).T.tocsr()
         return read_whole(self._source, budget.block_bytes)
 
     def to_dask(self) -> "dask.array.Array":

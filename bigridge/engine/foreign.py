@@ -10,7 +10,7 @@ from bigridge.core.block import Axis, Block, check_entries, float_type
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.engine.plan import LazyBlock
-from bigridge.engine.sources import RowSubset, Source, WholeSource, read_dense
+from bigridge.engine.sources import RowSubset, Source, WholeSource
 from bigridge.store.anndata import AnnData, Element
 from bigridge.store.arrays import CHUNK_LENGTH
 from bigridge.store.container import fingerprint_of
@@ -20,6 +20,8 @@ from bigridge.store.foreign_zarr import listing_key
 
 class ForeignSource(WholeSource):
     """It pickles as the arrays' addresses. A dense array can be read along either axis."""
+
+    is_in_place = True
 
     def __init__(self, stored: AnnData) -> None:
         self.url, self.shape = stored.name, stored.shape
@@ -71,12 +73,12 @@ class ForeignSource(WholeSource):
 
 
 def only_axis(source: Source) -> Axis | None:
-    """The one axis of a foreign store, or of some of its rows. No transposed copy is made of it."""
-    is_foreign = isinstance(_whole(source), ForeignSource)
-    return source.axes[0] if is_foreign and len(source.axes) == 1 else None
+    """The one axis of a user's file that is read in place, or of some of its rows."""
+    return source.axes[0] if source.is_in_place and len(source.axes) == 1 else None
 
 
 def require_stored_along(axis: Axis, source: Source) -> None:
+    """No transposed copy is made of an AnnData store."""
     if isinstance(whole := _whole(source), ForeignSource) and axis not in whole.axes:
         raise DataError(
             f"{whole.url} holds its matrix by {axis.other.name.lower()} only, and this needs it by "
@@ -104,7 +106,7 @@ def _read_compressed(matrix: Compressed, run: slice) -> Block:
 
 def _read_dense_run(array: Element, axis: Axis, run: slice) -> Block:
     dense = array[run] if axis is Axis.ROWS else array[:, run].T
-    return _check(read_dense(as_floats(dense)), axis, run, array.name)
+    return _check(Block.from_dense(as_floats(dense)), axis, run, array.name)
 
 
 def _check(block: Block, axis: Axis, run: slice, name: str) -> Block:

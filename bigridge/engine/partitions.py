@@ -13,7 +13,7 @@ import numpy as np
 from dask.sizeof import sizeof
 
 from bigridge.core.aligned import aligned_zeros
-from bigridge.core.block import Block
+from bigridge.core.dense_block import AnyBlock, as_taken_by
 from bigridge.engine.plan import LazyBlock, Span
 from bigridge.engine.vec import Vec
 
@@ -25,7 +25,7 @@ Out = TypeVar("Out", np.ndarray, tuple[np.ndarray, ...])
 @dataclass(eq=False)
 class Partition:
     lazy_blocks: list[LazyBlock]
-    resident: list[Block] = field(default_factory=list)  # of the first few lazy blocks
+    resident: list[AnyBlock] = field(default_factory=list)  # of the first few lazy blocks
     quota: float = 0.0  # of a worker's memory, claimed before the blocks are read
 
     def __reduce__(self) -> tuple[type, tuple[list[LazyBlock]]]:
@@ -35,16 +35,16 @@ class Partition:
     @property
     def nbytes(self) -> int:
         """The most that all of its blocks take."""
-        return sum(lazy.nbytes for lazy in self.lazy_blocks)
+        return sum(lazy.resident_bytes for lazy in self.lazy_blocks)
 
     def within(self, quota: float) -> "Partition":
         """The partition with as many blocks in memory as `quota` bytes hold."""
         resident = []
         for index, lazy in enumerate(self.lazy_blocks):
             loaded = index < len(self.resident)
-            if (self.resident[index].nbytes if loaded else lazy.nbytes) > quota:
+            if (self.resident[index].nbytes if loaded else lazy.resident_bytes) > quota:
                 break
-            resident.append(self.resident[index] if loaded else lazy.read())
+            resident.append(self.resident[index] if loaded else lazy.read_for_pass(to_keep=True))
             quota -= resident[-1].nbytes
         return Partition(self.lazy_blocks, resident)
 
@@ -77,8 +77,8 @@ def _results(
             return
         sliced = [_for_block(item, index, lazy.span) for item in arguments]
         is_resident = index < len(partition.resident)
-        block = partition.resident[index] if is_resident else (lazy.reread or lazy.read)()
-        result = kernel(block, *sliced)
+        block = partition.resident[index] if is_resident else lazy.read_for_pass(to_keep=False)
+        result = kernel(as_taken_by(kernel, block), *sliced)
         del block, sliced  # or they would still be held while the next are read
         yield lazy.span, result
         del result

@@ -196,6 +196,10 @@ class Blocks:
         return not self._scheduler.shares_memory
 
     @property
+    def are_dense(self) -> bool:
+        return all(lazy.read_dense for lazy in self.lazy_blocks)
+
+    @property
     def threads(self) -> int:
         return len(self._assigned)
 

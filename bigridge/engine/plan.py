@@ -6,10 +6,12 @@ A row here is a row of a `Block`. In blocks along the columns, it is a column of
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from bigridge.core.block import Block
+from bigridge.core.dense_block import AnyBlock, DenseBlock
 
 # The bytes that a row takes beside its entries: its place in `indptr`, and a kernel's temporaries.
 ROW_OVERHEAD = 64
@@ -28,11 +30,31 @@ class LazyBlock:
     nbytes: int  # the most that reading it takes
     read: Callable[[], Block]
     reread: Callable[[], Block] | None = None  # a quicker way, for a block that is not resident
+    # If the block can be dense, passes read and keep it so, in this many bytes.
+    read_dense: Callable[[], DenseBlock] | None = None
+    dense_bytes: int = 0
+
+    @classmethod
+    def dense(
+        cls, span: Span, nbytes: int, read: Callable[[], DenseBlock], dense_bytes: int
+    ) -> "LazyBlock":
+        return cls(span, nbytes, partial(_as_block, read), None, read, dense_bytes)
+
+    @property
+    def resident_bytes(self) -> int:
+        return self.dense_bytes if self.read_dense else self.nbytes
+
+    def read_for_pass(self, *, to_keep: bool) -> AnyBlock:
+        return (self.read_dense or (None if to_keep else self.reread) or self.read)()
 
     @property
     def height(self) -> int:
         span = self.span
         return span.stop - span.start if isinstance(span, slice) else span.size
+
+
+def _as_block(read: Callable[[], DenseBlock]) -> Block:
+    return read().as_block()
 
 
 def entry_bytes(dtype: np.dtype) -> int:

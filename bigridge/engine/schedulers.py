@@ -9,6 +9,7 @@ import dask.threaded
 from dask.task_spec import DataNode, Task
 from distributed import Client
 
+from bigridge.core.blas import blas_threads_at_most
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import Cluster
 from bigridge.engine.graphs import Build, Graph, Traffic, new_keys
@@ -64,7 +65,8 @@ class Threads:
             return [graph[key]({})]
         stop = Event()
         try:
-            return list(dask.threaded.get(*build(stop), num_workers=self.threads))
+            with blas_threads_at_most(1):  # Every core has a partition already.
+                return list(dask.threaded.get(*build(stop), num_workers=self.threads))
         finally:
             stop.set()  # after an error or Ctrl-C, the other threads leave at their next block
 

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block, float_type
+from bigridge.core.dense_block import ArrayBlock, DenseBlock
 from bigridge.engine.plan import (
     ROWS_CUT_AT_ONCE,
     LazyBlock,
@@ -21,6 +22,9 @@ from bigridge.engine.plan import (
 from bigridge.store.container import Container, fingerprint_of
 from bigridge.store.matrix import MatrixReader
 
+# Below these, a loop over a dense array's nonzeros is faster than BLAS.
+_LEAST_DENSITY, _FEWEST_COLUMNS = 0.2, 16
+
 
 class Source(ABC):
     """A matrix that can be read in blocks, along one axis or both."""
@@ -28,6 +32,7 @@ class Source(ABC):
     shape: tuple[int, int]
     dtype: np.dtype
     axes: tuple[Axis, ...] = (Axis.ROWS, Axis.COLUMNS)
+    is_in_place = False  # whether it is a user's file, which is best read along its own axes
 
     @property
     @abstractmethod
@@ -181,7 +186,7 @@ def _read_sparse(indptr: np.ndarray, indices: np.ndarray, values: np.ndarray, wi
 
 
 class DenseSource(WholeSource):
-    """A checked dense array, compressed a block at a time. Its zeros count towards block sizes."""
+    """A checked dense array, whose zeros count towards block sizes."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._along = {Axis.ROWS: array, Axis.COLUMNS: array.T}
@@ -198,20 +203,23 @@ class DenseSource(WholeSource):
         return np.arange(start, stop + 1) * self.shape[axis.other]
 
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
-        return partial(read_dense, self._along[axis][run])
+        return partial(Block.from_dense, self._along[axis][run])
+
+    def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
+        lazy_blocks, array = super().lazy_blocks(axis, block_bytes, threads), self._along[axis]
+        sample = array[:: 1 + len(array) // 100]
+        is_sparse = np.count_nonzero(sample) < _LEAST_DENSITY * sample.size
+        if is_sparse or array.shape[1] < _FEWEST_COLUMNS:
+            return lazy_blocks
+        views = ((lazy, array[lazy.span]) for lazy in lazy_blocks)
+        return [
+            LazyBlock.dense(lazy.span, lazy.nbytes, partial(ArrayBlock, view), view.nbytes)
+            for lazy, view in views
+        ]
 
 
 def _signature(values: np.ndarray) -> tuple[float, float]:
     return values.sum(dtype=float), np.einsum("ij,ij->", values, values, dtype=float)
-
-
-def read_dense(array: np.ndarray) -> Block:
-    stored = array != 0
-    indptr = np.zeros(len(array) + 1, np.int32)
-    np.cumsum(stored.sum(axis=1), out=indptr[1:])
-    indices = np.broadcast_to(np.arange(array.shape[1], dtype=np.int32), array.shape)[stored]
-    values = array[stored].astype(float_type(array.dtype), copy=False)
-    return Block(indptr, indices, values, array.shape[1])
 
 
 class RowSubset(Source):
@@ -224,6 +232,7 @@ class RowSubset(Source):
         self.parent: WholeSource = parent
         self.rows: np.ndarray = rows
         self.shape, self.dtype, self.axes = (rows.size, parent.shape[1]), parent.dtype, parent.axes
+        self.is_in_place = parent.is_in_place
 
     @property
     def nnz(self) -> int:
@@ -251,9 +260,16 @@ class RowSubset(Source):
             return self._row_blocks(block_bytes, threads)
         copies = int(np.bincount(self.rows).max())
         return [
-            LazyBlock(lazy.span, lazy.nbytes * copies, partial(_pick_within, lazy.read, self.rows))
+            self._column_block(lazy, copies)
             for lazy in self.parent.lazy_blocks(axis, -(-block_bytes // copies), threads)
         ]
+
+    def _column_block(self, lazy: LazyBlock, copies: int) -> LazyBlock:
+        nbytes = lazy.nbytes * copies
+        if lazy.read_dense is None:
+            return LazyBlock(lazy.span, nbytes, partial(_pick_within, lazy.read, self.rows))
+        read = partial(_pick_within_dense, lazy.read_dense, self.rows)
+        return LazyBlock.dense(lazy.span, nbytes, read, lazy.dense_bytes * copies)
 
     def _row_blocks(self, block_bytes: int, threads: int) -> list[LazyBlock]:
         # Blocks follow the store's order, so shuffled rows still cost a single pass.
@@ -283,12 +299,18 @@ def _pick_within(read: Callable[[], Block], positions: np.ndarray) -> Block:
     return Block.from_scipy(read().to_scipy()[:, positions])
 
 
+def _pick_within_dense(read: Callable[[], DenseBlock], positions: np.ndarray) -> DenseBlock:
+    return read().within(positions)
+
+
 def read_whole(source: Source, block_bytes: int) -> sp.csr_array:
     """All of a source's rows in memory, in order."""
-    lazy_blocks = source.lazy_blocks(Axis.ROWS, block_bytes)
-    if not lazy_blocks:
+    if source.shape[0] == 0:
         return sp.csr_array(source.shape, dtype=source.dtype)
+    lazy_blocks = source.lazy_blocks(source.axes[0], block_bytes)
     stacked = sp.vstack([lazy.read().to_scipy() for lazy in lazy_blocks], format="csr")
+    if source.axes[0] is Axis.COLUMNS:
+        return stacked.T.tocsr()
     positions = np.arange(source.shape[0])
     order = np.concatenate([positions[lazy.span] for lazy in lazy_blocks])
     return stacked if np.array_equal(order, positions) else stacked[np.argsort(order)]

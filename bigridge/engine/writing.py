@@ -251,15 +251,15 @@ def row_blocks(source: Source, budget: MemoryBudget) -> Iterator[Block]:
     """A source's rows in order, a block at a time."""
     # A part of a CSC array or of shuffled rows costs a whole scan, so take the largest that fit.
     part_bytes = max(budget.block_bytes // 2, (budget.free - transpose_bytes(source.shape)) // 8, 1)
-    if Axis.ROWS not in source.axes:
-        require_stored_along(Axis.ROWS, source)
-        assert isinstance(source, SparseSource)
+    require_stored_along(Axis.ROWS, source)
+    if Axis.ROWS not in source.axes and isinstance(source, SparseSource):
         counts = np.zeros(source.shape[0] + 1, np.int64)
         count_positions(source.matrix.indices, counts[1:])
         for run in cut(np.cumsum(counts, out=counts), entry_bytes(source.dtype), part_bytes):
             yield from row_blocks(SparseSource(source.matrix[run].tocsr()), budget)
-    elif isinstance(source, RowSubset):
-        for part in consecutive_parts(source, part_bytes):
+    elif Axis.ROWS not in source.axes or isinstance(source, RowSubset):
+        rows = RowSubset(source, np.arange(source.shape[0]))
+        for part in consecutive_parts(rows, part_bytes):
             yield from row_blocks(SparseSource(read_whole(part, budget.block_bytes)), budget)
     else:
         for lazy in source.lazy_blocks(Axis.ROWS, budget.block_bytes):

@@ -67,6 +67,24 @@ def column_block_sums(
 
 
 @kernel
+def panel_sums(panel: ndarray, weights: ndarray, centres: ndarray, out: ndarray) -> None:
+    """The same sums over the nonzeros of some dense columns, given as rows, with no branch."""
+    for j in range(len(panel)):
+        count = numbers = 0
+        stored_weight = first = second = 0.0
+        for i in range(weights.size):
+            value = panel[j, i]
+            weight, deviation = weights[i] * (value != 0), value - centres[j]
+            count += weight > 0
+            stored_weight += weight
+            first += weight * deviation
+            second += weight * deviation * deviation
+            numbers += (weight > 0) & (value != 1)
+        out[j, 0], out[j, 1], out[j, 2], out[j, 3] = count, stored_weight, first, second
+        out[j, 4] = numbers
+
+
+@kernel
 def moments_from_sums(
     sums: ndarray, centres: ndarray, total_weight: float, n_weighted: int, out: ndarray
 ) -> None:

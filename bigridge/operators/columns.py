@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
+from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
 from bigridge.core.limits import check_scale
 from bigridge.engine import vec
 from bigridge.engine.column_copy import slots_of
@@ -15,6 +16,7 @@ from bigridge.kernels.moments import (
     N_SUMS,
     column_block_sums,
     moments_from_sums,
+    panel_sums,
     row_block_sums,
 )
 from bigridge.operators import tiles
@@ -87,16 +89,25 @@ def _add_sums(
 
 
 def block_moments(
-    block: Block, weights: np.ndarray | None, total: float, n_weighted: int
+    block: AnyBlock, weights: np.ndarray | None, total: float, n_weighted: int
 ) -> np.ndarray:
     centres, sums = np.empty(block.height), np.empty((block.height, N_SUMS))
-    column_block_sums(*block.arrays, weights, total, centres, sums)
+    if isinstance(block, DenseBlock):
+        weights = np.ones(block.width) if weights is None else weights
+        for span, panel in block.panels():
+            centres[span] = panel @ weights / total
+            panel_sums(np.require(panel, requirements="CW"), weights, centres[span], sums[span])
+    else:
+        column_block_sums(*block.arrays, weights, total, centres, sums)
     out = np.empty((N_MOMENTS, block.height))
     moments_from_sums(sums, centres, total, n_weighted, out)
     return out
 
 
-def _moments_of(block: Block, weights: np.ndarray | None, total: float, n_weighted: int) -> Moments:
+@takes_dense
+def _moments_of(
+    block: AnyBlock, weights: np.ndarray | None, total: float, n_weighted: int
+) -> Moments:
     return Moments.of(block_moments(block, weights, total, n_weighted))
 
 
@@ -114,7 +125,8 @@ def sliced_slots(blocks: Blocks, columns: np.ndarray) -> Sliced:
     return Sliced(slots_of(columns, blocks.height))
 
 
-def pick(block: Block, slots: np.ndarray) -> tuple[np.ndarray, Block]:
+@takes_dense
+def pick(block: AnyBlock, slots: np.ndarray) -> tuple[np.ndarray, Block]:
     """The slots that a block of columns fills, and its entries for them."""
     places = np.flatnonzero(slots >= 0)
     return slots[places].astype(np.intp), block.pick(places)
@@ -149,6 +161,9 @@ def column_products(blocks: Blocks, columns: np.ndarray, vectors: np.ndarray) ->
     return blocks.sum("pick-columns", _add_products, (len(vectors), columns.size), *arguments)
 
 
-def _add_products(block: Block, total: np.ndarray, slots: np.ndarray, packed: np.ndarray) -> None:
+@takes_dense
+def _add_products(
+    block: AnyBlock, total: np.ndarray, slots: np.ndarray, packed: np.ndarray
+) -> None:
     filled, entries = pick(block, slots)
     total[:, filled] = tiles.gather_all(entries, packed, len(total))

@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bigridge.core.block import Axis, Block
+from bigridge.core.block import Axis
+from bigridge.core.dense_block import AnyBlock, takes_dense
 from bigridge.engine import vec
 from bigridge.engine.passes import Sliced
 from bigridge.operators import products, tiles
@@ -144,14 +145,15 @@ def gradients_and_diagonals(
     return out.reshape(2, *g.shape[:2], -1)
 
 
+@takes_dense
 def _add_gradients(
-    block: Block, totals: np.ndarray, g: np.ndarray, h: np.ndarray, F: np.ndarray
+    block: AnyBlock, totals: np.ndarray, g: np.ndarray, h: np.ndarray, F: np.ndarray
 ) -> None:
     _add_transposed(block, totals[0], g, F)
     _add_transposed(products.squared(block), totals[1], diagonal(h), F**2)
 
 
-def _add_transposed(block: Block, total: np.ndarray, vectors: np.ndarray, F: np.ndarray) -> None:
+def _add_transposed(block: AnyBlock, total: np.ndarray, vectors: np.ndarray, F: np.ndarray) -> None:
     for tile, out in zip(tiles.pack(vectors.reshape(-1, block.height)), total, strict=True):
         tiles.scatter(block, tile, out)
         out[block.width :] += np.einsum("fn,nw->fw", F, tile)
@@ -171,8 +173,9 @@ def hessian_times(
     return out.reshape(vectors.shape)
 
 
+@takes_dense
 def _add_product(
-    block: Block,
+    block: AnyBlock,
     total: np.ndarray,
     packed: np.ndarray,
     coordinates: np.ndarray,

@@ -44,6 +44,9 @@ class Options(NamedTuple):
     penalty_factor: np.ndarray | None = None
     first_unscaled: float = np.inf  # from here on columns are a table's words and splines
     is_by_size: bool = False  # whether each factor is multiplied by Σ w x², as dropout's is
+    # Counts from 0 to 2 lose no digits by being centred late, and no variant is a heavy column.
+    are_genotypes: bool = False
+    must_project: bool = False  # the unpenalised columns, however many they are
 
     def standardized(self, has_numbers: np.ndarray, first: int) -> np.ndarray | bool:
         """For the columns from `first` on, which may have values other than 0 and 1."""
@@ -112,7 +115,7 @@ def summarise(
     spreads, is_common = np.divide(squares, total), means > 0.5
     np.sqrt(spreads, out=spreads)
     unevenness = _unevenness(squares, counts, n_weighted)
-    full = np.flatnonzero((counts > n_weighted / 2) & fit_intercept)
+    full = np.flatnonzero((counts > n_weighted / 2) & (fit_intercept and not options.are_genotypes))
     centred = full[total * means[full] ** 2 > _CENTRING_RATIO * squares[full]]
     centred_means, means[centred] = means[centred], 0
     unpenalised_means = _no_values() if factors is None else means[factors == 0]
@@ -144,7 +147,7 @@ def summarise(
     # In the dual, long columns make large eigenvalues. The primal's diagonal takes care of length,
     # and what is left is correlation, which is mostly between full columns.
     merits = squared_norms if is_wide else counts * (squared_norms > 0)
-    heavy = _largest(merits, min(rank, MOST_HEAVY))
+    heavy = _largest(merits, 0 if options.are_genotypes else min(rank, MOST_HEAVY))
     return ColumnSummary(
         scale,
         squared_norms,

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigridge.core.block import Axis, Block
+from bigridge.core.block import Axis
+from bigridge.core.dense_block import AnyBlock, takes_dense
 from bigridge.engine.passes import Sliced, sliced
 from bigridge.kernels import residuals
 from bigridge.operators import products, tiles
@@ -158,8 +159,9 @@ class PrimalGram:
         return tiles.unpack(blocks.sum("residual", _add_sums, shape, *arguments), len(folds))
 
 
+@takes_dense
 def _add_fold_product(
-    block: Block,
+    block: AnyBlock,
     total: np.ndarray,
     packed: np.ndarray,
     folds: np.ndarray,
@@ -172,8 +174,9 @@ def _add_fold_product(
         tiles.scatter(block, fitted, out)
 
 
+@takes_dense
 def _add_sums(
-    block: Block,
+    block: AnyBlock,
     total: np.ndarray,
     packed: np.ndarray | None,
     coordinates: np.ndarray,

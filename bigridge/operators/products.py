@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.core.block import Block
+from bigridge.core.dense_block import AnyBlock, ArrayBlock, DenseBlock, takes_dense
 from bigridge.engine.column_copy import selected, slots_of
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.kernels import products as kernels
@@ -42,13 +43,16 @@ def transpose_times(blocks: Blocks, vectors: np.ndarray) -> np.ndarray:
     return tiles.unpack(total, len(vectors))
 
 
-def _add_transposed_product(block: Block, total: np.ndarray, vectors: np.ndarray) -> None:
+@takes_dense
+def _add_transposed_product(block: AnyBlock, total: np.ndarray, vectors: np.ndarray) -> None:
     for tile, out in zip(tiles.pack(vectors), total, strict=True):
         tiles.scatter(block, tile, out)
 
 
 def gram_times(blocks: Blocks, vectors: np.ndarray, weights: Sliced | None) -> np.ndarray:
     """Bᵀ diag(weights) B v for each v."""
+    if blocks.are_dense:  # BLAS gains from taking all the vectors at once.
+        return blocks.sum("gram-product", _add_dense_gram_product, vectors.shape, vectors, weights)
     packed = tiles.pack(vectors)
     total = blocks.sum("gram-product", _add_gram_product, packed.shape, packed, weights)
     return tiles.unpack(total, len(vectors))
@@ -59,6 +63,18 @@ def _add_gram_product(
 ) -> None:
     for tile, out in zip(packed, total, strict=True):
         tiles.gather_scatter(block, weights, tile, out)
+
+
+@takes_dense
+def _add_dense_gram_product(
+    block: DenseBlock, total: np.ndarray, vectors: np.ndarray, weights: np.ndarray | None
+) -> None:
+    for span, panel in block.panels():
+        products = vectors @ panel.T
+        if weights is not None:
+            products *= weights[span]
+        for start in range(0, len(vectors), len(panel)):  # No temporary outgrows the panel.
+            total[start : start + len(panel)] += products[start : start + len(panel)] @ panel
 
 
 def gram_matrices(
@@ -74,20 +90,25 @@ def gram_matrices(
     return grams
 
 
+@takes_dense
 def _add_half_grams(
-    block: Block,
+    block: AnyBlock,
     total: np.ndarray,
     weights: np.ndarray | None,
     counts: np.ndarray | None,
     slots: np.ndarray | None,
 ) -> None:
-    block = block if slots is None else selected(block, slots, total.shape[1])
-    is_dense = is_dense_enough(block.indices.size, block.height, block.width)
+    if slots is not None and isinstance(block, DenseBlock):
+        block = block.within(np.argsort(slots)[block.width - total.shape[1] :])
+    elif slots is not None and isinstance(block, Block):
+        block = selected(block, slots, total.shape[1])
     for index, out in enumerate(total):
         product = weights
         if counts is not None:
             product = counts[index] * (1.0 if weights is None else weights)
-        if is_dense:
+        if isinstance(block, DenseBlock) or is_dense_enough(
+            block.indices.size, block.height, block.width
+        ):
             _add_by_panels(block, np.ones(block.height) if product is None else product, out)
         else:
             kernels.half_gram(*block.arrays, product, out)
@@ -98,11 +119,11 @@ def is_dense_enough(nnz: float, height: int, width: int) -> bool:
     return width >= _NARROWEST_PANEL and nnz > _LEAST_DENSITY * height * width
 
 
-def _add_by_panels(block: Block, weights: np.ndarray, out: np.ndarray) -> None:
-    rows, matrix = np.flatnonzero(weights), block.to_scipy()
+def _add_by_panels(block: AnyBlock, weights: np.ndarray, out: np.ndarray) -> None:
+    rows = np.flatnonzero(weights)
     for start in range(0, rows.size, _PANEL_ROWS):
         some = rows[start : start + _PANEL_ROWS]
-        panel = matrix[some].astype(float).toarray()
+        panel = block.rows(some).astype(float, copy=False)
         halves = panel * (weights[some, None] / 2)
         # As many rows of the result at a time, so that no second matrix is needed.
         for top in range(0, block.width, _PANEL_ROWS):
@@ -117,11 +138,18 @@ def gram_diagonal(blocks: Blocks, weights: Sliced | None) -> np.ndarray:
     return blocks.sum("gram-diagonal", _add_gram_diagonal, (blocks.width,), weights)
 
 
-def _add_gram_diagonal(block: Block, total: np.ndarray, weights: np.ndarray | None) -> None:
-    kernels.gram_diagonal(*block.arrays, weights, total)
+@takes_dense
+def _add_gram_diagonal(block: AnyBlock, total: np.ndarray, weights: np.ndarray | None) -> None:
+    if isinstance(block, Block):
+        kernels.gram_diagonal(*block.arrays, weights, total)
+        return
+    for span, panel in block.panels():
+        total += (np.ones(len(panel)) if weights is None else weights[span]) @ np.square(panel)
 
 
-def squared(block: Block) -> Block:
+def squared(block: AnyBlock) -> AnyBlock:
+    if isinstance(block, DenseBlock):
+        return ArrayBlock(np.square(block.rows(slice(None)), dtype=np.float64))
     return block._replace(values=np.square(block.values, dtype=np.float64))
 
 
@@ -130,5 +158,6 @@ def outer_diagonal(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
     return blocks.collect("outer-diagonal", _outer_diagonal, np.empty(blocks.height), weights)
 
 
-def _outer_diagonal(block: Block, weights: np.ndarray) -> np.ndarray:
+@takes_dense
+def _outer_diagonal(block: AnyBlock, weights: np.ndarray) -> np.ndarray:
     return tiles.gather(squared(block), weights[:, None])[:, 0]

@@ -9,12 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
+from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.engine.plan import Span
 from bigridge.kernels.descent import add_columns
 from bigridge.kernels.screening import cross_products, score_columns
 from bigridge.operators import tiles
-from bigridge.operators.columns import sliced_slots
+from bigridge.operators.columns import pick, sliced_slots
 
 
 class Candidates(NamedTuple):
@@ -110,8 +111,9 @@ def screen(
     return findings
 
 
+@takes_dense
 def _screen_block(
-    block: Block,
+    block: AnyBlock,
     slots: np.ndarray,
     residuals: np.ndarray,
     scales: np.ndarray | None,
@@ -128,9 +130,13 @@ def _screen_block(
     factors = np.ones(block.height) if factors is None else factors
     scores, largest, excesses = score_columns(gradients, factors, query.ratios, query.l1)
     places = np.flatnonzero(scores > query.least_score)
-    counts = block.indptr[places + 1] - block.indptr[places]
+    if isinstance(block, DenseBlock):
+        counts = np.count_nonzero(block.rows(places), axis=1).astype(np.int32)
+        n_entries = block.height * block.width
+    else:
+        counts, n_entries = block.indptr[places + 1] - block.indptr[places], block.indices.size
     found = Candidates(places, scores[places], counts).best(query.most_columns)
-    is_sent = places.size and found.counts.sum() <= fraction * block.indices.size
+    is_sent = places.size and found.counts.sum() <= fraction * n_entries
     return largest, excesses, found, block.pick(found.columns) if is_sent else None
 
 
@@ -147,12 +153,13 @@ def _combination_of_rows(block: Block, columns: np.ndarray, coefficients: np.nda
     return coefficients @ block.to_scipy()[:, columns].T
 
 
+@takes_dense
 def _add_combination(
-    block: Block, total: np.ndarray, slots: np.ndarray, coefficients: np.ndarray
+    block: AnyBlock, total: np.ndarray, slots: np.ndarray, coefficients: np.ndarray
 ) -> None:
-    places = np.flatnonzero(slots >= 0)
+    filled, entries = pick(block, slots)
     for beta, out in zip(coefficients, total, strict=True):
-        add_columns(*block.arrays, places, beta[slots[places]], out)
+        add_columns(*entries.arrays, np.arange(filled.size), beta[filled], out)
 
 
 def inner_products(
@@ -173,12 +180,13 @@ def inner_products(
     blocks.each("gram-matrix", _products, take, nbytes, *arguments)
 
 
-def _products(block: Block, slots: np.ndarray, weights: np.ndarray, *others: Any) -> tuple:
-    places, rows = np.flatnonzero(slots >= 0), Block(*others)
-    products = np.zeros((len(weights), places.size, rows.width))
+@takes_dense
+def _products(block: AnyBlock, slots: np.ndarray, weights: np.ndarray, *others: Any) -> tuple:
+    (filled, entries), rows = pick(block, slots), Block(*others)
+    products = np.zeros((len(weights), filled.size, rows.width))
     for w, out in zip(weights, products, strict=True):
-        cross_products(*block.arrays, places, w, *rows.arrays, out)
-    return slots[places].astype(np.intp), products
+        cross_products(*entries.arrays, np.arange(filled.size), w, *rows.arrays, out)
+    return filled, products
 
 
 def _among(span: Span, places: np.ndarray) -> np.ndarray:

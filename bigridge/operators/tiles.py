@@ -6,6 +6,7 @@ import numpy as np
 
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Block
+from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
 from bigridge.kernels import products
 from bigridge.kernels.vectors import deinterleave, interleave
 
@@ -47,14 +48,19 @@ def unpack(tiles: np.ndarray, count: int) -> np.ndarray:
     return vectors
 
 
-def gather(block: Block, tile: np.ndarray) -> np.ndarray:
+def gather(block: AnyBlock, tile: np.ndarray) -> np.ndarray:
     """B tile."""
     out = np.empty((block.height, tile.shape[1]))
-    products.gather(*block.arrays, tile, out, width_of(tile))
+    if isinstance(block, DenseBlock):
+        for span, panel in block.panels():
+            np.matmul(panel, tile[: block.width], out=out[span])
+    else:
+        products.gather(*block.arrays, tile, out, width_of(tile))
     return out
 
 
-def gather_all(block: Block, packed: np.ndarray, count: int) -> np.ndarray:
+@takes_dense
+def gather_all(block: AnyBlock, packed: np.ndarray, count: int) -> np.ndarray:
     """B v for each of `count` packed vectors, as rows."""
     out = np.empty((count, block.height))
     for tile, span in zip(packed, spans(count), strict=True):
@@ -62,9 +68,13 @@ def gather_all(block: Block, packed: np.ndarray, count: int) -> np.ndarray:
     return out
 
 
-def scatter(block: Block, tile: np.ndarray, out: np.ndarray) -> None:
+def scatter(block: AnyBlock, tile: np.ndarray, out: np.ndarray) -> None:
     """out += Bᵀ tile."""
-    products.scatter(*block.arrays, tile, out, width_of(tile))
+    if isinstance(block, DenseBlock):
+        for span, panel in block.panels():
+            out[: block.width] += panel.T @ tile[span]
+    else:
+        products.scatter(*block.arrays, tile, out, width_of(tile))
 
 
 def gather_scatter(

@@ -19,7 +19,7 @@ _TASK, _GRAPH, _REMOTE_GRAPH = 1e-4, 7e-4, 1.5e-2  # to schedule a pass
 _ROW = 1.2e-8  # of a block, whose end the processor cannot foresee
 # For each nonzero. A product takes longer as its vectors outgrow the cache.
 _VECTOR_SIZES, _PRODUCT = (1e5, 1e6), (2e-9, 5e-9)
-_SWEEP, _SELECTION = 1e-9, 4e-9
+_PANEL, _SWEEP, _SELECTION = 8e-10, 1e-9, 4e-9
 _DECODING, _REREADING = 9e-9, 2e-9  # from a store, and from a scratch file
 _FURTHER_VECTOR = 0.2  # in a tile, over the first
 # For each pair of nonzeros in a row, in a Gram matrix that fits the cache and in a large one.
@@ -58,6 +58,8 @@ class Costs:
         self._reading = self._streamed * self._blocks.nnz * _DECODING
         each = np.interp(form.size, _VECTOR_SIZES, _PRODUCT)
         self._product = float(self._blocks.nnz * each + self._blocks.height * _ROW)
+        if self._blocks.are_dense:
+            self._product, self._reading, self._streamed = self._blocks.nnz * _PANEL, 0.0, 0.0
         if form.is_held and form.is_primal:
             self._product, self._reading = self.gram_entries() * _SWEEP, 0.0
 

@@ -72,7 +72,7 @@ def _summarise(engine: Engine, options: Options, rows: Any, weights: Any) -> Col
     factors, budget = options.penalty_factor, engine.budget
     n_free = 0 if factors is None else int(np.count_nonzero(factors == 0))
     fits = _projection_workspace(engine.shape[0], n_free).total < budget.free / 2
-    projects = n_free == 0 or (n_free <= MOST_PROJECTED and fits)
+    projects = n_free == 0 or options.must_project or (n_free <= MOST_PROJECTED and fits)
     blocks = engine.along(_short_axis(engine, projects=projects))
     blocks.reserve(moments_workspace(blocks).total + weights.nbytes, "Measuring the columns")
     moments, is_wide = column_moments(blocks, rows), blocks.axis is Axis.COLUMNS
