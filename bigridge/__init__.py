@@ -39,6 +39,7 @@ __all__ = [
     "dashboard_link",
     "enet_path",
     "load_model",
+    "open_plink",
     "open_zarr",
     "randomized_svd",
     "ridge_path",

@@ -7,6 +7,7 @@ from bigridge.engine.dataset import open_zarr as open_zarr
 from bigridge.features.transformer import Features as Features
 from bigridge.inputs.arrays import to_zarr as to_zarr
 from bigridge.inputs.convert import convert as convert
+from bigridge.inputs.genotypes import open_plink as open_plink
 from bigridge.models.classifier import RidgeClassifier as RidgeClassifier
 from bigridge.models.classifier import RidgeClassifierCV as RidgeClassifierCV
 from bigridge.models.completion import MatrixCompletion as MatrixCompletion

@@ -1,13 +1,19 @@
-"""python -m data_generators text|tall|genotype|ratings STORE --rows N --columns P"""
+"""python -m data_generators text|tall|genotype|plink|ratings STORE --rows N --columns P"""
 
 from typing import Any
 
 import click
 import numpy as np
 
-from data_generators import Genotypes, Ratings, Tall, Text
+from data_generators import Cohort, Genotypes, Ratings, Tall, Text
 
-KINDS: dict[str, Any] = {"text": Text, "tall": Tall, "genotype": Genotypes, "ratings": Ratings}
+KINDS: dict[str, Any] = {
+    "text": Text,
+    "tall": Tall,
+    "genotype": Genotypes,
+    "plink": Cohort,
+    "ratings": Ratings,
+}
 
 
 @click.command()
@@ -17,6 +23,7 @@ KINDS: dict[str, Any] = {"text": Text, "tall": Tall, "genotype": Genotypes, "rat
 @click.option("--columns", type=int, required=True)
 @click.option("--per-row", type=int, help="Mean nonzeros in a row: 100 for text, 20 for tall.")
 @click.option("--linkage", type=float, help="From 0 to 1, for genotypes: 0.8 by default.")
+@click.option("--heritability", type=float, help="From 0 to 1, for plink: 0.5 by default.")
 @click.option("--count", type=int, help="The number of ratings, which that kind requires.")
 @click.option("--rank", type=int, help="For ratings: 10 by default.")
 @click.option("--noise", type=float, help="0.7 of the signal by default; for ratings, 0.75 stars.")
@@ -34,7 +41,7 @@ def main(
     overwrite: bool,
     **options: Any,
 ) -> None:
-    """Write seeded data with known answers to STORE, which for ratings may be a .csv file."""
+    """Write seeded data with known answers to STORE: a .bed for plink, a .csv too for ratings."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - KINDS[kind].__dataclass_fields__.keys():
         raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {kind} data.")
@@ -45,6 +52,9 @@ def main(
         if isinstance(generator, Ratings) and store.endswith(".csv"):
             generator.write_csv(store, overwrite=overwrite)
             click.echo(f"{generator.count:,} ratings: {store}")
+        elif isinstance(generator, Cohort):
+            generator.write(store, overwrite=overwrite)
+            click.echo(f"{generator.rows:,} people × {generator.columns:,} variants: {store}")
         else:
             click.echo(generator.write(store, memory_limit=memory_limit, overwrite=overwrite))
         if coefficients is not None:

@@ -15,6 +15,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.engine.dataset import Dataset
 from bigridge.inputs.resuming import conversion_folder
+from bigridge.models.evaluation import rows_to_score
 from bigridge.models.linear import Linear
 from bigridge.models.saving import load_model, save_model
 from bigridge.models.starting import check_can_start
@@ -53,7 +54,7 @@ def fit(
                 "Name them with --target, or give --target-file."
             )
         facts = {}
-        if data._columns.encoding is None and reading.get("target"):  # in AnnData's obs
+        if not data._columns.targets and reading.get("target"):  # in AnnData's obs
             facts["targets"] = reading["target"].split(",")
         return facts
 
@@ -84,7 +85,8 @@ def fit_once(
     if not reused:
         with source.opened(estimator.memory_limit, kept=kept) as data:
             facts = prepare(data)
-            estimator.fit(data, **for_fit)
+            # People without any trait would only slow each pass.
+            estimator.fit(rows_to_score(data) if data._columns.variants else data, **for_fit)
             estimator._facts_ = replace(estimator._facts_, **facts)
             if kept is not None:
                 for name in (supervisor.get() or Supervisor()).finished:

@@ -48,7 +48,7 @@ class RawFiles:
         """`reading` holds the keywords of `convert` that say how to read the files."""
         self._name, self._dtype = " ".join(sources), reading.pop("dtype", None)
         self._input = given = replace(Input.of(sources, usual, **reading), values=values)
-        self.paths = [file.url for file in given.files + given.target_files]
+        self.paths = [file.url for file in given.all_files]
         keys = given.identities
         self.facts: Result = {}  # about how the files were read, once they have been
         settings = [usual, given.format, given.options, self._dtype, values]
@@ -98,8 +98,10 @@ class RawFiles:
             yield data
 
     def _in_place(self, like: Any, budget: MemoryBudget) -> Dataset | None:
-        """An AnnData store as it is, if the command needs nothing that only converting gives."""
+        """PLINK files as they are, and an AnnData store if nothing needs it converted."""
         given = self._input
+        if given.is_plink and given.reader() == "plink":
+            return given.genotypes(like and like._columns, budget)
         is_plain = given.options.keys() <= _FOR_ANNDATA_IN_PLACE
         if not is_plain or self._dtype or given.usual == "triplets" or len(given.files) > 1:
             return None

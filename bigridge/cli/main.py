@@ -297,7 +297,10 @@ def similar(**options: Any) -> Result:
 @_does_work
 @_reported
 def coefficients(**options: Any) -> Result:
-    """Write a linear model's coefficients, each with its column's name."""
+    """Write a linear model's coefficients, each with its column's name.
+
+    For genotypes, a name that ends in neither .csv nor .parquet gets a file for plink2 --score.
+    """
     with importing():
         from bigridge.cli import coefficients
 

@@ -27,7 +27,8 @@ _files = together(
         "--format",
         metavar="FORMAT",
         help="The files' format: svmlight, table, triplets, clicks, csv, tsv, parquet, "
-        "feather, jsonl, xlsx, mtx, 10x, npz, npy, h5ad or zarr.  [default: by the name's ending]",
+        "feather, jsonl, xlsx, mtx, 10x, npz, npy, h5ad, zarr or plink.  "
+        "[default: by the name's ending]",
     ),
     _file(
         "--index-base",
@@ -44,8 +45,17 @@ _files = together(
     _file("--transpose", is_flag=True, default=None, help="Swap a matrix file's rows and columns."),
 )
 _roles = together(
-    names("--target", "The columns to predict, in a table or in AnnData's obs."),
-    _file("--target-file", metavar="FILE", help="A file of targets, with a line for each row."),
+    names("--target", "The columns to predict, in a table, in AnnData's obs or among traits."),
+    _file(
+        "--target-file",
+        metavar="FILE",
+        help="A file of targets, with a line for each row, or for PLINK files with FID and IID.",
+    ),
+    _file(
+        "--covariates",
+        metavar="FILE",
+        help="For PLINK files: FID, IID and columns without a penalty.",
+    ),
     _file(
         "--normalize",
         type=click.Choice(["counts", "none"]),

@@ -44,9 +44,11 @@ def tested_targets(y: Any, n_rows: int | None) -> np.ndarray | None:
     if is_text(y):
         return as_scores(pa.array(y.astype(str).tolist(), pa.string()))
     try:
-        return as_targets(y, None).reshape(len(y), -1)[:, :MOST_TARGETS]
+        targets = as_targets(y, None).reshape(len(y), -1)[:, :MOST_TARGETS]
     except DataError:
         return None
+    known = np.ma.masked_invalid(targets)  # A gap gets the mean, which says nothing.
+    return np.where(known.mask, known.mean(axis=0).filled(0), targets)
 
 
 def powers(targets: np.ndarray) -> np.ndarray:

@@ -66,7 +66,7 @@ class RowCounts:
 
     @classmethod
     def of(cls, part: Part) -> "RowCounts":
-        with_target = int((~np.isnan(part.targets).any(axis=1)).sum()) * bool(part.targets.shape[1])
+        with_target = int((~np.isnan(part.targets).all(axis=1)).sum())
         labels = {"ids": part.ids, "groups": part.groups}
         has_text = [name for name, x in labels.items() if x is not None and as_integers(x) is None]
         rows = part.is_kept.size, len(part.numbers), with_target, part.without_target
@@ -137,7 +137,7 @@ class Parser:
         layout, batch = self.layouts[item.layout], item.batch
         roles = layout.roles
         targets, labels = self._targets(layout, batch)
-        has_target = ~np.isnan(targets).any(axis=1)
+        has_target = ~np.isnan(targets).all(axis=1) | (not roles["target"])
         is_kept = has_target | (not self.is_training)
         without_target = int((~is_kept).sum())
 

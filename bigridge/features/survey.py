@@ -109,7 +109,7 @@ class Surveyor:
             return self.y.take(rows, axis=0, mode="clip") - self.centre  # The caller counts them.
         if part.labels is not None:
             return as_scores(part.labels)
-        return part.targets[:, :MOST_TARGETS] - self.centre
+        return np.nan_to_num(part.targets[:, :MOST_TARGETS] - self.centre)  # A gap says nothing.
 
 
 def _is_padded(cells: pa.Array) -> bool:

@@ -20,7 +20,7 @@ _SAMPLE = 100
 
 
 def as_targets(y: Any, n_rows: int | None, first_row: int = 0) -> np.ndarray:
-    """Finite float64 targets, of shape (rows,) or (rows, targets)."""
+    """Finite float64 targets, of shape (rows,), or (rows, targets) with NaN for any gaps."""
     if is_text(y):
         raise DataError(
             f'y holds text, such as "{str(np.asarray(y).flat[0])[:40]}", and this model needs '
@@ -30,7 +30,7 @@ def as_targets(y: Any, n_rows: int | None, first_row: int = 0) -> np.ndarray:
     if y.ndim not in (1, 2) or 0 in y.shape[1:]:
         raise DataError(f"y must have shape (rows,) or (rows, targets), not {y.shape}.")
     check_length(y, n_rows, "y")
-    _check_finite(y, "y", first_row)
+    _check_finite(np.where(np.isnan(y), 0, y) if y.ndim == 2 else y, "y", first_row)
     return y
 
 

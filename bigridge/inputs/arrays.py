@@ -19,7 +19,9 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_anndata, open_zarr
+from bigridge.engine.genotypes import with_means
 from bigridge.engine.normalizing import Normalizer
+from bigridge.engine.passes import Engine
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix
@@ -36,9 +38,11 @@ from bigridge.formats.fields import (
     check_unmasked,
     with_fields,
 )
+from bigridge.formats.finding import find_files
 from bigridge.formats.tables.frames import as_pandas, is_lazy
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs import frames
+from bigridge.inputs.genotypes import is_plink, lined_up, plink_dataset
 from bigridge.inputs.matrices import matrix_source, sparse_copy_bytes
 from bigridge.inputs.single_cell import (
     backed_blocks,
@@ -74,6 +78,8 @@ def as_dataset(
         features = frames.features_for_codes(X, y, budget)
     if isinstance(X, str | os.PathLike) and is_anndata(url := resolve(X)):
         return open_anndata(url, budget, like.layer if like else None, normalize, like)
+    if is_plink(X):
+        return plink_dataset(find_files(X), None, None, None, like, budget)
     raw_like = replace(like, normalize=None) if like and like.normalize else like
     data = _as_given(X, budget, raw_like, features, y)
     return normalized(data, Normalizer(data._name, normalize, like, is_anndata_object(X)), budget)
@@ -83,7 +89,7 @@ def _as_given(X: Any, budget: MemoryBudget, like: Columns | None, features: Any,
     if (features is not None and like is None) or _is_array_of_inputs(X, like):
         X = as_frame(X, like)
     if isinstance(X, Dataset):
-        return X
+        return lined_up(X, like)
     if is_anndata_object(X):
         matrix = matrix_of(X, like.layer if like else None)
         if X.isbacked and not isinstance(matrix, np.ndarray) and not sp.issparse(matrix):
@@ -231,7 +237,7 @@ def _dataset_to_write(X: Any, y: Any, normalize: str | None, budget: MemoryBudge
     if not sp.issparse(X) or X.ndim != 2:
         data = as_dataset(X, budget, y=y, normalize=normalize)
         require_room_to_write(data.shape, budget)
-        return data
+        return with_means(data, Engine(data._source, budget))
     # The copy and the write are asked for together, so that the amount in a refusal is enough.
     check_shape(X.shape, "X")
     needed = 2 * sparse_copy_bytes(X) + transpose_bytes(X.shape)

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
 from bigridge.features.frames import frame_table, is_frame
 from bigridge.features.options import ROLES, SETTINGS, TableOptions
 from bigridge.formats.fields import check_one_offset
 from bigridge.formats.files import LAYOUTS, TABLE_SUFFIXES, File, name_of
 from bigridge.formats.finding import Sources, find_files
+from bigridge.formats.plink.fileset import files_of_sets
 from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
 from bigridge.formats.tables.header import HeaderRule
 from bigridge.formats.tables.opening import open_tables
 from bigridge.formats.tables.table import Table
 from bigridge.formats.triplets.options import Knows, TripletOptions, Values
+from bigridge.inputs.genotypes import one_file, plink_dataset
 from bigridge.inputs.target_file import Targets, read_targets
 from bigridge.store.columns import Columns
 
@@ -35,6 +38,7 @@ READERS = {
     "npy": (".npy files", _MATRIX),
     "h5ad": (".h5ad files", _ANNDATA),
     "zarr": ("AnnData stores", _ANNDATA),
+    "plink": ("PLINK files", ("target", "target_file", "covariates")),
 }
 OPTIONS = tuple(dict.fromkeys(name for _, names in READERS.values() for name in names))
 _LAYOUTS = tuple(dict.fromkeys(LAYOUTS.values()))  # of a table or of triplets
@@ -48,6 +52,7 @@ _BY_SUFFIX = {
     ".npz": "npz",
     ".npy": "npy",
     ".h5ad": "h5ad",
+    **dict.fromkeys((".bed", ".bim", ".fam", ".pgen"), "plink"),
 }
 
 
@@ -94,7 +99,19 @@ class Input:
     def identities(self) -> list[str | None]:
         """Of each file. See `File.identity`."""
         of_frame = [None] * (self.frame is not None)
-        return [*of_frame, *(file.identity for file in self.files + self.target_files)]
+        return [*of_frame, *(file.identity for file in self.all_files)]
+
+    @cached_property
+    def all_files(self) -> list[File]:
+        """Those that were named, and any that are read with them."""
+        files = self.files
+        if self.is_plink:
+            files = [*files_of_sets(files), *filter(None, [self._table_of_people("covariates")])]
+        return files + self.target_files
+
+    @property
+    def is_plink(self) -> bool:
+        return bool(self.files) and self._named_reader() == "plink"
 
     @property
     def name(self) -> str:
@@ -140,6 +157,15 @@ class Input:
             return None
         target = self.options.get("target")
         return read_targets(self.target_files, target, self._dialect(None), budget)
+
+    def genotypes(self, like: Columns | None, budget: MemoryBudget) -> Dataset:
+        traits, covariates = map(self._table_of_people, ("target_file", "covariates"))
+        return plink_dataset(
+            self.files, traits, covariates, self.options.get("target"), like, budget
+        )
+
+    def _table_of_people(self, option: str) -> File | None:
+        return one_file(self.options[option]) if option in self.options else None
 
     def _dialect(self, format: str | None) -> Dialect:
         """A table and its target file are written in the same way."""

@@ -15,10 +15,14 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.core.secrets import errors_without_secrets
 from bigridge.engine.dataset import Dataset, open_zarr
+from bigridge.engine.genotypes import with_means
+from bigridge.engine.passes import Engine
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import write_columns
+from bigridge.engine.writing import row_blocks, write_batches
 from bigridge.features.codes import tested_targets
 from bigridge.features.writing import write_table
+from bigridge.formats.fields import with_fields
 from bigridge.formats.finding import Sources
 from bigridge.formats.matrix_files.writing import write_matrix_files
 from bigridge.formats.svmlight.writing import write_svmlight
@@ -73,6 +77,7 @@ def convert(
     min_count: int | None = None,
     splines: Names | None = None,
     time: str | None = None,
+    covariates: PathLike | None = None,
     checkpoint: PathLike | None = None,
 ) -> Dataset:
     """Convert files, or a DataFrame, to a store, all or nothing, and open it.
@@ -83,10 +88,11 @@ def convert(
             of any library is read as a table.
         store: A path or an fsspec URL.
         format: "svmlight" (or "libsvm"), "table", "triplets", "clicks" (triplets whose repeats
-            add up), "mtx", "10x", "npz", "npy", "h5ad" or "zarr" (AnnData's); or "csv", "tsv",
-            "parquet", "feather", "jsonl" or "xlsx", which say only how a table or triplets are laid
-            out. By default the name's ending tells. Such a file holds triplets, unless `like` is a
-            table or a keyword that is only for tables, such as `target`, is given.
+            add up), "mtx", "10x", "npz", "npy", "h5ad", "zarr" (AnnData's) or "plink"; or "csv",
+            "tsv", "parquet", "feather", "jsonl" or "xlsx", which say only how a table or triplets
+            are laid out. By default the name's ending tells. Such a file holds triplets, unless
+            `like` is a table or a keyword that is only for tables, such as `target`,
+            is given.
         like: A dataset or a fitted model, or the path of either, whose columns to use. Entries
             in other columns are dropped, and counted in a warning.
         dtype: "float32" or "float64". By default values are stored without loss.
@@ -131,6 +137,7 @@ def convert(
         min_count: The fewest rows in which a pair of levels must occur, by default 2.
         splines: Numbers of a table whose effect may bend, or "all".
         time: The column of dates or numbers by which to validate on later rows.
+        covariates: For PLINK files, as in `open_plink`, which reads them without converting.
         checkpoint: A folder on a disk, in which to save the work as it goes. The same call then
             carries on after a kill, or opens the store if that is finished. A call for the same
             store with other or changed files, or with other options, is refused.
@@ -185,6 +192,14 @@ def _write_rows(
     stage: Stage,
 ) -> tuple[np.ndarray, dict[str, Any], dict[str, Any]]:
     """All but the column-major copy. Returns its indptr, the description and the manifest."""
+    if reader == "plink":
+        data = given.genotypes(like, budget)
+        data = with_means(data, Engine(data._source, budget))
+        fields = {name: getattr(data, name) for name in data._readers}
+        batches = with_fields(row_blocks(data._source, budget), fields)
+        indptr = write_batches(container, batches, dtype, budget, stage)
+        data._columns.write(container)
+        return indptr, container.description, container.manifest
     files, options, targets = given.files, given.reader_options(), given.targets(budget)
     text_type = np.dtype(dtype or np.float64)
     check_rows = targets.check_rows if targets else lambda n_rows: None

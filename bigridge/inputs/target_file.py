@@ -112,7 +112,8 @@ def _from_table(
         parts = [np.empty((0, len(positions)))]
         for batch in table.batches(positions):
             parts.append(numbers_in(batch, positions, spellings))
-            if cell := batch.first(~np.isfinite(parts[-1]), positions):
+            is_bad = np.isinf(parts[-1]) if len(positions) > 1 else ~np.isfinite(parts[-1])
+            if cell := batch.first(is_bad, positions):
                 advice = cell.why_no_number() or f" {SEPARATOR_ADVICE}" * (" " in cell.text)
                 raise DataError(
                     f"{cell.is_not('a finite number')}\nGive every row a target.{advice}"

@@ -151,7 +151,7 @@ def _are_rates(family: Family, y: Any) -> bool:
 
 def _has_target(y: np.ndarray) -> np.ndarray:
     """A table that is lined up with a model keeps its rows that have no target, as NaN or blank."""
-    return y != "" if y.dtype == TEXT else ~np.isnan(y.reshape(len(y), -1)).any(axis=1)
+    return y != "" if y.dtype == TEXT else ~np.isnan(y.reshape(len(y), -1)).all(axis=1)
 
 
 def _rows_with_targets(y: Any) -> slice | np.ndarray:

@@ -104,6 +104,6 @@ def source_of(name: str) -> str | None:
 def _target_names(data: Dataset, y: Any) -> list[str]:
     """A table's targets have names, and so may a Series or a DataFrame."""
     if y is None:
-        return list(data._columns.encoding.target) if data._columns.encoding else []
+        return list(data._columns.targets)
     names: list[Any] = list(y.columns) if hasattr(y, "columns") else [getattr(y, "name", None)]
     return names if all(isinstance(name, str) and name for name in names) else []

@@ -21,6 +21,7 @@ from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options, splits
 from bigridge.models.facts import regression_facts
+from bigridge.models.gaps import filled
 from bigridge.models.job import SCALING_HINT, Job, row_weights
 from bigridge.models.linear import Linear
 from bigridge.models.parameters import Supervised, estimator
@@ -106,14 +107,17 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
             job.read_rows_in_parts()
         earlier = start_from(start, self)
         self._check_takes_exposure(job.data, offset)
-        regression = self._regression(job, y, sample_weight, offset)._replace(selection=selection)
+        targets, own_weights, gaps = filled(job.data, y, sample_weight)
+        job.inputs["gaps"] = gaps and (gaps.is_known, gaps.pattern_of)
+        regression = self._regression(job, targets, own_weights, offset)
+        regression = regression._replace(selection=selection, gaps=gaps)
         begin = earlier and earlier.in_columns_of(job, regression, getattr(self, "classes_", None))
         validation, may_split = None, False
         if alpha is None:
             validation = Validation(job, regression, groups, settings, self._labels(regression))
         else:
             alpha = options.for_each_target(alpha, regression.n_targets)
-            may_split = can_split(regression, alpha, settings) and not job.is_in_parts
+            may_split = can_split(regression, alpha, settings) and not (job.is_in_parts or gaps)
 
         with job.fitting(type(self).__name__) as checkpoint:
             with splitting_if_refused(job.engine, checkpoint, may_split):
@@ -136,7 +140,7 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
 
         outcome, subject = final.outcome, "The fit"
         if validation:
-            weights = row_weights(job.data, sample_weight)
+            weights = row_weights(job.data, own_weights)
             outcome, subject = self._adopt_search(validation, choice, final, weights)
         hint = SCALING_HINT if hasattr(self, "standardize") and selection is None else ""
         self.convergence_ = job.convergence(

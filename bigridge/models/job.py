@@ -20,12 +20,14 @@ from bigridge.core.limits import check_scale
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
+from bigridge.engine.genotypes import with_means
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.fields import as_labels, as_offset, as_targets, as_weights
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
+from bigridge.models.gaps import of_complete_rows
 from bigridge.models.resuming import checkpointing, job_fingerprint
 from bigridge.operators.design import Options
 from bigridge.report.live import show_convergence, shown_live
@@ -114,9 +116,11 @@ class Job:
             options.penalty_factors(parameters.get("penalty_factor"), n_columns),
             n_columns - (encoding.n_unscaled if encoding else 0),
         )
+        if (variants := self.data._columns.variants) is not None:
+            linear = options.for_genotypes(linear, parameters, len(variants), n_columns)
         vector_bytes = 0 if self.is_in_parts else 8 * n_rows
         self.budget.require(2 * vector_bytes, "Reading the targets")
-        y, weights = targets_and_weights(self.data, y, sample_weight)
+        y, weights = targets_and_weights(self.data, *of_complete_rows(self.data, y, sample_weight))
         self.budget.hold(y.nbytes + (weights is not None) * 2 * vector_bytes, "Reading the targets")
         self.inputs.update(y=y, weights=weights)
         return Regression(y, weights, linear)
@@ -165,6 +169,7 @@ class Job:
                 stack.enter_context(progress.listening(progress.LogLines()))
                 stack.enter_context(progress.log_on_stderr())
                 stack.enter_context(progress.explaining())
+            self.data = with_means(self.data, self.engine)
             yield
 
     def convergence(
@@ -208,7 +213,8 @@ def targets_and_weights(
     if not vec.is_in_parts(y):
         return as_targets(y, len(data)), weights
     for span, some in vec.in_order(y.T):
-        as_targets(some.T, None, span.start)
+        for target in np.atleast_2d(some):  # Rows in parts can have no gaps.
+            as_targets(target, None, span.start)
     return vec.mapped(lambda some: some.astype(float, copy=False), y.T).T, weights
 
 

@@ -37,7 +37,7 @@ def _as_rates(data: Dataset, y: Any) -> np.ndarray | None:
 
 def _counts_in_ranges(y: np.ndarray) -> tuple[Any, Any]:
     """Of the values that are not from 0 to 1, and of those strictly between."""
-    return y.size - np.count_nonzero((y >= 0) & (y <= 1)), np.count_nonzero((y > 0) & (y < 1))
+    return np.count_nonzero((y < 0) | (y > 1)), np.count_nonzero((y > 0) & (y < 1))
 
 
 @estimator
@@ -97,9 +97,8 @@ class _Logistic(Classifier, GeneralisedLinear):
         if (rates := _as_rates(data, y)) is None:
             return super()._accuracy(data, y, predicted, weights)
         is_second = (predicted == self.classes_[1]).reshape(rates.shape)
-        return float(
-            np.average(np.where(is_second, rates, 1.0 - rates), axis=0, weights=weights).mean()
-        )
+        right = np.ma.masked_invalid(np.where(is_second, rates, 1.0 - rates))
+        return float(np.ma.average(right, axis=0, weights=weights).mean())
 
 
 @estimator

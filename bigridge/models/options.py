@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.fitting.iteration import DEFAULT_MAX_ITER, Settings
-from bigridge.operators.design import Standardize
+from bigridge.operators.design import Options, Standardize
 
 SOLVERS = ("auto", "cg", "direct", "rsvd")
 
@@ -85,6 +85,19 @@ def standardization(value: Any, *, is_table: bool) -> Standardize:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f'standardize must be True or False, "numbers" or "auto", not {value!r}.')
     return bool(value)
+
+
+def for_genotypes(
+    given: Options, parameters: dict[str, Any], n_variants: int, n_columns: int
+) -> Options:
+    """Unless the user says otherwise, variants are standardised and covariates have no penalty."""
+    standardize = str(parameters.get("standardize")) == "auto" or given.standardize
+    factors = given.penalty_factor
+    if factors is None and n_variants < n_columns and "penalty_factor" in parameters:
+        factors = 1.0 * (np.arange(n_columns) < n_variants)
+    return given._replace(
+        standardize=standardize, penalty_factor=factors, are_genotypes=True, must_project=True
+    )
 
 
 def whole_number(value: Any, name: str, least: int) -> int:

@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.evaluation import rows_to_score
 from bigridge.models.fitting import LinearEstimator
+from bigridge.models.gaps import filled
 from bigridge.models.job import targets_and_weights
 from bigridge.models.saving import SavedModel
 
@@ -26,8 +27,14 @@ class Regressor(SavedModel, MultiOutputMixin, RegressorMixin):
 
     def _r2(self, X: Any, y: Any, sample_weight: Any, **for_predict: Any) -> float:
         data = rows_to_score(self._lined_up(X), y, sample_weight, *for_predict.values())
-        y, weights = targets_and_weights(data, y, sample_weight)
-        return float(r2_score(y, self.predict(data, **for_predict), sample_weight=weights))
+        y, weights, gaps = filled(data, y, sample_weight)
+        y, weights = targets_and_weights(data, y, weights)
+        predicted = self.predict(data, **for_predict)
+        if gaps is None:
+            return float(r2_score(y, predicted, sample_weight=weights))
+        counted = gaps.is_known[gaps.pattern_of] * (1.0 if weights is None else weights)
+        each = zip(y.T, predicted.T, counted, strict=True)
+        return float(np.mean([r2_score(a, b, sample_weight=w) for a, b, w in each]))
 
 
 class LinearRegressor(Regressor, LinearEstimator):

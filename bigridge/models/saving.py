@@ -77,7 +77,7 @@ class SavedModel:
         write_report(self, path, X, y, offset, overwrite=overwrite)
 
     def _output_names(self) -> list[str]:
-        return self._columns.encoding.target if self._columns.encoding else []
+        return self._columns.targets
 
     def _lined_up(self, X: Any) -> Dataset:
         check_is_fitted(self)

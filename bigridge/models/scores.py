@@ -43,6 +43,8 @@ def scores_of(
     eta, y = vec.long_last(eta), vec.long_last(y)
     if weights is None:
         weights = vec.full(y.shape[1:], 1.0, in_parts=vec.is_in_parts(y))
+    if len(y) > 1 and vec.summed(lambda y: np.isnan(y).sum(), y):
+        return _with_gaps(family, eta, y, weights)
     if family.link == "logit" and (family.classes is None or vec.summed(_fractions, y)):
         return _of_rates(y, eta, weights)
     if family.classes is not None:
@@ -52,6 +54,17 @@ def scores_of(
             family, y, eta, weights, 0.0 if offset is None else vec.long_last(offset)
         )
     return _of_numbers(y, eta, weights)
+
+
+def _with_gaps(family: Family, eta: Any, y: Any, weights: Any) -> Scores:
+    """The mean over the targets, each on the rows that have it."""
+    found = []
+    for own, target in zip(eta, y, strict=True):
+        counted = vec.mapped(lambda y, w: w * ~np.isnan(y), target, weights)
+        if vec.summed(np.count_nonzero, counted):
+            found.append(scores_of(family, own, vec.mapped(np.nan_to_num, target), counted))
+    known = {key: [x[key] for x in found if x[key] is not None] for key in found[0]}
+    return {key: float(np.mean(values)) if values else None for key, values in known.items()}
 
 
 def _fractions(y: np.ndarray) -> int:

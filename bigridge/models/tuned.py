@@ -67,7 +67,7 @@ class KeepsSearch:
         if df is not None:
             self.df_ = df[places] if per_target else float(df[0])
             self._spectrum_ = tuning.singular_values
-        for name in ("_traced_columns_", "_traced_coefs_"):
+        for name in ("_traced_columns_", "_traced_coefs_", *["df_"] * (df is None)):
             self.__dict__.pop(name, None)
         if final.traced_coefs is not None and len(final.traced_coefs) == tuning.curve.alphas.size:
             rows = np.searchsorted(-tuning.curve.alphas, -self.alphas_)

@@ -26,6 +26,7 @@ from bigridge.fitting.linear.starting import Start, solutions_at
 from bigridge.fitting.linear.tune import ErrorsAt, Folding, Search, tune
 from bigridge.fitting.splitting import MEASURES
 from bigridge.models import options
+from bigridge.models.gaps import check_folds
 from bigridge.models.job import Job, depth_of_caller
 from bigridge.models.splits import DrawnFolds, latest_fifth, make_folds, times_to_follow
 from bigridge.operators.weights import Folds
@@ -95,10 +96,12 @@ class Validation:
             raise DataError("Cross-validation needs 2 rows with weight, and there is 1 sample.")
         self._is_ridge = regression.loss is None and regression.selection is None
         self._method = self._checked_method()
-        self._latest = latest_fifth(job.data, regression.weights)
+        self._latest = None if regression.gaps else latest_fifth(job.data, regression.weights)
         job.inputs["latest"], self.has_latest = self._latest, self._latest is not None
         if self._method == "kfold":
             job.inputs["folds"] = self.folds.train, self.folds.test
+            if regression.gaps:
+                check_folds(regression.gaps, self.folds, regression.weights)
 
     def _checked_method(self) -> str:
         """Until `choose` has run, that may be "auto"."""
@@ -111,8 +114,13 @@ class Validation:
                 f"a list of splits, not {cv!r}.\nSaving keeps only a splitter's description."
             )
         are_independent = groups is None and times_to_follow(self._job.data, groups) is None
-        if cv == "auto" and not are_independent:
+        if cv == "auto" and (self.regression.gaps or not are_independent):
             return "kfold"
+        if self.regression.gaps:
+            raise DataError(
+                f'cv="{cv}" needs the same rows for every target, and their gaps differ.\n'
+                'Use a number of folds, or cv="reml".'
+            )
         if groups is not None:
             warnings.warn(
                 f'cv="{cv}" leaves out rows, not groups, and may flatter the model. Folds keep '
@@ -164,13 +172,13 @@ class Validation:
             spectrum = find_spectrum(problem, is_required=self._method == "loo")
             tuning = self._by_rows(problem, spectrum, saved)
         # A regression's held-out scores follow from its curve. Others need each row's score.
-        is_scored = self.labels is not None or regression.loss is not None
+        is_scored = (self.labels is not None or regression.loss is not None) and not regression.gaps
         folds = self.folds if tuning is None or is_scored else None
         n_folds = 0 if folds is None else len(folds.train) - 1
         problem = problem.with_folds(self._with_latest(folds))
         if tuning is None:
             problem = holding_gram(problem, self._settings)
-            if problem.held_gram and not spectrum:
+            if problem.held_gram and not (spectrum or problem.gaps):
                 spectrum = find_spectrum(problem.with_folds(None), is_required=False)
             tuning = self._by_folds(problem, n_folds, start, saved)
             values = None if spectrum is None else spectrum.singular_values
@@ -184,7 +192,7 @@ class Validation:
             if self._settings.solver in ("auto", "direct"):
                 best = [spectrum.guesses(alphas[None])]
         scored = (*range(1, 1 + n_folds * is_scored), *[n_folds + 1] * (self._latest is not None))
-        n_probes = trace_probes(problem) if self._is_ridge and spectrum is None else 0
+        n_probes = trace_probes(problem) if self._is_ridge and not (spectrum or problem.gaps) else 0
         return Choice(regression, problem, alphas, Extras(best, traced, scored, n_probes), tuning)
 
     def _tune(

@@ -11,6 +11,7 @@ from bigridge.core.errors import DataError
 from bigridge.store.arrays import TEXT
 from bigridge.store.container import Container, ContainerWriter, fingerprint_of
 from bigridge.store.encoding import Encoding
+from bigridge.store.variants import Variants
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Columns:
     labels: str | None = None  # "text" or "boolean", if the targets that came with them are such
     normalize: str | None = None  # what its values were taken for, if its rows were normalised
     word_weights: np.ndarray | None = field(default=None, compare=False)  # of a table's terms
+    variants: Variants | None = field(default=None, compare=False)  # if they are genotypes
 
     @classmethod
     def named(cls, names: np.ndarray, encoding: Encoding | None = None) -> "Columns":
@@ -46,6 +48,7 @@ class Columns:
             container.description.get("labels"),
             container.description.get("normalize"),
             word_weights=container.read("word_weights") if has_weights else None,
+            variants=Variants.of_store(container),
         )
 
     def write(self, container: ContainerWriter) -> None:
@@ -56,6 +59,8 @@ class Columns:
             container.description["encoding"] = self.encoding.as_json()
         if self.word_weights is not None:
             container.add_array("word_weights", self.word_weights)
+        if self.variants is not None:
+            self.variants.write(container)
         if self.layer is not None:
             container.description["layer"] = self.layer
         if self.labels is not None:
@@ -71,6 +76,7 @@ class Columns:
         for name in () if self.names is None else self.names:
             names.update(f"{name!r}\n".encode())
         names.update(b"" if self.word_weights is None else self.word_weights.tobytes())
+        names.update(b"" if self.variants is None else np.asarray(self.variants.means, float).data)
         encoding = self.encoding and self.encoding.as_json()
         facts = self.count, self.index_base, encoding, self.layer, self.triplets, self.labels
         return fingerprint_of([facts, self.normalize, names.hexdigest()])
@@ -92,6 +98,13 @@ class Columns:
         if self.index_base is not None:
             return np.arange(self.index_base, self.index_base + self.count)
         return self.names
+
+    @property
+    def targets(self) -> list[str]:
+        """The names of those that came with them, if they had any."""
+        if self.variants is not None:
+            return self.variants.traits
+        return self.encoding.target if self.encoding else []
 
     @property
     def number_columns(self) -> list[str]:
@@ -135,3 +148,5 @@ class Columns:
                     f'{name}: column {j} is "{given.names[j]}", and in the training data it was '
                     f'"{self.names[j]}".\n{advice}'
                 )
+        if given.variants and self.variants and given.variants is not self.variants:
+            given.variants.check_same(self.variants, name, advice)

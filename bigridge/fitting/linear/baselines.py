@@ -18,6 +18,8 @@ _ENOUGH = 1e-12  # of the weights' sum: what may be left to gain in the intercep
 
 def constant_errors(regression: Regression, folds: Folds | None) -> np.ndarray:
     """Each target's mean loss. Without folds, each row is left out."""
+    if regression.gaps is not None:
+        return np.concatenate([constant_errors(one, folds) for one in regression.each_target()])
     ones = Unpenalised.ones(True, regression.row_weights)
     weights = Weights(ones, regression.weights, folds)
     if regression.loss is not None:

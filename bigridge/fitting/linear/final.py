@@ -12,7 +12,7 @@ from bigridge.fitting.linear.fits import Fits, coefficients_of, held_out_scores,
 from bigridge.fitting.linear.path import Path, fit_path
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.solvers import solvers_for
-from bigridge.fitting.linear.systems import Solutions, Systems, one_by_one, those
+from bigridge.fitting.linear.systems import Solutions, one_by_one, those
 
 TRACED_COLUMNS = 12
 _SCORING_TOL = 3e-3
@@ -42,14 +42,14 @@ class Final:
 
 def final_path(problem: Problem, alphas: np.ndarray, settings: Settings, extras: Extras) -> Path:
     """For one α for each target."""
-    systems = Systems.every(alphas[None], settings.tol)
+    systems = problem.systems(alphas[None], settings.tol)
     known = {fold for some in extras.best for fold in some.systems.fold}
     if missing := [fold for fold in extras.scored_folds if fold not in known]:
         tol = settings.tol if problem.selection else max(settings.tol, _SCORING_TOL)
-        systems = systems.joined(Systems.every(alphas[None], tol, missing, certified=False))
+        systems = systems.joined(problem.systems(alphas[None], tol, missing, certified=False))
     if extras.n_probes:
         systems = systems.joined(probes.trace_systems(problem, np.unique(alphas), extras.n_probes))
-    return Path(systems, those(extras.best, lambda of: of.fold == 0))
+    return Path(systems, those(extras.best, lambda of: of.split == 0))
 
 
 def fit_final(problem: Problem, settings: Settings, path: Path, extras: Extras) -> Work[Final]:

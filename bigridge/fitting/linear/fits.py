@@ -107,10 +107,15 @@ def _vectors(form: Form, found: list[Solutions]) -> np.ndarray:
     return np.concatenate([x.reshape(-1, form.size) for x in dense])
 
 
+def _folds(form: Form, found: list[Solutions]) -> np.ndarray:
+    """Of each row of `_vectors`."""
+    return np.concatenate([one.systems.fold.repeat(one.x.shape[1] // form.size) for one in found])
+
+
 def coefficients_of(
     problem: Problem, found: list[Solutions], columns: np.ndarray | None = None
 ) -> np.ndarray:
-    """β for each score of some single solutions in fold 0, which share any pass."""
+    """β for each score of some single solutions in split 0, which share any pass."""
     design, budget = problem.design, problem.design.engine.budget
     counts = [one.x.shape[1] // _form_of(problem, one).size for one in found]
     is_primal = np.repeat([one.is_primal[0] for one in found], counts)
@@ -122,7 +127,7 @@ def coefficients_of(
         some = [one for one in found if one.is_primal[0] == value]
         form = _form_of(problem, some[0])
         if columns is None:
-            parts[value] = form.coefficients(_vectors(form, some), purpose)
+            parts[value] = form.coefficients(_vectors(form, some), _folds(form, some), purpose)
         else:
             runs = _in_runs(some, budget.free // (4 * 8 * form.size * problem.n_scores))
             parts[value] = np.concatenate([_at_columns(form, run, columns) for run in runs])
@@ -145,7 +150,7 @@ def _in_runs(found: list[Solutions], most: int) -> Iterator[list[Solutions]]:
 
 def _at_columns(form: Form, found: list[Solutions], columns: np.ndarray) -> np.ndarray:
     if not sp.issparse(found[0].x):
-        return form.coefficients_at(_vectors(form, found), columns)
+        return form.coefficients_at(_vectors(form, found), _folds(form, found), columns)
     x = sp.vstack([one.x.reshape(-1, form.size) for one in found], "csr")
     return x[:, columns].toarray() * form.problem.design.scale_at(columns)
 

@@ -96,24 +96,24 @@ class Form(LeastSquares):
     def scores(self, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """X β without the unpenalised columns, for all rows, in one pass."""
 
-    # The rest is for solutions in fold 0.
+    # The rest is for solutions in split 0.
 
     @abstractmethod
     def row_residuals(self, x: np.ndarray, systems: Systems) -> np.ndarray:
         """S(y − ŷ)."""
 
     @abstractmethod
-    def coefficients(self, x: np.ndarray, purpose: str) -> np.ndarray:
+    def coefficients(self, x: np.ndarray, folds: np.ndarray, purpose: str) -> np.ndarray:
         """β, with zeros for projected columns. It may overwrite x."""
 
     @abstractmethod
-    def coefficients_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def coefficients_at(self, x: np.ndarray, folds: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The same at a few columns, without the memory for the rest."""
 
     def rounding(self, found: Solutions) -> np.ndarray:
         design, x = self.problem.design, found.x
         free = found.coordinates @ design.unpenalised.to_coefficients[:, 1:]
-        centred = self.coefficients_at(x, design.columns.centred)
+        centred = self.coefficients_at(x, found.systems.fold, design.columns.centred)
         _, here, there = np.intersect1d(
             design.columns.centred, design.columns.free, return_indices=True
         )
@@ -171,12 +171,12 @@ class Primal(Form):
         residuals -= self.fitted(x, "Computing residuals")
         return residuals
 
-    def coefficients(self, x: np.ndarray, purpose: str) -> np.ndarray:
+    def coefficients(self, x: np.ndarray, folds: np.ndarray, purpose: str) -> np.ndarray:
         if (scale := self.problem.design.columns.scale) is not None:
             x *= scale
         return x
 
-    def coefficients_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def coefficients_at(self, x: np.ndarray, folds: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return x[:, columns] * self.problem.design.scale_at(columns)
 
 
@@ -241,17 +241,17 @@ class Dual(Form):
     def row_residuals(self, x: np.ndarray, systems: Systems) -> np.ndarray:
         return systems.alpha[:, None] * x
 
-    def coefficients(self, x: np.ndarray, purpose: str) -> np.ndarray:
-        multipliers = self.gram.multipliers(x, np.zeros(len(x), int))
+    def coefficients(self, x: np.ndarray, folds: np.ndarray, purpose: str) -> np.ndarray:
+        multipliers = self.gram.multipliers(x, folds)
         coefficients = multiply(self.blocks, multipliers, Axis.COLUMNS, purpose)
         if (squared_scale := self.problem.design.squared_scale) is not None:
             coefficients *= squared_scale.array
         return coefficients
 
-    def coefficients_at(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def coefficients_at(self, x: np.ndarray, folds: np.ndarray, columns: np.ndarray) -> np.ndarray:
         if columns.size == 0:
             return np.empty((len(x), 0))
-        multipliers = self.gram.multipliers(x, np.zeros(len(x), int))
+        multipliers = self.gram.multipliers(x, folds)
         squared_scale = self.problem.design.scale_at(columns) ** 2
         return column_products(self.blocks, columns, multipliers) * squared_scale
 

@@ -93,7 +93,7 @@ class Likelihood(Objective):
         bounds += np.sqrt(left) / scales
         # The minimum is not negative, which bounds the error of a fit that is nearly perfect.
         values = np.sqrt(np.abs(deviances + systems.alpha * squared_norms)) / scales
-        bounds = np.where(systems.fold == 0, np.minimum(bounds, values), bounds)
+        bounds = np.where(systems.split == 0, np.minimum(bounds, values), bounds)
         kept = x, coordinates, scores, np.sqrt(squared_norms), losses, bounds
         solutions = Solutions(systems, np.full(count, self.is_primal), *kept)
         rounding = self._rounding(x, h, systems) / scales

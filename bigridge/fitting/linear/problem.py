@@ -1,5 +1,6 @@
 """From a regression's data to a family of problems: each fold and target, at any penalty."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from bigridge.engine.passes import Engine, Sliced
 from bigridge.fitting.linear.deviance import Deviance
 from bigridge.fitting.linear.losses import Loss
 from bigridge.fitting.linear.measuring import Measures, measure
+from bigridge.fitting.linear.systems import Systems
 from bigridge.fitting.multiply import multiply
 from bigridge.operators.curvature import diagonal
 from bigridge.operators.design import (
@@ -20,6 +22,7 @@ from bigridge.operators.design import (
     Options,
     Unpenalised,
 )
+from bigridge.operators.gaps import Gaps
 from bigridge.operators.held_gram import HeldGram
 from bigridge.operators.weights import Folds, Weights
 
@@ -43,6 +46,7 @@ class Regression(NamedTuple):
     prior_mean: np.ndarray | None = None  # (scores, columns)
     loss: Loss | None = None  # None for the squared error
     selection: Selection | None = None  # None for ridge's penalty
+    gaps: Gaps | None = None
 
     @classmethod
     def without_targets(cls, n_rows: int, centre: bool) -> "Regression":
@@ -69,6 +73,14 @@ class Regression(NamedTuple):
             return vec.full(self.y.shape[:1], 1.0, in_parts=vec.is_in_parts(self.y))
         return self.weights
 
+    def each_target(self) -> Iterator["Regression"]:
+        """For the targets' own losses: alone, and with no weight on the rows that it lacks."""
+        assert self.gaps is not None
+        for target, pattern in enumerate(self.gaps.pattern_of):
+            offset = None if self.offset is None else offset_of(self.offset, target, self.n_targets)
+            weights = self.row_weights * self.gaps.is_known[pattern]
+            yield Regression(self.y[:, target], weights, self.options, offset, loss=self.loss)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -84,6 +96,7 @@ class Problem:
     loss: Loss | None = None
     null_deviances: np.ndarray | None = None  # of each target, with an intercept alone
     curvature: float = 1.0  # the Hessian weights there, over the rows' weights
+    gaps: Gaps | None = None
 
     @classmethod
     def of(cls, design: Design, y: Any, rows: Any) -> "Problem":
@@ -120,7 +133,19 @@ class Problem:
         return Problem.of(design, np.empty((0, rows.size)), rows)
 
     def with_folds(self, folds: Folds | None) -> "Problem":
+        if self.gaps is not None:
+            folds = self.gaps.within(folds)
+            self.design.engine.budget.hold(2 * folds.train.nbytes, "A fold for each target's gaps")
         return replace(self, weights=replace(self.weights, folds=folds))
+
+    def systems(
+        self, alphas: np.ndarray, tol: float, splits: Sequence[int] = (0,), **more: bool
+    ) -> Systems:
+        """`Systems.every`, each with the rows that its target has."""
+        systems = Systems.every(alphas, tol, splits, **more)
+        if self.gaps is None:
+            return systems
+        return replace(systems, fold=self.gaps.folds_of(systems.split, systems.target))
 
     @property
     def n_scores(self) -> int:
@@ -166,7 +191,12 @@ class Problem:
 def make_problem(
     engine: Engine, regression: Regression, measures: Measures | None = None
 ) -> Problem:
-    measures, selection = measures or Measures(), regression.selection
+    problem = _on_all_rows(engine, regression, measures or Measures())
+    return replace(problem, gaps=regression.gaps).with_folds(None)
+
+
+def _on_all_rows(engine: Engine, regression: Regression, measures: Measures) -> Problem:
+    selection = regression.selection
     if selection is not None:
         selection = selection._replace(factors=regression.options.penalty_factor)
         regression = regression._replace(options=regression.options._replace(penalty_factor=None))
@@ -210,6 +240,11 @@ def offset_of(offset: np.ndarray | None, target: int, n_targets: int) -> np.ndar
 def _null_fits(regression: Regression, targets: np.ndarray) -> tuple[np.ndarray, float]:
     """The deviances of an intercept alone, and the mean curvature there."""
     assert regression.loss is not None
+    if regression.gaps is not None:
+        nulls, means = zip(
+            *(_null_fits(x, x.targets) for x in regression.each_target()), strict=True
+        )
+        return np.concatenate(nulls), float(np.mean(means))
     weights, deviances, curvatures = regression.row_weights, [], []
     ones = Unpenalised.ones(regression.options.fit_intercept, weights)
     for target, y in enumerate(targets):

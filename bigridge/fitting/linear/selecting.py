@@ -93,7 +93,7 @@ class SelectingSolver:
         problem, tol = self._problem, self._settings.tol
         if problem.loss is None:
             return tol
-        if not (known := those(path.found or path.starts, lambda of: of.fold > 0)):
+        if not (known := those(path.found or path.starts, lambda of: of.split > 0)):
             return tol
         losses = [some.losses / problem.y_norms[0, some.systems.target] ** 2 for some in known]
         least = np.nan_to_num(np.concatenate(losses), posinf=0).min()  # A guess has no loss.
@@ -138,7 +138,7 @@ class SelectingSolver:
     def largest_alpha(self) -> float:
         """The least that selects nothing if the penalty is all ℓ1, or 0. It takes a pass or two."""
         problem, largest = self._problem, 0.0
-        systems = Systems.every(np.full((1, len(problem.y)), _ENDLESS), 0.0)
+        systems = problem.systems(np.full((1, len(problem.y)), _ENDLESS), 0.0)
         [plan] = self.plan(systems, None)
         for batch in plan.batches:
             working = WorkingSet(problem, batch, plan.nbytes)

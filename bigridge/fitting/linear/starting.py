@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.fitting.linear.problem import Problem
-from bigridge.fitting.linear.systems import Solutions, Systems
+from bigridge.fitting.linear.systems import Solutions
 
 
 class Start(NamedTuple):
@@ -33,5 +33,5 @@ def solutions_at(problem: Problem, start: Start | None) -> list[Solutions]:
         [intercepts - problem.y_means, start.coefficients[:, columns.free]]
     )
     coordinates = unpenalised @ np.linalg.pinv(design.unpenalised.to_coefficients)
-    guess = Solutions.guessed(Systems.every(np.zeros((1, count)), 0.0), True, x, 0)
+    guess = Solutions.guessed(problem.systems(np.zeros((1, count)), 0.0), True, x, 0)
     return [replace(guess, coordinates=coordinates.reshape(count, -1))]

@@ -75,13 +75,14 @@ def search(
     In the dual, a fold's held-out predictions are linear in u and fall out of every product. So
     they are followed in place of u, which is longer. The errors are those of the recurrence.
     """
-    weights, folds = form.problem.weights, systems.distinct_rhs()[0].fold
+    weights, (distinct, _) = form.problem.weights, systems.distinct_rhs()
     if isinstance(form, Dual):
-        sizes, gain = list(map(weights.held_out_size, systems.fold)), _DUAL_GAIN
-        product = _following_held_out(form, folds)
+        held_out = list(map(weights.held_out_size, systems.fold))
+        sizes, gain = np.where(systems.split > 0, held_out, form.size).tolist(), _DUAL_GAIN
+        product = _following_held_out(form, distinct)
     else:
         sizes, gain = [form.size] * len(systems), search_gain(form.problem)
-        product = _following_x(form, folds)
+        product = _following_x(form, distinct.fold)
     state, iterations = _begin(form, systems, settings, space, sizes)
     final_goals = _final_goals(form, systems)
     if space.goals is None:
@@ -100,7 +101,7 @@ def search(
         iterations.goal = float(np.min(space.goals / final_goals * systems.tol))
         # A system cannot pause while its space grows, so all that are open go on together.
         # So does fold 0, at no cost in passes, which leaves the final fit less to do.
-        ends = np.where(is_open | (systems.fold == 0), final_goals, np.inf)
+        ends = np.where(is_open | (systems.split == 0), final_goals, np.inf)
         steps = shifted_conjugate_gradients(product, systems.alpha, ends, state)
         yield from iterate((soonest(distances()[is_open]) for _ in steps), iterations)
         is_due, residuals = is_open & (distances() <= 1), np.abs(state.residuals)
@@ -118,22 +119,22 @@ def search(
     is_met = np.isinf(space.goals) & (state.pivots > 0)
     errors = form.bounds(systems, residuals)
     outcome = Outcome(float(np.max(errors * ~is_met)), iterations.used, "cg", iterations.cause)
-    for group in filter(np.any, (systems.fold == 0, systems.fold > 0)):
-        has_x = systems.fold[group][0] == 0
+    for group in filter(np.any, (systems.split == 0, systems.split > 0)):
+        has_x = systems.split[group][0] == 0
         x = [state.image(k) if has_x else np.empty(0) for k in np.flatnonzero(group)]
         found = Solutions.guessed(systems[group], form.is_primal, np.stack(x), len(weights.F))
         receive(replace(found, losses=losses[group], errors=errors[group]), outcome)
 
 
-def _following_held_out(form: Dual, folds: np.ndarray) -> Product:
+def _following_held_out(form: Dual, distinct: Systems) -> Product:
     """Fold 0 holds no rows out, and its u is wanted."""
-    weights = form.problem.weights
+    weights, folds = form.problem.weights, distinct.fold
 
     def product(v: np.ndarray, which: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         predictions = form.gram.predictions(v, folds[which])
         images = [
-            weights.held_out_part(predicted, fold) if fold else vector
-            for vector, predicted, fold in zip(v, predictions, folds[which], strict=True)
+            weights.held_out_part(predicted, folds[k]) if distinct.split[k] else vector
+            for vector, predicted, k in zip(v, predictions, which, strict=True)
         ]
         return weights.weigh(predictions, folds[which]), images
 
@@ -145,7 +146,7 @@ def _held_out_losses(
 ) -> np.ndarray:
     """NaN for those that are not due. In the primal it takes a pass."""
     problem, losses = form.problem, np.where(is_due, 0, np.nan)
-    is_due = is_due & (systems.fold > 0)
+    is_due = is_due & (systems.split > 0)
     if form.is_primal:
         if is_due.any():
             x = state.x.reshape(len(systems), -1)[is_due]

@@ -46,7 +46,7 @@ class SingularVectors:
         purpose = f"Building {len(vectors):,} singular vectors"
         if isinstance(self.form, Primal):
             return self.form.fitted(vectors, purpose)
-        return self.form.coefficients(vectors, purpose)
+        return self.form.coefficients(vectors, np.zeros(len(vectors), int), purpose)
 
 
 @dataclass

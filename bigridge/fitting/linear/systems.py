@@ -28,7 +28,8 @@ class PerSystem:
 @dataclass
 class Systems(PerSystem):
     position: np.ndarray  # in the caller's list of penalties
-    fold: np.ndarray
+    split: np.ndarray  # of cross-validation, or 0 for the fit itself
+    fold: np.ndarray  # whose weights it has. That is its split, unless targets have gaps.
     target: np.ndarray
     alpha: np.ndarray
     tol: np.ndarray
@@ -43,7 +44,7 @@ class Systems(PerSystem):
         place, target, position = np.indices((len(folds), *alphas.T.shape)).reshape(3, -1)
         fold, alpha, count = np.array(folds, int)[place], alphas[position, target], place.size
         tols, flags = np.full(count, float(tol)), np.full(count, certified)
-        return cls(position, fold, target, alpha, tols, flags, np.arange(count))
+        return cls(position, fold, fold, target, alpha, tols, flags, np.arange(count))
 
     def joined(self, other: "Systems") -> "Systems":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)

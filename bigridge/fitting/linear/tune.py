@@ -6,7 +6,7 @@ fit on all rows rides along as fold 0, so that the final fit starts near its end
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ def tune(errors_at: ErrorsAt, grid: Grid, per_target: bool, search: Search) -> W
 @dataclass
 class _Round:
     path: Path
-    losses: np.ndarray  # (alphas, folds, targets): the latest of each system, or NaN
+    losses: np.ndarray  # (alphas, folds, targets): each system's latest, over `_totals`, or NaN
     is_settled: np.ndarray  # (alphas, criteria)
     n_followed: int  # The weaker penalties are dropped, once they are clearly losing.
 
@@ -93,17 +93,17 @@ class Folding:
         systems = state.path.systems
 
         def keep(found: Solutions) -> Solutions:
-            state.losses[_places(found.systems)] = found.losses
-            return found.where((found.systems.fold == 0) | self.is_warm)
+            state.losses[_places(found.systems)] = found.losses / self._totals[found.systems.target]
+            return found.where((found.systems.split == 0) | self.is_warm)
 
         judge = partial(self._are_settled, state, search.curve)
         with budget.temporarily():
             kept = search.best + search.weakest + search.traced
-            count = np.sum((systems.fold == 0) | self.is_warm) + sum(map(len, kept))
+            count = np.sum((systems.split == 0) | self.is_warm) + sum(map(len, kept))
             budget.hold(count * solution_bytes(problem), "Keeping the solutions")
             yield from fit_path(self.solvers, state.path, keep, judge)
 
-        errors = state.losses[:, 1:].sum(axis=1) / self._held_out_total
+        errors = state.losses[:, 1:].sum(axis=1)
         is_known = ~np.isnan(errors).any(axis=1) & (np.arange(alphas.size) < state.n_followed)
         search.is_over = state.n_followed < alphas.size
         curve = Curve(alphas[is_known], errors[is_known], state.path.outcome, self._accuracy)
@@ -122,16 +122,19 @@ class Folding:
         riding_bytes = _LONGEST_CURVE * n_targets * solution_bytes(problem)
         rides = self.is_warm or riding_bytes < problem.design.engine.budget.free / 4
         every, folds = np.tile(alphas[:, None], n_targets), range(1 - rides, 1 + self.n_folds)
-        systems = Systems.every(every, self.settings.tol, folds, certified=False)
+        systems = problem.systems(every, self.settings.tol, folds, certified=False)
         is_rising = search.curve is not None and alphas[0] > search.curve.alphas[0]
         starts = (search.best if is_rising else search.weakest) if self.is_warm else []
         losses = np.full((alphas.size, 1 + self.n_folds, n_targets), np.nan)
         is_settled = np.zeros((alphas.size, n_targets if self.per_target else 1), bool)
         return _Round(Path(systems, starts), losses, is_settled, alphas.size)
 
-    @property
-    def _held_out_total(self) -> float:
-        return float(self.problem.weights.held_out_totals[1 : 1 + self.n_folds].sum())
+    @cached_property
+    def _totals(self) -> np.ndarray:
+        """Of each target's held-out weights."""
+        problem = self.problem
+        systems = problem.systems(np.zeros((1, len(problem.y))), 0, range(1, 1 + self.n_folds))
+        return np.bincount(systems.target, problem.weights.held_out_totals[systems.fold])
 
     def _are_settled(
         self,
@@ -151,15 +154,16 @@ class Folding:
 
         table, places = state.losses, _places(systems)
         changes, levels, excesses = np.zeros((3, *table.shape))
-        weights = self.problem.weights
-        shares = (weights.held_out_totals / weights.totals)[systems.fold]
+        weights, divisors = self.problem.weights, self._totals[systems.target]
+        losses = losses / divisors
+        shares = (weights.held_out_totals / weights.totals)[systems.fold] / divisors
         excesses[places] = (errors * y_norms(self.problem, systems)) ** 2 * shares
         changes[places], levels[places] = losses - table[places], losses
         table[places] = np.where(np.isnan(losses), table[places], losses)
         totals = by_criterion(table).sum(axis=1)  # NaN until all folds are known
         best = np.fmin.reduce(totals, axis=0)
         if earlier is not None:
-            scale = self._held_out_total * (1 if self.per_target else table.shape[2])
+            scale = 1 if self.per_target else table.shape[2]
             best = np.fmin(best, scale * earlier.criteria(self.per_target).min(axis=0))
         lowest, slack = best, _SLACK * self._accuracy / _ACCURACY
         if self.goes_on and len(totals) > 1:
@@ -182,7 +186,7 @@ class Folding:
         if self.is_warm:
             ends = curve.alphas[[-1, -min(max(2, n_tried), curve.alphas.size)]]
             search.weakest = those(search.weakest + found, lambda of: np.isin(of.alpha, ends))
-        first = those(found, lambda of: of.fold + of.target == 0)
+        first = those(found, lambda of: of.split + of.target == 0)
         first = those(first, lambda of: np.isin(of.alpha, curve.alphas))
         search.traced += [first_scores(self.problem, some) for some in first]
 
@@ -197,4 +201,4 @@ def _first_loser(totals: np.ndarray, is_settled: np.ndarray) -> int:
 
 
 def _places(systems: Systems) -> tuple[np.ndarray, ...]:
-    return systems.position, systems.fold, systems.target
+    return systems.position, systems.split, systems.target

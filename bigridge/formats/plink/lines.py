@@ -1,0 +1,70 @@
+"""Text whose cells lie between spaces or tabs, as PLINK, REGENIE and GCTA write it."""
+
+import csv
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
+from bigridge.formats.files import File, text_chunks
+
+_BYTES_A_CELL = 72  # as a Python string
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Some of a file's columns."""
+
+    name: str
+    cells: np.ndarray  # (lines, columns), of strings
+    numbers: np.ndarray  # of the lines
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Lines":
+        return Lines(self.name, self.cells[rows], self.numbers[rows])
+
+    def place(self, row: int | np.integer) -> str:
+        return f"{self.name}, line {self.numbers[row]}"
+
+
+def read_lines(file: File, choose: Callable[[list[str]], list[int]], budget: MemoryBudget) -> Lines:
+    """The columns that `choose` picks, given the first line. Every line must be as long as that."""
+    kept: list[str] = []
+    numbers: list[int] = []
+    width, positions = 0, list[int]()
+    for lines in _split(file, budget):
+        for number, cells in lines:
+            if not numbers:
+                width, positions = len(cells), choose(cells)
+            if len(cells) != width:
+                raise DataError(
+                    f"{file.name}, line {number} has {len(cells)} cells, and line {numbers[0]} has "
+                    f"{width}.\nWrite a missing value as NA, and no spaces within a name."
+                )
+            kept += [cells[j] for j in positions]
+            numbers.append(number)
+        budget.require(_BYTES_A_CELL * (len(kept) + len(numbers)), f"Reading {file.name}")
+    if not numbers:
+        raise DataError(f"{file.name} is empty.")
+    return Lines(file.name, np.array(kept, object).reshape(len(numbers), -1), np.array(numbers))
+
+
+def _split(file: File, budget: MemoryBudget) -> Iterator[Iterator[tuple[int, list[str]]]]:
+    """Each chunk's lines with their numbers, but for those that are blank."""
+    for chunk in text_chunks([file], budget):
+        text = chunk.text.decode()
+        if "\0" in text:
+            raise DataError(f"{file.name} is not text in UTF-8.\nSave it as that.")
+        lines = text.split("\n")
+        rows = csv.reader(lines) if file.suffix == ".csv" else map(str.split, lines)
+        yield (pair for pair in enumerate(rows, chunk.first_line) if any(pair[1]))
+
+
+def first_repeat(ids: np.ndarray) -> tuple[int, int] | None:
+    """The positions of the first id that comes again."""
+    if not (is_repeat := pd.Index(ids).duplicated()).any():
+        return None
+    second = int(is_repeat.argmax())
+    return int(np.argmax(ids == ids[second])), second
