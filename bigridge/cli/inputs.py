@@ -16,10 +16,11 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset, open_anndata, open_zarr
 from bigridge.engine.scratch import scratch_folder
-from bigridge.formats.triplets.options import Values
-from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset, pairs_in_files
+from bigridge.formats.triplets.options import NO_TIME, Values
+from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset, pairs_in_log
 from bigridge.inputs.choice import OPTIONS, Input
 from bigridge.inputs.convert import convert_as_job
+from bigridge.inputs.observations import with_time
 from bigridge.inputs.resuming import discard
 from bigridge.models.ids import UNSEEN, as_ids
 from bigridge.store import location
@@ -120,27 +121,29 @@ class RawFiles:
         is_lined_up = np.array_equal(np.asarray(like._columns.names), np.asarray(data.column_ids))
         return data if is_lined_up and Axis.ROWS in data._source.axes else None
 
-    def entries(self, model: Any) -> AbstractContextManager[Dataset]:
+    def entries(self, model: Any, *, with_times: bool = False) -> AbstractContextManager[Dataset]:
         """Entries for a recommender, with every id kept, whether or not the model knows it."""
-        self._read_for(model)
+        self._read_for(model, with_times=with_times)
         return self.opened(model.memory_limit)
 
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
         """What a completion model is to predict. Triplets keep their order and their repeats."""
         self._read_for(model)
         if self._input.reader() == "triplets":
-            options = self._input.triplet_options(None)
-            yield from pairs_in_files(self._input.files, options, size, budget)
+            with scratch_folder() as folder:
+                yield from pairs_in_log(self._input.log(None, folder, budget), size, budget)
         else:
             with self.opened(budget.limit) as data:
                 yield from pairs_in_dataset(data, size, budget)
 
-    def _read_for(self, model: Any) -> None:
+    def _read_for(self, model: Any, *, with_times: bool = False) -> None:
         def knows(row: str, column: str) -> bool:
             pair = zip((model._row_index, model._column_index), (row, column), strict=True)
             return any(index.find(as_ids(id_, "id"))[0] != UNSEEN for index, id_ in pair)
 
         self._input = replace(self._input, trained=model._columns.triplets, knows=knows)
+        if not with_times and self._input.reader() == "triplets":
+            self._input = replace(self._input, options={"time": NO_TIME} | self._input.options)
 
 
 def _holds(store: str, job: str | None) -> bool:
@@ -150,18 +153,20 @@ def _holds(store: str, job: str | None) -> bool:
 
 
 class StoredData:
-    def __init__(self, path: str) -> None:
-        self.paths = [path]
+    def __init__(self, path: str, time: str | None = None) -> None:
+        self.paths, self._time = [path], time
         self.facts: Result = {}
         self.identity: object = Container(path, "dataset").fingerprint
+        if time is not None:
+            self.identity = [self.identity, time]
 
     @contextmanager
     def opened(
         self, memory_limit: int | str | None, like: Any = None, kept: Kept | None = None
     ) -> Iterator[Dataset]:
-        yield open_zarr(self.paths[0])
+        yield with_time(open_zarr(self.paths[0]), self._time)
 
-    def entries(self, model: Any) -> AbstractContextManager[Dataset]:
+    def entries(self, model: Any, *, with_times: bool = False) -> AbstractContextManager[Dataset]:
         return self.opened(None)
 
     def pairs(self, model: Any, size: int, budget: MemoryBudget) -> Generator[Pairs]:
@@ -171,7 +176,9 @@ class StoredData:
 def reading_facts(dataset: Container) -> Result:
     """What a dataset records about how its files were read."""
     keys = ("triplets", "repeated_pairs", "empty_ratings", "skipped_rows", "table")
-    return {key: dataset.description[key] for key in keys if key in dataset.description}
+    facts = {key: dataset.description[key] for key in keys if key in dataset.description}
+    times = dataset.description.get("entry_times")
+    return facts | ({"time": times["column"]} if times else {})
 
 
 def find_data(
@@ -182,8 +189,9 @@ def find_data(
     is_zarr = len(sources) == 1 and location.is_file(location.child(sources[0], "zarr.json"))
     if not is_zarr or is_anndata(location.resolve(sources[0])):
         return RawFiles(sources, usual, values, **reading)
+    time = reading.pop("time", None) if usual == "triplets" else None
     for name, value in reading.items():
         if value is not None:
             flag = flag_of(name)
             raise ValueError(f"{flag} is for raw files, and {sources[0]} is a store. Leave it out.")
-    return StoredData(sources[0])
+    return StoredData(sources[0], time)

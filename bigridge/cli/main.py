@@ -69,10 +69,13 @@ _no_offset = click.option(
 )
 
 
-def _top(help: str, default: int | None = 10) -> Decorator:
-    return click.option(
-        "--top", type=click.IntRange(min=1), default=default, metavar="K", help=help
-    )
+def _top(help: str) -> Decorator:
+    return click.option("--top", type=click.IntRange(min=1), default=10, metavar="K", help=help)
+
+
+def _cutoffs(context: Any, parameter: Any, values: tuple[str, ...]) -> list[int] | None:
+    words = (word for value in values for word in value.split(","))
+    return [click.IntRange(min=1).convert(word, parameter, context) for word in words] or None
 
 
 def _ids(flag: str, help: str) -> Decorator:
@@ -189,8 +192,8 @@ def fit(**options: Any) -> Result:
 def complete(**options: Any) -> Result:
     """Fit a recommender to ratings or clicks, and choose the penalties that are not given.
 
-    DATA is a store, or files of triplets: a row's id, a column's id and a rating. Clicks have a
-    count there, or nothing.
+    DATA is a store, or a log: files with a user, an item, and perhaps a rating or a count and a
+    time. Those columns are found by their names and content.
     """
     with importing():
         from bigridge.cli import completing
@@ -222,12 +225,18 @@ def predict(**options: Any) -> Result:
 @main.command(short_help="Score a model on held-out data.")
 @click.argument("model_path", metavar="MODEL")
 @click.argument("sources", metavar="DATA...", nargs=-1, required=True)
-@_top("Score each row's first K columns.  [default: 10, for a model of clicks]", None)
+@click.option(
+    "--top",
+    multiple=True,
+    callback=_cutoffs,
+    metavar="K,...",
+    help="Score each row's first K columns.  [default: 10, for a model of clicks]",
+)
 @_no_offset
 @reads_any_file
 @_runs
 @_reported
-def evaluate(top: int | None, **options: Any) -> Result:
+def evaluate(top: list[int] | None, **options: Any) -> Result:
     """Score a model on held-out data, beside the best constant or the most popular columns.
 
     DATA is read as for predict. A model of ratings is scored by its errors or, with --top, by

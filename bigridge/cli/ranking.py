@@ -20,6 +20,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.formats.id_file import read_ids
 from bigridge.formats.tables.dialect import Dialect
 from bigridge.models.ids import as_ids
+from bigridge.models.ranking_scores import held_out_values
 from bigridge.models.using import warn_if_unconverged
 
 DEFAULT_TOP = 10
@@ -52,7 +53,7 @@ def recommend(
     row_ids = _ids(model, Axis.ROWS, rows, rows_file)
     candidates = _ids(model, Axis.COLUMNS, columns, columns_file)
     names = (*_RECOMMENDATIONS, "popular") if model._values == "counts" else _RECOMMENDATIONS
-    with source.entries(model) if source else nullcontext() as data:
+    with source.entries(model, with_times=True) if source else nullcontext() as data:
         tables = model._recommend_in_blocks(row_ids, top, data, candidates)
         n_lines = _write(output, names, tables, memory_limit)
         n_rows = len(row_ids if row_ids is not None else model.row_ids_ if data is None else data)
@@ -81,13 +82,14 @@ def similar(
 def evaluate(
     model_path: str,
     sources: Sequence[str],
-    top: int | None,
+    top: list[int] | None,
     memory_limit: str | None,
     **reading: Any,
 ) -> Result:
-    model, top = _recommender(model_path, memory_limit), top or DEFAULT_TOP
-    with find_data(sources, "triplets", "any", **reading).entries(model) as data:
-        return {"rows": len(data), "top": top} | model.evaluate(data, top)
+    model, cutoffs = _recommender(model_path, memory_limit), sorted(set(top or [DEFAULT_TOP]))
+    k = cutoffs if len(cutoffs) > 1 else cutoffs[0]
+    with find_data(sources, "triplets", held_out_values(model), **reading).entries(model) as data:
+        return {"rows": len(data), "top": k} | model.evaluate(data, k)
 
 
 def _recommender(model_path: str, memory_limit: str | None) -> Any:

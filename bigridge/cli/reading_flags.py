@@ -75,16 +75,10 @@ _roles = together(
     ),
     _column("--group", metavar="COL", help="Rows that agree in this column stay in the same fold."),
     names("--drop", "Columns to leave out."),
-    _column("--time", metavar="COL", help="Dates or numbers, to validate on later rows."),
     names("--numbers", "Columns to read as quantities and nothing else."),
     names("--categorical", "Columns to read as categories, exactly as they are written."),
     names("--text", "Columns of free text, whose words and word pairs become features."),
     names("--dates", "Columns of dates, which become a trend, a month, a weekday and an hour."),
-    _column(
-        "--date-format",
-        metavar="FORMAT",
-        help="How dates are written, such as %d/%m/%Y.  [default: inferred]",
-    ),
     _column(
         "--missing",
         type=click.Choice(["zero", "mean", "drop"]),
@@ -105,7 +99,18 @@ _dialect = together(
         "--triplets",
         metavar="ROW,COL,VALUE",
         help="The columns of the user, the item and the rating, by name or by position from 0. "
-        "Give two for clicks.  [default: the first three]",
+        "Give two for clicks.  [default: by their names and content]",
+    ),
+    _column(
+        "--time",
+        metavar="COL",
+        help="Dates or numbers, to validate on later rows. A log's is found by itself, unless this "
+        "is none.",
+    ),
+    _column(
+        "--date-format",
+        metavar="FORMAT",
+        help="How dates are written, such as %d/%m/%Y.  [default: inferred]",
     ),
     _text(
         "--separator",

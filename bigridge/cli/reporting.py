@@ -44,7 +44,9 @@ def report(
 def _find(model: Any, sources: Sequence[str], reading: dict[str, Any]) -> RawFiles | StoredData:
     if not isinstance(model, Recommender):
         return find_data(sources, "table", **reading)
-    return find_data(sources, "triplets", None if model._values == "ratings" else "any", **reading)
+    return find_data(
+        sources, "triplets", None if model._values == "ratings" else "counts", **reading
+    )
 
 
 def _held_out(model: Any, source: RawFiles | StoredData, name: str, offset: int | None) -> HeldOut:

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -15,9 +16,7 @@ Result = dict[str, Any]
 
 _LABELS = {
     "r2": "R²",
-    "rmse": "RMSE",
     "auc": "AUC",
-    "ndcg": "NDCG",
     "nnz": "nonzeros",
     "unseen": "with an unseen id",
 }
@@ -54,7 +53,8 @@ def _lines(result: Result) -> Iterator[tuple[str, str]]:
                 more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
                 yield kind, ", ".join(names[:_MOST_NAMES]) + more
         else:
-            label = _LABELS.get(key, key.replace("_", " "))
+            label = _LABELS.get(key) or re.sub("ndcg|rmse", lambda x: x[0].upper(), key)
+            label = label.replace("_", " ")
             yield label, _for_people(value) + _baseline(key, result)
 
 

@@ -1,7 +1,7 @@
 """A matrix with its targets, weights, groups and ids."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -16,7 +16,7 @@ from bigridge.engine.foreign import ForeignSource, require_stored_along
 from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.plan import entry_bytes
 from bigridge.engine.sources import RowSubset, Source, StoreSource, read_whole
-from bigridge.engine.writing import consecutive_parts, row_blocks
+from bigridge.engine.writing import Rows, consecutive_parts, row_blocks
 from bigridge.store import location
 from bigridge.store.anndata import AnnData, Names
 from bigridge.store.columns import Columns
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset", "exposure", "time")
 _NUMBERS = {"y", "sample_weight", "offset", "exposure"}
+# What a log leaves for each entry beside its value: the sum of a rating's repeats, and their times.
+TOTAL, LATEST_TIME, FIRST_TIME = "entry_total", "entry_latest_time", "entry_first_time"
+_FACTS_OF_A_LOG = ("entry_times", "has_zeros", "has_negatives")
 
 
 @dataclass(frozen=True)
@@ -59,16 +62,6 @@ class EntryTimes:
     are_dates: bool  # If so they are seconds since 1970, and else the numbers that were given.
     span: tuple[float, float]
 
-    @classmethod
-    def of_store(cls, container: Container) -> "EntryTimes | None":
-        if (facts := container.description.get("entry_times")) is None:
-            return None
-        latest, first = (StoreSource(container, f"entry_{x}_time") for x in ("latest", "first"))
-        return cls(latest, first, facts["column"], facts["are_dates"], tuple(facts["span"]))
-
-    def of_rows(self, rows: np.ndarray) -> "EntryTimes":
-        return replace(self, latest=RowSubset(self.latest, rows), first=RowSubset(self.first, rows))
-
 
 class Dataset:
     """A sparse matrix that is read in blocks, and what belongs to its rows and columns.
@@ -83,12 +76,22 @@ class Dataset:
         columns: Columns,
         readers: Mapping[str, Callable[[], np.ndarray]] | None = None,
         name: str = "X",
-        times: EntryTimes | None = None,
+        entry_fields: Mapping[str, Source] | None = None,
+        facts: Mapping[str, Any] | None = None,
     ) -> None:
+        """`facts` are those of a log, as a store's description has them."""
         self._source, self._columns, self._name = source, columns, without_secrets(name)
         self._readers = dict(readers or {})
         self._fields: dict[str, np.ndarray] = {}
-        self._times = times
+        self._entry_fields, self._facts = dict(entry_fields or {}), dict(facts or {})
+
+    @property
+    def _times(self) -> EntryTimes | None:
+        if LATEST_TIME not in self._entry_fields:
+            return None
+        latest, first = self._entry_fields[LATEST_TIME], self._entry_fields[FIRST_TIME]
+        facts = self._facts["entry_times"]
+        return EntryTimes(latest, first, facts["column"], facts["are_dates"], tuple(facts["span"]))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -203,8 +206,9 @@ class Dataset:
             key = key[0]
         rows = _positions(key, len(self))
         readers = {name: partial(_field_rows, self, name, rows) for name in self._readers}
-        times = self._times and self._times.of_rows(rows)
-        return Dataset(RowSubset(self._source, rows), self._columns, readers, self._name, times)
+        fields = {name: RowSubset(source, rows) for name, source in self._entry_fields.items()}
+        source = RowSubset(self._source, rows)
+        return Dataset(source, self._columns, readers, self._name, fields, self._facts)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError(
@@ -253,21 +257,31 @@ def stored_dataset(container: Container) -> Dataset:
         for name in ROW_FIELDS
         if name in container.manifest
     }
-    columns, times = Columns.of_store(container), EntryTimes.of_store(container)
-    return Dataset(StoreSource(container), columns, readers, container.url, times)
+    names = (name for name in (TOTAL, LATEST_TIME, FIRST_TIME) if name in container.manifest)
+    fields = {name: StoreSource(container, name) for name in names}
+    facts = {key: x for key, x in container.description.items() if key in _FACTS_OF_A_LOG}
+    columns = Columns.of_store(container)
+    return Dataset(StoreSource(container), columns, readers, container.url, fields, facts)
+
+
+def rows_with_entry_fields(data: Dataset, budget: MemoryBudget) -> Iterator[Rows]:
+    start = 0
+    for block in row_blocks(data._source, budget):
+        rows = np.arange(start, start + block.height)
+        fields = {
+            name: read_whole(RowSubset(source, rows), budget.block_bytes).data
+            for name, source in data._entry_fields.items()
+        }
+        yield Rows(block, entry_fields=fields)
+        start += block.height
 
 
 def timed_blocks(
     data: Dataset, budget: MemoryBudget
 ) -> Iterator[tuple[Block, np.ndarray, np.ndarray]]:
     """Blocks of rows in order, each with the latest and the first time of its entries."""
-    assert data._times is not None
-    start, twins = 0, (data._times.latest, data._times.first)
-    for block in row_blocks(data._source, budget):
-        rows = np.arange(start, start + block.height)
-        latest, first = (read_whole(RowSubset(x, rows), budget.block_bytes).data for x in twins)
-        yield block, latest, first
-        start += block.height
+    for rows in rows_with_entry_fields(data, budget):
+        yield rows.block, rows.entry_fields[LATEST_TIME], rows.entry_fields[FIRST_TIME]
 
 
 def open_anndata(

@@ -56,12 +56,16 @@ class ExternalSort:
     def write_runs(self, records: Iterable[np.ndarray]) -> Runs:
         n_files, totals = 0, np.zeros(len(self.buckets), np.int64)
         for run in _in_batches(records, np.empty(self.run_length, record_type(self.dtype))):
-            buckets = self._buckets_of(run["key"])
-            counts = np.bincount(buckets, minlength=totals.size)
-            # NumPy's stable sort of 16-bit numbers is a radix sort.
-            self.write_run(n_files, counts, run.take(np.argsort(buckets, kind="stable")))
-            n_files, totals = n_files + 1, totals + counts
+            n_files, totals = n_files + 1, totals + self.sort_run(n_files, run)
         return Runs(n_files, np.append(0, np.cumsum(totals)))
+
+    def sort_run(self, number: int, run: np.ndarray) -> np.ndarray:
+        """Write it as the file of this number. Returns how many records each bucket has."""
+        buckets = self._buckets_of(run["key"])
+        counts = np.bincount(buckets, minlength=len(self.buckets))
+        # NumPy's stable sort of 16-bit numbers is a radix sort.
+        self.write_run(number, counts, run.take(np.argsort(buckets, kind="stable")))
+        return counts
 
     def write_run(self, number: int, counts: np.ndarray, records: np.ndarray) -> None:
         """The offset in bytes at which each bucket starts and the last ends, then the records."""

@@ -100,6 +100,7 @@ def write_batches_by(
     pool: WorkerPool,
     container: ContainerWriter,
     batches: Sequence[Waiting],
+    dtype: np.dtype | None,
     budget: MemoryBudget,
     stage: Stage,
 ) -> np.ndarray:
@@ -108,7 +109,7 @@ def write_batches_by(
     Each needs `transpose_bytes` of free memory, and leaves its counts of the columns in a file.
     """
     starts = np.cumsum([(0, 0), *((batch.n_lines, batch.nnz) for batch in batches)], axis=0)
-    writer = _RowWriter(container, batches[0].read(), None, budget, stage)
+    writer = _RowWriter(container, batches[0].read(), dtype, budget, stage)
     first = int(np.searchsorted(starts[:, 0], writer.n_rows))
     if starts[first, 0] > writer.n_rows:  # An earlier run cut the rows elsewhere.
         written = writer.n_rows - int(starts[first - 1, 0])

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from fsspec.compression import compr
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.utils import infer_compression
+from fsspec.utils import infer_compression, read_block
 
 from bigridge.core import progress
 from bigridge.core.errors import DataError
@@ -187,6 +187,29 @@ class File:
             facts = self.filesystem.info(self.path)
             return repr([key, *map(facts.get, ("size", "ETag", "Last-Modified"))])
         return key
+
+
+@dataclass(frozen=True)
+class Stretch(File):
+    """The lines of a plain file that start within some bytes of it."""
+
+    start: int
+    length: int
+
+    def open(self, **remote_options: Any) -> BinaryIO:
+        with super().open(**remote_options) as file:
+            return io.BytesIO(read_block(file, self.start, self.length, b"\n"))
+
+
+def stretches_of(file: File, length: int) -> list[File]:
+    """The file itself if it cannot be cut, as it is compressed or its lines are too long."""
+    with file.open() as raw:
+        if file.compression or b"\n" not in raw.read(length):
+            return [file]
+    return [
+        Stretch(file.url, file.filesystem, file.path, start, length, opened_as=file.opened_as)
+        for start in range(0, file.filesystem.size(file.path), length)
+    ]
 
 
 @dataclass(frozen=True)

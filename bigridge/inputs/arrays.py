@@ -18,7 +18,13 @@ from bigridge.core.block import float_type
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.dataset import ROW_FIELDS, Dataset, open_anndata, open_zarr
+from bigridge.engine.dataset import (
+    ROW_FIELDS,
+    Dataset,
+    open_anndata,
+    open_zarr,
+    rows_with_entry_fields,
+)
 from bigridge.engine.genotypes import with_means
 from bigridge.engine.normalizing import Normalizer
 from bigridge.engine.passes import Engine
@@ -181,6 +187,9 @@ def to_zarr(
         else:
             data, normalizer = _dataset_to_write(X, y, normalize, budget), Normalizer("X")
             batches, (n_rows, n_columns) = rows_of(data._source, budget), data.shape
+            if data._entry_fields:
+                batches = rows_with_entry_fields(data, budget)
+                container.description.update(data._facts)
             fields = _fields_of(data, replaced)
 
         # What can be checked is checked before the long write, and lengths once more after it.

@@ -18,12 +18,14 @@ from bigridge.formats.tables.dialect import DIALECT_OPTIONS, Dialect
 from bigridge.formats.tables.header import HeaderRule
 from bigridge.formats.tables.opening import open_tables
 from bigridge.formats.tables.table import Table
-from bigridge.formats.triplets.options import Knows, TripletOptions, Values
+from bigridge.formats.triplets.opening import Log, open_log
+from bigridge.formats.triplets.options import Knows, TripletOptions, Values, as_columns
 from bigridge.inputs.genotypes import one_file, plink_dataset
 from bigridge.inputs.target_file import Targets, read_targets
 from bigridge.store.columns import Columns
 
 _TABLE = (*ROLES, *SETTINGS)
+_OF_TIMES = ("time", "date_format")
 _MATRIX = ("target_file", "transpose", "normalize")
 _ANNDATA = ("target", "weight", "group", "offset", "exposure", "layer", *_MATRIX)
 
@@ -31,7 +33,7 @@ _ANNDATA = ("target", "weight", "group", "offset", "exposure", "layer", *_MATRIX
 READERS = {
     "svmlight": ("svmlight files", ("index_base", "target_file", "normalize")),
     "table": ("tables", (*_TABLE, *DIALECT_OPTIONS, "target_file")),
-    "triplets": ("triplets", ("triplets", *DIALECT_OPTIONS)),
+    "triplets": ("triplets", ("triplets", *_OF_TIMES, *DIALECT_OPTIONS)),
     "mtx": ("Matrix Market files", _MATRIX),
     "10x": ("10x folders", _MATRIX),
     "npz": (".npz files", _MATRIX),
@@ -150,7 +152,14 @@ class Input:
     def triplet_options(self, like: Columns | None) -> TripletOptions:
         dialect, trained = self._dialect(self.format), like.triplets if like else self.trained
         values = "counts" if self.format == "clicks" and not self.knows else self.values
-        return TripletOptions.of(dialect, self.options.get("triplets"), trained, self.knows, values)
+        columns, times = as_columns(self.options.get("triplets")), map(self.options.get, _OF_TIMES)
+        return TripletOptions(dialect, columns, *times, trained, self.knows, values)
+
+    def log(self, like: Columns | None, folder: Path, budget: MemoryBudget) -> Log:
+        """Any copy that it needs goes in the folder."""
+        options = self.triplet_options(like)
+        tables = self.tables(folder, options.dialect, options.header_rule, budget)
+        return open_log(tables, self.name, options)
 
     def targets(self, budget: MemoryBudget) -> Targets | None:
         if not self.target_files:
@@ -182,9 +191,13 @@ class Input:
         given = set(self.reader_options())
         if "triplets" in given or self.usual == "triplets":
             return "triplets"
-        if like_is_a_table or given.intersection(_TABLE):
+        if like_is_a_table or given.intersection(_TABLE).difference(_OF_TIMES):
             return "table"
-        if self.format or self.files[0].suffix in TABLE_SUFFIXES or given & {*DIALECT_OPTIONS}:
+        if (
+            self.format
+            or self.files[0].suffix in TABLE_SUFFIXES
+            or given & {*DIALECT_OPTIONS, *_OF_TIMES}
+        ):
             return "table" if self.usual or self.target_files else "triplets"
         return "svmlight"
 

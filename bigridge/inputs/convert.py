@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Collection, Sequence, Set
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from bigridge.core.secrets import errors_without_secrets
 from bigridge.engine.dataset import Dataset, open_zarr
 from bigridge.engine.genotypes import with_means
 from bigridge.engine.passes import Engine
+from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import write_columns
 from bigridge.engine.writing import row_blocks, write_batches
@@ -25,8 +26,8 @@ from bigridge.features.writing import write_table
 from bigridge.formats.fields import with_fields
 from bigridge.formats.finding import Sources
 from bigridge.formats.matrix_files.writing import write_matrix_files
+from bigridge.formats.on_workers import pool_for
 from bigridge.formats.svmlight.writing import write_svmlight
-from bigridge.formats.triplets.loading import tables_in
 from bigridge.formats.triplets.writing import write_triplets
 from bigridge.inputs.arrays import storage_type
 from bigridge.inputs.choice import OPTIONS, Input
@@ -114,10 +115,11 @@ def convert(
         index_base: The number of an svmlight file's first column, 0 or 1. By default it is that
             of `like`, or else 0 if any file has index 0.
         triplets: The columns of the row's id, the column's id and the rating, as names or as
-            positions from 0, such as ("user", "film", "stars"). By default, the first three.
+            positions from 0, such as ("user", "film", "stars"). By default they are found by their
+            names and content, and a file in which that is unclear is refused.
         separator: What stands between cells. Commas, semicolons, tabs and bars are found
             without it, and "::" is the default for .dat files. "space" also takes runs of spaces.
-        decimal: "." or ",". By default a table's cells tell, and triplets have ".".
+        decimal: "." or ",". By default the cells tell.
         encoding: The text's encoding, by default UTF-8.
         header: Whether the table starts with names. By default, yes unless it starts with numbers.
         quote: The character around a cell that holds a separator, by default '"', or "none".
@@ -136,7 +138,8 @@ def convert(
             their levels that `min_count` rows have becomes a feature.
         min_count: The fewest rows in which a pair of levels must occur, by default 2.
         splines: Numbers of a table whose effect may bend, or "all".
-        time: The column of dates or numbers by which to validate on later rows.
+        time: The column of dates or numbers by which to validate on later rows. In triplets it is
+            found by its name and content, unless this is "none".
         covariates: For PLINK files, as in `open_plink`, which reads them without converting.
         checkpoint: A folder on a disk, in which to save the work as it goes. The same call then
             carries on after a kill, or opens the store if that is finished. A call for the same
@@ -210,9 +213,9 @@ def _write_rows(
     if reader == "svmlight":
         indptr = write_svmlight(container, files, like, text_type, budget, stage, **options)
     elif reader == "triplets":
-        how, name = given.triplet_options(like), given.name
-        with closing(tables_in(files, how, budget)) as tables:
-            indptr = write_triplets(container, tables, name, how, like, text_type, budget, stage)
+        with scratch_folder() as folder:
+            log, pool = given.log(like, folder, budget), pool_for(files, container, budget, stage)
+            indptr = write_triplets(container, log, like, text_type, budget, pool, stage)
     elif reader == "table":
         table = given.tables, given.name, given.table_options(), like
         y = tested_targets(targets.y, None) if targets else None

@@ -1,8 +1,7 @@
 """What every recommender can do: rank columns for rows, find similar columns, and be scored."""
 
-import warnings
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -35,8 +34,8 @@ from bigridge.models.ids import (
     renumbered,
     warn_of_unseen,
 )
-from bigridge.models.job import Job, depth_of_caller
-from bigridge.models.ranking_scores import scores_at
+from bigridge.models.job import Job
+from bigridge.models.ranking_scores import ranking_scores
 from bigridge.models.saving import SavedModel
 from bigridge.models.training_rows import open_rows, write_rows
 from bigridge.models.using import warn_if_unconverged
@@ -44,7 +43,6 @@ from bigridge.operators.columns import column_counts
 from bigridge.store.container import Container, ContainerWriter
 
 _BYTES_A_RESULT = 200  # in heaps, sorted, and as a line of a table with ids
-_ROWS_TO_SUSPECT_NUMBERING = 20
 
 
 class Rows(NamedTuple):
@@ -108,16 +106,18 @@ class Recommender(SavedModel, BaseEstimator):
         warn_if_unconverged(self.convergence_)
         return _joined(self._similar_in_blocks(columns, k))
 
-    def evaluate(self, X: Any, k: int = 10) -> dict[str, float]:
+    def evaluate(self, X: Any, k: int | Sequence[int] = 10) -> dict[str, float]:
         """Recall@k and NDCG@k on the held-out entries X, beside those of the most popular columns.
 
         They are means over the rows that have a held-out entry. One in a column that the model
         does not know counts as missed.
 
         Returns:
-            `recall`, `ndcg`, `popular_recall` and `popular_ndcg`.
+            `recall`, `ndcg`, `popular_recall` and `popular_ndcg`. If X has both rows that the fit
+            saw and new ones, each kind also gets its own, such as `known_recall` and `new_rows`.
+            With several k, each score's name ends with its own, as in `recall@20`.
         """
-        return scores_at(self, X, [options.whole_number(k, "k", 1)])[0]
+        return ranking_scores(self, X, k)
 
     def _recommend_in_blocks(
         self, rows: ArrayLike | None, k: int, history: Any = None, columns: ArrayLike | None = None
@@ -147,8 +147,10 @@ class Recommender(SavedModel, BaseEstimator):
         candidates = np.arange(self.n_features_in_) if candidates is None else candidates
         k, budget = options.whole_number(k, "k", 1), self._budget()
         places = self._column_index.find(ids := as_ids(columns, "columns"))
-        if (places == UNSEEN).any():
-            raise DataError(f'The model has no column "{ids[places.argmin()]}".')
+        if ids.size and (places == UNSEEN).all():
+            raise DataError(f'The model has no column "{ids[0]}".')
+        warn_of_unseen(ids, places, "columns", "are left out")
+        ids, places = ids[places != UNSEEN], places[places != UNSEEN]
         identity = sp.eye_array(self.n_features_in_, dtype=np.float32, format="csr")
         step = self._rows_at_once(k, budget)
         for run in (slice(start, start + step) for start in range(0, ids.size or 1, step)):
@@ -314,10 +316,4 @@ def _joined(tables: Iterator[pd.DataFrame]) -> pd.DataFrame:
 def ids_of(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Those of the rows and of the columns, checked before a long fit."""
     row_ids = ids_or_positions(data.row_ids, data.shape[0], "row_ids")
-    if data.row_ids is not None and data.nnz == len(data) >= _ROWS_TO_SUSPECT_NUMBERING:
-        warnings.warn(
-            f"{data._name} has one entry for each row, so no columns go together.\nIf its first "
-            "column only numbers the lines, leave it out, or pass triplets= (--triplets).",
-            stacklevel=depth_of_caller(),
-        )
     return row_ids, ids_or_positions(data.column_ids, data.shape[1], "column_ids")

@@ -15,6 +15,7 @@ from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.formats.fields import are_booleans, as_labels, as_stored_targets
+from bigridge.formats.triplets.options import NO_TIME
 from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset
 from bigridge.inputs.observations import as_observations
 from bigridge.models.evaluation import evaluated, with_offset
@@ -86,7 +87,7 @@ def on_ratings(model: Any, batches: Iterable[Pairs], name: str) -> HeldOut:
 def _on_any(model: Any, X: Any, y: Any, offset: Any) -> HeldOut:
     if hasattr(model, "recommend"):
         budget, rates = model._budget(), model._values == "ratings"
-        data = as_observations(X, budget, model._columns, "ratings" if rates else "any")
+        data = as_observations(X, budget, model._columns, model._values, NO_TIME)
         if not rates:
             return on_dataset(model, data, budget)
         size = max(1, budget.block_bytes // _BYTES_A_PAIR)

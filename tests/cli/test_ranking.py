@@ -54,7 +54,7 @@ def test_the_commands_give_what_python_gives(kind):
     assert scores == pytest.approx(
         {"rows": TEST.user.nunique(), "top": 5} | model.evaluate(TEST, 5)
     )
-    assert run("evaluate model test.csv").stdout.count("(popularity: ") == 2
+    assert run("evaluate model test.csv").stdout.count("(popularity: ") == 6  # with a new user
     assert facts("info model")["alpha"] == model.alpha_
 
 
@@ -112,5 +112,5 @@ def test_the_report_shows_the_search_and_the_popular_columns(kind):
 def test_mistakes_are_named(command, message):
     fitted("ease")
     Path("bad.csv").write_text("user,item,n\na,x,1\nb,x,-2\n")
-    Path("words.csv").write_text("ann,tea\nbo,tea\n")
+    Path("words.csv").write_text("ann,tea\nbo,jam\n")
     assert message in run(command, code=2).stderr

@@ -11,7 +11,7 @@ from collections import Counter
 from contextlib import suppress
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from threading import Thread, Timer
+from threading import Thread
 from unittest import mock
 
 import dask
@@ -23,10 +23,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
 from bigridge.core import progress
-from bigridge.core.memory import MemoryBudget
-from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.formats.svmlight import writing as svmlight
-from bigridge.formats.triplets.database import database
 from bigridge.inputs import resuming
 from bigridge.store import arrays, staging
 from bigridge.store.checkpoints import CheckpointFolder
@@ -264,21 +261,6 @@ def test_a_signal_saves_and_the_same_command_carries_on(command):
         log = run(command).stderr
     assert "Transposing" in log.splitlines()[0]
     assert not list(Path("saved").iterdir())
-
-
-def test_a_signal_in_a_long_query_is_a_stop_and_not_an_interruption():
-    watcher = Supervisor()
-    token, handler = supervisor.set(watcher), signal.signal(signal.SIGUSR1, watcher.stop)
-    try:
-        with database(MemoryBudget(), "Counting") as db:
-            Timer(0.1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
-            db.execute("SELECT sum(hash(i)) FROM range(1e10::BIGINT) t(i)").fetchall()
-    except (Stopped, KeyboardInterrupt) as error:
-        raised = type(error)
-    finally:
-        supervisor.reset(token)
-        signal.signal(signal.SIGUSR1, handler)
-    assert raised is Stopped
 
 
 def test_other_files_and_options_are_refused_and_the_checkpoint_stays():

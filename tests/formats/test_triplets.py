@@ -49,6 +49,11 @@ FORMS = {
     "bars.txt": (CLEAN.replace(",", "|"), {"format": "triplets"}),
     "colons.dat": (BODY.replace(",", "::").replace("\n", "::99\n"), {"triplets": (0, 1, 2)}),
     "spaces.txt": (BODY.replace(",", " "), {"separator": "space"}),
+    "typed.csv": (BODY.replace(",", " "), {}),
+    "colons.csv": (BODY.replace(",", "::"), {}),
+    "tabs.dat": (CLEAN.replace(",", "\t"), {"format": "triplets"}),
+    "joined.csv": (CLEAN.replace("al,", "user,film,stars\nal,"), {}),
+    "commas.csv": (CLEAN.replace(",", ";").replace(".", ","), {}),
     "airy.csv": (CLEAN.replace(",", ", "), {}),
     "apostrophes.txt": (BODY.replace(",", "'"), {"separator": "'"}),
     "german.csv": (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
@@ -108,7 +113,9 @@ IDS = st.text("ab01 ,;\"'\n#=é\\", min_size=1, max_size=4).filter(str.strip).ma
 @pytest.mark.filterwarnings("ignore:.*same pair")
 def test_whatever_the_csv_module_writes_comes_back(triplets):
     csv.writer(text := io.StringIO()).writerows(triplets)
-    assert ratings_of(convert(text.getvalue(), separator=",")) == {t[:2]: t[2] for t in triplets}
+    assert ratings_of(convert(text.getvalue(), separator=",", triplets="0,1,2")) == {
+        t[:2]: t[2] for t in triplets
+    }
 
 
 def test_the_last_rating_wins_across_shards_and_batches():
@@ -188,7 +195,7 @@ def test_like_lines_columns_up_by_id():
         ("a,b,n/a\nc,d,1\n", {}, 'line 1: "n/a" in column 2'),
         ("1,2,good\n3,4,1\n", {}, '(?s)line 1: "good".*--header'),
         *((f"1,2,3\n1,3,{x}\n", {}, f'line 2: "{x}"') for x in ("nan", "inf", "1e999", "1_0")),
-        ("1;2;3\n1;3;3,5\n", {}, "(?s)line 2.*--decimal ,"),
+        ("1;2;3\n1;3;3,500\n", {}, "(?s)line 2.*--decimal ,"),
         ("1;2;3,5\n1;3;1.234\n", {"decimal": ","}, 'line 2: "1.234"'),
         ("u,i,r\n1,2,3\n4, ,5\n", {}, 'line 3: the id in column "i" is empty'),
         (CLEAN + "bo,,-6.5\n", {}, '(?s)line 5: the id in column "film" is empty.*remove'),
@@ -196,7 +203,7 @@ def test_like_lines_columns_up_by_id():
         ("1,2,3\n4,5\n", {}, "line 2: .* this has 2"),
         ("1,2\n4,5,6\n7,8,9\n", {}, "line 2: the table has 2 cells"),
         ('1,2,3\n"4,5,6\n7,8,9\n', {"separator": ","}, "line 2: a quoted cell is not closed"),
-        ("1 2 3\n4 5 6\n", {}, "--separator"),
+        ("1/2/3\n4/5/6\n", {}, "--separator"),
         (",u,i,r\n0,1,2,3\n", {}, '(?s)has no name.*"u,i,r"'),
         (CLEAN.encode("cp1252"), {}, "(?s)not utf-8 text.*--encoding"),
         (CLEAN, {"triplets": "user,film,score"}, 'no columns named "score" among "user"'),
@@ -229,7 +236,6 @@ def test_bad_files_are_refused_with_the_place_and_the_remedy(content, options, m
         ({"encoding": "hex"}, "encoding must be"),
         ({"index_base": 1}, "not for triplets"),
         ({"format": "svmlight", "header": False}, "not for svmlight"),
-        ({"memory_limit": "450MB"}, "needs a memory limit of at least"),
     ],
 )
 def test_bad_options(options, message):
@@ -239,8 +245,8 @@ def test_bad_options(options, message):
 
 def test_the_limit_that_too_many_ids_ask_for_is_enough():
     content = "".join(f"1,{j:0300},1\n" for j in range(60_000))
-    with pytest.raises(MemoryError, match="Holding 60,000 column ids") as caught:
-        convert(content, memory_limit="600MB")
+    with pytest.raises(MemoryError, match="Holding about 60,001 ids") as caught:
+        convert(content, memory_limit="480MB")
     needed = re.search(r"at least (\d+MB)", str(caught.value))[1]
     assert convert(content, memory_limit=needed).shape == (1, 60_000)
 

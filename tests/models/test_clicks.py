@@ -150,21 +150,6 @@ def test_a_bad_count_is_refused(kind, bad, cause):
             kind().fit(given)
 
 
-def test_times_in_the_place_of_counts_give_a_warning():
-    with pytest.warns(UserWarning, match="If they are times"):
-        br.EASE(1e20).fit(X * 1.6e9)
-    with pytest.warns(UserWarning, match="If they are times"):
-        br.EASE(1).fit(X).recommend(history=X * 1.6e9)
-
-
-def test_pairs_in_an_array_or_behind_an_index_give_a_warning():
-    pairs = pd.DataFrame({"user": np.arange(300) // 2, "item": np.arange(300) % 7})
-    with pytest.warns(UserWarning, match="pass a DataFrame"):
-        br.EASE(1).fit(pairs.to_numpy())
-    with pytest.warns(UserWarning, match="only numbers the lines"):
-        br.EASE(1).fit(pairs[::3].reset_index().drop(columns="item"))
-
-
 def test_the_ratings_model_sends_pairs_to_the_others(tmp_path):
     (tmp_path / "pairs.csv").write_text("1,2\n2,2\n2,3\n")
     store = br.convert(tmp_path / "pairs.csv", tmp_path / "pairs")

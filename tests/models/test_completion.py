@@ -295,10 +295,12 @@ def test_a_bad_option_is_named(option):
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (pd.DataFrame({"u": [1, 2], "i": 1, "r": ["4", "n/a"]}), 'row 1, column "r": "n/a" is not'),
-        (pd.DataFrame({"u": [1, 2], "i": 1, "r": [4, None]}), 'row 1, column "r": .* NaN'),
-        (pd.DataFrame({"u": ["a", None], "i": 1, "r": 4}), 'column "u", position 1: .* missing'),
-        (pd.DataFrame({"u": [1]}), "first three columns"),
+        (
+            pd.DataFrame({"u": [1, 2], "i": 1, "r": ["4", "n/a"]}),
+            'row 1: "n/a" in column "r" is not',
+        ),
+        (pd.DataFrame({"u": ["a", None], "i": 1, "r": 4}), 'row 1: the id in column "u" is empty'),
+        (pd.DataFrame({"u": [1]}), "two columns of ids"),
         (np.array([[1, np.inf]]), "row 0, column 1: the value is infinite"),
         (np.full((2, 2), np.nan), "holds no ratings"),
         (np.ones(3), "table of numbers"),

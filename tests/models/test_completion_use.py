@@ -65,7 +65,7 @@ def test_text_and_integers_match_when_the_text_is_a_plain_integer():
 
 
 def test_the_last_of_a_repeated_pair_wins():
-    with pytest.warns(UserWarning, match="2 of 4 ratings are replaced"):
+    with pytest.warns(UserWarning, match="replaced by a later one for the same pair: 2"):
         model = br.MatrixCompletion().fit(
             pd.DataFrame({"u": 1, "i": [1, 2, 1, 1], "r": [9, 0, 7, 2]})
         )

@@ -57,11 +57,9 @@ def test_line_numbers_are_not_taken_for_users(made):
         br.MatrixCompletion().fit(made(pd.read_csv(io.StringIO(TRIPLETS.to_csv()))))
 
 
-def test_line_numbers_with_a_name_are_remarked_on():
-    with pytest.warns(UserWarning, match="one entry for each row"):
-        br.MatrixCompletion(1, alpha=1).fit(
-            pd.concat([TRIPLETS] * 5, ignore_index=True).reset_index()
-        )
+def test_line_numbers_with_a_name_are_passed_over():
+    model = br.MatrixCompletion(1, alpha=1).fit(TRIPLETS.reset_index())
+    assert model.row_ids_.tolist() == [10, 20, 30]
 
 
 def test_a_dask_frame_is_computed_once():

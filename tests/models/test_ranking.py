@@ -88,6 +88,8 @@ def test_similar_columns(model):
     assert table.similar.tolist() == ITEMS[best(scores[[5, 0]], 4)].ravel().tolist()
     with pytest.raises(br.DataError, match='no column "5"'):
         model.similar([5])
+    with pytest.warns(UserWarning, match="1 of 3 columns are unseen"):
+        pd.testing.assert_frame_equal(model.similar([50, 5, 0], k=4), table)
 
 
 @pytest.mark.parametrize("k", [1, 7])
@@ -100,6 +102,18 @@ def test_the_figures_match_separate_code(model, k):
         expected[prefix + "recall"] = np.mean(hits / wanted.sum(axis=1))
         expected[prefix + "ndcg"] = ndcg_score(wanted, scores, k=k)
     assert model.evaluate(frame_of(HELD_OUT)[["user", "item"]], k) == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*unseen")
+def test_several_cutoffs_and_new_rows_are_scored_as_they_would_be_alone(model):
+    known, new = frame_of(HELD_OUT), frame_of(HELD_OUT[:9], USERS + "!")
+    scores = model.evaluate(pd.concat([known, new]), [7, 2])
+    for group, held_out in {"known": known, "new": new}.items():
+        assert scores[f"{group}_rows"] == held_out.user.nunique()
+        for k in (2, 7):
+            alone = model.evaluate(held_out, k)
+            assert scores[f"{group}_recall@{k}"] == pytest.approx(alone["recall"])
+            assert scores[f"popular_{group}_ndcg@{k}"] == pytest.approx(alone["popular_ndcg"])
 
 
 def test_an_entry_in_an_unknown_column_counts_as_missed(model):

@@ -15,7 +15,7 @@ from workflows.benchmarks.measuring import Figure, agreement, in_fresh_process, 
 FULL_SIZE = Ratings(480_000, 17_770, 100_000_000)
 RANK, SWEEPS = 100, 3
 MEMORY_LIMIT = 2 * 10**9
-_DISK_PER_RATING = 100  # the CSV and its copy, DuckDB's table and sort, and the store
+_DISK_PER_RATING = 100  # the CSV, its lines as they are parsed, sorted and merged, and the store
 
 
 def require_disk(generator: Ratings, folder: Path) -> None:

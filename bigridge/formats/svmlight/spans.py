@@ -1,30 +1,13 @@
 """Text files cut into spans of whole lines, which workers read on their own."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, BinaryIO
-
-from fsspec.utils import read_block
 
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.stages import Stage
 from bigridge.engine.worker_pool import WorkerPool
-from bigridge.formats.files import Chunk, File, text_chunks
-from bigridge.store.container import ContainerWriter
-
-
-@dataclass(frozen=True)
-class _Stretch(File):
-    """The lines of a plain file that start within some bytes of it."""
-
-    start: int
-    length: int
-
-    def open(self, **remote_options: Any) -> BinaryIO:
-        with super().open(**remote_options) as file:
-            return io.BytesIO(read_block(file, self.start, self.length, b"\n"))
+from bigridge.formats.files import Chunk, File, stretches_of, text_chunks
 
 
 @dataclass(frozen=True)
@@ -37,16 +20,6 @@ class Span:
         for chunk in text_chunks(self.files, budget):
             yield replace(chunk, first_line=line)
             line += chunk.text.count(b"\n")
-
-
-def pool_for(
-    files: list[File], container: ContainerWriter, budget: MemoryBudget, stage: Stage
-) -> WorkerPool | None:
-    """A cluster's workers, if they can read the files themselves, which they cannot a pipe."""
-    if not all(file.filesystem.isfile(file.path) for file in files):
-        return None
-    ends = [file.filesystem.unstrip_protocol(file.path) for file in (files[0], files[-1])]
-    return WorkerPool.sharing([*ends, f"{container.url}/zarr.json"], budget, stage)
 
 
 def spans_of(files: list[File], pool: WorkerPool, budget: MemoryBudget, stage: Stage) -> list[Span]:
@@ -70,14 +43,7 @@ def spans_of(files: list[File], pool: WorkerPool, budget: MemoryBudget, stage: S
 
 
 def _cut(file: File, size: int, count: int, block_bytes: int) -> list[Span]:
-    with file.open() as raw:
-        if file.compression or b"\n" not in raw.read(block_bytes):
-            return [Span([file])]
-    length = min(block_bytes, -(-size // count))
-    stretches: list[File] = [
-        _Stretch(file.name, file.filesystem, file.path, start, length)
-        for start in range(0, size, length)
-    ]
+    stretches = stretches_of(file, min(block_bytes, -(-size // count)))
     step = -(-len(stretches) // count)
     return [Span(stretches[start : start + step]) for start in range(0, len(stretches), step)]
 

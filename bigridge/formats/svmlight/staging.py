@@ -1,9 +1,7 @@
 """Parsed rows that wait on disk until the whole input is known, and then get their columns."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,58 +9,15 @@ from bigridge.core import progress
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.normalizing import Normalizer
-from bigridge.engine.scratch import write_scratch
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.engine.writing import Rows, write_batches, write_batches_by
 from bigridge.formats.matching import Dropped
+from bigridge.formats.on_workers import StagedRows
 from bigridge.formats.svmlight.lines import Summary
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
-
-
-@dataclass(frozen=True)
-class StagedRows:
-    """A batch of rows in a scratch file."""
-
-    path: str
-    width: int
-    names: list[str]
-    layouts: list[tuple[str, tuple[int, ...]]]
-    index_base: int = 0  # taken off the indices as they are read
-
-    @classmethod
-    def of(cls, rows: Rows, path: Path) -> "StagedRows":
-        """It has only the file's name, as the folder of a checkpoint may move."""
-        arrays = [*rows.block.arrays, *rows.fields.values()]
-        write_scratch(path, *(array.data for array in arrays))
-        layouts = [(array.dtype.str, array.shape) for array in arrays]
-        return cls(path.name, rows.block.width, list(rows.fields), layouts)
-
-    @property
-    def n_lines(self) -> int:
-        return self.layouts[0][1][0] - 1
-
-    @property
-    def nnz(self) -> int:
-        return self.layouts[1][1][0]
-
-    def read(self) -> Rows:
-        with Path(self.path).open("rb") as file:
-            indptr, indices, values, *fields = [
-                np.fromfile(file, dtype, math.prod(shape)).reshape(shape)
-                for dtype, shape in self.layouts
-            ]
-        indices -= self.index_base
-        block = Block(indptr, indices, values, self.width)
-        return Rows(block, dict(zip(self.names, fields, strict=True)))
-
-    def take(self) -> Rows:
-        """Read it for the last time, and free its disk."""
-        rows = self.read()
-        Path(self.path).unlink()
-        return rows
 
 
 @dataclass
@@ -100,7 +55,7 @@ class Reading:
         drops = self.smallest_index < base or self.largest_index >= base + width
         if pool and normalizer.is_idle and not drops and pool.has_room(transpose_bytes((0, width))):
             staged = [replace(rows, width=width, index_base=base) for rows in self.staged]
-            column_indptr = write_batches_by(pool, container, staged, budget, stage)
+            column_indptr = write_batches_by(pool, container, staged, None, budget, stage)
         else:
             batches = normalizer.rows(self._batches(budget, stage))
             column_indptr = write_batches(container, batches, dtype, budget, stage)

@@ -22,9 +22,10 @@ from bigridge.engine.stages import Stage
 from bigridge.engine.worker_pool import WorkerPool
 from bigridge.engine.writing import require_room_to_write
 from bigridge.formats.files import Chunk, File, name_of, text_chunks
+from bigridge.formats.on_workers import StagedRows, pool_for
 from bigridge.formats.svmlight.lines import TABLE_ADVICE, Index, Summary, parse
-from bigridge.formats.svmlight.spans import Span, pool_for, spans_of
-from bigridge.formats.svmlight.staging import Parsed, Reading, StagedRows
+from bigridge.formats.svmlight.spans import Span, spans_of
+from bigridge.formats.svmlight.staging import Parsed, Reading
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 

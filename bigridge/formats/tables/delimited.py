@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,7 @@ import pyarrow.csv
 
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.files import File
+from bigridge.formats.files import File, stretches_of
 from bigridge.formats.tables.cells import STANDS_FOR_MISSING, as_mask, is_blank, is_number
 from bigridge.formats.tables.dialect import (
     NO_QUOTE_ADVICE,
@@ -23,7 +24,7 @@ from bigridge.formats.tables.dialect import (
     Dialect,
 )
 from bigridge.formats.tables.header import HeaderRule, counts_from_zero
-from bigridge.formats.tables.table import Table, folded, rows_at_once
+from bigridge.formats.tables.table import Piece, Table, folded, rows_at_once
 from bigridge.formats.tables.text import LONGEST_LINE, STAND_IN, Lines, open_lines
 
 _HEAD_ROWS, _HEAD_BYTES = 100, 2**17
@@ -46,7 +47,7 @@ class DelimitedTable(Table):
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         self.name, self.heading, self.names = file.name, file.name, []
         self.decimal, self._budget = dialect.decimal, budget
-        self._file, self._written = file, dialect
+        self._file, self._written, self._rule = file, dialect, rule
         with open_lines(file, dialect) as text:
             start = b"".join([text.read(_HEAD_BYTES), text.read(), text.read(), text.read()])
         lines = list(map(bytes.decode, io.BytesIO(start)))
@@ -78,7 +79,36 @@ class DelimitedTable(Table):
                 "data.\nPass header=True (--header) or header=False (--no-header)."
             )
 
+    def reopened(self, **changes: Any) -> "DelimitedTable":
+        """With these changes to what was said of its dialect."""
+        other = DelimitedTable(
+            self._file, replace(self._written, **changes), self._rule, self._budget
+        )
+        for j, cells in self._added.items():
+            other.add_column(self.names[j], cells, is_incidental=j in self._set_aside)
+        return other
+
+    def pieces(self, budget: MemoryBudget) -> list[Piece]:
+        """A cut inside quotes leaves one of them open, which is then a fault of that piece."""
+        size, files = self._file.filesystem.size(self._file.path), [self._file]
+        if self._written.codec == "utf-8":
+            files = stretches_of(self._file, budget.block_bytes)
+        # The rule may refer to a model, which is not to travel.
+        first = {"_budget": budget, "_rule": None, "_first_line_of_body": self._first_line_of_body}
+        later = first | {"_first_line": 1, "_first_line_of_body": 1}
+        with files[0].open() as start:
+            if len(files) > 1 and start.read().count(b"\n") < (self._first_line_of_body or 0):
+                files = [self._file]  # Its header is not all in the first stretch.
+        return [
+            self._piece(
+                size // len(files), is_last=file is files[-1], _file=file, **(later if k else first)
+            )
+            for k, file in enumerate(files)
+        ]
+
     def place(self, row: int) -> str:
+        if self._is_piece:
+            return self.name
         line, _ = next(islice(self._body(self._dialect), row, None))
         return f"{self.name}, line {line}"
 

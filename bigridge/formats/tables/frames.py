@@ -49,6 +49,7 @@ class FrameTable(Table):
     """If `partitions` is given, it yields the rows, and `frame` need only have the columns."""
 
     name = heading = "X"
+    is_in_memory = True
     _n_label_columns = 3
     _n_totals: int | None = 0  # Every row has its y, or needs its prediction.
     remedies = {  # noqa: RUF012
@@ -59,7 +60,7 @@ class FrameTable(Table):
         "date format": 'pass Features(date_format=), such as "%d/%m/%Y" or "%m/%d/%Y"',
         "text": "name it in Features(text=)",
         "missing": "use fillna or dropna, as a value cannot be NaN",
-        "triplets": "Give X just the columns of the triplets",
+        "triplets": "Give X just the columns to use, named user, item and any rating or count",
     }
 
     def __init__(

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -27,18 +27,28 @@ _SHARE_IN_FLIGHT = 0.5  # Allocators keep about as much again.
 _CELLS_AT_ONCE = 2**15
 
 
+class Piece(NamedTuple):
+    """Some of a table's rows, which a worker can read without the others."""
+
+    open: Callable[[], "Table"]
+    nbytes: int
+
+
 class Table(ABC):
     name: str  # for messages
     heading: str  # for messages: where the names are, or else the first row
     names: list[str]  # "" for a column without one
     has_header = True
     is_typed = True  # whether numbers come as numbers, and not as text
+    is_in_memory = False  # whether it is a DataFrame, which no flags describe
     decimal: str | None = None
     categorical: frozenset[int] = frozenset()  # the columns whose type is a category
     _set_aside: frozenset[int] = frozenset()  # incidental, though their names do not show it
     _added: Mapping[int, Callable[[range], pa.Array]] = {}  # columns that are not in the file
     _n_label_columns = 1  # the first columns, in which a row of totals is looked for
     _n_totals: int | None = None  # the rows of totals at its end, once they are known
+    _is_piece = False
+    _first_row = 0  # of a piece, among the rows of the whole table, where that is known
     # What a message can tell the user to do with a column.
     remedies = {  # noqa: RUF012
         "drop": "leave it out with drop= (--drop)",
@@ -86,13 +96,38 @@ class Table(ABC):
 
     def batches(self, positions: Sequence[int]) -> Iterator["Batch"]:
         """One scan of the rows, without any totals under them. It can be repeated."""
-        first = 0
+        first = self._first_row
         for read in self._above_totals([j for j in positions if j not in self._added]):
             rows = range(first, first + _height(read))
             yield Batch(
                 self, rows, {j: read[j] if j in read else self._added[j](rows) for j in positions}
             )
             first = rows.stop
+
+    def head(self, count: int) -> Iterator[list[pa.Array]]:
+        """All columns of so many first rows, in parts."""
+        first = 0
+        for cells in self._read(range(self.own_width)):
+            rows = range(first, min(count, first + len(cells[0])))
+            yield [
+                *(x[: len(rows)] for x in cells),
+                *(added(rows) for added in self._added.values()),
+            ]
+            if (first := rows.stop) == count:
+                return
+
+    def pieces(self, budget: MemoryBudget) -> list[Piece]:
+        """Its rows in order, or none if only this process can read them."""
+        return []
+
+    def _piece(self, nbytes: int, *, is_last: bool, **changes: Any) -> Piece:
+        totals = {"_n_totals": None if is_last else 0, "_is_piece": True}
+        return Piece(partial(type(self)._restored, vars(self) | totals | changes), nbytes)
+
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        vars(table := cls.__new__(cls)).update(state)
+        return table
 
     def _above_totals(self, positions: list[int]) -> Iterator[dict[int, pa.Array]]:
         """A batch waits until enough rows follow it to show that it holds no totals."""
@@ -118,6 +153,10 @@ class Table(ABC):
     def _count_totals(self, tail: list[pa.Array], n_rows: int) -> int:
         if not (suspects := totals.suspects(tail, self.decimal)).n_rows:
             return 0
+        if self._is_piece:
+            raise DataError(
+                f"{self.name} may end with totals, which only all of its rows can tell."
+            )
         columns = self._read(range(self.own_width))
         verdict = totals.verdict(columns, suspects, self.own_width, self.decimal)
         if not (verdict.add_up or verdict.stand_out):
@@ -217,6 +256,12 @@ class Batch:
         """Arrow would pickle a slice with all of the array that it was cut from."""
         cells = {j: pa.concat_arrays([column]) for j, column in self.cells.items()}
         return Batch, (self.table, self.rows, cells)
+
+    def from_row(self, first: int) -> "Batch":
+        skipped = max(0, first - self.rows.start)
+        return Batch(
+            self.table, self.rows[skipped:], {j: x[skipped:] for j, x in self.cells.items()}
+        )
 
     def numbers(self, positions: Sequence[int], empty: tuple[str, ...] = ()) -> np.ndarray:
         """`as_numbers`, of shape (rows, positions). Short columns are joined, to spare calls."""

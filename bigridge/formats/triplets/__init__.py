@@ -1,1 +1,1 @@
-"""Files of (row id, column id, rating)."""
+"""Logs of (row id, column id, rating or count), perhaps with a time and among other columns."""

@@ -1,20 +1,22 @@
 """Pairs of ids to predict, with any ratings, a batch at a time and in the order they are kept."""
 
 from collections.abc import Generator
-from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
+from bigridge.engine.scratch import scratch_folder
+from bigridge.engine.stages import Stage
 from bigridge.engine.writing import row_blocks
-from bigridge.formats.files import File, name_of
-from bigridge.formats.triplets.database import database
-from bigridge.formats.triplets.loading import load_triplets, plain_integer, tables_in
-from bigridge.formats.triplets.options import TripletOptions
+from bigridge.formats.triplets.lines import AXES
+from bigridge.formats.triplets.numbering import as_stored
+from bigridge.formats.triplets.opening import Log
+from bigridge.formats.triplets.parsing import stage_lines
 from bigridge.store.arrays import TEXT
 
 _PHASE = "Predicting"
@@ -26,26 +28,29 @@ class Pairs(NamedTuple):
     ratings: np.ndarray  # NaN where there is none
 
 
-def pairs_in_files(
-    files: list[File], options: TripletOptions, size: int, budget: MemoryBudget
-) -> Generator[Pairs]:
+def pairs_in_log(log: Log, size: int, budget: MemoryBudget) -> Generator[Pairs]:
     """Every line is checked before the first batch comes."""
-    name = name_of(files)
-    with database(budget, f"Reading {name}") as db:
-        with closing(tables_in(files, options, budget)) as tables:
-            load_triplets(db, tables, options)
-        [(total, *n_integers)] = db.execute(
-            f"""SELECT count(*), count({plain_integer("row_id")}),
-            count({plain_integer("column_id")}) FROM triplets"""
-        ).fetchall()
-        if total == 0:
-            raise DataError(f"{name} has no pairs.")
-        row_type, column_type = ("BIGINT" if n == total else "VARCHAR" for n in n_integers)
-        query = f"SELECT row_id::{row_type}, column_id::{column_type}, rating FROM triplets"
-        for number, batch in enumerate(db.sql(query).to_arrow_reader(size)):
-            progress.report(_PHASE, number * size / total)
-            arrays = (column.to_numpy(zero_copy_only=False) for column in batch.columns)
-            yield Pairs(*(a.astype(TEXT) if a.dtype == object else a for a in arrays))
+    with scratch_folder() as folder:
+        staged = [x for x in stage_lines(log, folder, budget, None, Stage()) if x.count]
+        if not staged:
+            raise DataError(f"{log.name} has no pairs.")
+        has_text = dict.fromkeys(AXES, False)
+        for lines in (x.read(folder) for x in staged):
+            for axis in AXES:
+                has_text[axis] |= as_stored(lines[axis].dictionary, stays_text=False).dtype == TEXT
+        for done, lines in enumerate(x.read(folder) for x in staged):
+            progress.report(_PHASE, done / len(staged))
+            ids = [_ids(lines[axis], stays_text=has_text[axis]) for axis in AXES]
+            ratings = np.full(len(lines), np.nan)
+            if "value" in lines.schema.names:
+                ratings = lines["value"].to_numpy()
+            for start in range(0, len(lines), size):
+                yield Pairs(*(array[start : start + size] for array in (*ids, ratings)))
+
+
+def _ids(cells: pa.DictionaryArray, *, stays_text: bool) -> np.ndarray:
+    distinct = as_stored(cells.dictionary, stays_text=stays_text)
+    return (distinct.astype(TEXT) if stays_text else distinct)[cells.indices.to_numpy()]
 
 
 def pairs_in_dataset(data: Dataset, size: int, budget: MemoryBudget) -> Generator[Pairs]:

@@ -1,36 +1,37 @@
-"""Triplets of (row id, column id, rating) as a matrix. DuckDB numbers the ids and sorts."""
+"""A log as a matrix, with its ids and with what its events leave beside each entry's value."""
 
+import copy
+import shutil
 import warnings
-from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from bigridge.core import progress
-from bigridge.core.block import Block
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import TOTAL
 from bigridge.engine.stages import Stage
-from bigridge.engine.writing import Rows, write_batches
-from bigridge.formats.tables.cells import WITH_EXPONENT, as_id_text, tidied
-from bigridge.formats.tables.table import Table
-from bigridge.formats.triplets.database import Database, database, hold_beside
-from bigridge.formats.triplets.loading import load_triplets, plain_integer
-from bigridge.formats.triplets.options import TripletOptions
-from bigridge.store.arrays import TEXT
+from bigridge.engine.transpose import transpose_bytes
+from bigridge.engine.worker_pool import WorkerPool
+from bigridge.engine.writing import write_batches, write_batches_by
+from bigridge.formats.matrix_files.blocks import row_sort
+from bigridge.formats.on_workers import StagedRows
+from bigridge.formats.triplets.lines import StagedLines
+from bigridge.formats.triplets.merging import BYTES_PER_LINE, Merge, merge_rows, sort_lines
+from bigridge.formats.triplets.names import Kind, meaning_of
+from bigridge.formats.triplets.numbering import Numbering, among, distinct_ids, id_bytes, in_order
+from bigridge.formats.triplets.opening import Log
+from bigridge.formats.triplets.parsing import stage_lines
 from bigridge.store.columns import Columns
 from bigridge.store.container import ContainerWriter
 
-_BYTES_PER_ENTRY = 96  # as Arrow, as NumPy, and in the copies that drop repeats
-_BYTES_PER_ID = 24  # with the count that the writer keeps for a column
-_BYTES_PER_TEXT = 80  # beside its characters, while it is a Python object
-# Among integers, a word such as 3e3 is one too, as R's readr writes it.
-_INTEGER = f"""coalesce({plain_integer("written")}, CASE
-    WHEN regexp_full_match(written, '{WITH_EXPONENT}') AND TRY_CAST(written AS DOUBLE) % 1 = 0
-    THEN TRY_CAST(TRY_CAST(written AS DOUBLE) AS BIGINT) END)"""
+_LONGEST_RUN = 1_000_000  # lines; sorting more at once only misses the processor's cache
+_BLOCKS_IN_A_WORKERS_RUN = 4
 _NOTES = {
     "repeated_pairs": "ratings replaced by a later one for the same pair: {:,}.",
     "empty_ratings": "lines skipped for an empty rating: {:,}.",
@@ -38,128 +39,138 @@ _NOTES = {
 }
 
 
+@dataclass(frozen=True)
+class LogMatrix:
+    """Its rows wait in scratch files."""
+
+    staged: list[StagedRows]
+    row_ids: np.ndarray
+    columns: Columns
+    facts: dict[str, Any]  # for a store's description
+
+
 def write_triplets(
     container: ContainerWriter,
-    tables: Iterable[Table],
-    name: str,
-    options: TripletOptions,
+    log: Log,
     like: Columns | None,
     dtype: np.dtype,
     budget: MemoryBudget,
+    pool: WorkerPool | None,
     stage: Stage,
 ) -> np.ndarray:
-    """`write_batches`, with the ids. It records and warns of whatever was left out."""
-    counts = Counter[str]()
-
-    def batches() -> Generator[Rows]:
-        # The database closes with the last batch, which frees its memory for the transpose.
-        with database(budget, f"Reading {name}") as db:
-            names, width = load_triplets(db, tables, options)
-            # Two names mark a store of pairs, which has no ratings.
-            container.description["triplets"] = names or (["0", "1"] if width == 2 else None)
-            adds = width == 2 or options.values in ("counts", "any")
-            [(counts["empty_ratings"],)] = db.execute(
-                "DELETE FROM triplets WHERE rating IS NULL"
-            ).fetchall()
-            if not db.execute("FROM triplets LIMIT 1").fetchall():
-                raise DataError(
-                    f"{name} has no {'pairs' if adds else 'ratings'}.\n"
-                    "If they are in other columns, pass triplets= (--triplets). If the first line "
-                    "is not a header, pass header=False (--no-header)."
-                )
-            progress.report("Sorting", None)
-            with budget.temporarily():  # the writer asks again for its share of what these hold
-                row_ids = _number_ids(db, "row", budget)
-                columns = like or Columns.named(_number_ids(db, "column", budget))
-            if like is not None:
-                counts["dropped_entries"] = _number_columns_like(db, like)
-            check_shape((len(row_ids), columns.count), name)
-            columns.write(container)
-            yield from _sorted_rows(db, row_ids, columns.count, budget, counts, adds)
-
-    with closing(batches()) as rows:
-        column_indptr = write_batches(container, rows, dtype, budget, stage)
-    container.description.update(counts)
-    for key, note in _NOTES.items():
-        if counts[key]:
-            warnings.warn(f"{name}: {note.format(counts[key])}", stacklevel=4)
-    return column_indptr
-
-
-def _number_ids(db: Database, axis: str, budget: MemoryBudget) -> np.ndarray:
-    """The ids in order. The table `{axis}_numbers` gives the position of each as written."""
-    db.execute(
-        f"""CREATE OR REPLACE TABLE ids AS SELECT written, {_INTEGER} AS number
-        FROM (SELECT DISTINCT {axis}_id AS written FROM triplets)"""
-    )
-    query = "SELECT count(*), count(number), sum(strlen(written)) FROM ids"
-    [(n_ids, n_integers, n_bytes)] = db.execute(query).fetchall()
-    are_integers = n_integers == n_ids
-    needed = _BYTES_PER_ID * n_ids
-    needed += 0 if are_integers else _BYTES_PER_TEXT * n_ids + 2 * n_bytes
-    hold_beside(budget, needed, f"Holding {n_ids:,} {axis} ids")
-    db.execute(
-        f"""CREATE TABLE {axis}_numbers AS
-        SELECT written, {"number" if are_integers else "written"} AS id,
-            dense_rank() OVER (ORDER BY id) - 1 AS position FROM ids"""
-    )
-    ids = db.execute(f"SELECT DISTINCT id FROM {axis}_numbers ORDER BY id").fetchnumpy()["id"]
-    return np.asarray(ids, np.int64 if are_integers else TEXT)
-
-
-def _number_columns_like(db: Database, like: Columns) -> int:
-    """Make `column_numbers` from another's columns. Returns how many ratings fall outside them."""
-    ids = np.arange(like.count) if like.ids is None else like.ids
-    written = tidied(as_id_text(pa.array(ids.astype(TEXT).astype(object), pa.string())))
-    db.register("known", pa.table({"id": written, "position": np.arange(like.count)}))
-    as_known = "written" if ids.dtype == TEXT else f"({_INTEGER})::VARCHAR"
-    # An earlier release may have stored both 7 and 7.0.
-    db.execute(
-        f"""CREATE TABLE column_numbers AS SELECT written, min(position) AS position
-        FROM (SELECT DISTINCT column_id AS written FROM triplets)
-        JOIN known ON id = {as_known} GROUP BY written"""
-    )
-    query = "SELECT count(*) FROM triplets ANTI JOIN column_numbers ON column_id = written"
-    return db.execute(query).fetchall()[0][0]
-
-
-def _sorted_rows(
-    db: Database,
-    row_ids: np.ndarray,
-    width: int,
-    budget: MemoryBudget,
-    counts: Counter[str],
-    adds: bool,
-) -> Iterator[Rows]:
-    """A repeated pair gets the sum of its values if `adds`, and else the last."""
-    batches = db.sql(
-        f"""SELECT r.position * {width:d} + c.position AS cell, rating FROM triplets
-        JOIN row_numbers r ON row_id = r.written JOIN column_numbers c ON column_id = c.written
-        ORDER BY cell, triplets.rowid"""
-    ).to_arrow_reader(max(1, budget.block_bytes // _BYTES_PER_ENTRY))
-
-    def rows(first: int, stop: int) -> Rows:
-        indptr = np.searchsorted(cells, width * np.arange(first, stop + 1)).astype(np.int32)
-        indices = (cells[: indptr[-1]] % width).astype(np.int32)
-        block = Block(indptr, indices, ratings[: indptr[-1]], width)
-        return Rows(block, {"row_ids": row_ids[first:stop]})
-
-    cells, ratings, first = np.empty(0, np.int64), np.empty(0), 0
-    counts["repeated_pairs"] = 0
-    for batch in batches:
-        cells = np.concatenate([cells, batch["cell"].to_numpy()])
-        ratings = np.concatenate([ratings, batch["rating"].to_numpy()])
-        is_last = np.append(cells[:-1] != cells[1:], True)
-        if adds:
-            ratings = np.add.reduceat(ratings, np.flatnonzero(np.roll(is_last, 1)))
+    """`write_batches`, with the ids."""
+    with as_matrix(log, like, budget, pool, stage) as matrix:
+        if pool and pool.has_room(transpose_bytes((0, matrix.columns.count))):
+            indptr = write_batches_by(pool, container, matrix.staged, dtype, budget, stage)
         else:
-            counts["repeated_pairs"] += int(cells.size - is_last.sum())
-            ratings = ratings[is_last]
-        cells = cells[is_last]
-        # The last row waits, because the next batch may go on with it.
-        if (stop := int(cells[-1]) // width) > first:
-            yield rows(first, stop)
-            waiting = np.searchsorted(cells, stop * width)
-            cells, ratings, first = cells[waiting:], ratings[waiting:], stop
-            progress.report("Writing", stop / len(row_ids))
-    yield rows(first, len(row_ids))
+            rows = (x.read() if stage.is_saved else x.take() for x in matrix.staged)
+            indptr = write_batches(container, rows, dtype, budget, stage)
+    container.add_array("row_ids", matrix.row_ids)
+    container.description.update(matrix.facts)
+    matrix.columns.write(container)
+    return indptr
+
+
+@contextmanager
+def as_matrix(
+    log: Log, like: Columns | None, budget: MemoryBudget, pool: WorkerPool | None, stage: Stage
+) -> Iterator[LogMatrix]:
+    """It records and warns of whatever was left out."""
+    with stage.in_blocks("log", (pool or budget).block_bytes) as (part, folder, block_bytes):
+        sized = copy.copy(budget)
+        sized.block_bytes = block_bytes
+        lines = part.finish("parsed", stage_lines, log, folder / "lines", sized, pool)
+        if not any(x.count for x in lines):
+            raise DataError(
+                f"{log.name} has no {'pairs' if log.options.values == 'counts' else 'ratings'}.\n"
+                "If they are in other columns, pass triplets= (--triplets). If the first line "
+                "is not a header, pass header=False (--no-header)."
+            )
+        staged, *ids, counts = part.finish("ordered", _rows, log, lines, like, folder, sized, pool)
+        for name in ("lines", "runs"):
+            shutil.rmtree(folder / name, ignore_errors=True)
+        unwanted = () if counts["repeated_pairs"] else (TOTAL,)
+        staged = [replace(x, path=str(folder / "rows" / x.path), unwanted=unwanted) for x in staged]
+        facts = _facts(log, lines) | counts
+        columns = replace(like or Columns.named(ids[1]), triplets=facts["triplets"])
+        yield LogMatrix(staged, ids[0], columns, facts)
+    _warn(log, facts)
+
+
+def _rows(
+    log: Log,
+    lines: list[StagedLines],
+    like: Columns | None,
+    folder: Path,
+    budget: MemoryBudget,
+    pool: WorkerPool | None,
+    stage: Stage,
+) -> tuple[list[StagedRows], np.ndarray, np.ndarray | None, dict[str, int]]:
+    """The staged rows, the ids of both axes, and the counts of what was left out."""
+    (runs_folder := folder / "runs").mkdir(exist_ok=True)
+    rows, columns = distinct_ids(lines, folder / "lines", log.name, budget)
+    budget.hold(id_bytes(rows) + id_bytes(columns), f"Holding the ids of {log.name}")
+    stays_text = log.tables[0][0].is_in_memory
+    row_ids, row_places = in_order(rows, stays_text=stays_text)
+    if like is None:
+        column_ids, column_places = in_order(columns, stays_text=stays_text)
+        width = column_ids.size
+    else:
+        known = np.arange(like.count) if like.ids is None else like.ids
+        column_ids, column_places, width = None, among(columns, known), like.count
+    check_shape((row_ids.size, width), log.name)
+    numberings = [
+        Numbering(rows, row_places, runs_folder / "rows"),
+        Numbering(columns, column_places, runs_folder / "columns"),
+    ]
+    del rows, columns, row_places, column_places
+
+    run_bytes = budget.free // 2 // (budget.threads + 1)
+    if pool:
+        wanted = _BLOCKS_IN_A_WORKERS_RUN * budget.block_bytes
+        run_bytes = wanted * pool.has_room(wanted)
+    run_length = stage.keep("run length", _run_length, max(run_bytes, budget.block_bytes))
+    span = _span(lines)
+    dtype = np.dtype([("value", float), *[("time", float)] * (span is not None)])
+    sort = row_sort(runs_folder, row_ids.size, dtype, run_length, run_length)
+    merge = Merge(log.name, folder, sort, numberings, width, log.adds, min(span or [0]), budget)
+    has_room = pool and pool.has_room(run_bytes + sum(x.nbytes for x in numberings))
+    runs, n_dropped = stage.finish("sorted", sort_lines, merge, lines, pool if has_room else None)
+    staged = stage.finish("merged", merge_rows, merge, runs, pool)
+    repeats = 0 if log.adds else int(runs.starts[-1]) - sum(x.nnz for x in staged)
+    counts = {"repeated_pairs": repeats} | ({"dropped_entries": n_dropped} if like else {})
+    return staged, row_ids, column_ids, counts
+
+
+def _run_length(nbytes: int) -> int:
+    return max(1, min(nbytes // BYTES_PER_LINE, _LONGEST_RUN))
+
+
+def _span(lines: list[StagedLines]) -> tuple[float, float] | None:
+    earliest, latest = min(x.earliest for x in lines), max(x.latest for x in lines)
+    return (earliest, latest) if earliest <= latest else None
+
+
+def _facts(log: Log, lines: list[StagedLines]) -> dict[str, Any]:
+    least = min(x.least_value for x in lines)
+    facts = {
+        # Two names mark a store of pairs, which has no ratings.
+        "triplets": log.names or (None if log.has_values else ["0", "1"]),
+        "empty_ratings": sum(x.n_empty for x in lines),
+        "has_zeros": least == 0 and not log.adds,
+        "has_negatives": least < 0,
+    }
+    if log.clock is not None and (span := _span(lines)) is not None:
+        times = {"column": log.clock.name, "are_dates": log.clock.are_dates, "span": list(span)}
+        return facts | {"entry_times": times}
+    return facts
+
+
+def _warn(log: Log, facts: dict[str, Any]) -> None:
+    """Repeated counts are no surprise, and their totals are kept for the models that need them."""
+    are_counts = any(meaning_of(name).kind is Kind.COUNT for name in (log.names or ())[2:])
+    for key, note in _NOTES.items():
+        if facts.get(key) and not (
+            key == "repeated_pairs" and are_counts and not log.options.values
+        ):
+            warnings.warn(f"{log.name}: {note.format(facts[key])}", stacklevel=1)

@@ -1,0 +1,138 @@
+"""A log's distinct ids, in order, and the position of each line's among them."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bigridge.core import progress
+from bigridge.core.errors import MemoryLimitError
+from bigridge.core.memory import MemoryBudget
+from bigridge.engine.scratch import write_scratch
+from bigridge.formats.tables.cells import as_id_text, as_integers, is_text, tidied
+from bigridge.formats.triplets.lines import AXES, StagedLines
+from bigridge.store.arrays import TEXT
+
+_BYTES_PER_ID = 96  # in a hash table, and in the copies that are merged and sorted
+_BYTES_PER_TEXT, _COPIES_OF_TEXT = 80, 4  # beside that, while it is a Python object
+_FEWEST_TO_MERGE = 2**16
+_MOST_SAMPLED, _MARGIN = 2**19, 1.15
+
+
+def id_bytes(ids: pa.Array) -> int:
+    text_bytes = _BYTES_PER_TEXT * len(ids) + _COPIES_OF_TEXT * ids.nbytes
+    return _BYTES_PER_ID * len(ids) + is_text(ids) * text_bytes
+
+
+def distinct_ids(
+    staged: list[StagedLines], folder: Path, name: str, budget: MemoryBudget
+) -> list[pa.Array]:
+    """Those of the rows and those of the columns, as they were written and in no order."""
+    purpose = f"Holding the ids of {name}"
+    try:
+        return _distinct(staged, folder, lambda ids: ids, lambda n: budget.require(n, purpose))
+    except MemoryLimitError:
+        # The refusal must name an amount that is enough, so a sample of all the ids is measured.
+        step = 1 + sum(lines.count for lines in staged) // _MOST_SAMPLED
+
+        def sampled(ids: pa.Array) -> pa.Array:
+            return ids.filter(pd.util.hash_array(ids.to_numpy(zero_copy_only=False)) % step == 0)
+
+        sample = _distinct(staged, folder, sampled, lambda nbytes: None)
+        purpose = f"Holding about {step * sum(map(len, sample)):,} ids of {name}"
+        budget.require(_MARGIN * step * sum(map(id_bytes, sample)), purpose)
+        raise
+
+
+def _distinct(
+    staged: list[StagedLines],
+    folder: Path,
+    pick: Callable[[pa.Array], pa.Array],
+    require: Callable[[int], None],
+) -> list[pa.Array]:
+    """New ids wait until they are as many as the merged ones, so the work stays linear."""
+    merged = [pa.array([], pa.int64())] * len(AXES)
+    waiting: list[list[pa.Array]] = [[] for _ in AXES]
+    for done, lines in enumerate(staged, 1):
+        batch = lines.read(folder)
+        for k, axis in enumerate(AXES):
+            waiting[k].append(pa.concat_arrays([pick(batch[axis].dictionary)]))
+            is_due = sum(map(len, waiting[k])) > max(len(merged[k]), _FEWEST_TO_MERGE)
+            if is_due or done == len(staged):
+                merged[k], waiting[k] = _union([merged[k], *waiting[k]]), []
+                require(sum(map(id_bytes, merged)))
+        progress.report("Numbering", done / len(staged))
+    return merged
+
+
+def _union(parts: Iterable[pa.Array]) -> pa.Array:
+    parts = [ids for ids in parts if len(ids)]
+    kind = pa.large_string() if any(map(is_text, parts)) else pa.int64()
+    return pa.chunked_array([ids.cast(kind) for ids in parts], kind).unique()
+
+
+def as_stored(written: pa.Array, *, stays_text: bool) -> np.ndarray:
+    """Integers if they all stand for one, and else text."""
+    if not is_text(written):
+        return written.to_numpy()
+    integers = None if stays_text else as_integers(written.cast(pa.string()))
+    return written.to_numpy(zero_copy_only=False).astype(TEXT) if integers is None else integers
+
+
+class Numbering:
+    """The position of each id as it was written. A worker reads it from its file."""
+
+    def __init__(self, written: pa.Array, positions: np.ndarray, path: Path) -> None:
+        self._path, self.nbytes = path, id_bytes(written)
+        table, sink = (
+            pa.record_batch({"id": written, "position": positions}),
+            pa.BufferOutputStream(),
+        )
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_batch(table)
+        write_scratch(path, memoryview(sink.getvalue()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_path": self._path}
+
+    @cached_property
+    def table(self) -> tuple[pd.Index, np.ndarray]:
+        ids, positions = pa.ipc.open_file(self._path.read_bytes()).get_batch(0).columns
+        index = _as_index(ids)
+        assert index.is_unique  # This builds its hash table, which threads then share.
+        return index, positions.to_numpy().astype(np.int32)
+
+    def positions(self, ids: pa.DictionaryArray) -> np.ndarray:
+        index, positions = self.table
+        distinct = ids.dictionary.cast(pa.string()) if index.dtype == object else ids.dictionary
+        return positions[index.get_indexer(_as_index(distinct))][ids.indices.to_numpy()]
+
+
+def _as_index(ids: pa.Array) -> pd.Index:
+    values = ids.to_numpy(zero_copy_only=False)
+    return pd.Index(values, dtype=values.dtype)
+
+
+def in_order(written: pa.Array, *, stays_text: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The ids to store, and the position among them of each that was written."""
+    ids = as_stored(written, stays_text=stays_text)
+    if ids.dtype != TEXT:
+        return np.unique(ids, return_inverse=True)
+    order = pc.sort_indices(written).to_numpy().astype(np.int64)  # far quicker than NumPy
+    return ids[order], np.argsort(order)
+
+
+def among(written: pa.Array, known: np.ndarray) -> np.ndarray:
+    """Each one's position among the ids of other data, or −1. They may hold both 7 and 7.0."""
+    ids = as_stored(written, stays_text=known.dtype == TEXT)
+    if ids.dtype == known.dtype != TEXT:
+        ours, theirs = pa.array(ids), pa.array(known)
+    else:
+        ours = pa.array(ids.astype(TEXT).astype(object), pa.string())
+        theirs = tidied(as_id_text(pa.array(known.astype(TEXT).astype(object), pa.string())))
+    return pc.index_in(ours, theirs).fill_null(-1).to_numpy()
