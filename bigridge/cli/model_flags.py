@@ -4,7 +4,7 @@ import click
 
 from bigridge.cli.flags import Decorator, together, under
 
-_CV_METHODS = ("auto", "loo", "approximate_loo", "gcv")
+_CV_METHODS = ("auto", "loo", "approximate_loo", "gcv", "reml")
 _PENALTY = ("alpha", "alphas", "cv")
 SCALING_FLAGS = ("standardize", "standardize_numbers", "no_standardize")
 # Beside the flags that all of them take.
@@ -141,8 +141,9 @@ regression_flags = together(
         "--cv",
         type=_cv,
         metavar="HOW",
-        help="A number of folds. Ridge also takes loo (leave-one-out), approximate_loo and gcv. "
-        "auto is loo where that is cheap, and otherwise 5 folds.  [default: auto]",
+        help="A number of folds. Ridge also takes loo (leave-one-out), approximate_loo, gcv and "
+        "reml. auto is reml for genotypes, loo where that is cheap, and otherwise 5 folds.  "
+        "[default: auto]",
     ),
     _penalty(
         "--alpha-per-target", is_flag=True, help="For ridge: choose a penalty for each target."

@@ -26,6 +26,7 @@ RECOMMENDERS = {  # with what is shown of each
     "ImplicitALS": ("rank", "alpha_", "confidence_", "stopped_early_"),
     "EASE": ("alpha_", "n_neighbors_"),
 }
+_OF_REML = ("heritability", "heritability_se", "noise")
 
 
 def class_of(model_path: str) -> str:
@@ -146,12 +147,14 @@ def _describe_model(container: Container) -> Result:
         "model": description["class"],
         "columns": description["n_columns"],
         "index_base": description["index_base"],
+        **({"traits": traits} if (traits := description.get("traits")) else {}),
         **({"classes": value("classes_")} if "classes_" in saved else {}),
         "alpha": value("alpha_" if "alpha_" in saved else "alpha"),
         "alphas": value("alphas_"),
         "cv_errors": value("cv_errors_"),
         "cv_method": value("cv_method_"),
         "df": value("df_"),
+        **{name: value(f"{name}_") for name in _OF_REML if f"{name}_" in saved},
         "standardize": value("standardize_"),
         "solver": value("solver_"),
         **convergence,

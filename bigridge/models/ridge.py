@@ -68,10 +68,11 @@ class RidgeCV(Tuned, RidgeModel):
         alphas: The penalties to try. By default, four a decade around the data's scale,
             extended for as long as the best is at an edge.
         cv: "loo" for exact leave-one-out, which is refused if it cannot fit in memory;
-            "approximate_loo" or "gcv", which run at any size; a number of unshuffled folds; a
-            scikit-learn splitter; or a list of (training rows, held-out rows). "auto" is "loo"
-            where that is cheap and the rows are independent, and else five shuffled folds.
-        alpha_per_target: Whether each target gets its own α.
+            "approximate_loo" or "gcv", which run at any size; "reml" for restricted maximum
+            likelihood; a number of unshuffled folds; a scikit-learn splitter; or a list of
+            (training rows, held-out rows). If the rows are independent, "auto" is "reml" for
+            genotypes, or "loo" where that is cheap. Otherwise it is five shuffled folds.
+        alpha_per_target: Whether each target gets its own α. Under REML it always does.
         standardize: With "auto" and the default `alphas`, a matrix whose columns differ widely in
             size is tried both as it is and with "numbers".
         random_state: The seed of the shuffle, the probes and the randomized SVD.
@@ -83,10 +84,15 @@ class RidgeCV(Tuned, RidgeModel):
         alphas_: The penalties tried: yours in the order given, or the default ones rising.
         cv_errors_: For each, the weighted mean squared held-out residual, averaged over targets;
             with `alpha_per_target`, of shape (alphas, targets). Near the best they are within
-            0.2%, and further off they are rougher.
-        cv_method_: How the errors were found: "loo", "approximate_loo", "gcv" or "kfold".
+            0.2%, and further off they are rougher. REML's are its criterion, in the same unit.
+        cv_method_: How the errors were found: "loo", "approximate_loo", "gcv", "reml" or "kfold".
         df_: The degrees of freedom at `alpha_`, without the intercept. It is exact where the short
-            dimension is small, and else estimated from random probes.
+            dimension is small, and else estimated from random probes. Folds do not give it if the
+            targets' gaps differ.
+        heritability_: Under REML, the share of y's variance that the penalised columns explain,
+            of what the unpenalised ones leave. With several targets there is one for each.
+        heritability_se_: Its standard error, with the noise of any probes.
+        noise_: Under REML, the standard deviation σ of a row of weight 1 about its mean.
     """
 
     _: KW_ONLY

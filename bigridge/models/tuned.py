@@ -14,6 +14,7 @@ from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.linear.final import Final
 from bigridge.models.facts import Facts, fold_facts
 from bigridge.models.fitting import LinearEstimator
+from bigridge.models.heritability import adopt_estimates
 from bigridge.models.job import depth_of_caller
 from bigridge.models.parameters import estimator
 from bigridge.models.scores import Scores, scores_of
@@ -45,6 +46,7 @@ class KeepsSearch:
         is_empty = bool(choice.problem.selection) and not np.any(self.coef_)
         self._is_settled_ = _is_settled(tuning, per_target, is_empty=is_empty)
         self._adopt_diagnostics(choice, tuning, final, per_target)
+        adopt_estimates(self, tuning.estimates, per_target=per_target)
         held_out = _held_out_facts(self, validation, choice, final, weights)
         self._facts_ = replace(self._facts_, **held_out)
         for notice in self._edge_notices():
@@ -142,7 +144,7 @@ def _held_out_facts(
         facts["latest"] = scores({last: scored.pop(last)})
     if scored:
         facts["held_out"] = scores(scored)
-    elif regression.loss is None:
+    elif regression.loss is None and method != "reml":
         errors = curve.errors[curve.best(validation.per_target), range(regression.n_targets)]
         ratios = np.divide(errors, constants, np.ones(errors.size), where=constants > 0)
         facts["held_out"] = {

@@ -20,13 +20,16 @@ from bigridge.fitting.linear.measuring import Measures
 from bigridge.fitting.linear.plan import holding_gram
 from bigridge.fitting.linear.probes import Probing, probes_for, trace_probes
 from bigridge.fitting.linear.problem import Problem, Regression, make_problem
+from bigridge.fitting.linear.reml import Reml, restricted_likelihoods
 from bigridge.fitting.linear.solvers import solvers_for
 from bigridge.fitting.linear.spectrum import Spectrum, find_spectrum
 from bigridge.fitting.linear.starting import Start, solutions_at
 from bigridge.fitting.linear.tune import ErrorsAt, Folding, Search, tune
+from bigridge.fitting.linear.variance_components import Estimate
 from bigridge.fitting.splitting import MEASURES
 from bigridge.models import options
 from bigridge.models.gaps import check_folds
+from bigridge.models.heritability import curve_of, estimates_of
 from bigridge.models.job import Job, depth_of_caller
 from bigridge.models.splits import DrawnFolds, latest_fifth, make_folds, times_to_follow
 from bigridge.operators.weights import Folds
@@ -37,12 +40,13 @@ _WORTH_SCALING = 1e-3  # of the held-out error
 
 
 class Tuning(NamedTuple):
-    method: str  # "kfold", or one that leaves out rows
+    method: str  # "kfold", "reml", or one that leaves out rows
     grid: Grid
     search: Search
     curve: Curve
     spectrum: Spectrum | None
     singular_values: np.ndarray | None  # all of them, or the leading ones, if they were found
+    estimates: list[Estimate] | None = None  # REML's, for each target
 
 
 class Choice(NamedTuple):
@@ -96,6 +100,10 @@ class Validation:
             raise DataError("Cross-validation needs 2 rows with weight, and there is 1 sample.")
         self._is_ridge = regression.loss is None and regression.selection is None
         self._method = self._checked_method()
+        if self._method == "reml":  # Each target has variances of its own.
+            self.per_target |= regression.n_targets > 1
+            projecting = regression.options._replace(must_project=True)
+            self.regression = regression._replace(options=projecting)
         self._latest = None if regression.gaps else latest_fifth(job.data, regression.weights)
         job.inputs["latest"], self.has_latest = self._latest, self._latest is not None
         if self._method == "kfold":
@@ -108,12 +116,16 @@ class Validation:
         cv, groups = self._cv, self._groups
         if not (isinstance(cv, str) and self._is_ridge):
             return "kfold"
-        if cv not in (*_BY_ROW, "auto"):
+        if cv not in (*_BY_ROW, "reml", "auto"):
             raise ValueError(
-                f"cv must be one of auto, {', '.join(_BY_ROW)}, a number of folds, a splitter or "
-                f"a list of splits, not {cv!r}.\nSaving keeps only a splitter's description."
+                f"cv must be one of auto, {', '.join(_BY_ROW)}, reml, a number of folds, a "
+                f"splitter or a list of splits, not {cv!r}.\n"
+                "Saving keeps only a splitter's description."
             )
         are_independent = groups is None and times_to_follow(self._job.data, groups) is None
+        is_for_reml = self.regression.options.are_genotypes and self.labels is None
+        if cv == "reml" or (cv == "auto" and are_independent and is_for_reml):
+            return "reml"
         if cv == "auto" and (self.regression.gaps or not are_independent):
             return "kfold"
         if self.regression.gaps:
@@ -167,6 +179,8 @@ class Validation:
     ) -> Choice:
         problem = _problem(self._job, regression, checkpoint)
         saved = self._saved_search(regression, checkpoint)
+        if self._method == "reml":
+            return self._by_reml(regression, problem, saved)
         tuning, spectrum = None, None
         if self._method != "kfold":
             spectrum = find_spectrum(problem, is_required=self._method == "loo")
@@ -194,6 +208,17 @@ class Validation:
         scored = (*range(1, 1 + n_folds * is_scored), *[n_folds + 1] * (self._latest is not None))
         n_probes = trace_probes(problem) if self._is_ridge and not (spectrum or problem.gaps) else 0
         return Choice(regression, problem, alphas, Extras(best, traced, scored, n_probes), tuning)
+
+    def _by_reml(self, regression: Regression, problem: Problem, checkpoint: Checkpoint) -> Choice:
+        found, settings = checkpoint.keep("reml", Reml), replace(self._settings, phase="REML")
+        checkpoint.follow(restricted_likelihoods(problem, self.alphas, settings, found))
+        (grid, curve), estimates = curve_of(found, self.alphas), estimates_of(found, problem)
+        tuning = Tuning("reml", grid, Search(), curve, None, None, estimates)
+        alphas = np.array([estimate.alpha for estimate in estimates])
+        extras = Extras(found.guesses, scored_folds=(1,) * self.has_latest)
+        if self.has_latest:
+            problem = problem.with_folds(self._with_latest(None))
+        return Choice(regression, problem, alphas, extras, tuning)
 
     def _tune(
         self, method: str, errors_at: ErrorsAt, grid: Grid, search: Search, checkpoint: Checkpoint

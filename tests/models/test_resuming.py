@@ -27,6 +27,7 @@ def problem(rows, columns, targets=None):
 
 
 WIDE, TALL = problem(60, 200), problem(200, 40, targets=2)
+WITH_GAPS = np.where(np.eye(200, 2), np.nan, TALL[1])
 FREE_FIRST = np.r_[0.0, 0.0, np.ones(198)]
 RATINGS = sp.random_array((120, 80), density=0.3, rng=np.random.default_rng(1), format="csr")
 
@@ -82,6 +83,8 @@ FITS = {
     "dual folds": linear(br.RidgeCV, WIDE, cv=3, solver="cg", tol=1e-3),
     "primal folds": linear(br.RidgeCV, TALL, cv=3, solver="cg", tol=1e-3),
     "probes": linear(br.RidgeCV, TALL, cv="approximate_loo", solver="cg", tol=1e-3),
+    "reml, with gaps": linear(br.RidgeCV, (TALL[0], WITH_GAPS), cv="reml", solver="cg"),
+    "exact reml": linear(br.RidgeCV, WIDE, cv="reml"),
     "logistic": linear(br.LogisticRidge, (WIDE[0], WIDE[1] > 0), prior_mean=0.001),
     "poisson, by folds": linear(br.PoissonRidgeCV, (WIDE[0], np.abs(WIDE[1])), cv=2, tol=1e-2),
     "gamma": linear(br.TweedieRidge, (WIDE[0], np.exp(WIDE[1])), power=2),

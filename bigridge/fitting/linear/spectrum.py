@@ -107,9 +107,15 @@ def _is_joint(form: Form) -> bool:
 
 
 def _decompose(form: Form) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
-    columns = form.problem.design.columns
     rhs = form.evaluate(None, Systems.every(np.ones((1, len(form.problem.y))), 0.0)).residuals
-    gram = form.dense(np.zeros(1, int))(0)
+    return decompose(form, form.dense(np.zeros(1, int))(0), rhs)
+
+
+def decompose(
+    form: Form, gram: np.ndarray, rhs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+    """The fields of a `Spectrum`, for any fold's G, which is overwritten."""
+    columns = form.problem.design.columns
     if _is_joint(form):
         anchor = columns.typical_eigenvalue
         C = form.penalised(np.full(form.size, anchor))

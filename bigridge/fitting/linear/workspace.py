@@ -74,6 +74,15 @@ def cg(form: Form, systems: Systems, n_heavy: int = 0) -> Workspace:
     )
 
 
+def products(form: Form, count: int) -> Workspace:
+    """G times so many vectors, beside what the caller keeps of them."""
+    return Workspace(
+        weights=_weights(form),
+        vectors=floats(2 + STEPPING, count, form.size),
+        tiles=max(tiles(form.blocks, count), _first_pass(form, count)),
+    )
+
+
 def long_primal(n_columns: int, threads: int) -> Workspace:
     """About `cg` for one system of a wide matrix, without cutting that into blocks of rows."""
     return Workspace(
