@@ -5,7 +5,7 @@ import pkgutil
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, Nanny, performance_report
 from bigridge.core.errors import ClusterError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.workers import check_scheduler
-from bigridge.report.live import dashboard_link
+from bigridge.report.live import card, dashboard_link
 from bigridge.store import location
 
 log = logging.getLogger("bigridge")
@@ -96,13 +96,17 @@ def _wait_for(file: Path) -> None:
 
 
 @contextmanager
-def shown(client: Client, report: str | None) -> Iterator[None]:
-    """Say where the dashboard is, and save Dask's report of the work if it comes to an end."""
+def shown(client: Client, name: str, data: str | None, report: str | None) -> Iterator[None]:
+    """Say where the dashboard is, and give the whole command one card on it."""
     if address := dashboard_link(client):
         log.info("Dashboard: %s", address)
-    if report is None:
+    with card(name, data), nullcontext() if report is None else _reported(client, report):
         yield
-        return
+
+
+@contextmanager
+def _reported(client: Client, report: str) -> Iterator[None]:
+    """Save Dask's report of the work if it comes to an end."""
     try:
         client.run_on_scheduler(pkgutil.resolve_name, "bokeh:__version__")
     except ImportError:

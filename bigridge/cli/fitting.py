@@ -11,6 +11,7 @@ from bigridge.cli.inputs import READING_OPTIONS, Kept, RawFiles, StoredData, fin
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
 from bigridge.cli.stores import info
+from bigridge.core import progress
 from bigridge.core.errors import DataError
 from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.engine.dataset import Dataset
@@ -91,6 +92,7 @@ def fit_once(
             if kept is not None:
                 for name in (supervisor.get() or Supervisor()).finished:
                     location.touch(f"{_list_of_finished(kept, job)}/{name}")
+            progress.report("Saving", None)
             # While the data is open, because a completion saves which pairs are rated.
             save_model(estimator, out, overwrite=overwrite, job=job)
     if kept is not None:

@@ -11,7 +11,7 @@ from bigridge.cli.flags import CommandWithHeadings, Decorator, together, under
 from bigridge.cli.model_flags import completion_flags, regression_flags
 from bigridge.cli.reading_flags import names, reads_any_file, reads_ratings
 from bigridge.cli.results import Result, allow_any_text, show
-from bigridge.cli.running import NOT_CONVERGED, Where, importing, running
+from bigridge.cli.running import NOT_CONVERGED, Where, Work, importing, running
 
 _running = under("Running")
 _cluster = under("Running on a cluster")
@@ -93,9 +93,10 @@ def _reported(command: Callable[..., Result]) -> Callable[..., None]:
     @wraps(command)
     def run(quiet: bool, as_json: bool, **options: Any) -> None:
         where = Where(*(options.pop(name, None) for name in Where._fields))
-        resumes, limit = options.get("checkpoint") is not None, options.get("memory_limit")
-        verbose = options.pop("verbose", False)
-        with running(where, quiet=quiet, verbose=verbose, resumes=resumes, memory_limit=limit):
+        resumes, verbose = options.get("checkpoint") is not None, options.pop("verbose", False)
+        data = " ".join(options.get("sources", ())) or options.get("model_path")
+        work = Work(f"bigridge {command.__name__}", data, resumes, options.get("memory_limit"))
+        with running(where, work, quiet=quiet, verbose=verbose):
             result = command(**options)
         show(result, as_json=as_json)
         if command.__name__ in ("fit", "complete") and not result["converged"]:

@@ -29,6 +29,15 @@ _BAD_INPUT_ERRORS = (
 )
 
 
+class Work(NamedTuple):
+    """What a command's surroundings need to know of it."""
+
+    name: str
+    data: str | None = None
+    resumes: bool = False
+    memory_limit: str | None = None
+
+
 class Where(NamedTuple):
     """The flags that say where a command runs."""
 
@@ -65,17 +74,15 @@ def importing() -> Iterator[None]:
 
 
 @contextmanager
-def running(
-    where: Where, *, quiet: bool, verbose: bool, resumes: bool, memory_limit: str | None
-) -> Iterator[None]:
+def running(where: Where, work: Work, *, quiet: bool, verbose: bool) -> Iterator[None]:
     where.check()
     try:
         with ExitStack() as stack:
-            _handle_signals(stack, resumes)
+            _handle_signals(stack, work.resumes)
             stack.enter_context(warnings.catch_warnings())
             warnings.showwarning = _show_warning
             stack.enter_context(progress.log_on_stderr(logging.WARNING if quiet else logging.INFO))
-            _run_there(stack, where, memory_limit)
+            _run_there(stack, where, work)
             if verbose:
                 stack.enter_context(progress.explaining())
             if not quiet:
@@ -118,7 +125,7 @@ def _say(message: str) -> None:
         tqdm.write(without_secrets(message), sys.stderr)  # above the bar, if there is one
 
 
-def _run_there(stack: ExitStack, where: Where, memory_limit: str | None) -> None:
+def _run_there(stack: ExitStack, where: Where, work: Work) -> None:
     if where.threads:
         import dask.config
 
@@ -127,11 +134,11 @@ def _run_there(stack: ExitStack, where: Where, memory_limit: str | None) -> None
         from bigridge.cli import clusters
 
         client = stack.enter_context(
-            clusters.started(where.workers, where.threads, memory_limit, where.dashboard)
+            clusters.started(where.workers, where.threads, work.memory_limit, where.dashboard)
             if where.workers
             else clusters.joined(str(where.scheduler))
         )
-        stack.enter_context(clusters.shown(client, where.performance_report))
+        stack.enter_context(clusters.shown(client, work.name, work.data, where.performance_report))
 
 
 def _describe(error: BaseException) -> str:

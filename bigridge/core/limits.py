@@ -1,4 +1,4 @@
-"""The largest input that bigridge accepts."""
+"""The largest input that bigridge accepts, and other limits that users are told of."""
 
 import numpy as np
 
@@ -8,6 +8,7 @@ MAX_ROWS = 2**31 - 1  # positions are stored as int32
 MAX_COLUMNS = 2**30
 MAX_LINE_BYTES = 2**28
 MAX_VALUE = 1e40  # a squared gradient multiplies six such numbers
+FEWEST_TO_NAME = 5  # rows. A report names no level or word that fewer have.
 
 
 def check_shape(shape: tuple[int, int], name: str) -> None:

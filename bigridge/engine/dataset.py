@@ -21,6 +21,7 @@ from bigridge.store import location
 from bigridge.store.anndata import AnnData, Names
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container
+from bigridge.store.encoding import NewLevels
 from bigridge.store.foreign_zarr import is_anndata, open_root
 from bigridge.store.location import PathLike
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     import dask.array
 
 ROW_FIELDS = ("y", "sample_weight", "groups", "row_ids", "offset", "exposure", "time")
+_IN_MEMORY = "X"  # the name of data that has no other
 _NUMBERS = {"y", "sample_weight", "offset", "exposure"}
 # What a log leaves for each entry beside its value: the sum of a rating's repeats, and their times.
 TOTAL, LATEST_TIME, FIRST_TIME = "entry_total", "entry_latest_time", "entry_first_time"
@@ -75,7 +77,7 @@ class Dataset:
         source: Source,
         columns: Columns,
         readers: Mapping[str, Callable[[], np.ndarray]] | None = None,
-        name: str = "X",
+        name: str = _IN_MEMORY,
         entry_fields: Mapping[str, Source] | None = None,
         facts: Mapping[str, Any] | None = None,
     ) -> None:
@@ -84,6 +86,7 @@ class Dataset:
         self._readers = dict(readers or {})
         self._fields: dict[str, np.ndarray] = {}
         self._entry_fields, self._facts = dict(entry_fields or {}), dict(facts or {})
+        self._new_levels: dict[str, NewLevels] = {}  # by column, if it was lined up with a table
 
     @property
     def _times(self) -> EntryTimes | None:
@@ -158,6 +161,12 @@ class Dataset:
             self._fields[name] = self._readers[name]()
             self._fields[name].flags.writeable = False
         return self._fields.get(name)
+
+    def _with(self, columns: Columns, readers: Mapping[str, Callable[[], np.ndarray]]) -> "Dataset":
+        """The same rows, with other fields."""
+        data = Dataset(self._source, columns, readers, self._name, self._entry_fields, self._facts)
+        data._new_levels = self._new_levels
+        return data
 
     def _in_parts(self) -> "Dataset | None":
         """With a `Vec` for each number that its rows have, if they are a store's own."""
@@ -251,6 +260,11 @@ def open_zarr(
     return stored_dataset(container)
 
 
+def source_of(name: str) -> str | None:
+    """The data's name for a page that others may see, without what gives access to it."""
+    return None if name == _IN_MEMORY else without_secrets(name)
+
+
 def stored_dataset(container: Container) -> Dataset:
     readers = {
         name: FieldInParts(container.manifest[name]["length"], partial(container.read_rows, name))
@@ -261,7 +275,10 @@ def stored_dataset(container: Container) -> Dataset:
     fields = {name: StoreSource(container, name) for name in names}
     facts = {key: x for key, x in container.description.items() if key in _FACTS_OF_A_LOG}
     columns = Columns.of_store(container)
-    return Dataset(StoreSource(container), columns, readers, container.url, fields, facts)
+    data = Dataset(StoreSource(container), columns, readers, container.url, fields, facts)
+    for name, *found in container.description.get("new_levels", ()):
+        data._new_levels[name] = NewLevels(*found)
+    return data
 
 
 def rows_with_entry_fields(data: Dataset, budget: MemoryBudget) -> Iterator[Rows]:

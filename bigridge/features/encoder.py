@@ -1,9 +1,6 @@
 """The second scan of a table, from its rows to the matrix's, for files and DataFrames alike."""
 
-import warnings
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +26,7 @@ from bigridge.features.levels import (
 from bigridge.features.numbers import Spelling, are_gaps
 from bigridge.features.options import TableOptions
 from bigridge.features.parsing import Item, Parser, Part
+from bigridge.features.remarks import Remarks
 from bigridge.features.splines import spline_entries
 from bigridge.features.text import Terms, TextEncoder
 from bigridge.formats.tables.cells import as_text
@@ -38,33 +36,7 @@ from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
 _NAMES_AT_ONCE = 2**16
-_REMARKS = {
-    "unseen": "cells with a level that the training data does not have, which counts for nothing",
-    "no date": "cells that are no date, or lie decades from the training dates, and count as gaps",
-    "lost": "empty cells, which count for nothing, where pandas may have read a level as NaN",
-}
 _Entries = list[tuple[np.ndarray, np.ndarray]]  # each with every row's feature and value
-
-
-@dataclass
-class Remarks:
-    """Cells that added nothing to their rows: how many of each of `_REMARKS`, and an example."""
-
-    counts: Counter[str] = field(default_factory=Counter)
-    examples: dict[str, str] = field(default_factory=dict)
-
-    def note(self, remark: str, count: int, cell: str, column: str) -> None:
-        self.add(Remarks(Counter({remark: count}), {remark: f'"{cell[:40]}" in column "{column}"'}))
-
-    def add(self, other: "Remarks") -> None:
-        self.counts += other.counts
-        self.examples = other.examples | self.examples
-
-    def warn(self, name: str) -> None:
-        for remark, count in self.counts.items():
-            message = f"{name}: {_REMARKS[remark]}: {count:,}, such as {self.examples[remark]}."
-            message += "\nTo keep it, read with keep_default_na=False." * (remark == "lost")
-            warnings.warn(message, stacklevel=1)
 
 
 class Encoded(NamedTuple):
@@ -229,10 +201,14 @@ class Encoder:
         index = self._levels[name]
         if name in times:
             return index.find(as_levels(times[name].clock))
-        if name in self._places:
-            return index.find(pa.array(self._number(part, name) + 0.0))
-        found = index.find(cells := part.cells[name])
-        if (is_unseen := found == UNSEEN).any():
+        is_number = name in self._places
+        cells = pa.array(self._number(part, name) + 0.0) if is_number else part.cells[name]
+        found = index.find(cells)
+        if is_any_unseen := (is_unseen := found == UNSEEN).any():
+            remarks.note_new_levels(name, cells.filter(is_unseen))
+        if is_number:  # It still counts as a number.
+            return found
+        if is_any_unseen:
             example = as_text(cells[(row := is_unseen.argmax()) : row + 1])[0].as_py().strip()
             remarks.note("unseen", int(is_unseen.sum()), example, name)
         if not self.parser.is_training and (n_empty := int(np.sum(found == EMPTY))):

@@ -89,4 +89,6 @@ def encode_frame(
     source, copied_bytes = gathered(blocks(), budget)
     encoder.remarks.warn("X")
     readers = {name: np.concatenate(parts).view for name, parts in fields.items()}
-    return Dataset(source, columns, readers), copied_bytes
+    data = Dataset(source, columns, readers)
+    data._new_levels = encoder.remarks.new_levels(len(data))
+    return data, copied_bytes

@@ -18,7 +18,7 @@ from bigridge.features.kinds import Kind, is_unique, numbers_the_rows
 from bigridge.features.levels import READ_AS_NAN, LevelIndex, bytes_for_levels, levels_of, named
 from bigridge.features.numbers import Spelling, are_gaps
 from bigridge.features.options import KIND_ROLES, TableOptions
-from bigridge.features.splines import FEWEST_VALUES, knots_of, spline_names
+from bigridge.features.splines import FEWEST_VALUES, knots_of, percentiles_of, spline_names
 from bigridge.features.survey import Survey, Surveyor
 from bigridge.features.tally import Tally, grouped
 from bigridge.features.text import BYTES_TO_LEARN, Terms, learn_terms
@@ -57,6 +57,7 @@ class Schema:
         self._calendars: dict[str, Calendar] = {}
         self._dates: dict[str, tuple[np.ndarray, int]] = {}  # the features' names, and the origin
         self._knots: dict[str, list[float]] = {}
+        self._percentiles: dict[str, list[float]] = {}
         self._terms: dict[str, Terms] = {}
         self._left_out: dict[str, str] = {}
 
@@ -111,6 +112,7 @@ class Schema:
             date_origins=[origin for _, origin in self._dates.values()],
             spline_columns=list(self._knots),
             spline_knots=list(self._knots.values()),
+            spline_percentiles=list(self._percentiles.values()),
             word_columns=list(self._terms),
             word_counts=[len(terms.terms) for terms in self._terms.values()],
             inputs=[name for name in self._kinds if self._is_input(name)],
@@ -153,6 +155,7 @@ class Schema:
     def _add_splines(self, name: str, values: np.ndarray, counts: np.ndarray) -> None:
         if values.size >= (FEWEST_VALUES if "splines" in self._options.for_all else 2):
             self._knots[name] = knots_of(values, counts)
+            self._percentiles[name] = percentiles_of(values, counts)
 
     def _add_category(self, name: str, tally: Tally) -> None:
         if tally.is_sampled:  # The plan allows that only if the sample is unique.

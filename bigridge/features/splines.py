@@ -13,6 +13,12 @@ def knots_of(values: np.ndarray, counts: np.ndarray) -> list[float]:
     return quantiles(values, counts, _KNOTS).tolist()
 
 
+def percentiles_of(values: np.ndarray, counts: np.ndarray) -> list[float]:
+    """The middle value of each hundredth of the rows."""
+    ends = counts.cumsum()
+    return values[np.searchsorted(ends, (np.arange(100) + 0.5) / 100 * ends[-1])].tolist()
+
+
 def spline_names(column: str, knots: list[float]) -> np.ndarray:
     return np.array([f"{column}:spline {k + 1}" for k in range(len(knots) + _DEGREE - 1)])
 

@@ -75,6 +75,8 @@ def write_table(
                     yield Rows(encoded.block, _fields(encoded, first, counts, like is not None))
                 first += encoded.part.is_kept.size
             _record(container, layouts[0], columns, counts, encoder.remarks.counts["unseen"])
+            if found := encoder.remarks.new_levels(counts.kept):
+                container.description["new_levels"] = [[key, *x] for key, x in found.items()]
             _warn_of_skipped_rows(name, counts, like is not None and not layouts[0].roles["id"])
             encoder.remarks.warn(name)
         pa.default_memory_pool().release_unused()

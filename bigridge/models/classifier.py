@@ -33,6 +33,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Each row's position among `classes_`, which this sets, and its weight."""
         self.classes_, codes = find_classes(job.data, y)
+        self._class_counts_: Any = class_totals(self.classes_, codes, None)
         weights = row_weights(job.data, sample_weight)
         weights = class_weights(self.class_weight, self.classes_, codes, weights)
         if (present := self.classes_[class_totals(self.classes_, codes, weights) > 0]).size < 2:

@@ -96,7 +96,7 @@ def scored(family: Family, data: Dataset, eta: Any) -> Evaluated | None:
     if vec.is_in_parts(eta):
         known, n_scored = _with_gaps_unweighted(family, data)
     else:
-        rows = _rows_with_targets(data.y)
+        rows = rows_with_targets(data.y)
         known, eta = data[rows], eta[:, rows]
         n_scored = len(known)
     weights = np.ones(len(known)) if known.sample_weight is None else known.sample_weight
@@ -154,7 +154,7 @@ def _has_target(y: np.ndarray) -> np.ndarray:
     return y != "" if y.dtype == TEXT else ~np.isnan(y.reshape(len(y), -1)).all(axis=1)
 
 
-def _rows_with_targets(y: Any) -> slice | np.ndarray:
+def rows_with_targets(y: Any) -> slice | np.ndarray:
     return slice(None) if (is_known := _has_target(y)).all() else is_known
 
 
@@ -162,7 +162,7 @@ def rows_to_score(data: Dataset, *given: Any) -> Dataset:
     """Those that have a target, unless something is given for every row."""
     if data.y is None or any(np.ndim(array) for array in given):
         return data
-    return data if isinstance(rows := _rows_with_targets(data.y), slice) else data[rows]
+    return data if isinstance(rows := rows_with_targets(data.y), slice) else data[rows]
 
 
 def with_offset(data: Dataset, offset: Any) -> Dataset:
@@ -173,4 +173,4 @@ def with_offset(data: Dataset, offset: Any) -> Dataset:
     values = np.broadcast_to(values, (len(data), *values.shape[1:]))
     readers = data._readers | {"offset": FieldInParts(len(data), lambda a, b: values[a:b])}
     readers.pop("exposure", None)
-    return Dataset(data._source, data._columns, readers, data._name)
+    return data._with(data._columns, readers)

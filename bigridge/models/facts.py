@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.core.secrets import without_secrets
+from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.engine import vec
-from bigridge.engine.dataset import Dataset
+from bigridge.engine.dataset import Dataset, source_of
 from bigridge.fitting.linear.problem import Regression
+from bigridge.models.overlap import sampled_hashes
 from bigridge.models.splits import DrawnFolds
 from bigridge.operators.design import ColumnSummary
 from bigridge.operators.weights import Folds
 
-BY_COLUMN = ("spreads", "is_common")  # the facts that stay in a store if they do not fit
-_IN_MEMORY = "X"  # the name of data that has no other
+BY_COLUMN = ("spreads", "is_common", "is_rare")  # the facts that stay in a store if they do not fit
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class Facts:
     # they give the share of the rows that have a category's level.
     spreads: Any = None  # an array, a `StoredArray` or None
     is_common: Any = None
+    is_rare: Any = None  # whether too few rows have the column for a report to name it
+    # Of some training rows, over so many of the first columns.
+    row_hashes: np.ndarray | None = None
+    hashed_columns: int | None = None
     # The score of a constant, or of popularity, by the measure that chose the settings.
     baseline: float | None = None
     n_folds: int | None = None
@@ -46,6 +50,9 @@ class Facts:
     # rows as predicted from those before.
     held_out: dict[str, Any] | None = None
     latest: dict[str, Any] | None = None
+    # Of a classifier: those two under its class weights, and the folds' `confusion_of`.
+    class_weighted: dict[str, Any] = field(default_factory=dict)
+    confusion: np.ndarray | None = None
 
     def effects(self, coefficients: np.ndarray, columns: Any = slice(None)) -> np.ndarray:
         """What one standard deviation of each of these columns adds to the score, if known."""
@@ -62,8 +69,15 @@ def regression_facts(
     """`y` is as the user gave it."""
     if columns is not None:
         more |= {"spreads": columns.spreads, "is_common": columns.is_common}
+        more |= rare_facts(data, columns)
+    more |= sampled_hashes(data._source, regression.targets[0], regression.weights)
     more["has_exposure"] = data.exposure is not None
     return facts_of(data, targets=_target_names(data, y), **row_facts(regression), **more)
+
+
+def rare_facts(data: Dataset, columns: ColumnSummary) -> dict[str, Any]:
+    """Columns without names give nothing away."""
+    return {"is_rare": columns.counts < FEWEST_TO_NAME} if data._columns.read_names else {}
 
 
 def row_facts(regression: Regression) -> dict[str, Any]:
@@ -94,11 +108,6 @@ def checksum_of(y: np.ndarray) -> int:
     for _, some in vec.in_order(y.T):
         checksum = zlib.crc32(some.T.astype(float).tobytes(), checksum)
     return checksum
-
-
-def source_of(name: str) -> str | None:
-    """A report may be passed on, so it holds nothing that gives access to the data."""
-    return None if name == _IN_MEMORY else without_secrets(name)
 
 
 def _target_names(data: Dataset, y: Any) -> list[str]:

@@ -19,7 +19,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.limits import check_scale
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import vec
-from bigridge.engine.dataset import Dataset
+from bigridge.engine.dataset import Dataset, source_of
 from bigridge.engine.genotypes import with_means
 from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
@@ -137,7 +137,8 @@ class Job:
     @contextmanager
     def fitting(self, name: str) -> Iterator[Checkpoint]:
         """Around a fit's passes: `running`, on the dashboard, and with its checkpoints."""
-        with self.running(), shown_live(name, self.engine) as self._shown_as:
+        shown = shown_live(name, self.engine, source_of(self.data._name))
+        with self.running(), shown as self._shown_as:
             if (folder := self.parameters["checkpoint"]) is None:
                 yield Checkpoint()
                 return

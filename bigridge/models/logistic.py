@@ -75,7 +75,7 @@ class _Logistic(Classifier, GeneralisedLinear):
                 "\nDrop that column."
             )
         self._has_many_labels_ = ones.size > 1
-        self.classes_ = np.arange(max(2, ones.size))
+        self.classes_, self._class_counts_ = np.arange(max(2, ones.size)), None
         return regression
 
     def _labels(self, regression: Regression) -> np.ndarray | None:

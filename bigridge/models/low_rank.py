@@ -13,9 +13,10 @@ from bigridge.fitting.linear.plan import OVERSAMPLES
 from bigridge.fitting.linear.problem import Regression, make_problem
 from bigridge.fitting.linear.svd import Decomposition, leading_singular_vectors
 from bigridge.models import options
-from bigridge.models.facts import facts_of
+from bigridge.models.facts import facts_of, rare_facts
 from bigridge.models.job import Job
 from bigridge.models.linear import linear_predictions
+from bigridge.models.overlap import sampled_hashes
 from bigridge.models.saving import SavedModel
 from bigridge.models.using import warn_if_unconverged
 from bigridge.store.location import PathLike
@@ -101,8 +102,10 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         self.singular_values_, self.n_iter_ = values, found.outcome.iterations
         self.rank_ = int(np.count_nonzero(values > _COUNTS_TO_RANK * values.max(initial=0)))
         self._columns = job.data._columns.in_memory()
-        squares = problem.design.columns.squared_norms.sum()
-        self._facts_ = facts_of(job.data, baseline=squares / len(job.data) / n_columns)
+        columns = problem.design.columns
+        facts = rare_facts(job.data, columns) | sampled_hashes(job.data._source)
+        baseline = columns.squared_norms.sum() / len(job.data) / n_columns
+        self._facts_ = facts_of(job.data, baseline=baseline, **facts)
         self.convergence_ = job.convergence(found.outcome, settings, penalty="rank")
         return self
 

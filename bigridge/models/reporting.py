@@ -13,17 +13,18 @@ from bigridge import __version__
 from bigridge.core.errors import DataError
 from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.dataset import Dataset
+from bigridge.engine.dataset import Dataset, source_of
 from bigridge.formats.fields import are_booleans, as_labels, as_stored_targets
 from bigridge.formats.triplets.options import NO_TIME
 from bigridge.formats.triplets.pairs import Pairs, pairs_in_dataset
 from bigridge.inputs.observations import as_observations
-from bigridge.models.evaluation import evaluated, with_offset
-from bigridge.models.facts import checksum_of, source_of
+from bigridge.models.evaluation import evaluated, rows_with_targets, with_offset
+from bigridge.models.facts import Facts, checksum_of
 from bigridge.models.ids import UNSEEN
 from bigridge.models.job import HOW_IT_RUNS
+from bigridge.models.overlap import share_trained_on
 from bigridge.models.ranking_scores import scores_at
-from bigridge.models.scores import RatingTally, reconstruction
+from bigridge.models.scores import RatingTally, class_weighted_scores, confusion_of, reconstruction
 from bigridge.report import held_out
 from bigridge.report.held_out import HeldOut, Scored
 from bigridge.report.outline import page_of
@@ -33,6 +34,7 @@ from bigridge.store.location import PathLike
 from bigridge.store.plain_file import PlainFile
 
 _BYTES_A_PAIR = 384  # with its ids as text
+_BYTES_TO_COMPARE_A_ROW = 48
 _ROUNDING = 1e-6  # of ratings that were summed as float32
 
 
@@ -56,18 +58,39 @@ def html_of(model: Any, scored: HeldOut | None = None) -> bytes:
 def on_dataset(model: Any, data: Dataset, budget: MemoryBudget) -> HeldOut:
     """For any model but one of ratings."""
     facts, source = model._facts_, source_of(data._name)
-    has_size = (len(data), data.nnz) == (facts.n_rows, facts.n_entries)
-    what = Scored(source, is_training=has_size and source == facts.source)
     if hasattr(model, "recommend"):
         by_cutoff = scores_at(model, data, held_out.CUTOFFS)
         n_unseen = int(np.sum(model._rows_of(data) == UNSEEN))
-        return held_out.of_ranking(what, data, by_cutoff, n_unseen)
+        return held_out.of_ranking(Scored(source, 0), data, by_cutoff, n_unseen)
     if not hasattr(model, "predict"):
-        return held_out.of_reconstruction(what, data, reconstruction(model, data, budget))
+        scores = reconstruction(model, data, budget)
+        share = _share_trained_on(facts, data, None, budget)
+        return held_out.of_reconstruction(Scored(source, share), data, scores)
     budget.hold(BYTES_A_ROW * min(len(data), MOST_KEPT), "Sampling for the plots")
-    found = evaluated(model, data, budget, whole=True)
-    what = Scored(source, is_training=has_size and checksum_of(found.actual) == facts.checksum)
-    return held_out.of_predictions(what, data, Family.of(model), *found)
+    family, found = Family.of(model), evaluated(model, data, budget, whole=True)
+    _, eta, actual, weights = found
+    is_same = (len(data), data.nnz) == (facts.n_rows, facts.n_entries)
+    is_same = is_same and checksum_of(actual) == facts.checksum
+    share = 1.0 if is_same else _share_trained_on(facts, data, _as_fitted(family, actual), budget)
+    what = Scored(source, share, new_levels=data._new_levels)
+    classes = confusion_of(family, eta, actual), class_weighted_scores(model, eta, actual, weights)
+    return held_out.of_predictions(what, data, model, *found, *classes)
+
+
+def _as_fitted(family: Family, actual: np.ndarray) -> np.ndarray:
+    """The first target, which for ridge on classes is a sign."""
+    first = actual.reshape(len(actual), -1)[:, 0]
+    if family.classes is None or family.has_probabilities:
+        return first
+    return np.where(first == (family.n_scores == 1), 1, -1)
+
+
+def _share_trained_on(
+    facts: Facts, data: Dataset, y: np.ndarray | None, budget: MemoryBudget
+) -> float:
+    budget.require(_BYTES_TO_COMPARE_A_ROW * len(data), "Looking for training rows")
+    is_scored = slice(None) if y is None else rows_with_targets(data.y)
+    return share_trained_on(facts, data._source, y, is_scored)
 
 
 def on_ratings(model: Any, batches: Iterable[Pairs], name: str) -> HeldOut:
@@ -80,7 +103,7 @@ def on_ratings(model: Any, batches: Iterable[Pairs], name: str) -> HeldOut:
     is_training = tally.rated == facts.n_entries and math.isclose(
         spread, facts.baseline, rel_tol=_ROUNDING
     )
-    what = Scored(source_of(name), is_training)
+    what = Scored(source_of(name), is_training, "ratings")
     return held_out.of_ratings(what, tally.counts() | tally.scores(), sample)
 
 
@@ -105,4 +128,4 @@ def _with_targets(model: Any, data: Dataset, y: Any) -> Dataset:
     is_text = hasattr(model, "classes_") and model._columns.labels == "text"
     targets = as_labels(y, len(data), "y") if is_text else as_stored_targets(y, len(data))
     columns = replace(data._columns, labels="boolean" if are_booleans(y) else None)
-    return Dataset(data._source, columns, data._readers | {"y": targets.view}, data._name)
+    return data._with(columns, data._readers | {"y": targets.view})

@@ -17,6 +17,7 @@ from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting.linear.losses import Tweedie
+from bigridge.models.classes import class_weights
 from bigridge.models.using import warn_if_unconverged
 
 Scores = dict[str, Any]
@@ -65,6 +66,34 @@ def _with_gaps(family: Family, eta: Any, y: Any, weights: Any) -> Scores:
             found.append(scores_of(family, own, vec.mapped(np.nan_to_num, target), counted))
     known = {key: [x[key] for x in found if x[key] is not None] for key in found[0]}
     return {key: float(np.mean(values)) if values else None for key, values in known.items()}
+
+
+def confusion_of(family: Family, eta: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+    """Each pair of an actual and a predicted class, and its rows. None unless there are classes."""
+    if family.classes is None or codes.dtype.kind != "i":
+        return None
+    size = family.classes.size
+    keys = np.minimum(codes, size).astype(np.int64) * size + family.best_classes(eta)
+    pairs, counts = np.unique(keys, return_counts=True)
+    return np.array([*np.divmod(pairs, size), counts])
+
+
+def class_weighted_scores(
+    model: Any, eta: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
+) -> Scores | None:
+    """With the weights that the model's `class_weight`, if it has any, gives to these rows."""
+    if getattr(model, "class_weight", None) is None or codes.dtype.kind != "i":
+        return None
+    weights = np.ones(codes.size) if weights is None else weights.astype(float)
+    is_known = codes < model.classes_.size
+    if not weights[is_known].any():
+        return None
+    try:
+        known = model.classes_, codes[is_known], weights[is_known]
+        weights[is_known] = class_weights(model.class_weight, *known)
+    except DataError:  # These rows have only classes without weight.
+        return None
+    return scores_of(Family.of(model), eta, codes, weights)
 
 
 def _fractions(y: np.ndarray) -> int:

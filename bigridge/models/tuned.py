@@ -17,7 +17,7 @@ from bigridge.models.fitting import LinearEstimator
 from bigridge.models.heritability import adopt_estimates
 from bigridge.models.job import depth_of_caller
 from bigridge.models.parameters import estimator
-from bigridge.models.scores import Scores, scores_of
+from bigridge.models.scores import class_weighted_scores, confusion_of, scores_of
 from bigridge.models.validation import Choice, Tuning, Validation
 from bigridge.report.plots import plot_curve
 
@@ -129,21 +129,25 @@ def _held_out_facts(
     constants = validation.constant_errors(method)
     facts = fold_facts(float(constants.mean()), validation.folds if method == "kfold" else None)
 
-    def scores(etas: dict[int, np.ndarray]) -> Scores | None:
+    family, facts["class_weighted"] = Family.of(model), {}
+
+    def score(name: str, etas: dict[int, np.ndarray]) -> None:
         found = [np.flatnonzero(folds.of(fold, held_out=True)) for fold in etas]
         if not (rows := np.concatenate(found)).size:
-            return None
-        y = regression.y if validation.labels is None else validation.labels
+            return
+        y = (regression.y if validation.labels is None else validation.labels)[rows]
         offset = None if regression.offset is None else regression.offset.T[rows]
-        own = None if weights is None else weights[rows]
-        return scores_of(
-            Family.of(model), np.concatenate(list(etas.values())), y[rows], own, offset
-        )
+        eta, own = np.concatenate(list(etas.values())), None if weights is None else weights[rows]
+        facts[name] = scores_of(family, eta, y, own, offset)
+        if weighted := class_weighted_scores(model, eta, y, own):
+            facts["class_weighted"][name] = weighted
+        if name == "held_out":
+            facts["confusion"] = confusion_of(family, eta, y)
 
     if validation.has_latest and (last := folds.n_folds - 1) in scored:
-        facts["latest"] = scores({last: scored.pop(last)})
+        score("latest", {last: scored.pop(last)})
     if scored:
-        facts["held_out"] = scores(scored)
+        score("held_out", scored)
     elif regression.loss is None and method != "reml":
         errors = curve.errors[curve.best(validation.per_target), range(regression.n_targets)]
         ratios = np.divide(errors, constants, np.ones(errors.size), where=constants > 0)

@@ -43,7 +43,7 @@ def implicit_draft(model: Any) -> Draft:
             "entry over a blank.",
         ),
         [check],
-        Section(_DRIVERS, text, [recommending.similar_panel(model, note)]),
+        [Section(_DRIVERS, text, [recommending.similar_panel(model, note)])],
         [
             *_trials(model.trials_),
             Panel("Objective", Figure(draw), "What the fit minimises, after each sweep."),
@@ -74,7 +74,7 @@ def ease_draft(model: Any) -> Draft:
         _score(model, is_free),
         Answer(SETTING, f"Penalty α = {shown(model.alpha_)}", why),
         [check],
-        Section(_DRIVERS, text, [recommending.similar_panel(model, note)]),
+        [Section(_DRIVERS, text, [recommending.similar_panel(model, note)])],
         [*_trials(model.trials_), Panel("Size", size)],
     )
 

@@ -1,9 +1,10 @@
 """The parts of every report."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from bigridge.report.names import legible
+from bigridge.report.names import Phrase, marked
 from bigridge.report.page import Answer, Check, Level, Panel, Section
 
 SETTING = "Which setting, and why?"
@@ -30,7 +31,7 @@ class Draft(NamedTuple):
     score: Score
     setting: Answer
     checks: Sequence[Check]
-    drivers: Section
+    sections: Sequence[Section]
     details: Sequence[Panel]
     if_poor: str = ""  # the likely cause of a score that is near the baseline's, and what to do
 
@@ -45,11 +46,18 @@ def listed(items: Iterable[str], word: str = "and") -> str:
 
 
 def short(name: object) -> str:
-    return legible(name, _LONGEST_NAME)
+    return name if isinstance(name, Phrase) else marked(name, _LONGEST_NAME)
 
 
 def quoted(name: object) -> str:
-    return f"“{short(name)}”"
+    return name if isinstance(name, Phrase) else f"“{short(name)}”"
+
+
+def listed_names(names: Sequence[object], word: str = "and") -> str:
+    """In quotes if the commas and words between them could be taken for part of one."""
+    own = [str(name) for name in names if not isinstance(name, Phrase)]
+    is_unclear = len(names) > 1 and any(re.search(r"[\s,،、，]", name) for name in own)
+    return listed(map(quoted if is_unclear else short, names), word)
 
 
 def source_name(source: str) -> str:

@@ -6,6 +6,7 @@ This module reaches the scheduler by value, and imports nothing that Dask does n
 import asyncio
 import math
 import sys
+from collections import Counter
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin
@@ -13,7 +14,7 @@ from distributed.metrics import monotonic
 from tornado.web import RequestHandler
 
 TOPIC = "bigridge"
-# Whether a fit converged is judged after its passes, and so after its last event.
+# Whether a fit converged is judged after its passes, which may be after its last event.
 CONVERGENCE_TOPIC = "bigridge-convergence"
 MOST_FITS = 24
 MOST_POINTS = 256  # of one curve
@@ -54,7 +55,13 @@ class Fits(SchedulerPlugin):
             for name, points in msg["points"].items():
                 curves[name] = thinned([*curves.get(name, ()), *points], MOST_POINTS)
             if len(self._fits) > MOST_FITS:
-                del self._fits[self.shown()[-1]["fit"]]
+                del self._fits[self._least_missed()]
+
+    def _least_missed(self) -> str:
+        """One client's many fits, as in scikit-learn's searches, do not crowd out the others."""
+        fits = self.shown()[::-1]
+        counts = Counter(fit.get("client") for fit in fits)
+        return min(fits, key=lambda x: (x["state"] == "running", -counts[x.get("client")]))["fit"]
 
     async def before_close(self) -> None:
         """A cluster often closes as soon as its fit ends. Let an open page see how that went."""
@@ -72,7 +79,7 @@ class Fits(SchedulerPlugin):
 
     def _status_of(self, fit: dict[str, Any]) -> dict[str, str]:
         """What the page says of a fit. A process that is killed cannot say so itself."""
-        if convergence := fit.get("convergence"):
+        if fit["state"] == "done" and (convergence := fit.get("convergence")):
             status = "converged" if convergence["converged"] else "not converged"
             return {"status": status, "reason": convergence["reason"]}
         if fit["state"] != "running":

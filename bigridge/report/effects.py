@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.features.splines import spline_entries
+from bigridge.report.common import quoted, selects
+from bigridge.report.names import Phrase
 from bigridge.store.encoding import Group
 
 _COLUMNS_AT_ONCE = 2**18
-_POINTS_OF_A_CURVE = 100
+_PARTS = {"category": "a level", "cross": "a pair", "date": "a part", "text": "a word"}
 
 
 class Level(NamedTuple):
@@ -41,9 +44,7 @@ class Effects:
 
     def size(self, group: Group) -> float:
         if group.kind == "spline":
-            knots = self.knots(group)  # These are quantiles, so each span has as many rows.
-            places = np.linspace(0, len(knots) - 1, _POINTS_OF_A_CURVE)
-            return float(self.curve(group, np.interp(places, range(len(knots)), knots)).std())
+            return float(self.curve_over_rows(group).std())
         if group.kind in ("gap", "category", "cross"):
             return self._variance(group.run) ** 0.5
         if group.kind == "text":
@@ -61,6 +62,20 @@ class Effects:
         entries = spline_entries(values, self.knots(spline))
         return np.sum([coefficients[places] * heights for places, heights in entries], axis=0)
 
+    def curve_over_rows(self, spline: Group) -> np.ndarray:
+        encoding = self.model._columns.encoding
+        values = encoding.spline_percentiles[encoding.spline_columns.index(spline.name)]
+        return self.curve(spline, np.array(values))
+
+    def unselected(self, category: slice) -> tuple[int, Level]:
+        """How many levels have a coefficient of 0, and those as one."""
+
+        def is_zero(run: slice) -> np.ndarray:
+            return self.coefficients(run) == 0
+
+        share = _sum_over(category, lambda run: self._shares(run) * is_zero(run))
+        return int(_sum_over(category, is_zero)), Level(-1, -self._mean(category), share)
+
     def strongest_levels(self, categories: list[slice], count: int) -> list[Level]:
         """A level that few rows have matters little, however far it is from the others."""
         found: list[Level] = []
@@ -68,7 +83,10 @@ class Effects:
             mean = self._mean(category)
             for run in runs_of(category.start, category.stop):
                 differences, shares = self.coefficients(run) - mean, self._shares(run)
-                best = largest(shares * differences**2, count)
+                is_shown = ~is_rare(self.model, run)
+                if selects(self.model):
+                    is_shown &= self.coefficients(run) != 0
+                best = largest(shares * differences**2 * is_shown, count)
                 found += map(Level, run.start + best, differences[best], shares[best])
         return sorted(found, key=lambda level: -level.share * level.difference**2)[:count]
 
@@ -136,9 +154,29 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
     return positions[np.argsort(-values[positions], kind="stable")]
 
 
+def is_rare(model: Any, features: slice | np.ndarray) -> np.ndarray:
+    """For each feature, unless enough rows are known to have it for it to be named."""
+    facts = model._facts_
+    if facts.is_rare is not None:
+        return np.asarray(facts.is_rare[features])
+    if facts.spreads is None or facts.is_weighted:
+        return np.full(np.r_[features].size, bool(groups_of(model)))
+    # No level or word has a value above 1, so its sum of squares is at most its count.
+    is_few = facts.n_rows * np.asarray(facts.spreads[features]) ** 2 <= FEWEST_TO_NAME - 1
+    return is_few & bool(groups_of(model))
+
+
 def column_names(model: Any, positions: Any) -> list[object]:
     """Their ids, their numbers in the file that they came from, or their positions."""
     columns, positions = model._columns, np.asarray(positions, int)
-    if columns.index_base is None and columns.names is not None:
-        return columns.names[positions].tolist()
-    return [f"column {position + (columns.index_base or 0)}" for position in positions]
+    numbered = [f"column {position + (columns.index_base or 0)}" for position in positions]
+    if columns.index_base is not None or columns.names is None or not positions.size:
+        return list(numbered)
+    names = columns.names[positions].tolist()
+    for k in np.flatnonzero(is_rare(model, positions)):
+        if columns.encoding is None:  # It may be a word, or a level that the user encoded.
+            names[k] = numbered[k]
+        for name, kind, run in groups_of(model):
+            if kind in _PARTS and run.start <= positions[k] < run.stop:
+                names[k] = Phrase(f"{_PARTS[kind]} of {quoted(name)}")
+    return names

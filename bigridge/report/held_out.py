@@ -1,25 +1,30 @@
 """What a report adds when it is given data: the scores of `evaluate`, and plots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigridge.core.family import Family
+from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.recommending.clicks import CUTOFF
 from bigridge.report import scoring
-from bigridge.report.common import Score, counted, quoted, source_name
-from bigridge.report.effects import largest, runs_of
-from bigridge.report.page import Check, Figure, Level, Panel, Section, Table, shown
+from bigridge.report.classes import class_name, class_panels
+from bigridge.report.common import Score, counted, listed_names, percent, quoted, source_name
+from bigridge.report.effects import runs_of
+from bigridge.report.page import Check, Figure, Level, Panel, Section, Share, Table, shown
 from bigridge.report.plots import plot_against_actual, plot_calibration, plot_recall
 from bigridge.report.sample import MOST_KEPT, Sample
+from bigridge.store.encoding import NewLevels
 
 Scores = dict[str, Any]
 
 CUTOFFS = [1, 2, 5, 10, CUTOFF, 50]
-_POINTS, _CLASSES = 1000, 20  # that are drawn, and listed
+_POINTS, _COLUMNS = 1000, 20  # that are drawn, and listed
+_NEARLY_ALL = 0.9
 _LABELS = {
     "r2": "R²",
     "rmse": "RMSE",
@@ -41,53 +46,81 @@ class Scored(NamedTuple):
     """The data that was scored."""
 
     source: str | None
-    is_training: bool
+    trained_on: float  # the share of it that the fit has seen
+    units: str = "rows"
+    new_levels: Mapping[str, NewLevels] = {}
 
     @property
     def name(self) -> str:
-        return source_name(self.source or "the given data")
+        return source_name(self.source) if self.source else "the given data"
 
     @property
     def question(self) -> str:
         return f"How well on {self.name}?"
 
     def held_out(self, score: Score, panels: list[Panel], *checks: Check) -> HeldOut:
-        if self.is_training:
-            score = score._replace(is_held_out=False)
-            text = "The data that is scored looks like the training data, which flatters the model."
-            checks = (Check(Level.CARE, text), *checks)
+        # A model can gain about as much as the share that it has learnt by heart.
+        if self.trained_on >= scoring.CLEAR_GAIN:
+            share = percent(self.trained_on)
+            text = f"About {share} of the {self.units} of {self.name} are in the training data"
+            if self.trained_on > _NEARLY_ALL:
+                text = "The data that is scored looks like the training data"
+            answer = replace(score.answer, question=f"How well on {self.name}? (not held out)")
+            score = score._replace(answer=answer, is_held_out=False)
+            checks = (Check(Level.CARE, f"{text}, so its score misleads."), *checks)
+        if self.new_levels:
+            panels = [*panels, _new_levels(self.new_levels)]
         return HeldOut(score, Section(f"Scores on {self.name}", "", panels), list(checks))
 
 
 def of_predictions(
     what: Scored,
     data: Dataset,
-    family: Family,
+    model: Any,
     scores: Scores,
     eta: np.ndarray,
     actual: np.ndarray,
     weights: np.ndarray,
+    confusion: np.ndarray | None = None,
+    weighted: Scores | None = None,
 ) -> HeldOut:
     """The arrays hold the linear scores, targets and weights of the rows that have a target."""
-    how = f"That is on {counted(len(eta), 'row')}."
+    family, how = Family.of(model), f"That is on {counted(len(eta), 'row')}."
     if len(eta) < len(data):
         how = f"That is on the {len(eta):,} of {len(data):,} rows that can be scored."
-    score = scoring.of_scores(what.question, how, scores, family, data.offset is not None)
+    score = scoring.of_scores(what.question, how, scores, family, data.offset is not None, weighted)
 
     sample = Sample()
     for run in runs_of(0, len(eta), MOST_KEPT):
         sample.add(*_to_plot(family, eta[run], actual[run]), weights[run])
-    panels = [_reliability(family, sample)] if family.has_probabilities else []
-    if family.classes is None and not family.has_probabilities:
+    panels = [] if confusion is None else list(class_panels(model, confusion))
+    if family.has_probabilities:
+        panels.append(_reliability(model, sample))
+    elif family.classes is None:
         panels += _plots(sample, "rows", family.n_targets)
-    if family.classes is not None and actual.dtype.kind == "i":  # and so are not rates
-        panels.append(_by_class(family.classes, family.best_classes(eta), actual))
 
     checks = []
     if count := scores.get("new_labels"):
         text = f"Rows that count as wrong, as the model has never seen their label: {count:,}."
         checks.append(Check(Level.CARE, text))
-    return what.held_out(score, [*panels, _score_table(scores)], *checks)
+    note = " These are without the class weights." * (weighted is not None)
+    return what.held_out(score, [*panels, _score_table(scores, note)], *checks)
+
+
+def _new_levels(by_column: Mapping[str, NewLevels]) -> Panel:
+    columns = sorted(by_column.items(), key=lambda item: -item[1].rows)
+    rows = [
+        (name, new.rows, Share(new.share), listed_names(new.examples) if new.examples else "–")
+        for name, new in columns[:_COLUMNS]
+    ]
+    note = (
+        "The training data did not have these levels, so they have no effect of their own. Only "
+        f"those in {FEWEST_TO_NAME} rows or more are named."
+    )
+    if len(rows) < len(columns):
+        note += f" These are {len(rows)} of {len(columns):,} such columns."
+    table = Table(["column", "rows", "share", "such as"], rows)
+    return Panel("New levels", table, note, is_wide=True)
 
 
 def of_reconstruction(what: Scored, data: Dataset, scores: Scores) -> HeldOut:
@@ -103,14 +136,14 @@ def of_ratings(what: Scored, scores: Scores, sample: Sample) -> HeldOut:
     return what.held_out(scoring.of_r2(what.question, how, scores), panels)
 
 
-def _score_table(scores: Scores) -> Panel:
+def _score_table(scores: Scores, remark: str = "") -> Panel:
     rows = [
         (label, np.nan if scores[key] is None else scores[key], scores[f"constant_{key}"])
         for key, label in _LABELS.items()
         if key in scores
     ]
     note = "The constant gives every row one prediction, the best single one for these rows."
-    return Panel("Scores", Table(["score", "this model", "a constant"], rows), note)
+    return Panel("Scores", Table(["score", "this model", "a constant"], rows), note + remark)
 
 
 def _to_plot(family: Family, eta: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -139,15 +172,18 @@ def _plots(sample: Sample, units: str, n_targets: int = 1) -> Iterator[Panel]:
     yield _calibration(f"Calibration{whose}", sample, note, units, "mean prediction", "mean actual")
 
 
-def _reliability(family: Family, sample: Sample) -> Panel:
+def _reliability(model: Any, sample: Sample) -> Panel:
+    family = Family.of(model)
     if family.classes is None:
         event = "a success" if family.n_scores == 1 else "the first label"
     else:
-        event = quoted(family.classes[1]) if family.n_scores == 1 else "the likeliest class"
+        event = quoted(class_name(model, 1)) if family.n_scores == 1 else "the likeliest class"
     note = (
         f"Rows are grouped by the probability of {event}. On the line, it is right as often as "
         "the model says."
     )
+    if model.class_weight is not None:
+        note += " Class weights move the probabilities off it, on purpose."
     return _calibration(
         "Calibration", sample, note, "rows", "predicted probability", "actual share"
     )
@@ -161,24 +197,6 @@ def _calibration(title: str, sample: Sample, note: str, units: str, *labels: str
         values=Table(["group", *labels], rows),
     )
     return Panel(title, figure, note + _drawn_from(len(sample), sample, units))
-
-
-def _by_class(classes: np.ndarray, predicted: np.ndarray, actual: np.ndarray) -> Panel:
-    counts, named, right = (
-        np.bincount(codes, minlength=classes.size)[: classes.size]
-        for codes in (actual, predicted, actual[actual == predicted])
-    )
-    rows = [
-        (classes[k], counts[k], right[k] / counts[k], right[k] / (named[k] or np.nan))
-        for k in largest(counts, _CLASSES)
-    ]
-    note = (
-        "Recall is the share of a class’s rows that are found, and precision is the share of its "
-        "predictions that are right. Each row counts once."
-    )
-    if len(rows) < np.count_nonzero(counts):
-        note += f" These are the {len(rows)} commonest classes."
-    return Panel("By class", Table(["class", "rows", "recall", "precision"], rows), note)
 
 
 def of_ranking(what: Scored, data: Dataset, by_cutoff: list[Scores], n_unseen: int) -> HeldOut:

@@ -62,7 +62,7 @@ def kernel_draft(model: Any) -> Draft:
             f"{why} Rows are compared by the {function.name} kernel, {formula}{scaled}.",
         ),
         checks,
-        _rows(model),
+        [_rows(model)],
         [*details, convergence_panel(model, distance_from(exact), **more)],
         "" if model.standardize_ or function.name == "linear" else _IF_UNSCALED,
     )

@@ -19,12 +19,13 @@ from bigridge.report.common import (
     distance_from,
     selects,
 )
-from bigridge.report.drivers import drivers_section
-from bigridge.report.effects import column_names, runs_of
+from bigridge.report.drivers import drivers_sections
+from bigridge.report.effects import column_names
 from bigridge.report.page import Answer, Figure, Panel, shown
 from bigridge.report.plots import plot_path, plot_spectrum
 from bigridge.report.regression import Search, penalty_in_words
 from bigridge.report.scoring import distribution_of, no_score
+from bigridge.report.selection import Kept
 
 _RESOLVED = 3e-7  # a singular value, over the largest, below which it is rounding
 _MEANING_OF_GAP = (
@@ -42,14 +43,15 @@ def linear_draft(model: Any) -> Draft:
     if search := regression.search_of(model):
         checks += regression.search_checks(model, search)
         details += [regression.curve_panel(model, search), *_path(model), *_spectrum(model)]
+    kept = Kept.of(model) if selects(model) else None
     return Draft(
         _kind(model),
         regression.title_of(model),
         regression.summary_of(model),
         regression.tuned_score(model, search) if search else _no_score(model),
-        _setting(model, search),
+        _setting(model, search, kept),
         checks,
-        drivers_section(model),
+        drivers_sections(model, *(kept.panels() if kept else ())),
         [*details, _convergence(model)],
     )
 
@@ -81,7 +83,7 @@ def _no_score(model: Any) -> Score:
     )
 
 
-def _setting(model: Any, search: Search | None) -> Answer:
+def _setting(model: Any, search: Search | None, kept: Kept | None) -> Answer:
     if _drops_out(model):
         alpha = penalty_in_words(model.rate_ / (1 - model.rate_))
         text = regression.why_chosen(search) if search else GIVEN
@@ -89,11 +91,9 @@ def _setting(model: Any, search: Search | None) -> Answer:
         return Answer(SETTING, f"Dropout rate {shown(model.rate_)}", text)
     headline = f"Penalty {penalty_in_words(search.chosen if search else model.alpha)}"
     sentences = [regression.why_chosen(search) if search else GIVEN]
-    if selects(model):
+    if kept is not None:
         headline += f", ℓ1 ratio {shown(model.l1_ratio)}" * (model.l1_ratio != 1)
-        count = model._columns.count
-        kept = (np.atleast_2d(model.coef_[..., run]).any(axis=0) for run in runs_of(0, count))
-        sentences.append(f"It keeps {sum(map(np.sum, kept)):,} of {counted(count, 'feature')}.")
+        sentences.append(kept.in_words(model._columns.count))
     else:
         sentences.append("A larger one gives a simpler model.")
     encoding = model._columns.encoding

@@ -7,6 +7,7 @@ goes wrong there leaves the fit alone.
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
 from queue import Empty, SimpleQueue
@@ -19,6 +20,7 @@ import dask
 from distributed import Client, span
 
 from bigridge.core import progress
+from bigridge.core.secrets import without_secrets
 from bigridge.core.stopping import Stopped
 from bigridge.engine.passes import Engine
 from bigridge.engine.schedulers import active_client
@@ -29,9 +31,10 @@ log = logging.getLogger("bigridge")
 
 _SECONDS_BETWEEN_EVENTS = 0.5
 _SECONDS_FOR_THE_LAST_EVENT = 3.0
-_LONGEST_REASON = 1000  # characters
+_LONGEST_TEXT = 1000  # characters
 
 cloudpickle.register_pickle_by_value(dashboard)  # the scheduler may not have bigridge
+_card: ContextVar[FitStatus | None] = ContextVar("card", default=None)
 _addresses: WeakKeyDictionary[Client, str | None] = WeakKeyDictionary()
 
 
@@ -59,23 +62,40 @@ def dashboard_link(client: Client) -> str | None:
 
 
 @contextmanager
-def shown_live(name: str, engine: Engine) -> Iterator[str | None]:
-    """Around a fit, whose id on the page it gives. Without a cluster, it does nothing."""
-    if (client := active_client()) is None:
-        yield None
+def card(name: str, source: str | None) -> Iterator[FitStatus | None]:
+    """Around work that has one card on the page, unless it is part of work that has one.
+
+    Without a cluster, it does nothing.
+    """
+    if (status := _card.get()) is not None or (client := active_client()) is None:
+        yield status
         return
-    status, ending = FitStatus(name, engine), SimpleQueue[tuple[str, str]]()
-    sender = _in_background(_follow, client, status, ending)
+    status = FitStatus(name, source and _fit_to_send(source))
+    ending = SimpleQueue[tuple[str, str]]()
+    sender, token = _in_background(_follow, client, status, ending), _card.set(status)
     try:
-        with _span_of(name), progress.listening(status):
-            yield status.id
+        with progress.listening(status):
+            yield status
     except BaseException as error:
         ending.put(("failed" if isinstance(error, Exception) else "stopped", _reason_for(error)))
         raise
     else:
         ending.put(("done", ""))
     finally:
+        _card.reset(token)
         sender.join(_SECONDS_FOR_THE_LAST_EVENT)
+
+
+@contextmanager
+def shown_live(name: str, engine: Engine, source: str | None = None) -> Iterator[str | None]:
+    """Around a fit's passes. It gives the id of the fit's card, if there is one."""
+    with card(name, source) as status:
+        if status is None:
+            yield None
+            return
+        status.follow(name, engine)
+        with _span_of(name):
+            yield status.id
 
 
 def show_convergence(fit: str | None, converged: bool, reason: str) -> None:
@@ -92,9 +112,13 @@ def _reason_for(error: BaseException) -> str:
     reason = str(error)
     if not isinstance(error, Stopped):
         reason = f"{type(error).__name__}: {reason}".removesuffix(": ")
-    # A file's name may hold bytes that are not UTF-8, and Dask would refuse the whole event.
-    reason = reason.encode(errors="backslashreplace").decode()
-    return reason if len(reason) <= _LONGEST_REASON else f"{reason[:_LONGEST_REASON]}…"
+    return _fit_to_send(reason)
+
+
+def _fit_to_send(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, and Dask would refuse the whole event."""
+    text = without_secrets(text).encode(errors="backslashreplace").decode()
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
 
 def _span_of(name: str) -> AbstractContextManager[object]:

@@ -36,7 +36,7 @@ def low_rank_draft(model: Any) -> Draft:
         _score(model),
         Answer(SETTING, f"Rank {model.rank_:,}, α = {shown(model.alpha)}", f"{GIVEN} {limit}"),
         [convergence_check(model)],
-        _components(model),
+        [_components(model)],
         [
             *spectrum(model.singular_values_, "The data’s leading singular values, less α."),
             convergence_panel(model, meaning_of_error),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from bigridge.report import regression
+from bigridge.report.classes import class_panels
 from bigridge.report.clicks import ease_draft, implicit_draft
 from bigridge.report.common import Draft
 from bigridge.report.held_out import HeldOut
@@ -26,13 +27,16 @@ _DRAFTS = {
 
 def page_of(model: Any, settings: dict[str, Any], held_out: HeldOut | None = None) -> Page:
     draft = _draft_of(model)
-    scores, checks, sections = [], list(draft.checks), [draft.drivers]
+    scores, checks, sections = [], list(draft.checks), list(draft.sections)
     if model._facts_.latest:
         scores.append(regression.latest_score(model))
     if held_out is not None:
         scores.append(held_out.score)
         checks += held_out.checks
         sections.append(held_out.section)
+    elif (confusion := model._facts_.confusion) is not None:
+        panels = list(class_panels(model, confusion))
+        sections.append(Section("Scores in cross-validation", "", panels))
     if draft.score.is_held_out or not scores:
         scores.insert(0, draft.score)
     details = [*draft.details, Panel(f"Settings of {type(model).__name__}", settings)]

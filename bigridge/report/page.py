@@ -15,11 +15,11 @@ from itertools import count
 import jinja2
 from markupsafe import Markup, escape
 
-from bigridge.report.names import legible
+from bigridge.report.names import Phrase, legible, marked, with_names, with_plain_names
 from bigridge.report.plots import COLOURS, shorten_ticks
 
 _LONGEST_NAME = 100
-_WIDTH, _HEIGHT = 4.4, 3.3  # inches, so that the labels can be read on a phone
+_SIZE, _SMALL_SIZE = (4.4, 3.3), (3.2, 2.1)  # inches, so that the labels can be read on a phone
 _PLOT_STYLE = {
     "axes.edgecolor": "#aab1bb",
     "axes.formatter.useoffset": False,
@@ -36,6 +36,10 @@ _PLOT_STYLE = {
     "xtick.color": "#59626e",
     "ytick.color": "#59626e",
 }
+
+
+class Share(float):
+    """It is shown as a percentage."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class Figure:
 @dataclass(frozen=True)
 class Panel:
     title: str
-    content: Table | Bars | Figure | dict[str, object]
+    content: Table | Bars | Figure | str | dict[str, object]
     note: str = ""
     is_wide: bool = False
 
@@ -80,6 +84,7 @@ class Section:
     title: str
     text: str = ""
     panels: Sequence[Panel] = ()
+    is_gallery: bool = False  # of small figures, which are read row by row
 
 
 @dataclass(frozen=True)
@@ -129,15 +134,16 @@ def render(page: Page, version: str) -> bytes:
     )
     numbers = count()
     environment.filters.update(
-        name=lambda name: legible(name, _LONGEST_NAME),
+        name=lambda name: name if isinstance(name, Phrase) else marked(name, _LONGEST_NAME),
+        plain=with_plain_names,
         shown=shown,
         sentences=_sentences,
         shown_beside=_shown_beside,
-        svg=lambda figure: _svg(figure, next(numbers)),
+        svg=lambda figure, is_small: _svg(figure, next(numbers), is_small),
         kind=lambda content: type(content).__name__,
     )
     template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
-    return template.render(page=page, colours=COLOURS, version=version).encode()
+    return with_names(template.render(page=page, colours=COLOURS, version=version)).encode()
 
 
 def shown(value: object) -> str:
@@ -149,6 +155,8 @@ def shown(value: object) -> str:
             return "yes" if flag else "no"
         case int(count):
             return f"{count:,}"
+        case Share() as share:
+            return f"{share:.1%}"
         case float(number) if math.isnan(number):
             return "–"
         case float(number):
@@ -176,7 +184,7 @@ def _sentences(text: str) -> Markup:
     )
 
 
-def _svg(content: Figure, number: int) -> Markup:
+def _svg(content: Figure, number: int, is_small: bool) -> Markup:
     """Users' names never enter a plot: they stay in the HTML, where any font can show them."""
     import matplotlib.figure
     import matplotlib.style
@@ -184,7 +192,7 @@ def _svg(content: Figure, number: int) -> Markup:
     text = io.StringIO()
     # The salt makes ids the same from run to run, and distinct from plot to plot.
     with matplotlib.style.context(["default", _PLOT_STYLE, {"svg.hashsalt": str(number)}]):
-        figure = matplotlib.figure.Figure(figsize=(_WIDTH, _HEIGHT), layout="constrained")
+        figure = matplotlib.figure.Figure(_SMALL_SIZE if is_small else _SIZE, layout="constrained")
         ax = figure.subplots()
         content.draw(ax=ax)
         ax.set_title("", loc="left")  # the panel has one

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bigridge.report.names import legible
+from bigridge.report.names import told_apart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -113,6 +113,16 @@ def plot_sweeps(
         ax.legend(frameon=False)
     _count_along(ax, "sweep")
     ax.set_ylabel(label)
+    return ax
+
+
+def plot_splines(values: ArrayLike, heights: ArrayLike, step: int, ax: Axes | None = None) -> Axes:
+    """Line j has row j of `heights`, and `COLOURS[j]`. Every `step`-th value is a knot."""
+    ax = _or_new(ax)
+    for line, colour in zip(np.asarray(heights), cycle(COLOURS)):
+        ax.plot(values, line, color=colour, marker="o", markersize=4, markevery=step)
+    ax.axhline(0, color=_GUIDE, linewidth=0.6, zorder=1.8)
+    ax.locator_params(nbins=4)
     return ax
 
 
@@ -219,9 +229,9 @@ def _name_lines(ax: Axes, lines: list[Line2D], names: Sequence[object]) -> None:
     legend = ax.legend(
         lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
     )
-    can_draw = _glyph_test()
+    shown = told_apart(map(str, names), _LONGEST_LABEL, _glyph_test())
     for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=legible(name, _LONGEST_LABEL, can_draw), parse_math=False, usetex=False)
+        text.set(text=shown[str(name)], parse_math=False, usetex=False)
 
 
 def _glyph_test() -> Callable[[str], bool]:

@@ -15,6 +15,7 @@ from bigridge.report.common import GIVEN, SETTING, Draft, Score, counted, short
 from bigridge.report.drivers import DRIVERS
 from bigridge.report.effects import largest
 from bigridge.report.low_rank import NOTHING_SURVIVES, spectrum
+from bigridge.report.names import Phrase
 from bigridge.report.page import Answer, Bar, Bars, Figure, Panel, Section, Table, shown
 from bigridge.report.plots import plot_sweeps
 
@@ -37,7 +38,7 @@ def ratings_draft(model: Any) -> Draft:
         _score(model, trials),
         _setting(model, trials),
         [check],
-        _drivers(model),
+        [_drivers(model)],
         [*_history(model.history_), *spectrum(values, note), convergence],
     )
 
@@ -98,7 +99,7 @@ def _parts(model: Any) -> Panel:
     if model.rank_ == 0:
         spreads[2] = 0  # What is left is rounding.
     row, column, *_ = list(map(short, recommending.axis_names(model))) or ("user", "item")
-    names = f"Bias of the {row}", f"Bias of the {column}", "Their match"
+    names = map(Phrase, [f"Bias of the {row}", f"Bias of the {column}", "Their match"])
     notes = "how high it rates", "how high it is rated", "personal taste"
     which = "the" if step == 1 else f"a sample of {count:,}"
     note = f"The standard deviation of each, over {which} training ratings."

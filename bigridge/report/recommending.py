@@ -10,8 +10,8 @@ from bigridge.report.common import (
     convergence_check,
     convergence_panel,
     counted,
+    listed_names,
     quoted,
-    short,
     source_name,
 )
 from bigridge.report.effects import largest, runs_of
@@ -72,7 +72,7 @@ def similar_panel(model: Any, note: str) -> Panel:
     table, rows = table[table["score"] > 0], []
     for id_, count in zip(ids.tolist(), counts.tolist(), strict=True):
         similar = table["similar"][table["column"] == id_]
-        rows.append((id_, count, ", ".join(map(short, similar)) or "none"))
+        rows.append((id_, count, listed_names(list(similar)) if len(similar) else "none"))
     header = ["item", "users", "most like it"]
     if model.n_features_in_ > _CANDIDATES:
         note += f" Only the {_CANDIDATES} most popular are compared."

@@ -10,11 +10,13 @@ import numpy as np
 from bigridge.core.family import Family
 from bigridge.features.summary import columns_by_kind
 from bigridge.report import scoring
+from bigridge.report.classes import class_name
 from bigridge.report.common import (
     UNRECORDED,
     Score,
     counted,
     listed,
+    listed_names,
     short,
     source_name,
 )
@@ -66,10 +68,10 @@ def title_of(model: Any) -> str:
     if family.classes is not None:
         classes = f"one of {family.classes.size:,} classes"
         if family.classes.size <= _NAMES_IN_A_TITLE:
-            classes = listed(map(short, family.classes), "or")
+            classes = listed_names([class_name(model, k) for k in range(family.classes.size)], "or")
         return f"Predicting {short(names[0]) if names else 'a label'}: {classes}"
     if 0 < len(names) <= _NAMES_IN_A_TITLE:
-        return f"Predicting {listed(map(short, names))}"
+        return f"Predicting {listed_names(names)}"
     if family.n_targets > 1:
         units = "labels" if family.has_probabilities else "targets"
         return f"Predicting {family.n_targets:,} {units}"
@@ -86,7 +88,9 @@ def summary_of(model: Any) -> str:
     rows = counted(facts.n_rows, "weighted row" if facts.is_weighted else "row")
     source = f" of {source_name(facts.source)}" if facts.source else ""
     columns = f"an offset and {columns}" if facts.has_offset else columns
-    missing = _MISSING.get(getattr(model._columns.encoding, "missing", None), "")
+    encoding, missing = model._columns.encoding, ""
+    if encoding and (encoding.gap_columns or encoding.missing != "mean" or encoding.version == 1):
+        missing = _MISSING.get(encoding.missing, "")
     return f"It was fitted on {rows}{source}, with {columns}.{missing}"
 
 
@@ -94,9 +98,11 @@ def _columns_in_words(model: Any) -> str:
     encoding = model._columns.encoding
     if encoding is None or not encoding.encoded_columns:
         return counted(len(model._columns.number_columns) or model._columns.count, "column")
+    by_kind = columns_by_kind(model._columns)
     counts = {
-        "numbers": len(model._columns.number_columns),
-        "categories": len(columns_by_kind(model._columns).get("categories", ())),
+        "numbers": len(by_kind.get("numbers", ())),
+        "numbers that also act as codes": len(by_kind.get("numbers and codes", ())),
+        "categories": len(by_kind.get("categories", ())),
         "dates": len(encoding.date_columns),
         "text": len(encoding.word_columns),
     }
@@ -112,10 +118,12 @@ def tuned_score(model: Any, search: Search) -> Score:
     facts, family, question = model._facts_, Family.of(model), scoring.HOW_WELL
     how = _how_held_out(search.method, facts)
     if facts.held_out:
-        return scoring.of_scores(question, how, facts.held_out, family, facts.has_offset)
+        weighted = facts.class_weighted.get("held_out")
+        return scoring.of_scores(question, how, facts.held_out, family, facts.has_offset, weighted)
     error, baseline = float(np.nanmin(search.errors, axis=0).mean()), facts.baseline
     guess = scoring.guess_of(family, facts.has_offset)
     if family.has_probabilities:
+        how += scoring.AS_WEIGHTED * (model.class_weight is not None)
         halved = None if baseline is None else baseline / 2
         return scoring.of_classes(question, how, error / 2, halved, guess)
     if family.link == "log":
@@ -129,7 +137,8 @@ def tuned_score(model: Any, search: Search) -> Score:
 def latest_score(model: Any) -> Score:
     facts, question = model._facts_, "How well on later rows?"
     how = "The latest fifth of the rows was predicted by a fit to those before it."
-    score = scoring.of_scores(question, how, facts.latest, Family.of(model), facts.has_offset)
+    family, weighted = Family.of(model), facts.class_weighted.get("latest")
+    score = scoring.of_scores(question, how, facts.latest, family, facts.has_offset, weighted)
     return score._replace(rows="the latest rows")
 
 

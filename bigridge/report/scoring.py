@@ -13,7 +13,8 @@ from bigridge.report.page import Answer, Bar, Bars, Check, Level, Panel, shown
 
 HOW_WELL = "How well does it predict?"
 THE_MEAN = "Always the mean"
-_CLEAR_GAIN = 0.02  # Less can come of choosing the best of many settings on pure noise.
+AS_WEIGHTED = " The model and the baseline are both scored with the fit’s class weights."
+CLEAR_GAIN = 0.02  # Less can come of choosing the best of many settings on pure noise.
 _COMMAND = "bigridge report MODEL --data TEST --out FILE.html"
 
 
@@ -35,9 +36,17 @@ def distribution_of(family: Family) -> str:
 
 
 def of_scores(
-    question: str, how: str, scores: dict[str, Any], family: Family, has_offset: bool
+    question: str,
+    how: str,
+    scores: dict[str, Any],
+    family: Family,
+    has_offset: bool,
+    weighted: dict[str, Any] | None = None,
 ) -> Score:
-    """From the scores that `evaluate` names. Only a constant rate takes an offset into account."""
+    """From the scores that `evaluate` names. Only a constant rate takes an offset into account.
+
+    A classifier with class weights is judged by the scores that are `weighted` by those.
+    """
     if family.n_targets > 1:
         how += " Scores are means over the targets."
     if "deviance" in scores:
@@ -45,6 +54,12 @@ def of_scores(
         return of_deviance(question, how, *deviances, guess_of(family, has_offset), family)
     if "accuracy" not in scores:
         return of_r2(question, how, scores)
+    if weighted is not None:
+        question = question.replace("How well", "With class weights, how well")
+        how += f"{AS_WEIGHTED} Without them, {percent(scores['accuracy'])} of rows are right."
+        scores = weighted
+    if family.n_scores == 1 and scores.get("auc") is not None:
+        how = f"The AUC is {scores['auc']:.3f}, where chance gives 0.5. {how}"
     accuracies = scores["accuracy"], scores["constant_accuracy"]
     if scores.get("log_loss", math.inf) == math.inf:
         return _of_accuracy(question, how, *accuracies)
@@ -115,12 +130,12 @@ def of_classes(
 def _of_accuracy(question: str, how: str, accuracy: float, baseline: float) -> Score:
     headline, text = _accuracy_in_words(accuracy, baseline)
     gain = (accuracy - baseline) / (1 - baseline) if baseline < 1 else None
-    measure, guess = "Share of rows that are right. More is better.", "Commonest class"
+    measure, guess = "Share of rows that are right. More is better.", "Always one class"
     return _score(question, headline, [text, how], measure, accuracy, baseline, guess, gain)
 
 
 def _accuracy_in_words(accuracy: float, baseline: float) -> tuple[str, str]:
-    text = f"Always naming the commonest class gets {percent(baseline)} right."
+    text = f"Always naming one class gets {percent(baseline)} right at best."
     return f"{percent(accuracy)} right", text
 
 
@@ -143,7 +158,7 @@ def baseline_check(scores: list[Score], if_poor: str) -> Check:
     advice = f" {if_poor}" if if_poor else ""
     if gain <= 0:
         return Check(Level.BAD, f"It does no better than the baseline on {rows}.{advice}")
-    if gain < _CLEAR_GAIN:
+    if gain < CLEAR_GAIN:
         return Check(Level.CARE, f"It barely beats the baseline on {rows}.{advice}")
     return Check(Level.GOOD, f"It beats the baseline on {rows}.")
 

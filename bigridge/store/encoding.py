@@ -13,6 +13,14 @@ class Group(NamedTuple):
     run: slice
 
 
+class NewLevels(NamedTuple):
+    """The levels in one column of new data that the training data did not have."""
+
+    rows: int
+    share: float  # of all rows
+    examples: list[str]  # the commonest, if enough rows have them to be named
+
+
 @dataclass(frozen=True)
 class Encoding:
     """The matrix has the numbers first, and then each of `groups()`.
@@ -33,6 +41,7 @@ class Encoding:
     date_origins: list[int] = field(default_factory=list)  # in seconds since 1970
     spline_columns: list[str] = field(default_factory=list)
     spline_knots: list[list[float]] = field(default_factory=list)
+    spline_percentiles: list[list[float]] = field(default_factory=list)  # for a report
     word_columns: list[str] = field(default_factory=list)
     word_counts: list[int] = field(default_factory=list)
     inputs: list[str] = field(default_factory=list)  # all but the fields, in the table's order

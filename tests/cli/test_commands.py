@@ -18,7 +18,7 @@ from sklearn.model_selection import GroupKFold, KFold
 
 import bigridge as br
 from bigridge.cli.main import main
-from bigridge.cli.running import Where, running
+from bigridge.cli.running import Where, Work, running
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
 from bigridge.store.arrays import ArrayWriter
@@ -93,7 +93,7 @@ def test_verbose_prints_the_plan():
 
 def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    with running(Where(threads=1), quiet=False, verbose=False, resumes=False, memory_limit=None):
+    with running(Where(threads=1), Work("fit"), quiet=False, verbose=False):
         assert MemoryBudget().threads == 1
         progress.report("Reading", 0.5)
         progress.report("Fitting", None)

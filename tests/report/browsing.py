@@ -1,4 +1,4 @@
-"""A browser, a small cluster and a reverse proxy, all on loopback."""
+"""Browsers, a small cluster and a reverse proxy, all on loopback."""
 
 import os
 import shutil
@@ -6,16 +6,21 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from distributed import Client, LocalCluster
-from playwright.sync_api import expect, sync_playwright
+from selenium import webdriver
 
 SECONDS = 60  # before a wait gives up
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 NGINX = shutil.which("nginx", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin"]))
-OFFLINE = ["--disable-quic", "--no-proxy-server", "--disable-background-networking"]
-OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+CHROMIUM_FLAGS = [
+    *("--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage"),
+    *("--disable-quic", "--no-proxy-server", "--disable-background-networking"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+FIREFOX_PREFERENCES = {"network.dns.disabled": True, "network.proxy.type": 0}
+PHONE, DESKTOP = {"width": 375, "height": 812}, {"width": 1280, "height": 720}
 
 NGINX_CONFIGURATION = """\
 daemon off;
@@ -47,29 +52,73 @@ def until(condition):
     return result
 
 
-@contextmanager
+def fetch(url):
+    with build_opener(ProxyHandler({})).open(url, timeout=SECONDS) as response:
+        return response.read().decode()
+
+
+def _installed(*names):
+    """With both paths given, Selenium downloads nothing."""
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"No {names[0]}")
+
+
 def chromium():
-    if CHROMIUM is None:
-        pytest.skip("Chromium is not on PATH")
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=CHROMIUM, args=OFFLINE) as browser,
-    ):
-        expect.set_options(timeout=1000 * SECONDS)
-        yield browser
+    options = webdriver.ChromeOptions()
+    options.binary_location, options.enable_bidi = _installed("chromium", "chromium-browser"), True
+    for flag in CHROMIUM_FLAGS:
+        options.add_argument(flag)
+    return webdriver.Chrome(options, webdriver.ChromeService(_installed("chromedriver")))
+
+
+def firefox():
+    options = webdriver.FirefoxOptions()
+    options.binary_location, options.enable_bidi = _installed("firefox-esr", "firefox"), True
+    options.add_argument("-headless")
+    options.preferences.update(FIREFOX_PREFERENCES)
+    return webdriver.Firefox(options, webdriver.FirefoxService(_installed("geckodriver")))
+
+
+class Page:
+    """What a browser shows. Each method takes a CSS selector, and looks at what is visible."""
+
+    def __init__(self, browser):
+        self.browser = browser
+
+    def each(self, selector, function):
+        """The results of a JavaScript function of an element."""
+        found = "[...document.querySelectorAll(arguments[0])].filter(x => x.checkVisibility())"
+        return self.browser.execute_script(f"return {found}.map({function})", selector)
+
+    def texts(self, selector):
+        return [" ".join(x.split()) for x in self.each(selector, "x => x.innerText")]
+
+    def text(self, selector):
+        return " ".join(self.texts(selector))
+
+    def shows(self, selector, words):
+        """Wait until it does."""
+        until(lambda: words in self.text(selector))
+
+    def resize(self, size):
+        window = self.browser.current_window_handle
+        self.browser.browsing_context.set_viewport(context=window, viewport=size)
 
 
 @contextmanager
 def opened(browser, address):
     """The page, which must raise no error and ask for nothing but its feed."""
-    with browser.new_page() as page:
-        errors, requests = [], []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
+    errors, page = [], Page(browser)
+    handler = browser.script.add_javascript_error_handler(errors.append)
+    try:
+        page.resize(DESKTOP)
+        browser.get(address)
         yield page
+        requests = "return performance.getEntriesByType('resource').map(x => x.name)"
+        assert set(browser.execute_script(requests)) <= {f"{address}.json"}
         assert not errors
-        assert set(requests) <= {address, f"{address}.json"}
+    finally:
+        browser.script.remove_javascript_error_handler(handler)
+        browser.get("about:blank")
 
 
 @contextmanager

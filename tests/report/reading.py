@@ -41,7 +41,7 @@ def as_shown(expected):
 
 def bars_of(element):
     bars = element.findall(".//ul/li/span[@class='label']/..")
-    return {text_of(bar.find(".//bdi")): number(text_of(bar[-1])) for bar in bars}
+    return {text_of(bar.find(".//span[@class='name']")): number(text_of(bar[-1])) for bar in bars}
 
 
 class Report:

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from types import SimpleNamespace
-from urllib.request import ProxyHandler, build_opener
 
 import dask
 import numpy as np
@@ -17,7 +16,7 @@ import bigridge as br
 from bigridge.core import progress
 from bigridge.report import dashboard, fit_status
 from bigridge.report.live import dashboard_link, shown_live
-from tests.report.browsing import SECONDS, until
+from tests.report.browsing import SECONDS, fetch, until
 
 rng = np.random.default_rng(0)
 X = scipy.sparse.random(200, 40, density=0.2, format="csr", random_state=rng)
@@ -32,9 +31,10 @@ def engine():
     return SimpleNamespace(shape=(3, 2), passes=0, nonzeros_read=0)
 
 
-def fetch(url):
-    with build_opener(ProxyHandler({})).open(url, timeout=SECONDS) as response:
-        return response.read().decode()
+def following(name, work):
+    status = fit_status.FitStatus(name)
+    status.follow(name, work)
+    return status
 
 
 def events_until_the_end(client, earlier):
@@ -83,8 +83,7 @@ def test_events_follow_the_fit_at_a_bounded_rate(client):
     assert len(events) <= 2 + 2 * (time.monotonic() - started)
     assert (last["name"], last["state"]) == ("Ridge", "done")
     assert last["passes"] == model.convergence_.passes
-    read = last["nonzeros_per_second"] * last["seconds"]
-    assert read == pytest.approx(X.nnz * last["passes"], rel=0.2)
+    assert last["nonzeros_per_second"] * last["seconds"] >= X.nnz * last["passes"]
     errors = [error for event in events for _, error, _ in event["points"].get("error", ())]
     assert errors[-1] <= model.tol < errors[0]
 
@@ -116,15 +115,16 @@ def test_what_a_path_solves_on_request_is_not_taken_for_its_fit(client):
 
 
 def test_time_left_and_rate_follow_from_the_steps_so_far(monkeypatch):
-    monkeypatch.setattr(fit_status, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(fit_status, "time", SimpleNamespace(monotonic=lambda: now, time=time.time))
     now, work = 0.0, engine()
-    status = fit_status.FitStatus("Ridge", work)
+    status = following("Ridge", work)
     for step in (1, 2, 3):
         now, work.nonzeros_read = 10.0 * step, 500 * step
         status(progress.Progress("Fitting", step / 10, ""))
     now += 5
     event = status.next_event("running")
     assert (event["seconds_left"], event["nonzeros_per_second"]) == pytest.approx((65, 50))
+    assert status.next_event("done")["nonzeros_per_second"] == pytest.approx(1500 / 35)
     status(progress.Progress("Another phase", 0.5, ""))
     assert status.next_event("running")["seconds_left"] is None
 
@@ -149,18 +149,20 @@ def test_tasks_have_readable_names_in_spans_that_do_not_grow(client):
 def test_the_page_keeps_a_bounded_amount_over_many_passes_and_fits():
     scheduler = SimpleNamespace(workers={"one"}, running={"one"})
     fits, work = dashboard.Fits(scheduler), engine()
-    status = fit_status.FitStatus("long", work)
+    status = following("long", work)
     for work.passes in range(1, 20_001):
         status(progress.Progress("Fitting", None, "", progress.Measure("error", 1 / work.passes)))
         if work.passes % 100 == 0:
             fits.log_event("bigridge", event := status.next_event("running"))
             assert len(event["points"]["error"]) <= 16
+    fits.log_event("bigridge", following("another's", work).next_event("done") | {"client": "b"})
     for _ in range(100):
-        fits.log_event("bigridge", fit_status.FitStatus("short", work).next_event("done"))
+        fits.log_event("bigridge", following("short", work).next_event("done"))
 
     long, *others = fits.shown()
     passes = [point[0] for point in long["curves"]["error"]]
     assert (passes[0], passes[-1], len(others)) == (1, 20_000, dashboard.MOST_FITS - 1)
+    assert others[-1]["name"] == "another's"
     assert len(passes) <= dashboard.MOST_POINTS
     assert np.diff(passes).max() < 500
     fits._fits[status.id]["heard"] -= dashboard.SILENT_SECONDS + 1

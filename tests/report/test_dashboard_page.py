@@ -4,23 +4,26 @@ import math
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
+from datetime import datetime
 from types import SimpleNamespace
 
 import dask
 import numpy as np
 import pytest
 import scipy.sparse
-from playwright.sync_api import expect
 from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
+from bigridge.cli import fitting
 from bigridge.core import progress
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.report.live import shown_live
-from tests.report.browsing import SECONDS, chromium, opened, reverse_proxy, small_cluster
+from tests.cli.invoking import run
+from tests.report.browsing import SECONDS, fetch, opened, reverse_proxy, small_cluster, until
 
 MARKUP = "<img src=x onerror=alert(1)> &amp; </script>"
 
@@ -38,15 +41,14 @@ def at_iteration(number, action):
 
 
 def newest_fit(page, status):
-    card = page.locator("section").first
-    expect(card.locator(".status")).to_have_text(status)
-    return card
+    """Wait until it has this status. Returns a function that reads a part of its card."""
+    until(lambda: page.text("section:first-child .status") == status)
+    return lambda part: page.text(f"section:first-child {part}")
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+def line_in(page, selector):
+    [points] = page.each(f"{selector} polyline", "x => x.getAttribute('points')")
+    return [float(point.split(",")[1]) for point in points.split()]
 
 
 @pytest.fixture
@@ -67,17 +69,16 @@ def test_a_fit_waits_for_a_worker_on_a_page_that_was_there_before_it(browser):
         small_cluster(n_workers=0) as client,
         opened(browser, br.dashboard_link(client)) as page,
     ):
-        expect(page.locator("#notice")).to_contain_text("No fit yet")
-        expect(page.locator("#workers")).to_have_text("0 workers")
+        page.shows("#notice", "No fit yet")
+        assert page.text("#workers") == "0 workers"
         fit = background.submit(ridge().fit, X, y)
-        card = newest_fit(page, "waiting for workers")
-        expect(card.locator(".reason")).to_have_text("The cluster has no worker.")
-        expect(page.locator("#notice")).to_be_hidden()
+        assert newest_fit(page, "waiting for workers")(".reason") == "The cluster has no worker."
+        assert page.texts("#notice") == []
 
         client.cluster.scale(1)
         assert fit.result(SECONDS).convergence_.converged
         newest_fit(page, "converged")
-        expect(page.locator("#workers")).to_have_text("1 worker")
+        assert page.text("#workers") == "1 worker"
 
 
 def test_a_fit_waits_while_its_only_worker_is_paused(page, client):
@@ -86,7 +87,7 @@ def test_a_fit_waits_while_its_only_worker_is_paused(page, client):
     def pause_for_a_while():
         usual = worker.memory_manager.memory_pause_fraction
         worker.memory_manager.memory_pause_fraction = 1e-9
-        expect(newest_fit(page, "waiting for workers").locator(".reason")).to_contain_text("paused")
+        assert "paused" in newest_fit(page, "waiting for workers")(".reason")
         worker.memory_manager.memory_pause_fraction = usual
         newest_fit(page, "running")
 
@@ -96,7 +97,7 @@ def test_a_fit_waits_while_its_only_worker_is_paused(page, client):
 
 
 def test_the_page_changes_during_a_fit_until_it_has_converged(page):
-    card, seen = page.locator("section").first, []
+    seen = []
 
     def hold(event):
         if event.detail == "iteration 3":
@@ -104,14 +105,13 @@ def test_the_page_changes_during_a_fit_until_it_has_converged(page):
         if event.detail in ("iteration 4", "iteration 9"):
             # Listeners run in the order that they began, so the page is one step behind this one.
             step = int(event.detail.split()[1]) - 1
-            expect(card.locator(".detail")).to_have_text(f"iteration {step}")
-            expect(card.locator(".status")).to_have_text("running")
-            expect(card.locator(".phase")).to_have_text("Fitting")
-            expect(card.locator(".bar")).to_be_visible()
-            assert len(card.locator("polyline").get_attribute("points").split()) == step
-            assert card.locator(".rate").inner_text()[0].isdigit()
-            seen.append(card.locator("figcaption b").inner_text())
-            seen.append(card.locator(".left").inner_text())
+            page.shows(".detail", f"iteration {step}")
+            card = newest_fit(page, "running")
+            assert (card(".phase"), len(page.texts(".bar"))) == ("Fitting", 1)
+            assert len(line_in(page, "figure")) == step
+            assert card(".rate")[0].isdigit()
+            assert "ended" not in card(".times")
+            seen.extend([card("figcaption b"), card(".left")])
 
     with progress.listening(hold):
         record = ridge().fit(X, y).convergence_
@@ -119,24 +119,21 @@ def test_the_page_changes_during_a_fit_until_it_has_converged(page):
     assert float(shown) == pytest.approx(error, rel=0.06)
     assert float(shown_later) < float(shown)
     assert left.endswith(" s")
-    newest_fit(page, "converged")
-    expect(card.locator(".reason")).to_contain_text(f"1e-09, with an error of {record.error:.2g}")
-    expect(card.locator(".passes")).to_have_text(str(record.passes))
+    card = newest_fit(page, "converged")
+    assert f"1e-09, with an error of {record.error:.2g}" in card(".reason")
+    assert card(".passes") == str(record.passes)
 
 
-def test_a_fit_that_stops_short_shows_its_warning_and_no_full_bar(page):
+def test_a_fit_claims_no_tolerance_that_it_did_not_meet(page):
     with pytest.warns(ConvergenceWarning, match="Raise max_iter") as warned:
         ridge(max_iter=3).fit(X, y)
-    card = newest_fit(page, "not converged")
-    expect(card.locator(".reason")).to_have_text(str(warned[0].message))
-    expect(card.locator(".bar")).to_be_hidden()
+    assert newest_fit(page, "not converged")(".reason") == str(warned[0].message)
+    assert page.texts(".bar") == []
 
-
-def test_a_fit_that_had_no_tolerance_to_meet_claims_none(page):
     br.EASE(alpha=1.0).fit(X)
     br.ImplicitALS(2, alpha=1.0, confidence=1.0, tol=0, max_iter=2).fit(X)
-    expect(page.locator(".name")).to_have_text(["ImplicitALS", "EASE"])
-    expect(page.locator(".status")).to_have_text(["finished", "finished"])
+    until(lambda: page.texts(".status") == ["finished", "finished", "not converged"])
+    assert page.texts(".name") == ["ImplicitALS", "EASE", "Ridge"]
 
 
 def test_a_stopped_fit_says_how_far_it_got_and_where_it_was_saved(page, tmp_path):
@@ -145,26 +142,27 @@ def test_a_stopped_fit_says_how_far_it_got_and_where_it_was_saved(page, tmp_path
     with pytest.raises(KeyboardInterrupt), ctrl_c:
         ridge().fit(X, y)
     card = newest_fit(page, "stopped")
-    expect(card.locator(".reason")).to_have_text("Interrupted.")
-    expect(card.locator(".doing")).to_have_text("Got as far as: Fitting iteration 2")
+    assert card(".reason") == "Interrupted."
+    assert card(".doing") == "Got as far as: Fitting iteration 2"
 
     context, watcher = copy_context(), Supervisor(wants_stop=True)
     context.run(supervisor.set, watcher)
     with pytest.raises(Stopped):
         context.run(ridge(checkpoint=tmp_path).fit, X, y)
-    expect(card.locator(".reason")).to_contain_text(f"saved in {tmp_path}")
+    page.shows(".reason", f"saved in {tmp_path}")
     newest_fit(page, "stopped")
 
 
-def test_a_failed_fit_gives_its_reason_as_text(page, tmp_path):
+def test_a_failed_fit_gives_its_reason_and_its_data_as_text(page, tmp_path):
     data = br.to_zarr(store := tmp_path / "<img src=x onerror=alert(1)> &amp;", X, y)
     for chunk in store.glob("*/data/c/*"):
         chunk.write_bytes(b"damaged")
     with pytest.raises(br.DataError, match="onerror") as raised:
         ridge().fit(data)
     card = newest_fit(page, "failed")
-    expect(card.locator(".reason")).to_have_text(f"DataError: {raised.value}")
-    assert page.locator("img").count() == 0
+    assert card(".reason").split() == f"DataError: {raised.value}".split()
+    assert card(".data") == str(store)
+    assert page.texts("img") == []
 
 
 def test_the_page_shows_names_as_text_and_errors_on_a_log_scale(page):
@@ -174,13 +172,43 @@ def test_the_page_shows_names_as_text_and_errors_on_a_log_scale(page):
             progress.report(MARKUP, None, MARKUP, progress.Measure("error", error))
             progress.report(MARKUP, None, MARKUP, progress.Measure("validation RMSE", 0.875))
         for part in (".name", ".phase", ".detail"):
-            expect(page.locator(part)).to_have_text(MARKUP)
-    card = newest_fit(page, "finished")
-    expect(card.locator("figcaption", has_text="Validation RMSE by sweep")).to_contain_text("0.875")
-    line = card.locator("figure", has_text="Error by pass").locator("polyline")
-    top, middle, bottom = (float(at.split(",")[1]) for at in line.get_attribute("points").split())
+            page.shows(part, MARKUP)
+    assert "Validation RMSE by sweep: 0.875" in newest_fit(page, "finished")("figcaption")
+    top, middle, bottom = line_in(page, "[aria-label^='Error by pass']")
     assert middle - top == pytest.approx(bottom - middle)
     assert top < middle
+
+
+@pytest.mark.usefixtures("folder")
+def test_a_command_has_one_card_from_its_start_to_its_true_end(page, client, monkeypatch):
+    np.savetxt("houses.csv", np.c_[X[:, :3].toarray(), y], delimiter=",", header="a,b,c,y")
+    command = f"fit houses.csv --cv 3 --out model --scheduler {client.scheduler.address} --target"
+    run(f"{command} absent", 2)
+    card = newest_fit(page, "failed")
+    assert (card(".name"), card(".data")) == ("bigridge fit", "houses.csv")
+    assert "absent" in card(".reason")
+
+    def fail_to_save(*arguments, **options):
+        page.shows(".phase", "Saving")
+        newest_fit(page, "running")
+        moments.append(time.time())
+        raise OSError(28, "No space left on device")
+
+    moments = [time.time()]
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "save_model", fail_to_save)
+        run(f"{command} y", 1)
+    moments.append(time.time())
+    until(lambda: page.texts(".status") == ["failed", "failed"])
+    assert (card(".name"), card(".doing")) == ("RidgeCV", "Got as far as: Saving")
+    assert "No space left" in card(".reason")
+    day, start, end = card(".times").removeprefix("Started ").replace("ended ", "").split(", ")[:3]
+    began, saved, ended = (f"{datetime.fromtimestamp(x):%H:%M:%S}" for x in moments)
+    assert int(day.split()[0]) == datetime.fromtimestamp(moments[0]).day or began > ended
+    assert began <= start <= saved <= end <= ended or began > ended  # as it is at midnight
+
+    run(f"{command} y")
+    until(lambda: page.texts(".status") == ["converged", "failed", "failed"])
 
 
 # The real command, which waits for a line of input before its fit and in its third iteration.
@@ -211,9 +239,9 @@ def command_in_mid_fit(browser, folder, where):
         try:
             line = next(line for line in process.stderr if line.startswith("Dashboard: "))
             with opened(browser, line.split()[1]) as page:
-                expect(page.locator("#notice")).to_contain_text("No fit yet")
+                page.shows(".name", "bigridge fit")
                 print(file=process.stdin)
-                expect(page.locator(".detail")).to_have_text("iteration 2")
+                page.shows(".detail", "iteration 2")
                 newest_fit(page, "running")
                 yield process, page
         finally:
@@ -224,7 +252,9 @@ def test_the_fit_of_a_killed_command_is_lost(browser, client, tmp_path):
     where = f"--scheduler {client.scheduler.address}"
     with command_in_mid_fit(browser, tmp_path, where) as (process, page):
         process.kill()
-        expect(newest_fit(page, "lost").locator(".reason")).to_contain_text("killed")
+        card = newest_fit(page, "lost")
+        assert "killed" in card(".reason")
+        assert "last heard" in card(".times")
 
 
 @pytest.mark.slow
@@ -233,7 +263,7 @@ def test_the_page_outlives_the_cluster_of_a_command(is_killed, status, browser, 
     where = "--workers 1 --dashboard 127.0.0.1:0"
     with command_in_mid_fit(browser, tmp_path, where) as (process, page):
         process.kill() if is_killed else process.stdin.close()
-        expect(page.locator("#notice")).to_contain_text("The scheduler does not answer")
+        page.shows("#notice", "The scheduler does not answer")
         newest_fit(page, status)
 
 
@@ -251,14 +281,14 @@ def test_the_page_works_behind_a_proxy(http_prefix, passed_on_as, browser, tmp_p
             dask.config.set({"distributed.dashboard.link": f"{root}/status"}),
             opened(browser, br.dashboard_link(client)) as page,
         ):
-            assert page.url == f"{root}/bigridge"
-            expect(page.locator("#notice")).to_contain_text("No fit yet")
-            links = page.locator("nav a").evaluate_all("links => links.map(link => link.href)")
-            assert [page.request.get(link).status for link in links] == [200, 200]
-            assert 'href="bigridge"' in page.request.get(f"{root}/status").text()
+            assert browser.current_url == f"{root}/bigridge"
+            page.shows("#notice", "No fit yet")
+            status, workers = map(fetch, page.each("nav a", "link => link.href"))
+            assert 'href="bigridge"' in status
+            assert "Workers" in workers
 
             # The cluster closes as soon as the fit ends, and the proxy then answers in its place.
             ridge().fit(X, y)
             cluster.close()
-            expect(page.locator("#notice")).to_contain_text("The scheduler does not answer")
+            page.shows("#notice", "The scheduler does not answer")
             newest_fit(page, "converged")

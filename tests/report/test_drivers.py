@@ -1,5 +1,6 @@
 """What a report says drives a prediction, against NumPy on the dense matrix."""
 
+import re
 from functools import partial
 
 import numpy as np
@@ -71,7 +72,7 @@ def test_a_tables_columns_are_compared_whatever_their_units():
     cities = {city: coefficients[f"city={city}"] - mean for city in ("Oslo", "Lyon", "Graz")}
     assert report.bars("Within “city”") == as_shown(cities)
     share = np.average(table.city == "Oslo", weights=weights)
-    assert f"Oslo {share:.0%} of rows" in text_of(report.panels["Within “city”"])
+    assert f"Oslo {share:.0%} of the weight" in text_of(report.panels["Within “city”"])
     assert next(iter(report.bars("Within “sold”"))) == "weekday=Mon"
     raising = report.bars("Words in “note” that raise it")
     assert raising["garden"] == as_shown(coefficients["note:garden"])
@@ -126,7 +127,7 @@ def test_clicks_list_the_popular_columns_and_their_like():
     model = br.ImplicitALS(3, alpha=1, confidence=2, tol=1e-3).fit(sp.csr_array((X > 0.5) * 1.0))
     report, counts, B = report_on(model), (X > 0.5).sum(axis=0), np.asarray(model.column_factors_)
     cosines = B @ B[counts.argmax()] / np.linalg.norm(B, axis=1)
-    nearest = ", ".join(map(str, np.argsort(-cosines)[1:4]))
+    nearest = "{}, {} and {}".format(*np.argsort(-cosines)[1:4])
     assert report.cells("Popular items")[str(counts.argmax())] == [str(counts.max()), nearest]
     values = np.linalg.svd(np.asarray(model.row_factors_) @ B.T)[1]
     assert report.column("Spectrum") == as_shown(values[:3])
@@ -142,6 +143,6 @@ def test_rare_items_are_not_offered_as_alike(monkeypatch):
     model = br.ImplicitALS(3, alpha=1, confidence=2, tol=1e-3).fit(sp.csr_array((X > 0.5) * 1.0))
     counts = (X > 0.5).sum(axis=0)
     cells = report_on(model).cells("Popular items").values()
-    alike = {int(item) for _, items in cells if items != "none" for item in items.split(", ")}
+    alike = {int(item) for _, items in cells for item in re.findall(r"\d+", items)}
     assert 0 < len(alike) <= 4
     assert counts[list(alike)].min() >= np.sort(counts)[-4]

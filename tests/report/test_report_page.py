@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bigridge as br
-from tests.report.browsing import chromium, opened
+from tests.report.browsing import DESKTOP, PHONE, opened
 
 pytestmark = [
     pytest.mark.usefixtures("folder"),
@@ -18,21 +18,12 @@ SCRIPT = "<script>alert(1)</script>"
 NUMBERS = [SCRIPT, '"><img src=//127.0.0.1:9/x>', "</svg>{{ 7*7 }}", r"$\frac{$", "W" * 300]
 LEVELS = ["</title><b>价格", "a\nb\u202e", "W" * 90]
 TARGET, FILE = "</title><h1>{0}", "<i onclick=x>&amp;.csv"
-PHONE, DESKTOP = {"width": 375, "height": 812}, {"width": 1280, "height": 720}
 
-# The elements that stick out of the window or of their box, and the smallest text in any plot.
-STICKING_OUT = """() => [...document.querySelectorAll("body *:not(svg *)")].filter(
-    x => x.getBoundingClientRect().right > innerWidth || x.scrollWidth > x.clientWidth + 1
-).map(x => x.outerHTML.slice(0, 100))"""
-SMALLEST_LABEL = """() => Math.min(99, ...[...document.querySelectorAll("svg text")].map(
-    x => parseFloat(getComputedStyle(x).fontSize) * x.ownerSVGElement.getScreenCTM().a
-))"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+STICKS_OUT = """x => (
+    x.getBoundingClientRect().right > innerWidth || x.scrollWidth > x.clientWidth + 1
+) && x.outerHTML.slice(0, 100)"""
+LABEL_SIZE = "x => parseFloat(getComputedStyle(x).fontSize) * x.ownerSVGElement.getScreenCTM().a"
+HARMFUL = "script, img, link, b, u, [onclick], body style:not(svg *)"
 
 
 def table(target, n=90):
@@ -98,25 +89,23 @@ def test_a_report_is_inert_and_fits_any_screen(kind, browser):
     br.load_model("model").report("report.html", test)
 
     with opened(browser, Path("report.html").resolve().as_uri()) as page:
-        assert (
-            page.locator("script, img, link, b, u, [onclick], body style:not(svg *)").count() == 0
-        )
-        assert page.locator("h1").count() == 1
-        text = page.locator("main").inner_text()
+        assert browser.execute_script(f"return document.querySelector('{HARMFUL}')") is None
+        assert len(page.texts("h1")) == 1
+        text = page.text("main")
         assert SCRIPT in text or kind == "kernel"
-        assert SCRIPT in page.title() or TARGET in page.title() or kind == "low rank"
+        assert SCRIPT in browser.title or TARGET in browser.title or kind == "low rank"
         assert "<u>.zarr" in text or make_data is entries
-        assert "\u202e" not in text
-        assert page.get_by_role("img", name=plot).locator("svg").is_visible()
-        assert page.locator("section h2").last.inner_text() == "How it was fitted"
-        ids = page.eval_on_selector_all("[id]", "found => found.map(x => x.id)")
+        assert not {*"\u202e\u2068\u2069"} & {*browser.page_source}
+        assert page.each(f"[role=img][aria-label='{plot}'] svg", "x => x.clientWidth > 200") == [1]
+        assert page.texts("section h2")[-1] == "How it was fitted"
+        ids = browser.execute_script("return [...document.querySelectorAll('[id]')].map(x => x.id)")
         assert len(ids) == len(set(ids))
 
-        page.eval_on_selector_all("details", "found => found.forEach(x => x.open = true)")
+        page.each("details", "x => x.open = true")
         for size in (DESKTOP, PHONE):
-            page.set_viewport_size(size)
-            assert page.evaluate(STICKING_OUT) == []
-            assert page.evaluate(SMALLEST_LABEL) >= 10
+            page.resize(size)
+            assert list(filter(None, page.each("body *:not(svg *)", STICKS_OUT))) == []
+            assert min(page.each("svg text", LABEL_SIZE)) >= 10
 
 
 def test_the_first_screen_answers_the_four_questions(browser):
@@ -125,7 +114,8 @@ def test_the_first_screen_answers_the_four_questions(browser):
     br.RidgeCV().fit(X, (X.area + rng.normal(size=50)).rename("price")).report("report.html")
     with opened(browser, Path("report.html").resolve().as_uri()) as page:
         for size in (DESKTOP, PHONE):
-            page.set_viewport_size(size)
+            page.resize(size)
+            in_view = "x => x.getBoundingClientRect().bottom <= innerHeight ? x.innerText : ''"
+            text = " ".join(page.each("h1, p, li", in_view))
             for words in ("Predicting price", "Always the mean", "least held-out", "converged."):
-                box = page.get_by_text(words).bounding_box()
-                assert box["y"] + box["height"] <= size["height"]
+                assert words in text

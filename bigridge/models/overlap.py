@@ -1,0 +1,111 @@
+"""Knowing training rows again, in any order and among others, by the hashes of a few.
+
+A hash covers a row's entries and its first target. A fit reads at most 16 small blocks for them,
+and so makes no pass.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtrc
+
+from bigridge.core.block import Axis, Block
+from bigridge.engine import vec
+from bigridge.engine.sources import Source
+
+_ROWS, _BLOCKS, _BLOCK_BYTES = 1024, 16, 2**20
+_BY_CHANCE = 1e-4
+_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+
+
+def sampled_hashes(source: Source, y: Any = None, weights: Any = None) -> dict[str, Any]:
+    """As keywords of `Facts`. `y` and `weights` have a value for each row, and may be `Vec`s.
+
+    A matrix that is stored only by columns is known by the first of them.
+    """
+
+    def of_targets(span: Any, rows: np.ndarray) -> Any:
+        """A row without weight was not fitted, so its hash is to match none."""
+        has_weight = weights is None or vec.part(weights, span)[rows] > 0
+        values = None if y is None else np.where(has_weight, vec.part(y, span)[rows], np.inf)
+        return _of_targets(values)
+
+    if Axis.ROWS not in source.axes:
+        first = source.lazy_blocks(Axis.COLUMNS, _BLOCK_BYTES)[0]
+        rows = _evenly(source.shape[0], _ROWS)
+        hashes = _of_rows(Block.from_scipy(first.read().to_scipy()[:, rows].T.tocsr()))
+        hashes += of_targets(slice(0, source.shape[0]), rows)
+        return {"row_hashes": hashes, "hashed_columns": first.height}
+    lazy_blocks, parts = source.lazy_blocks(Axis.ROWS, _BLOCK_BYTES), []
+    for position in (positions := _evenly(len(lazy_blocks), _BLOCKS)):
+        lazy = lazy_blocks[position]
+        rows, block = _evenly(lazy.height, _ROWS // positions.size), lazy.read()
+        hashes = _of_rows(block if rows.size == block.height else block.pick(rows))
+        parts.append(hashes + of_targets(lazy.span, rows))
+    return {"row_hashes": np.concatenate(parts), "hashed_columns": source.shape[1]}
+
+
+def share_trained_on(facts: Any, source: Source, y: np.ndarray | None, is_scored: Any) -> float:
+    """Of the rows that a slice or a mask picks, whose first targets are `y`.
+
+    Rows also repeat by chance. But if the two sets are samples of one population, then each of two
+    equal rows falls in either set by the sets' sizes. Only pairs beyond that many count.
+    """
+    if (sample := facts.row_hashes) is None:
+        return 0.0
+    hashes = np.zeros(source.shape[0], np.uint64)
+    for rows, some in _all_hashes(source, facts.hashed_columns):
+        hashes[rows] += some
+    hashes = hashes[is_scored] + _of_targets(y)
+    hashes.sort()
+    if hashes.size == facts.n_rows and np.array_equal(hashes, np.sort(sample)):
+        return 1.0
+    values, counts = np.unique(np.concatenate([sample, hashes]), return_counts=True)
+    pairs = values[counts == 2]
+    n_shared = np.intersect1d(np.intersect1d(pairs, sample), hashes).size
+    usual = 2 * sample.size * hashes.size / (sample.size + hashes.size) ** 2
+    if n_shared == 0 or bdtrc(n_shared - 1, pairs.size, usual) > _BY_CHANCE:
+        return 0.0
+    excess = n_shared - (pairs.size - n_shared) * usual / (1 - usual)
+    return min(1.0, excess * facts.n_rows / sample.size / hashes.size)
+
+
+def _all_hashes(source: Source, width: int) -> Iterator[tuple[Any, np.ndarray]]:
+    """Rows, and what some of their first `width` columns add to their hashes."""
+    axis = source.axes[0]
+    for lazy in source.lazy_blocks(axis, _BLOCK_BYTES):
+        if axis is Axis.ROWS:
+            rows, block = lazy.span, lazy.read()
+        elif (first := np.r_[lazy.span][0]) < width:
+            rows, block = slice(None), Block.from_scipy(lazy.read().to_scipy().T.tocsr())
+            block = block._replace(indices=block.indices + first)
+        else:
+            return
+        yield rows, _of_rows(block.where(block.indices < width))
+
+
+def _evenly(length: int, most: int) -> np.ndarray:
+    return np.linspace(0, length - 1, min(length, most)).round().astype(np.intp)
+
+
+def _of_rows(block: Block) -> np.ndarray:
+    """A sum over the entries, so that their order does not matter."""
+    sums = np.zeros(block.values.size + 1, np.uint64)
+    np.cumsum(_mixed(block.indices, block.values), out=sums[1:])
+    return np.diff(sums[block.indptr])
+
+
+def _of_targets(y: np.ndarray | None) -> Any:
+    return np.uint64(0) if y is None else _mixed(np.full(y.size, -1), y)
+
+
+def _mixed(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """It is 0 for a stored zero, and the same for a value as for its nearest float32."""
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+    bits = columns.astype(np.uint64) << np.uint64(32) | rounded.view(np.uint32)
+    for odd in _ODD:
+        bits *= odd
+        bits ^= bits >> np.uint64(32)
+    return bits * (rounded != 0)
