@@ -51,6 +51,7 @@ nav:
       - A table: tutorial-table.md
       - Text: tutorial-text.md
       - Recommendations: tutorial-recommendations.md
+      - Genotypes: tutorial-genotypes.md
   - Guides:
       - tables.md
       - formats.md

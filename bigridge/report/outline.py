@@ -7,6 +7,7 @@ from bigridge.report.classes import class_panels
 from bigridge.report.clicks import ease_draft, implicit_draft
 from bigridge.report.common import Draft
 from bigridge.report.held_out import HeldOut
+from bigridge.report.heritability import heritability_answers, heritability_panels
 from bigridge.report.kernel import kernel_draft
 from bigridge.report.linear import linear_draft
 from bigridge.report.low_rank import low_rank_draft
@@ -39,12 +40,16 @@ def page_of(model: Any, settings: dict[str, Any], held_out: HeldOut | None = Non
         sections.append(Section("Scores in cross-validation", "", panels))
     if draft.score.is_held_out or not scores:
         scores.insert(0, draft.score)
-    details = [*draft.details, Panel(f"Settings of {type(model).__name__}", settings)]
+    details = [
+        *heritability_panels(model),
+        *draft.details,
+        Panel(f"Settings of {type(model).__name__}", settings),
+    ]
     return Page(
         draft.kind,
         draft.title,
         draft.summary,
-        [score.answer for score in scores],
+        [*heritability_answers(model), *(score.answer for score in scores)],
         draft.setting,
         [baseline_check(scores, draft.if_poor), *checks],
         [*sections, Section("How it was fitted", "", details)],

@@ -23,6 +23,7 @@ METHODS = {
     "approximate_loo": "approximate leave-one-out",
     "gcv": "generalised cross-validation",
     "kfold": "k-fold cross-validation",
+    "reml": "REML’s criterion",
 }
 COLOURS = (
     *("#1f62b5", "#e0761a", "#23915a", "#cf3440", "#7d52c0", "#8a5a3c"),

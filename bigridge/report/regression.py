@@ -116,6 +116,8 @@ def _columns_in_words(model: Any) -> str:
 def tuned_score(model: Any, search: Search) -> Score:
     """A model that has no record of its held-out scores has the error that chose its penalty."""
     facts, family, question = model._facts_, Family.of(model), scoring.HOW_WELL
+    if search.method == "reml":
+        return scoring.no_score("REML chose the penalty, and it holds no rows out.")
     how = _how_held_out(search.method, facts)
     if facts.held_out:
         weighted = facts.class_weighted.get("held_out")
@@ -163,6 +165,8 @@ def why_chosen(search: Search) -> str:
     if (count := np.unique(search.alphas).size) == 1:
         return "It was the only one tried."
     each = ", for each target" if search.chosen.size > 1 else ""
+    if search.method == "reml":
+        return f"It has the greatest restricted likelihood (REML){each}."
     span = f"from {shown(search.alphas.min())} to {shown(search.alphas.max())}"
     return f"It had the least held-out error of {count:,} penalties {span}{each}."
 
@@ -186,4 +190,6 @@ def curve_panel(model: Any, search: Search) -> Panel:
     values = Table(["α", label], [(shown(alphas[i]), pooled[i]) for i in np.argsort(alphas)])
     draw = partial(plot_curve, alphas, errors, method, chosen, label=label)
     note = "The held-out error at each penalty. Its least value is a little optimistic."
+    if method == "reml":
+        note = "REML’s criterion at each penalty, in the target’s unit. It is no held-out error."
     return Panel("Choice of the penalty", Figure(draw, values=values), note)

@@ -6,6 +6,7 @@ from pathlib import Path
 import dask
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -95,6 +96,14 @@ def test_traits_are_matched_by_id_in_any_order(bed, header, separator):
     np.testing.assert_array_equal(br.open_plink(bed, target_file=file).y, expected)
     second = br.open_plink(bed, target_file=file, target="b" if header else "PHENO2")
     np.testing.assert_array_equal(second.y, expected[:, 1])
+
+
+@pytest.mark.parametrize("options", [{"sep": "\t"}, {"sep": "\t", "quoting": 2}, {"sep": ","}])
+def test_traits_may_be_saved_as_pandas_or_r_would(bed, options):
+    table = pd.DataFrame({"IID": [f"p{i}" for i in range(N)], "a": np.r_[np.nan, Y[1:]], "b": Y})
+    name = "t.csv" if options["sep"] == "," else "t.txt"
+    table[::-1].to_csv(name, index=False, encoding="utf-8-sig", lineterminator="\r\n", **options)
+    np.testing.assert_array_equal(br.open_plink(bed, target_file=name).y, table[["a", "b"]])
 
 
 def test_cases_may_be_coded_either_way(bed):

@@ -16,6 +16,7 @@ from workflows.benchmarks import (
     completion_scale,
     elastic_net,
     from_files,
+    genotypes,
     glmnet,
     kernel,
     logistic,
@@ -86,6 +87,8 @@ PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure | str]]
     "table": ("A CSV table", tables.large_table),
     "words": ("A table of free text", text.free_text),
     "mtx": ("A Matrix Market file", matrix_market.matrix_market),
+    "reml": ("Genotypes, 10,000 × 40,000", genotypes.against_bolt),
+    "reml-scale": ("Genotypes, 50,000 × 200,000", genotypes.beyond_memory),
     "soak": ("Commands that are killed and run again", soak.killed_and_resumed),
 }
 PARTS = (

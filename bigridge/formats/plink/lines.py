@@ -1,7 +1,7 @@
 """Text whose cells lie between spaces or tabs, as PLINK, REGENIE and GCTA write it."""
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,8 +34,13 @@ def read_lines(file: File, choose: Callable[[list[str]], list[int]], budget: Mem
     kept: list[str] = []
     numbers: list[int] = []
     width, positions = 0, list[int]()
-    for lines in _split(file, budget):
-        for number, cells in lines:
+    is_csv = file.suffix == ".csv"
+    for chunk in text_chunks([file], budget):
+        if b"\0" in chunk.text:
+            raise DataError(f"{file.name} is not text in UTF-8.\nSave it as that.")
+        for number, line in enumerate(chunk.text.decode().split("\n"), chunk.first_line):
+            if not any(cells := _split(line, width, is_csv)):
+                continue
             if not numbers:
                 width, positions = len(cells), choose(cells)
             if len(cells) != width:
@@ -51,15 +56,14 @@ def read_lines(file: File, choose: Callable[[list[str]], list[int]], budget: Mem
     return Lines(file.name, np.array(kept, object).reshape(len(numbers), -1), np.array(numbers))
 
 
-def _split(file: File, budget: MemoryBudget) -> Iterator[Iterator[tuple[int, list[str]]]]:
-    """Each chunk's lines with their numbers, but for those that are blank."""
-    for chunk in text_chunks([file], budget):
-        text = chunk.text.decode()
-        if "\0" in text:
-            raise DataError(f"{file.name} is not text in UTF-8.\nSave it as that.")
-        lines = text.split("\n")
-        rows = csv.reader(lines) if file.suffix == ".csv" else map(str.split, lines)
-        yield (pair for pair in enumerate(rows, chunk.first_line) if any(pair[1]))
+def _split(line: str, width: int, is_csv: bool) -> list[str]:
+    """R puts quotes around text, and pandas leaves a gap empty between two tabs."""
+    if is_csv:
+        return [cell.strip() for cell in next(csv.reader([line]))]
+    cells = (line := line.replace('"', "")).split()
+    if len(cells) < width == 1 + line.count("\t"):
+        return [cell.strip() for cell in line.split("\t")]
+    return cells
 
 
 def first_repeat(ids: np.ndarray) -> tuple[int, int] | None:
