@@ -196,6 +196,8 @@ def test_like_lines_columns_up_by_id():
         ("1,2,good\n3,4,1\n", {}, '(?s)line 1: "good".*--header'),
         *((f"1,2,3\n1,3,{x}\n", {}, f'line 2: "{x}"') for x in ("nan", "inf", "1e999", "1_0")),
         ("1;2;3\n1;3;3,500\n", {}, "(?s)line 2.*--decimal ,"),
+        ("1;2;956\n1;3;2.668\n", {}, '"2.668", in column 2, may mark decimals or thousands'),
+        ("film,day\n1,2024-01-31\n", {}, "needs two columns of ids"),
         ("1;2;3,5\n1;3;1.234\n", {"decimal": ","}, 'line 2: "1.234"'),
         ("u,i,r\n1,2,3\n4, ,5\n", {}, 'line 3: the id in column "i" is empty'),
         (CLEAN + "bo,,-6.5\n", {}, '(?s)line 5: the id in column "film" is empty.*remove'),

@@ -45,10 +45,21 @@ class StagedLines(NamedTuple):
     latest: float
 
     def read(self, folder: Path) -> pa.RecordBatch:
-        try:
-            return pa.ipc.open_file((folder / self.name).read_bytes()).get_batch(0)
-        except pa.ArrowInvalid as error:
-            raise DataError(f"The scratch file {folder / self.name} is damaged.") from error
+        return read_batch(folder / self.name)
+
+
+def write_batch(path: Path, columns: dict[str, pa.Array | np.ndarray]) -> None:
+    batch, sink = pa.record_batch(columns), pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    write_scratch(path, memoryview(sink.getvalue()))
+
+
+def read_batch(path: Path) -> pa.RecordBatch:
+    try:
+        return pa.ipc.open_file(path.read_bytes()).get_batch(0)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"The scratch file {path} is damaged.") from error
 
 
 @dataclass(frozen=True)
@@ -85,18 +96,12 @@ class LineParser:
         if self.only_presence and "value" in numbers:
             numbers["value"] = np.sign(numbers["value"])
 
-        lines, sink = (
-            pa.record_batch(dict(zip(AXES, ids, strict=True)) | numbers),
-            pa.BufferOutputStream(),
-        )
-        with pa.ipc.new_file(sink, lines.schema) as writer:
-            writer.write_batch(lines)
-        write_scratch(self.folder / name, memoryview(sink.getvalue()))
+        write_batch(self.folder / name, dict(zip(AXES, ids, strict=True)) | numbers)
         values, times = numbers.get("value", np.ones(1)), numbers.get("time", np.empty(0))
         return StagedLines(
             name,
-            len(lines),
-            int(n_filled) - len(lines),
+            len(ids[0]),
+            int(n_filled) - len(ids[0]),
             float(np.fmin.reduce(values, initial=np.inf)),
             float(np.fmin.reduce(times, initial=np.inf)),
             float(np.fmax.reduce(times, initial=-np.inf)),

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 import scipy.sparse as sp
 
 from bigridge.core import progress
@@ -47,24 +48,24 @@ class Merge:
     earliest: float  # It stands in for a time that is unknown.
     budget: MemoryBudget
 
-    def sort_lines(self, runs: Sequence[tuple[int, list[StagedLines]]]) -> list[np.ndarray]:
-        """Each run's counts: of the records in each bucket, and last of the lines dropped."""
-        counts = []
+    def sort_lines(self, runs: Sequence[tuple[int, list[StagedLines]]]) -> np.ndarray:
+        """Returns the counts of the records in each bucket, and last that of the lines dropped."""
+        counts = np.zeros(len(self.sort.buckets) + 1, np.int64)
         for number, run in runs:
-            parts, dropped = zip(*map(self._records, run), strict=True)
-            in_buckets = self.sort.sort_run(number, np.concatenate(parts))
-            counts.append(np.append(in_buckets, sum(dropped)))
-        return [np.sum(counts, axis=0)]
+            records, n_dropped = self._records([x.read(self.folder / "lines") for x in run])
+            counts += np.append(self.sort.sort_run(number, records), n_dropped)
+        return counts
 
-    def _records(self, staged: StagedLines) -> tuple[np.ndarray, int]:
-        lines = staged.read(self.folder / "lines")
-        records = np.empty(len(lines), record_type(self.sort.dtype))
+    def _records(self, batches: list[pa.RecordBatch]) -> tuple[np.ndarray, int]:
+        records = np.empty(sum(map(len, batches)), record_type(self.sort.dtype))
         for field, axis, numbering in zip(("key", "index"), AXES, self.numberings, strict=True):
-            records[field] = numbering.positions(lines[axis]) if len(lines) else 0
+            records[field] = numbering.positions([lines[axis] for lines in batches])
         events = records["value"]
-        events["value"] = lines["value"].to_numpy() if "value" in lines.schema.names else 1
+        events["value"] = 1
+        for name in set(events.dtype.names or ()).intersection(batches[0].schema.names):
+            events[name] = np.concatenate([lines[name].to_numpy() for lines in batches])
         if "time" in (events.dtype.names or ()):
-            events["time"] = np.fmax(lines["time"].to_numpy(), self.earliest)
+            events["time"] = np.fmax(events["time"], self.earliest)
         is_dropped = records["index"] < 0
         is_left_out = is_dropped | ((events["value"] == 0) & self.adds)  # A count of 0 is no click.
         return records[~is_left_out] if is_left_out.any() else records, int(is_dropped.sum())
@@ -126,16 +127,15 @@ def sort_lines(
     merge: Merge, staged: list[StagedLines], pool: WorkerPool | None, stage: Stage
 ) -> tuple[Runs, int]:
     """Returns the sort's files, and how many lines fell outside the columns."""
+    staged = [lines for lines in staged if lines.count]
     starts = np.cumsum([0, *(lines.count for lines in staged)])
     cuts = cut(starts, 1, merge.sort.run_length, row_overhead=0)
     runs = [(number, staged[run]) for number, run in enumerate(cuts)]
     sizes = [BYTES_PER_LINE * int(starts[run.stop] - starts[run.start]) for run in cuts]
-    for numbering in () if pool else merge.numberings:
-        _ = numbering.table  # once, and not by each thread
     state = stage.keep("counts", lambda: [0, np.zeros(len(merge.sort.buckets) + 1, np.int64)])
 
-    def keep(count: int, results: list[np.ndarray]) -> None:
-        state[:] = state[0] + count, state[1] + results[0]
+    def keep(count: int, counts: np.ndarray) -> None:
+        state[:] = state[0] + count, state[1] + counts
 
     left = slice(state[0], None)
     _in_turn(merge.sort_lines, runs[left], sizes[left], keep, "Sorting", merge, pool, stage)
@@ -173,7 +173,7 @@ def _in_turn(
         runs = [slice(k, k + 1) for k in range(len(items))]
         results = map_in_order(work, (items[run] for run in runs), merge.budget.threads)
     else:
-        runs = pool.runs(sizes, sum(numbering.nbytes for numbering in merge.numberings))
+        runs = pool.runs(sizes)
         results = pool.do(phase.lower(), phase, [partial(work, items[run]) for run in runs])
     # Closed on an error, so that nothing is still writing when the folder is removed.
     with closing(results):  # type: ignore[type-var]

@@ -1,9 +1,9 @@
 """A log's distinct ids, in order, and the position of each line's among them."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,18 @@ import pyarrow.compute as pc
 from bigridge.core import progress
 from bigridge.core.errors import MemoryLimitError
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.scratch import write_scratch
 from bigridge.formats.tables.cells import as_id_text, as_integers, is_text, tidied
-from bigridge.formats.triplets.lines import AXES, StagedLines
+from bigridge.formats.triplets.lines import AXES, StagedLines, read_batch, write_batch
 from bigridge.store.arrays import TEXT
 
 _BYTES_PER_ID = 96  # in a hash table, and in the copies that are merged and sorted
-_BYTES_PER_TEXT, _COPIES_OF_TEXT = 80, 4  # beside that, while it is a Python object
+_COPIES_OF_TEXT = 4
 _FEWEST_TO_MERGE = 2**16
 _MOST_SAMPLED, _MARGIN = 2**19, 1.15
 
 
 def id_bytes(ids: pa.Array) -> int:
-    text_bytes = _BYTES_PER_TEXT * len(ids) + _COPIES_OF_TEXT * ids.nbytes
-    return _BYTES_PER_ID * len(ids) + is_text(ids) * text_bytes
+    return _BYTES_PER_ID * len(ids) + is_text(ids) * _COPIES_OF_TEXT * ids.nbytes
 
 
 def distinct_ids(
@@ -84,38 +82,27 @@ def as_stored(written: pa.Array, *, stays_text: bool) -> np.ndarray:
     return written.to_numpy(zero_copy_only=False).astype(TEXT) if integers is None else integers
 
 
+@dataclass(frozen=True)
 class Numbering:
-    """The position of each id as it was written. A worker reads it from its file."""
+    """A file with the position of each id as it was written."""
 
-    def __init__(self, written: pa.Array, positions: np.ndarray, path: Path) -> None:
-        self._path, self.nbytes = path, id_bytes(written)
-        table, sink = (
-            pa.record_batch({"id": written, "position": positions}),
-            pa.BufferOutputStream(),
+    path: Path
+    nbytes: int  # that a search takes
+
+    @classmethod
+    def of(cls, written: pa.Array, positions: np.ndarray, path: Path) -> "Numbering":
+        write_batch(path, {"id": written, "position": positions.astype(np.int32)})
+        return cls(path, id_bytes(written))
+
+    def positions(self, batches: list[pa.DictionaryArray]) -> np.ndarray:
+        """For all of their lines at once, as each search builds a hash table of the ids."""
+        known, positions = read_batch(self.path).columns
+        wanted = pa.chunked_array([ids.dictionary.cast(known.type) for ids in batches], known.type)
+        found = positions.to_numpy()[pc.index_in(wanted, known).to_numpy()]
+        starts = accumulate((len(ids.dictionary) for ids in batches), initial=0)
+        return np.concatenate(
+            [found[start:][x.indices.to_numpy()] for start, x in zip(starts, batches, strict=False)]
         )
-        with pa.ipc.new_file(sink, table.schema) as writer:
-            writer.write_batch(table)
-        write_scratch(path, memoryview(sink.getvalue()))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"_path": self._path}
-
-    @cached_property
-    def table(self) -> tuple[pd.Index, np.ndarray]:
-        ids, positions = pa.ipc.open_file(self._path.read_bytes()).get_batch(0).columns
-        index = _as_index(ids)
-        assert index.is_unique  # This builds its hash table, which threads then share.
-        return index, positions.to_numpy().astype(np.int32)
-
-    def positions(self, ids: pa.DictionaryArray) -> np.ndarray:
-        index, positions = self.table
-        distinct = ids.dictionary.cast(pa.string()) if index.dtype == object else ids.dictionary
-        return positions[index.get_indexer(_as_index(distinct))][ids.indices.to_numpy()]
-
-
-def _as_index(ids: pa.Array) -> pd.Index:
-    values = ids.to_numpy(zero_copy_only=False)
-    return pd.Index(values, dtype=values.dtype)
 
 
 def in_order(written: pa.Array, *, stays_text: bool) -> tuple[np.ndarray, np.ndarray]:

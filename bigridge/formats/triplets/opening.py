@@ -16,6 +16,7 @@ from bigridge.formats.triplets.sample import Column, first_lines
 from bigridge.formats.triplets.times import Clock, find_clock
 
 _RARER_SEPARATORS = ("::", "\t", ",", ";", "|", " ")
+_GROUPED = r"^[1-9]\d{0,2}(\.\d{3})+$"
 _DECIMAL_COMMA = r"^[-+]?\d*,(\d\d?|\d{4,})$"  # Three digits may be thousands.
 
 
@@ -49,10 +50,8 @@ def open_log(tables: Iterable[Table], name: str, options: TripletOptions) -> Log
         if len(sample[0].text) == 0:
             continue
         roles = find_roles(table, sample, options)
-        if roles.value is not None and table.decimal is None:
-            values = sample[roles.value].filled
-            if match(values, _DECIMAL_COMMA).any() and not match(values, r"\.").any():
-                table.decimal = ","
+        if table.decimal is None and not table.is_typed:
+            table.decimal = _decimal_mark(table, sample, roles)
         if first_times is None and roles.time is not None:
             first_times = table.name_of(roles.time), sample[roles.time]
         opened.append((table, roles))
@@ -117,6 +116,22 @@ def _has_header(
         f"{table.heading} could be a header, or a pair of ids.\n"
         "Pass header=False (--no-header) or header=True (--header)."
     )
+
+
+def _decimal_mark(table: Table, sample: list[Column], roles: Roles) -> str | None:
+    """A point before three digits may group thousands, if numbers without one stand beside it."""
+    for j in roles.triplet:
+        is_grouped, is_plain = (match(sample[j].filled, x) for x in (_GROUPED, r"^\d{1,3}$"))
+        if is_grouped.any() and is_plain.any() and (is_grouped | is_plain).all():
+            raise DataError(
+                f'{table.name}: the point in "{sample[j].filled[is_grouped.argmax()]}", in column '
+                f"{table.label(j)}, may mark decimals or thousands.\nFor decimals, pass "
+                'decimal="." (--decimal .). For thousands, save the numbers without it.'
+            )
+    if roles.value is None:
+        return None
+    values = sample[roles.value].filled
+    return "," if match(values, _DECIMAL_COMMA).any() and not match(values, r"\.").any() else None
 
 
 def _shared_names(opened: list[tuple[Table, Roles]], options: TripletOptions) -> list[str] | None:

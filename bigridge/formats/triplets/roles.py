@@ -168,7 +168,9 @@ class _Choice:
                 times = [k for k in times if k != j]
         found = [*named, *(j for j in likely if j not in times)]
         spare = self._of_kind(Kind.DETAIL) + self._of_kind(Kind.TIME, Kind.MOMENT, Kind.UNKNOWN)
-        found += [j for j in spare if j not in found][: max(0, 2 - len(found))]
+        found += [j for j in spare if j not in found and not self._sample[j].has_dates][
+            : max(0, 2 - len(found))
+        ]
         if len(found) < 2:
             advice = self._table.remedies["triplets"] if self._table.is_typed else SEPARATOR_ADVICE
             raise DataError(

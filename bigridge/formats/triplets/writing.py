@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from bigridge.core.errors import DataError
 from bigridge.core.limits import check_shape
@@ -24,7 +25,7 @@ from bigridge.formats.on_workers import StagedRows
 from bigridge.formats.triplets.lines import StagedLines
 from bigridge.formats.triplets.merging import BYTES_PER_LINE, Merge, merge_rows, sort_lines
 from bigridge.formats.triplets.names import Kind, meaning_of
-from bigridge.formats.triplets.numbering import Numbering, among, distinct_ids, id_bytes, in_order
+from bigridge.formats.triplets.numbering import Numbering, among, distinct_ids, in_order
 from bigridge.formats.triplets.opening import Log
 from bigridge.formats.triplets.parsing import stage_lines
 from bigridge.store.columns import Columns
@@ -109,7 +110,6 @@ def _rows(
     """The staged rows, the ids of both axes, and the counts of what was left out."""
     (runs_folder := folder / "runs").mkdir(exist_ok=True)
     rows, columns = distinct_ids(lines, folder / "lines", log.name, budget)
-    budget.hold(id_bytes(rows) + id_bytes(columns), f"Holding the ids of {log.name}")
     stays_text = log.tables[0][0].is_in_memory
     row_ids, row_places = in_order(rows, stays_text=stays_text)
     if like is None:
@@ -120,30 +120,33 @@ def _rows(
         column_ids, column_places, width = None, among(columns, known), like.count
     check_shape((row_ids.size, width), log.name)
     numberings = [
-        Numbering(rows, row_places, runs_folder / "rows"),
-        Numbering(columns, column_places, runs_folder / "columns"),
+        Numbering.of(rows, row_places, runs_folder / "rows"),
+        Numbering.of(columns, column_places, runs_folder / "columns"),
     ]
     del rows, columns, row_places, column_places
+    pa.default_memory_pool().release_unused()
 
-    run_bytes = budget.free // 2 // (budget.threads + 1)
+    # Each thread that sorts a run holds the ids, beside those that are to be stored.
+    search_bytes = max(numbering.nbytes for numbering in numberings)
+    spare = budget.free - sum(numbering.nbytes for numbering in numberings) // 2
+    budget.threads = max(1, min(budget.threads, spare // 2 // max(search_bytes, 1)))
+    run_bytes = spare // 2 // (budget.threads + 1)
     if pool:
-        wanted = _BLOCKS_IN_A_WORKERS_RUN * budget.block_bytes
-        run_bytes = wanted * pool.has_room(wanted)
-    run_length = stage.keep("run length", _run_length, max(run_bytes, budget.block_bytes))
+        wanted = max(_BLOCKS_IN_A_WORKERS_RUN * budget.block_bytes, search_bytes)
+        run_bytes = wanted * pool.has_room(wanted + search_bytes)
+    longest = max(_LONGEST_RUN, row_ids.size, width)  # so that finding the ids stays a small part
+    run_length = min(max(run_bytes, budget.block_bytes) // BYTES_PER_LINE + 1, longest)
+    run_length = stage.keep("run length", int, run_length)
     span = _span(lines)
     dtype = np.dtype([("value", float), *[("time", float)] * (span is not None)])
     sort = row_sort(runs_folder, row_ids.size, dtype, run_length, run_length)
     merge = Merge(log.name, folder, sort, numberings, width, log.adds, min(span or [0]), budget)
-    has_room = pool and pool.has_room(run_bytes + sum(x.nbytes for x in numberings))
+    has_room = pool and pool.has_room(run_bytes + search_bytes)
     runs, n_dropped = stage.finish("sorted", sort_lines, merge, lines, pool if has_room else None)
     staged = stage.finish("merged", merge_rows, merge, runs, pool)
     repeats = 0 if log.adds else int(runs.starts[-1]) - sum(x.nnz for x in staged)
     counts = {"repeated_pairs": repeats} | ({"dropped_entries": n_dropped} if like else {})
     return staged, row_ids, column_ids, counts
-
-
-def _run_length(nbytes: int) -> int:
-    return max(1, min(nbytes // BYTES_PER_LINE, _LONGEST_RUN))
 
 
 def _span(lines: list[StagedLines]) -> tuple[float, float] | None:
