@@ -1,5 +1,7 @@
 """The flags that say which model to fit, and how."""
 
+from contextlib import suppress
+
 import click
 
 from bigridge.cli.flags import Decorator, together, under
@@ -21,10 +23,11 @@ FLAGS_OF_MODEL = {
     "dropout": ("rate", "solver"),
 }
 _SWEEPS = ("rank", "alpha", "tol", "max_iter")
+_WEIGHTS = ("row_power", "column_power", "counts", "half_life")
 FLAGS_OF_RECOMMENDER = {
-    "ratings": (*_SWEEPS, "count_power", "bias_alpha", "no_biases"),
-    "implicit": (*_SWEEPS, "confidence"),
-    "ease": ("alpha", "n_neighbors"),
+    "ratings": (*_SWEEPS, "count_power", "bias_alpha", "no_biases", "no_picks"),
+    "implicit": (*_SWEEPS, "confidence", *_WEIGHTS),
+    "ease": ("alpha", "n_neighbors", *_WEIGHTS),
 }
 
 
@@ -52,6 +55,17 @@ def _number_or_auto(text: str) -> str | float:
         return text if text == "auto" else float(text)
     except ValueError:
         raise click.BadParameter(f'{text!r} is not a number or "auto".') from None
+
+
+def _half_life(text: str) -> str | float:
+    if text in ("auto", "none"):
+        return text
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise click.BadParameter(
+        f'{text!r} is not "auto", "none" or a number above 0, such as 30 for as many days.'
+    )
 
 
 def _neighbours(text: str) -> str | int:
@@ -208,24 +222,28 @@ completion_flags = together(
     _model(
         "--model",
         type=click.Choice(list(FLAGS_OF_RECOMMENDER)),
-        default="ratings",
-        show_default=True,
-        help="ratings predicts a rating. implicit and ease rank what a user is likely to pick.",
+        help="ratings predicts a rating. implicit and ease rank what a user is likely to pick.  "
+        "[default: that of --start, or else ratings]",
     ),
     _model(
         "--rank",
         type=click.IntRange(min=1),
-        default=32,
         metavar="R",
-        help="The number of factors for each user and item.  [default: 32, or 64 for implicit]",
+        help="The number of factors for each user and item.  "
+        "[default: 32. For implicit it is chosen, from 64 to 512.]",
     ),
     _model("--no-biases", is_flag=True, help="For ratings: fit no mean and no biases."),
+    _model(
+        "--no-picks",
+        is_flag=True,
+        help="For ratings: recommend by the predicted rating alone, however obscure the item.",
+    ),
     _model(
         "--n-neighbors",
         type=_neighbours,
         metavar="N|all|auto",
         help="For ease: how many other items each item is predicted from.  "
-        "[default: all if they fit in memory, or else 200]",
+        "[default: all if they are few, or else 200]",
     ),
     _tuned("--alpha", "The penalty. auto chooses it on held-out entries."),
     _tuned(
@@ -234,6 +252,30 @@ completion_flags = together(
     ),
     _tuned("--bias-alpha", "For ratings: the penalty on the biases."),
     _tuned("--confidence", "For implicit: how much more a click weighs than an empty cell."),
+    _tuned("--row-power", "For clicks: weigh a user down by their number of items to this power."),
+    _tuned(
+        "--column-power", "For clicks: weigh an item down by its number of users to this power."
+    ),
+    _penalty(
+        "--counts",
+        type=click.Choice(["auto", "raw", "log", "binary"]),
+        default="auto",
+        show_default=True,
+        help="For clicks: use each count as it is, by its logarithm, or as 1.",
+    ),
+    _penalty(
+        "--half-life",
+        type=_half_life,
+        default="auto",
+        show_default=True,
+        metavar="X|none|auto",
+        help="For clicks with times: the age at which one counts half, in days if they are dates.",
+    ),
+    _solving(
+        "--start",
+        metavar="MODEL",
+        help="An earlier model, whose settings and factors take the place of a search.",
+    ),
     _stopping(
         1e-4,
         "Stop when a sweep lowers the objective by less than this fraction. With 0, make exactly "

@@ -52,7 +52,7 @@ def recommend(
     output = TableFile(out, inputs, [",".join(_RECOMMENDATIONS)], overwrite=overwrite)
     row_ids = _ids(model, Axis.ROWS, rows, rows_file)
     candidates = _ids(model, Axis.COLUMNS, columns, columns_file)
-    names = (*_RECOMMENDATIONS, "popular") if model._values == "counts" else _RECOMMENDATIONS
+    names = (*_RECOMMENDATIONS, "popular" if model._values == "counts" else "prediction")
     with source.entries(model, with_times=True) if source else nullcontext() as data:
         tables = model._recommend_in_blocks(row_ids, top, data, candidates)
         n_lines = _write(output, names, tables, memory_limit)

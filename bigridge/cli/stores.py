@@ -21,10 +21,11 @@ from bigridge.store.container import Container
 from bigridge.store.foreign import Compressed
 from bigridge.store.foreign_zarr import is_anndata, listing_key, open_root
 
+_WEIGHTS = ("row_power_", "column_power_", "counts_", "half_life_")
 RECOMMENDERS = {  # with what is shown of each
     "MatrixCompletion": ("rank_", "alpha_", "count_power_", "bias_alpha_", "mean_"),
-    "ImplicitALS": ("rank", "alpha_", "confidence_", "stopped_early_"),
-    "EASE": ("alpha_", "n_neighbors_"),
+    "ImplicitALS": ("rank_", "alpha_", "confidence_", *_WEIGHTS, "stopped_early_"),
+    "EASE": ("alpha_", *_WEIGHTS, "n_neighbors_"),
 }
 _OF_REML = ("heritability", "heritability_se", "noise")
 
@@ -135,6 +136,7 @@ def _describe_model(container: Container) -> Result:
 
     convergence = saved["convergence_"]["convergence"]
     if fitted := RECOMMENDERS.get(description["class"]):
+        saved.setdefault("rank_", saved.get("rank"))  # as 0.2.0 had it for implicit ALS
         return {
             "model": description["class"],
             "rows": saved["row_ids_"]["shape"][0],

@@ -118,6 +118,20 @@ class Engine:
             self._sources[axis] = readable_along(axis, self.source, self.budget)
         return self._sources[axis]
 
+    @contextmanager
+    def reading(self, source: Source) -> Iterator[None]:
+        """Within the block, passes read a sample or a weighted copy, with memory of their own."""
+        self.release()
+        before = self.source, self.shape, self._sources
+        self.source, self.shape = source, source.shape
+        self._sources = dict(self._sources) if source is before[0] else {}
+        try:
+            with self.budget.temporarily():
+                yield
+        finally:
+            self.release()
+            self.source, self.shape, self._sources = before
+
     def can_read(self, axis: Axis) -> bool:
         """Whether blocks along the axis are to be had without making a transposed copy."""
         return axis in self.source.axes or axis in self._sources

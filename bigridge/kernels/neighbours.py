@@ -43,8 +43,8 @@ def fill_equations(
 
 
 @kernel
-def solve_equations(indptr: ndarray, packed: ndarray, alpha: float, rhs: ndarray) -> None:
-    """`rhs` becomes the solutions."""
+def solve_equations(indptr: ndarray, packed: ndarray, penalties: ndarray, rhs: ndarray) -> None:
+    """`rhs` becomes the solutions. Like it, `penalties` has an entry for each neighbour."""
     for t in range(indptr.size - 1):
         x = rhs[indptr[t] : indptr[t + 1]]
         if x.size == 0:
@@ -54,7 +54,7 @@ def solve_equations(indptr: ndarray, packed: ndarray, alpha: float, rhs: ndarray
             for b in range(a + 1):
                 matrix[a, b] = matrix[b, a] = packed[t, position]
                 position += 1
-            matrix[a, a] += alpha
+            matrix[a, a] += penalties[indptr[t] + a]
         R = np.linalg.cholesky(matrix).T
         for a in range(x.size):
             x[a] /= R[a, a]

@@ -57,13 +57,15 @@ def offer_products(
     weights: tuple,
     slots: ndarray,
     order: ndarray,
+    keep_seen: bool,
     scores: ndarray,
     columns: ndarray,
 ) -> None:
-    """Offer each row of history × weights, both in CSR form, without the row's own entries.
+    """Offer each row of history × weights, both in CSR form.
 
     `order` lists the candidates, and `slots` gives a column's position in it, or −1. Positions are
-    what is kept. A candidate that the product does not reach scores 0.
+    what is kept. A candidate that the product does not reach scores 0. A row's own entries are
+    left out, unless it is to `keep_seen` ones.
     """
     (indptr, indices, values), (starts, targets, amounts) = history, weights
     sums, touched = np.zeros(slots.size), np.empty(slots.size, uint32)
@@ -77,8 +79,9 @@ def offer_products(
                     last_row[j], sums[j], touched[count] = i, 0.0, j
                     count += 1
                 sums[j] += values[k] * amounts[m]
-        for j in indices[indptr[i] : indptr[i + 1]]:
-            last_row[j], sums[j] = i, -np.inf
+        if not keep_seen:
+            for j in indices[indptr[i] : indptr[i + 1]]:
+                last_row[j], sums[j] = i, -np.inf
         for j in touched[:count]:
             if slots[j] >= 0 and sums[j] > scores[i, 0]:
                 _replace_worst(scores[i], columns[i], sums[j], slots[j])
@@ -87,6 +90,26 @@ def offer_products(
                 break
             if last_row[j] != i:
                 _replace_worst(scores[i], columns[i], 0.0, slot)
+
+
+@kernel
+def products_at(history: tuple, weights: tuple, pairs: tuple, width: int) -> ndarray:
+    """history × weights at the entries of `pairs`, which is CSR's `indptr` and `indices`."""
+    (indptr, indices, values), (starts, targets, amounts), (bounds, wanted) = (
+        history,
+        weights,
+        pairs,
+    )
+    sums, products = np.zeros(width), np.empty(wanted.size)
+    for i in range(indptr.size - 1):
+        for pair in range(bounds[i], bounds[i + 1]):
+            sums[wanted[pair]] = 0
+        for k in range(indptr[i], indptr[i + 1]):
+            for m in range(uint64(starts[indices[k]]), uint64(starts[indices[k] + 1])):
+                sums[uint32(targets[m])] += values[k] * amounts[m]
+        for pair in range(bounds[i], bounds[i + 1]):
+            products[pair] = sums[wanted[pair]]
+    return products
 
 
 @kernel

@@ -1,6 +1,7 @@
 """What the recommenders that have factors share."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -10,13 +11,14 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis
 from bigridge.core.convergence import Convergence
+from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import Cut, SparseSource, as_stored
 from bigridge.engine.split import Split
 from bigridge.engine.temporary import temporary_array
 from bigridge.fitting.iteration import Outcome, Settings
-from bigridge.fitting.recommending.als import Factors
+from bigridge.fitting.recommending.als import Factors, Start
 from bigridge.fitting.recommending.ranking import Ranked, by_factors
 from bigridge.models import options
 from bigridge.models.ids import UNSEEN
@@ -28,12 +30,16 @@ from bigridge.store.stored_array import StoredArray
 # For each row and each column.
 _READING_ID_BYTES = 48  # a short id, and a sorted copy
 _BIAS_BYTES = 4
+_VALUES_AT_ONCE = 2**20
+_ENOUGH_ENTRIES = 20  # With fewer, a column's factors point almost anywhere.
+_ROWS_TO_TELL_APART = 1000
 
 
 class FactorModel(Recommender):
     _streamed = ("column_factors_", "row_factors_")
     row_factors_: Any  # an array, or a `StoredArray` if it does not fit
     column_factors_: Any
+    rank_: int
     tol: Any
     max_iter: int | None
     random_state: int | None
@@ -45,6 +51,34 @@ class FactorModel(Recommender):
     def _nbytes(self) -> int:
         factors = self.row_factors_, self.column_factors_
         return sum(array.nbytes for array in factors if isinstance(array, np.ndarray))
+
+    @property
+    def _query_width(self) -> int:
+        return self.row_factors_.shape[1]
+
+    def _as_start(self, job: Job, ids: tuple[np.ndarray, np.ndarray], biases: Any = None) -> Start:
+        """For a fit whose rows and columns have these ids."""
+        job.budget.hold(self._nbytes() + 8 * sum(job.data.shape), "Holding the start")
+        places = self._row_index.find(ids[0]), self._column_index.find(ids[1])
+        if (places[1] == UNSEEN).all():
+            raise DataError("start has none of this data's columns.")
+        some = np.asarray(self.column_factors_[:_ROWS_TO_TELL_APART])
+        job.inputs["start"] = (*places, some, self.convergence_.error)
+        return Start(places, (self.row_factors_, self.column_factors_), biases, self.rank_)
+
+    def _products_at(
+        self, factors: np.ndarray | StoredArray, i: np.ndarray, j: np.ndarray
+    ) -> np.ndarray:
+        """aᵢ·bⱼ for rows that have these factors, and 0 where either is UNSEEN."""
+        products, step = np.empty(i.size), _VALUES_AT_ONCE // factors.shape[1]
+        runs: Iterable[Any] = (slice(start, start + step) for start in range(0, i.size, step))
+        if self._is_streaming:  # In order, the pairs need each chunk of factors once.
+            order = np.argsort(i if isinstance(factors, StoredArray) else j)
+            runs = map(order.__getitem__, runs)
+        for some in runs:
+            a, b = taken(factors, i[some]), taken(self.column_factors_, j[some])
+            products[some] = np.einsum("ij,ij->i", a, b, dtype=np.float64)
+        return products
 
     def _adopt_factors(self, state: Factors, n_kept: int, rank: int) -> None:
         """The strongest components, and zeros up to the rank that was asked for."""
@@ -74,7 +108,11 @@ class FactorModel(Recommender):
             norms = np.linalg.norm(factors := self.column_factors_[columns], axis=1, keepdims=True)
             return factors / np.where(norms > 0, norms, 1)
 
-        return by_factors(itself, units_at(itself.indices), units_at, candidates, k, budget)
+        def trusted_at(columns: np.ndarray) -> np.ndarray:
+            trust = np.minimum(self._popularity[columns, None] / _ENOUGH_ENTRIES, 1)
+            return units_at(columns) * trust.astype(np.float32)
+
+        return by_factors(itself, units_at(itself.indices), trusted_at, candidates, k, budget)
 
     def _settings(self, default_max_iter: int) -> Settings:
         if not (isinstance(self.tol, Real) and 0 <= float(self.tol) <= 1):

@@ -43,6 +43,7 @@ class Facts:
     hashed_columns: int | None = None
     # The score of a constant, or of popularity, by the measure that chose the settings.
     baseline: float | None = None
+    is_started: bool = False  # whether a recommender took settings from an earlier one
     n_folds: int | None = None
     has_groups: bool = False  # that the fit was given, or found in repeated ids
     validates_later: bool = False  # whether each fold's held-out rows follow its training rows

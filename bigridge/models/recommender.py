@@ -1,5 +1,7 @@
 """What every recommender can do: rank columns for rows, find similar columns, and be scored."""
 
+import os
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -20,8 +22,7 @@ from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import RowSubset, Source
 from bigridge.engine.writing import row_blocks
-from bigridge.fitting.recommending.clicks import warn_if_times
-from bigridge.fitting.recommending.ranking import Ranked, by_popularity
+from bigridge.fitting.recommending.ranking import Ranked, by_popularity, cells_of
 from bigridge.formats.triplets.options import Values
 from bigridge.inputs.observations import as_observations
 from bigridge.models import options
@@ -36,9 +37,10 @@ from bigridge.models.ids import (
 )
 from bigridge.models.job import Job
 from bigridge.models.ranking_scores import ranking_scores
-from bigridge.models.saving import SavedModel
+from bigridge.models.saving import SavedModel, load_model
 from bigridge.models.training_rows import open_rows, write_rows
 from bigridge.models.using import warn_if_unconverged
+from bigridge.models.values import public_class_of
 from bigridge.operators.columns import column_counts
 from bigridge.store.container import Container, ContainerWriter
 
@@ -49,7 +51,18 @@ class Rows(NamedTuple):
     """Some rows to rank columns for."""
 
     history: sp.csr_array  # over the model's columns
-    places: np.ndarray | None  # among the model's rows, or UNSEEN. None for new rows.
+    places: np.ndarray  # among the model's rows, or UNSEEN
+    # With a history: which rows have entries in it, and how many entries the fit saw of each.
+    has_added: np.ndarray | None = None
+    n_trained: np.ndarray | None = None
+    keep_seen: bool = False
+
+    @property
+    def left_out(self) -> sp.csr_array:
+        """The pairs that are not to be recommended."""
+        return (
+            sp.csr_array(self.history.shape, dtype=np.float32) if self.keep_seen else self.history
+        )
 
 
 class Recommender(SavedModel, BaseEstimator):
@@ -58,6 +71,7 @@ class Recommender(SavedModel, BaseEstimator):
     _values: Values = "counts"
     _needs_values = False  # whether ranking needs the training entries' values
     _for_unseen_rows = "get the most popular columns"
+    _for_unseen_pairs: str
 
     @abstractmethod
     def _rank(self, rows: Rows, candidates: np.ndarray, k: int, budget: MemoryBudget) -> Ranked: ...
@@ -67,6 +81,18 @@ class Recommender(SavedModel, BaseEstimator):
         self, itself: sp.csr_array, candidates: np.ndarray, k: int, budget: MemoryBudget
     ) -> Ranked:
         """For the columns that the rows of `itself` have."""
+
+    @abstractmethod
+    def _scores_at(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        """For pairs of positions, of which any may be UNSEEN."""
+
+    @abstractmethod
+    def _together(self, trained: np.ndarray, added: np.ndarray) -> np.ndarray:
+        """The values of pairs that are in the fit, in a history or in both. NaN is for absent."""
+
+    def _history_source(self, data: Dataset, budget: MemoryBudget) -> Source:
+        """Its entries as the fit would have taken them."""
+        return data._source
 
     @abstractmethod
     def _nbytes(self) -> int:
@@ -79,28 +105,58 @@ class Recommender(SavedModel, BaseEstimator):
         *,
         history: Any = None,
         columns: ArrayLike | None = None,
+        keep_seen: bool = False,
     ) -> pd.DataFrame:
         """Recommend to each row (user) up to k columns (items) that it does not have.
 
         Args:
             rows: Ids. By default, all those of the fit or, if it is given, of `history`.
             k: The most columns for one row.
-            history: The entries of rows that were not in the fit, as `fit` takes them. A row that
-                is in it is known by those entries alone.
+            history: Entries that came after the fit, as `fit` takes them. They add to those that a
+                row had in the fit. The rows of a matrix without ids are all taken to be new.
             columns: The ids of the candidates, by default all.
+            keep_seen: Whether a row may also get the columns that it has.
 
         Returns:
             A table of `row`, `column` and `score`, in the order of `rows` and then best first.
-            Models of clicks add `popular`, which is True for a row of which nothing is known. It
-            gets the columns that the most rows have, and their numbers as scores.
+            A model of ratings adds its `prediction`. Models of clicks add `popular`, which is True
+            for a row of which nothing is known. It gets the columns that the most rows have, and
+            their numbers as scores.
         """
-        tables = self._recommend_in_blocks(rows, k, history, columns)
-        return _joined(tables)
+        return _joined(self._recommend_in_blocks(rows, k, history, columns, keep_seen))
+
+    def predict(self, rows: ArrayLike, columns: ArrayLike) -> np.ndarray:
+        """The rating, or the score of a click, for each pair of ids.
+
+        A single row or column goes with all the others. A warning counts the pairs with an id that
+        the fit did not see.
+        """
+        predictions, n_unseen = self._predict_counting_unseen(rows, columns)
+        warn_if_unconverged(self.convergence_)
+        if n_unseen:
+            warnings.warn(
+                f"{n_unseen:,} of {predictions.size:,} pairs have an unseen id, and "
+                f"{self._for_unseen_pairs}.",
+                stacklevel=2,
+            )
+        return predictions
+
+    def _predict_counting_unseen(
+        self, rows: ArrayLike, columns: ArrayLike
+    ) -> tuple[np.ndarray, int]:
+        check_is_fitted(self)
+        i = self._row_index.find(as_ids(rows, "rows"))
+        j = self._column_index.find(as_ids(columns, "columns"))
+        if i.size != j.size and 1 not in (i.size, j.size):
+            raise DataError(f"rows has {i.size:,} ids, but columns has {j.size:,}.")
+        i, j = np.broadcast_arrays(i, j)
+        return self._scores_at(i, j), int(np.sum((i == UNSEEN) | (j == UNSEEN)))
 
     def similar(self, columns: ArrayLike, k: int = 10) -> pd.DataFrame:
         """The k columns most like each of these, as a table of `column`, `similar` and `score`.
 
-        The score is the cosine between factors or, for EASE, the weight of the one on the other.
+        For EASE, the score is the weight of the one on the other. For the others it is the cosine
+        between factors, scaled down for a column that has fewer than 20 entries.
         """
         check_is_fitted(self)
         warn_if_unconverged(self.convergence_)
@@ -120,7 +176,12 @@ class Recommender(SavedModel, BaseEstimator):
         return ranking_scores(self, X, k)
 
     def _recommend_in_blocks(
-        self, rows: ArrayLike | None, k: int, history: Any = None, columns: ArrayLike | None = None
+        self,
+        rows: ArrayLike | None,
+        k: int,
+        history: Any = None,
+        columns: ArrayLike | None = None,
+        keep_seen: bool = False,
     ) -> Iterator[pd.DataFrame]:
         """The table of `recommend` in parts, of which there is at least one."""
         check_is_fitted(self)
@@ -131,13 +192,15 @@ class Recommender(SavedModel, BaseEstimator):
             places = self._column_index.find(given := as_ids(columns, "columns"))
             warn_of_unseen(given, places, "candidates", "are left out")
             candidates = np.unique(places[places != UNSEEN])
+        keep_seen = options.flag(keep_seen, "keep_seen")
         ids, parts = self._asked_for(rows, history, k, budget)
         if ids.size == 0:
-            yield self._marked(
-                ids, Ranked(np.empty((0, 0), int), np.empty((0, 0))), np.empty(0, bool)
-            )
+            nobody = Rows(sp.csr_array((0, self.n_features_in_)), np.empty(0, int))
+            yield self._recommended(ids, nobody, candidates, k, budget)
         for run, some in parts:
-            yield self._marked(ids[run], *self._rank_or_popular(some, candidates, k, budget))
+            yield self._recommended(
+                ids[run], some._replace(keep_seen=keep_seen), candidates, k, budget
+            )
             progress.report("Recommending", run.stop / ids.size)
 
     def _similar_in_blocks(
@@ -174,52 +237,55 @@ class Recommender(SavedModel, BaseEstimator):
         ids = new_ids if rows is None else as_ids(rows, "rows")
         in_history, in_fit = IdIndex(new_ids).find(ids), self._row_index.find(ids)
         warn_of_unseen(ids, np.maximum(in_history, in_fit), "rows", self._for_unseen_rows)
+        if data.row_ids is None:  # Its positions say nothing of who its rows are.
+            in_fit[in_history != UNSEEN] = UNSEEN
+        added = Engine(self._history_source(data, budget), budget).source_along(Axis.ROWS)
 
         def parts() -> Iterator[tuple[slice, Rows]]:
-            """Each stretch of rows that are new, or that are not, is read from its own source."""
-            ends = np.flatnonzero(np.diff(in_history == UNSEEN, append=2))
-            for start, stop in zip([0, *(ends[:-1] + 1)], ends + 1, strict=False):
-                found = self._known_rows(in_fit[start:stop], k, budget)
-                if in_history[start] != UNSEEN:
-                    found = self._new_rows(data, in_history[start:stop], moved, k, budget)
-                for run, some in found:
-                    yield slice(start + run.start, start + run.stop), some
+            for run, new in self._runs(added, in_history, k, budget):
+                new = renumbered(moved, self.n_features_in_, new)
+                for within, known in self._known_rows(in_fit[run], k, budget):
+                    some = slice(run.start + within.start, run.start + within.stop)
+                    yield some, self._with_added(known, new.pick(within))
 
         return ids, parts()
 
     def _known_rows(
         self, places: np.ndarray, k: int, budget: MemoryBudget
     ) -> Iterator[tuple[slice, Rows]]:
-        # An unseen row reads the first row in its place, and drops that one's entries.
-        for run, block in self._runs(self._rated, places.clip(0), k, budget):
-            is_seen = np.repeat(places[run] != UNSEEN, np.diff(block.indptr))
-            yield run, Rows(block.where(is_seen).to_scipy(), places[run])
+        for run, block in self._runs(self._rated, places, k, budget):
+            yield run, Rows(block.to_scipy(), places[run])
 
-    def _new_rows(
-        self, data: Dataset, places: np.ndarray, moved: np.ndarray, k: int, budget: MemoryBudget
-    ) -> Iterator[tuple[slice, Rows]]:
-        source = Engine(data._source, budget).source_along(Axis.ROWS)
-        for run, block in self._runs(source, places, k, budget):
-            if self._values == "counts" and block.values.size:
-                if block.values.min() < 0:
-                    raise DataError("The history has a negative count.\nFix it, or leave it out.")
-                warn_if_times(block.values.mean())
-            yield run, Rows(renumbered(moved, self.n_features_in_, block).to_scipy(), None)
+    def _with_added(self, known: Rows, added: Block) -> Rows:
+        (height, width), trained = known.history.shape, known.history
+        old, new = cells_of(trained), cells_of(added.to_scipy())
+        cells = np.union1d(old, new)
+        values = np.full((2, cells.size), np.nan)
+        values[0, np.searchsorted(cells, old)] = trained.data
+        values[1, np.searchsorted(cells, new)] = added.values
+        indptr = np.searchsorted(cells, np.arange(height + 1) * width)
+        history = sp.csr_array((self._together(*values), cells % width, indptr), (height, width))
+        return Rows(history, known.places, np.diff(added.indptr) > 0, np.diff(trained.indptr))
 
     def _runs(
         self, source: Source, places: np.ndarray, k: int, budget: MemoryBudget
     ) -> Iterator[tuple[slice, Block]]:
-        done, step = 0, self._rows_at_once(k, budget)
-        for block in row_blocks(RowSubset(source, places), budget) if places.size else ():
+        """These rows of a source, a few at a time. An UNSEEN one is empty."""
+        step = self._rows_at_once(k, budget)
+        for run, block in _rows_at(source, places, budget):
             for start in range(0, block.height, step):
                 some = block.pick(slice(start, start + step))
-                yield slice(done, done + some.height), some
-                done += some.height
+                yield slice(run.start + start, run.start + start + some.height), some
 
     def _rows_at_once(self, k: int, budget: MemoryBudget) -> int:
-        row_bytes = _BYTES_A_RESULT * min(k, self.n_features_in_) + 16 * getattr(self, "rank", 0)
+        row_bytes = _BYTES_A_RESULT * min(k, self.n_features_in_) + 16 * self._query_width
         budget.require(2 * row_bytes, f"Ranking {k:,} columns")
         return min(budget.free // 2, 4 * budget.block_bytes) // row_bytes or 1
+
+    @property
+    def _query_width(self) -> int:
+        """How many numbers stand for a row while it is ranked for."""
+        return 0
 
     def _rank_or_popular(
         self, rows: Rows, candidates: np.ndarray, k: int, budget: MemoryBudget
@@ -233,10 +299,12 @@ class Recommender(SavedModel, BaseEstimator):
             ranked.columns[is_unknown], ranked.scores[is_unknown] = popular
         return ranked, is_unknown
 
-    def _marked(self, ids: np.ndarray, ranked: Ranked, is_popular: np.ndarray) -> pd.DataFrame:
+    def _recommended(
+        self, ids: np.ndarray, rows: Rows, candidates: np.ndarray, k: int, budget: MemoryBudget
+    ) -> pd.DataFrame:
+        ranked, is_popular = self._rank_or_popular(rows, candidates, k, budget)
         table = self._table(ids, ranked)
-        if self._values == "counts":
-            table["popular"] = np.repeat(is_popular, (ranked.columns >= 0).sum(axis=1))
+        table["popular"] = np.repeat(is_popular, (ranked.columns >= 0).sum(axis=1))
         return table
 
     def _table(self, ids: np.ndarray, ranked: Ranked) -> pd.DataFrame:
@@ -276,22 +344,35 @@ class Recommender(SavedModel, BaseEstimator):
         budget.hold(self._nbytes(), "Holding the model")
         return budget
 
-    def _job(self, X: Any, *, blas_threads: bool = False) -> Job:
+    def _job(self, X: Any, time: str | None = None, *, blas_threads: bool = False) -> Job:
         def read(X: Any, budget: MemoryBudget) -> Dataset:
-            return as_observations(X, budget, None, self._values)
+            return as_observations(X, budget, None, self._values, time)
 
         job = Job(X, self.get_params(deep=False), read, blas_threads=blas_threads)
         if job.data.nnz == 0:
             raise DataError(f"{job.data._name} holds no {self._values}.")
         return job
 
+    def _earlier(self, start: Any) -> Any:
+        """The model that a fit is to start from, or None."""
+        if isinstance(start, str | os.PathLike):
+            start = load_model(start, memory_limit=self.memory_limit)
+        if start is not None:
+            if public_class_of(start) is not (kind := public_class_of(self)):
+                raise ValueError(
+                    f"start must be a fitted {kind.__name__}, and is a {type(start).__name__}."
+                )
+            check_is_fitted(start)
+        return start
+
     def _adopt_data(
-        self, job: Job, row_ids: np.ndarray, column_ids: np.ndarray, baseline: float | None
+        self, job: Job, ids: tuple[np.ndarray, np.ndarray], rated: Source, **facts: Any
     ) -> None:
-        self._facts_ = facts_of(job.data, baseline=baseline)
-        self.row_ids_, self.column_ids_ = row_ids, column_ids
+        """`rated` can be read by rows."""
+        self._facts_ = facts_of(job.data, **facts)
+        self.row_ids_, self.column_ids_ = ids
         self._columns = job.data._columns.in_memory()
-        self._attach(job.engine.source_along(Axis.ROWS))
+        self._attach(rated)
 
     def _attach(self, rated: Source) -> None:
         self._rated = rated
@@ -306,6 +387,20 @@ class Recommender(SavedModel, BaseEstimator):
 
     def _open_bulk(self, container: Container) -> None:
         self._attach(open_rows(container))
+
+
+def _rows_at(
+    source: Source, places: np.ndarray, budget: MemoryBudget
+) -> Iterator[tuple[slice, Block]]:
+    """Runs of these rows, in order. An UNSEEN one is empty."""
+    known, done, n_read = np.flatnonzero(places != UNSEEN), 0, 0
+    for block in row_blocks(RowSubset(source, places[known]), budget) if known.size else ():
+        rows = known[n_read : (n_read := n_read + block.height)]
+        run = slice(done, done := rows[-1] + 1 if n_read < known.size else places.size)
+        indptr = block.indptr[np.searchsorted(rows, np.arange(run.start, run.stop + 1))]
+        yield run, block._replace(indptr=indptr)
+    if done < places.size:
+        yield slice(0, places.size), Block.from_scipy(sp.csr_array((places.size, source.shape[1])))
 
 
 def _joined(tables: Iterator[pd.DataFrame]) -> pd.DataFrame:

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 import bigridge
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
+from bigridge.fitting.recommending.picks import Picks
 from bigridge.models.facts import BY_COLUMN, Facts
 from bigridge.models.job import HOW_IT_RUNS
 from bigridge.models.splits import ShuffledFolds
@@ -25,7 +26,12 @@ from bigridge.store.stored_array import StoredArray
 
 _CSR = ("data", "indices", "indptr")
 # Private dataclasses, under names that stay when a class is moved or renamed.
-_RECORDS: dict[str, Any] = {"convergence": Convergence, "facts": Facts, "folds": ShuffledFolds}
+_RECORDS: dict[str, Any] = {
+    "convergence": Convergence,
+    "facts": Facts,
+    "folds": ShuffledFolds,
+    "picks": Picks,
+}
 _TAGS = {kind: tag for tag, kind in _RECORDS.items()}
 _DESCRIBED_FOLDS = re.compile(r"ShuffledFolds\(n_splits=(\d+), seed=(\d+)\)")  # as 0.2.0 stored
 

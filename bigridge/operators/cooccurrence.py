@@ -59,15 +59,15 @@ def equation_bytes(n_neighbours: int) -> int:
 
 
 def regress(
-    neighbours: Blocks, first: int, gram: LazyBlocks, alpha: float, out: np.ndarray
+    neighbours: Blocks, first: int, gram: LazyBlocks, penalties: np.ndarray, out: np.ndarray
 ) -> None:
     """Row t of `neighbours` lists those of column `first` + t. `out[t]` gets their coefficients."""
     targets = Sliced(first + np.arange(neighbours.height))
-    neighbours.collect("regress", _regress, out.T, targets, gram, alpha, out.shape[1])
+    neighbours.collect("regress", _regress, out.T, targets, gram, penalties, out.shape[1])
 
 
 def _regress(
-    block: Block, targets: np.ndarray, gram: LazyBlocks, alpha: float, most: int
+    block: Block, targets: np.ndarray, gram: LazyBlocks, penalties: np.ndarray, most: int
 ) -> np.ndarray:
     lengths = np.diff(block.indptr)
     places = np.arange(block.indices.size, dtype=np.int32) - np.repeat(block.indptr[:-1], lengths)
@@ -79,7 +79,7 @@ def _regress(
         if uses.indptr[lazy.span.start] < uses.indptr[lazy.span.stop]:
             arrays = lazy.read().arrays, lazy.span.start, (uses.indptr, uses.indices, uses.data)
             fill_equations(*arrays, *lists, packed, rhs)
-    solve_equations(block.indptr, packed, alpha, rhs)
+    solve_equations(block.indptr, packed, penalties[block.indices], rhs)
     out = np.zeros((block.height, most), np.float32)
     out[np.arange(most) < lengths[:, None]] = rhs
     return out.T

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bigridge.fitting.recommending.clicks import CUTOFF
+from bigridge.fitting.recommending.sample import CUTOFF
 from bigridge.report import recommending, scoring
 from bigridge.report.common import GIVEN, SETTING, Draft, Score, counted, quoted
 from bigridge.report.low_rank import spectrum
@@ -26,7 +26,7 @@ def implicit_draft(model: Any) -> Draft:
     sweeps, objectives = model.history_["sweep"], model.history_["objective"]
     draw = partial(plot_sweeps, sweeps, objectives, ["final"] * len(sweeps), "objective")
     text = (
-        f"Each user and each item is described by {counted(model.rank, 'number')}, its factors. "
+        f"Each user and each item is described by {counted(model.rank_, 'number')}, its factors. "
         "A user is offered the items whose factors match, which are those that similar users have."
     )
     note = f"{_POPULAR} whose factors are nearest."
@@ -47,7 +47,7 @@ def implicit_draft(model: Any) -> Draft:
         [
             *_trials(model.trials_),
             Panel("Objective", Figure(draw), "What the fit minimises, after each sweep."),
-            *spectrum(recommending.singular_values(model, model.rank), _SPECTRUM),
+            *spectrum(recommending.singular_values(model, model.rank_), _SPECTRUM),
             convergence,
         ],
     )

@@ -10,7 +10,7 @@ import numpy as np
 from bigridge.core.family import Family
 from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.engine.dataset import Dataset
-from bigridge.fitting.recommending.clicks import CUTOFF
+from bigridge.fitting.recommending.sample import CUTOFF
 from bigridge.report import scoring
 from bigridge.report.classes import class_name, class_panels
 from bigridge.report.common import Score, counted, listed_names, percent, quoted, source_name

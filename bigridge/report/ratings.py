@@ -62,7 +62,7 @@ def _setting(model: Any, trials: np.ndarray) -> Answer:
     others = f"The count power ν is {shown(model.count_power_)}"
     if model.fit_biases:
         others += f", and the biases’ penalty is {shown(model.bias_alpha_)}"
-    kept = f"It leaves {model.rank_:,} of {counted(model.rank, 'factor')} in use."
+    kept = f"It leaves {model.rank_:,} of {counted(model.row_factors_.shape[1], 'factor')} in use."
     return Answer(SETTING, f"Penalty α = {shown(model.alpha_)}", f"{why} {kept} {others}.")
 
 

@@ -237,7 +237,7 @@ def test_what_is_given_is_not_tuned():
     model = br.MatrixCompletion(5, alpha=2).fit(X)
     assert (model.alpha_, model.count_power_, model.bias_alpha_) == (2, 0, 5)
     assert set(model.history_.stage) == {"final"}
-    assert model.convergence_.passes == 2 + 2 * model.n_iter_
+    assert model.convergence_.passes == 3 + 2 * model.n_iter_
 
 
 @needs_public_data

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 
 import bigridge as br
-from bigridge.models import completion
+from bigridge.models import factors as factor_models
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,8 @@ def ratings():
 
 @pytest.fixture(scope="module")
 def model(ratings):
-    return br.MatrixCompletion(4, alpha=0.3, count_power=0.5, bias_alpha=2).fit(ratings)
+    penalties = {"alpha": 0.3, "count_power": 0.5, "bias_alpha": 2}
+    return br.MatrixCompletion(4, fit_picks=False, **penalties).fit(ratings)
 
 
 def all_scores(model):
@@ -42,10 +43,38 @@ def test_predictions_are_by_id_and_fall_back_for_unseen_ones(model):
     g, h = float(model.row_bias_[3]), float(model.column_bias_[5])
     expected = [all_scores(model).loc[103, "005"], model.mean_ + g, model.mean_ + h, model.mean_]
     np.testing.assert_allclose(predicted, expected)
-    np.testing.assert_allclose(model.predict(103, model.column_ids_), all_scores(model).loc[103])
     assert model.predict([], []).shape == (0,)
     with pytest.raises(br.DataError, match="rows has 2 ids, but columns has 3"):
         model.predict([100, 101], ["000"] * 3)
+
+
+def test_predictions_stay_within_the_range_of_the_ratings(ratings):
+    stars = ratings.assign(stars=ratings.stars.clip(2, 4))
+    model = br.MatrixCompletion(4, alpha=0.1).fit(stars)
+    plain = all_scores(model)
+    assert plain.min(axis=None) < 2 < 4 < plain.max(axis=None)
+    assert model.rating_range_ == (2, 4)
+    predicted = [model.predict(user, model.column_ids_) for user in model.row_ids_]
+    np.testing.assert_allclose(predicted, plain.clip(2, 4))
+
+
+@pytest.mark.parametrize("added", ["new ratings", "all its ratings, changed"])
+def test_a_history_gives_a_known_row_the_ridge_regression_on_all_its_ratings(ratings, added):
+    model = br.MatrixCompletion(4, alpha=1, fit_picks=False, tol=0, max_iter=100).fit(ratings)
+    own = ratings[ratings.user == 105]
+    history = everything = own.assign(stars=own.stars.to_numpy()[::-1])
+    if added == "new ratings":
+        films = np.setdiff1d(model.column_ids_.tolist(), own.film)[:3]
+        history = pd.DataFrame({"user": 105, "film": films, "stars": [5.0, 0, 2]})
+        everything = pd.concat([own, history])
+    films = everything.film.astype(int).to_numpy()
+    B = np.column_stack([model.column_factors_, np.ones(20)])
+    targets = everything.stars - model.mean_ - model.column_bias_[films]
+    x = np.linalg.solve(B[films].T @ B[films] + np.diag([1] * 4 + [5]), B[films].T @ targets)
+    table = model.recommend(history=history, k=20)
+    assert set(table.column) == set(model.column_ids_.tolist()) - set(everything.film)
+    expected = (B @ x + model.mean_ + model.column_bias_)[table.column.astype(int)]
+    np.testing.assert_allclose(table.score, expected, atol=2e-3)
 
 
 def test_two_unseen_ids_get_the_mean():
@@ -85,10 +114,12 @@ def test_recommendations_are_the_best_unrated_columns(model, ratings, rows, k, m
     for user in rows or scores.index:
         unrated = scores.loc[user].drop(ratings.film[ratings.user == user])
         expected += [(user, *best) for best in unrated.sort_values(ascending=False)[:k].items()]
-    monkeypatch.setattr(completion, "_VALUES_AT_ONCE", 50)
+    monkeypatch.setattr(factor_models, "_VALUES_AT_ONCE", 50)
     with dask.config.set({"bigridge.block-size": "1kB"}):
         table = model.recommend(rows, k)
-    pd.testing.assert_frame_equal(table, pd.DataFrame(expected, columns=["row", "column", "score"]))
+    expected = pd.DataFrame(expected, columns=["row", "column", "score"])
+    expected["prediction"] = expected.score.clip(ratings.stars.min(), ratings.stars.max())
+    pd.testing.assert_frame_equal(table, expected)
 
 
 def test_an_unseen_row_gets_the_columns_of_highest_bias(model):
@@ -96,7 +127,7 @@ def test_an_unseen_row_gets_the_columns_of_highest_bias(model):
         table = model.recommend([100, 7], k=3)
     assert list(table.row) == [7] * 3
     assert list(table.column) == list(model.column_ids_[np.argsort(-model.column_bias_)[:3]])
-    assert model.recommend([]).shape == (0, 3)
+    assert model.recommend([]).shape == (0, 4)
 
 
 def test_transform_solves_each_new_rows_ridge_regression(model):

@@ -11,8 +11,10 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 
 import bigridge as br
+from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Engine
-from bigridge.fitting.recommending.clicks import CUTOFF, Validation
+from bigridge.fitting.recommending.clicks import seed_for_rows
+from bigridge.fitting.recommending.sample import CUTOFF, Sample
 from bigridge.models.facts import source_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best alpha")
@@ -86,11 +88,12 @@ def test_the_baseline_for_counts_is_a_constant_rate():
 def test_the_baseline_for_clicks_is_popularity_among_those_trained_on():
     clicks = rng.random((80, 60)) < np.linspace(0.5, 0.02, 60)
     model = br.EASE().fit(sp.csr_array(clicks, dtype=float))
-    held = Validation.of(Engine(model._rated, model._budget()), np.random.default_rng(0))
-    wanted = held.held_out.toarray() > 0
-    counts = clicks.sum(axis=0) - wanted.sum(axis=0)
+    engine = Engine(model._rated, model._budget())
+    sample = Sample.of(engine, None, 10**6, seed_for_rows(0), Checkpoint())
+    trained, wanted = (x.to_scipy().toarray() > 0 for x in (sample.trained, sample.held_out))
+    counts = trained.sum(axis=0)
     order, recalls = np.argsort(-counts, kind="stable"), []
-    for has, wants in zip(held.history.toarray() > 0, wanted, strict=True):
+    for has, wants in zip(trained[sample.scored], wanted[sample.scored], strict=True):
         recalls.append(wants[order[~has[order]][:CUTOFF]].sum() / wants.sum())
     assert model._facts_.baseline == pytest.approx(np.mean(recalls))
 

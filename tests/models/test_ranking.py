@@ -34,7 +34,13 @@ def dense_scores(model):
         return VALUES @ model.weights_.toarray()
     if isinstance(model, br.ImplicitALS):
         return model.row_factors_ @ model.column_factors_.T
-    return np.array([model.predict(user, ITEMS) for user in USERS])
+    ratings = np.array([model.predict(user, ITEMS) for user in USERS])
+    return (VALUES > 0).mean(axis=0) * liking(ratings)
+
+
+def liking(ratings):
+    low, high = VALUES[VALUES > 0].min(), VALUES.max()
+    return (ratings - low) / (high - low)
 
 
 def best(scores, k):
@@ -59,20 +65,60 @@ def test_candidates_are_kept_to_and_may_run_out(model):
 
 
 def test_a_new_row_is_ranked_for_as_its_twin_in_the_fit(model):
-    history = frame_of(VALUES[:2], np.array(["new", "u005"]))
-    table = model.recommend(["u005", "u007", "new"], k=3, history=history)
+    history = frame_of(VALUES[:2], np.array(["new", "next"]))
+    table = model.recommend(["next", "u007", "new"], k=3, history=history)
     twins = model.recommend(["u001", "u007", "u000"], k=3)
-    assert table.row.tolist() == ["u005"] * 3 + ["u007"] * 3 + ["new"] * 3
+    assert table.row.tolist() == ["next"] * 3 + ["u007"] * 3 + ["new"] * 3
     np.testing.assert_allclose(table.score, twins.score, atol=0.03)
-    assert model.recommend(history=history, k=1).row.tolist() == ["new", "u005"]
+    assert model.recommend(history=history, k=1).row.tolist() == ["new", "next"]
+
+
+def test_a_history_adds_to_what_a_row_had(model):
+    added = np.zeros((2, 40))
+    added[1, np.flatnonzero(VALUES[1] == 0)[:4]] = 4
+    table = model.recommend(["u001", "u002"], k=40, history=frame_of(added))
+    whole = frame_of(VALUES[1:2] + added[1:], np.array(["twin"]))
+    expected = pd.concat([model.recommend(history=whole, k=40), model.recommend("u002", k=40)])
+    assert table.column.tolist() == expected.column.tolist()
+    np.testing.assert_allclose(table.score, expected.score, atol=2e-3)
+
+
+def test_seen_columns_can_be_kept(model):
+    table, scores = model.recommend(USERS[:9], k=40, keep_seen=True), dense_scores(model)[:9]
+    np.testing.assert_allclose(table.score, -np.sort(-scores).ravel(), atol=1e-5)
+    assert len(table) == 9 * 40
+
+
+def test_pairs_are_scored_in_any_order(model):
+    i, j = _rng.integers(300, size=500), _rng.integers(40, size=500)
+    predicted = model.predict(USERS[i], ITEMS[j])
+    if isinstance(model, br.MatrixCompletion):
+        table = model.recommend(k=2)
+        np.testing.assert_allclose(table.prediction, model.predict(table.row, table.column))
+        return
+    np.testing.assert_allclose(predicted, dense_scores(model)[i, j], atol=1e-5)
+    with pytest.warns(UserWarning, match="3 of 3 pairs have an unseen id"):
+        predicted = model.predict(["nobody", "u000", "nobody"], [10, 5, 5])
+    assert predicted.tolist() == [np.count_nonzero(VALUES[:, 1]), 0, 0]
+
+
+@pytest.mark.parametrize(
+    "model", [br.MatrixCompletion(3, alpha=1), br.ImplicitALS(3, alpha=1, confidence=1)]
+)
+def test_columns_with_a_handful_of_entries_do_not_top_the_similar_ones(model):
+    rare = pd.DataFrame({"user": USERS[:200], "item": 1000 + np.arange(200) // 2, "value": 5.0})
+    model.set_params(tol=0, max_iter=10).fit(pd.concat([frame_of(VALUES), rare]))
+    cosines = cosine_similarity(model.column_factors_) - 2 * np.eye(140)
+    assert np.any(cosines[:40].argmax(axis=1) >= 40)
+    assert model.similar(ITEMS, k=1).similar.max() < 1000
 
 
 def test_an_unknown_row_gets_the_popular_columns_and_is_marked(model):
     with pytest.warns(UserWarning, match="1 of 2 rows are unseen"):
         table = model.recommend(["nobody", "u000"], k=3)
     if isinstance(model, br.MatrixCompletion):
-        order = np.argsort(-model.column_bias_)
-        assert list(table) == ["row", "column", "score"]
+        order = np.argsort(-(VALUES > 0).sum(axis=0) * liking(model.mean_ + model.column_bias_))
+        assert list(table) == ["row", "column", "score", "prediction"]
     else:
         order = np.argsort(-(VALUES > 0).sum(axis=0), kind="stable")
         assert table.popular.tolist() == [True] * 3 + [False] * 3

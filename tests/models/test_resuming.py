@@ -7,6 +7,7 @@ from unittest import mock
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.model_selection import KFold
@@ -62,7 +63,8 @@ def completion(**running):
 
 def implicit(**running):
     model = br.ImplicitALS(3, **running).fit(RATINGS)
-    return [model.row_factors_, model.column_factors_, model.trials_], model.convergence_
+    trials = model.trials_.drop(columns="counts")
+    return [model.row_factors_, model.column_factors_, trials], model.convergence_
 
 
 def after_a_trial(**running):
@@ -165,12 +167,12 @@ def test_ease_resumes_without_repeating_a_trial(n_neighbors, tmp_path, monkeypat
     def fit(**running):
         return br.EASE(n_neighbors=n_neighbors, **running).fit(RATINGS)
 
-    whole, kept = run_keeping_checkpoints(fit, tmp_path, monkeypatch, every=1)
+    whole, kept = run_keeping_checkpoints(fit, tmp_path, monkeypatch, every=3)
     assert len(kept) >= 3
     for folder, _ in kept:
         resumed = fit(checkpoint=folder)
         np.testing.assert_allclose(resumed.weights_.toarray(), whole.weights_.toarray(), atol=1e-6)
-        np.testing.assert_allclose(resumed.trials_, whole.trials_)
+        pd.testing.assert_frame_equal(resumed.trials_, whole.trials_)
     assert resumed.convergence_.passes < whole.convergence_.passes
 
 

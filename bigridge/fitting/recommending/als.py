@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ CG_STEPS = 3
 _SURVIVES = 1e-4
 DORMANT = 1e-8  # a fading one is kept at this, since from zero it could never grow back
 _LOST = 1e-14  # in the rounding of the Gram matrices
+_SEEDLING = 0.01  # of its random size: a component that an earlier model lacks
 _EXACT_FIT = 1e-6  # of the ratings' sum of squares; float32 cannot follow an objective below it
 
 
@@ -55,6 +56,43 @@ class Factors:
 
     def surviving_rank(self, spread: float) -> int:
         return int(np.sum(self.singular_values > _SURVIVES * max(self.singular_values[0], spread)))
+
+
+class Start(NamedTuple):
+    """An earlier model. Each pair holds something of its rows, and the same of its columns."""
+
+    places: tuple[np.ndarray, np.ndarray]  # among its own, for each of ours, or −1 for a new one
+    factors: tuple[Any, Any]  # arrays, which may be stored
+    biases: tuple[np.ndarray, np.ndarray] | None
+    rank: int  # of the components that are not zero
+
+    def copy_to(self, state: Factors) -> None:
+        """Over random factors. New rows and columns begin at zero."""
+        for matrix in (state.rows, state.columns):
+            axis, count = matrix.axis, min(self.rank, matrix.rank)
+            biases = None if self.biases is None else self.biases[axis]
+            copy_run = partial(_copy_run, matrix.lanes, count, axis, self.factors[axis], biases)
+            places = self.places[axis]
+            if isinstance(matrix.table, Split):
+                matrix.table.update(copy_run, [places[span] for span in spans_of(matrix.table)])
+            else:
+                update(copy_run, matrix.table, places)
+
+
+def _copy_run(
+    lanes: slice,
+    count: int,
+    axis: Axis,
+    factors: Any,
+    biases: np.ndarray | None,
+    table: np.ndarray,
+    places: np.ndarray,
+) -> None:
+    ours, is_known = table[:, lanes], places >= 0
+    ours[:, :count] = factors[places.clip(0)][:, :count] * is_known[:, None]
+    ours[:, count:] *= _SEEDLING
+    if biases is not None:
+        table[:, axis] = biases[places] * is_known
 
 
 class Alternation:

@@ -6,12 +6,11 @@ The biases' penalty comes from models without factors. The factors' is written
 
 with σ the error that biases alone leave, and r and k the typical counts of an entry's row and
 column. σ(√r + √k) is about the largest singular value of the noise, so c means the same for any
-data and any ν. The search walks downhill in c, then in ν, each trial warm from the last.
+data and any ν. The search climbs in c and in ν, each trial warm from the last.
 Cost: 4 light sweeps for the biases, and at most 36 for the trials.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +19,14 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.split import Split, summed
 from bigridge.fitting.iteration import Iterations
 from bigridge.fitting.recommending.als import Alternation, Factors
+from bigridge.fitting.recommending.search import (
+    Choice,
+    Ladder,
+    Trial,
+    best_of,
+    climb,
+    first_choice,
+)
 from bigridge.operators.ratings import Holdout, Penalty, Ratings
 
 DEFAULT_BIAS_ALPHA = 5.0
@@ -30,22 +37,15 @@ _FEWEST_HELD_OUT = 10  # with fewer, a search would only follow noise
 _BIAS_ALPHAS = np.geomspace(0.25, 250, 16)
 _BIAS_SWEEPS = 4
 _FIRST_C, _C_RATIO = 0.5, 1.35
-_COUNT_POWERS = (0.5, 0.0, 1.0)
+_COUNT_POWERS = Ladder((1.0, 0.5, 0.0), 1)
 _SWEEPS_A_TRIAL = 3
-_MOST_SWEEPS = 36
+_MOST_TRIALS = 11
 _REVIVED = 0.05  # of the strongest component: from there, a faded one can return within a trial
-# Fractions of the held-out error.
-_WORTH_A_STEP = 1e-4
-_HOPELESS = 0.03  # a ν that starts so far behind is given no more trials
+_WORTH_A_STEP = 1e-4  # of the held-out error
 
 
 def holdout_for(nnz: int, rng: np.random.Generator) -> Holdout:
     return Holdout(min(_LARGEST_FRACTION, _ENOUGH_HELD_OUT / nnz), int(rng.integers(2**63)))
-
-
-class _Point(NamedTuple):
-    level: int  # c is _FIRST_C · _C_RATIO^level
-    count_power: float
 
 
 def choose_bias_alpha(
@@ -69,67 +69,43 @@ def errors_of_trials(history: pd.DataFrame) -> np.ndarray:
     return errors[2 * _SWEEPS_A_TRIAL - 1 :: _SWEEPS_A_TRIAL]
 
 
-class Search:
-    """Finds α, and ν unless it is given. It leaves `state` as a warm start for the final fit."""
+def choose_penalty(
+    ratings: Ratings,
+    state: Factors,
+    count_power: float | None,
+    bias_alpha: float | None,
+    noise: float,
+    checkpoint: Checkpoint,
+) -> Penalty:
+    """For a fit to all the entries, for which it leaves `state` as a warm start."""
 
-    def __init__(
-        self,
-        ratings: Ratings,
-        state: Factors,
-        bias_alpha: float | None,
-        noise: float,
-        checkpoint: Checkpoint,
-    ) -> None:
-        self._ratings, self._state, self._checkpoint = ratings, state, checkpoint
-        self._bias_alpha, self._noise = bias_alpha, noise
-        self._errors: dict[_Point, float] = {}
+    def penalty_on(entries: Ratings, choice: Choice) -> Penalty:
+        (r, k), power = map(_typical, entries.counts), choice["count_power"]
+        alpha = _FIRST_C * choice["c"] * noise * (r**0.5 + k**0.5) / (r * k) ** (power / 2)
+        return Penalty(alpha, power, bias_alpha)
 
-    def best(self, count_power: float | None) -> Penalty:
-        """The penalty for a fit to all the entries."""
-        powers = _COUNT_POWERS if count_power is None else (count_power,)
-        best = _Point(0, powers[0])
-        if can_validate(self._ratings):
-            for power in powers:
-                start = best._replace(count_power=power)
-                if self._error(start) <= (1 + _HOPELESS) * self._error(best):
-                    self._walk(start)
-                best = min(self._errors, key=self._errors.__getitem__)
-        return self._penalty(best, self._ratings.whole())
-
-    def _walk(self, point: _Point) -> None:
-        """Step c down for as long as that helps, or else up."""
-        for stride in (-1, 1):
-            while True:
-                following = point._replace(level=point.level + stride)
-                if not self._error(point) * (1 - _WORTH_A_STEP) > self._error(following):
-                    break
-                point = following
-
-    def _error(self, point: _Point) -> float:
-        if point not in self._errors:
-            if (len(self._errors) + 2) * _SWEEPS_A_TRIAL > _MOST_SWEEPS:
-                return math.inf
-            name = f"trial {len(self._errors) + 1}"
-            self._errors[point] = self._checkpoint.run(name, self._try, point)
-        return self._errors[point]
-
-    def _try(self, point: _Point, checkpoint: Checkpoint) -> float:
-        method = Alternation(self._ratings, self._penalty(point, self._ratings), 0.0, "search")
+    def attempt(choice: Choice, number: int, part: Checkpoint) -> Trial:
+        method = Alternation(ratings, penalty_on(ratings, choice), 0.0, "search")
 
         def start() -> Iterations:
-            if self._errors:
-                method.balance(self._state, _REVIVED)
-            sweeps = _SWEEPS_A_TRIAL * (1 if self._errors else 2)  # the first starts cold
-            return Iterations(f"Choosing the penalty, trial {len(self._errors) + 1}", sweeps, 0.0)
+            if number > 1:
+                method.balance(state, _REVIVED)
+            sweeps = _SWEEPS_A_TRIAL * (1 if number > 1 else 2)  # the first starts cold
+            return Iterations(f"Choosing the penalty, trial {number}", sweeps, 0.0)
 
-        method.run(self._state, checkpoint.keep("sweeps", start), checkpoint)
-        return self._state.history[-1].validation_rmse
+        method.run(state, part.keep("sweeps", start), part)
+        return Trial(choice, -state.history[-1].validation_rmse)
 
-    def _penalty(self, point: _Point, ratings: Ratings) -> Penalty:
-        r, k = map(_typical, ratings.counts)
-        c = _FIRST_C * _C_RATIO**point.level
-        alpha = c * self._noise * (r**0.5 + k**0.5) / (r * k) ** (point.count_power / 2)
-        return Penalty(alpha, point.count_power, self._bias_alpha)
+    ladders = {
+        "c": Ladder.of_powers(1 / _C_RATIO),
+        "count_power": _COUNT_POWERS if count_power is None else Ladder([count_power]),
+    }
+    if not can_validate(ratings):
+        return penalty_on(ratings.whole(), first_choice(ladders))
+    trials = climb(
+        attempt, ladders, checkpoint, most_trials=_MOST_TRIALS, worth_a_step=_WORTH_A_STEP
+    )
+    return penalty_on(ratings.whole(), best_of(trials).settings)
 
 
 def _typical(counts: np.ndarray | Split) -> float:

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigridge.core import progress
-from bigridge.core.block import Axis
+from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.sources import Cut
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
 from bigridge.fitting.plan import Plan
 from bigridge.fitting.recommending import als_tuning, workspace
-from bigridge.fitting.recommending.als import CG_STEPS, Alternation, Factors
+from bigridge.fitting.recommending.als import CG_STEPS, Alternation, Factors, Start
 from bigridge.fitting.splitting import plan_split, split_matrix, whole_or_split
 from bigridge.operators.ratings import (
     FactorMatrix,
@@ -49,7 +49,11 @@ class Completion(NamedTuple):
 
 
 def complete(
-    engine: Engine, request: Request, settings: Settings, checkpoint: Checkpoint
+    engine: Engine,
+    request: Request,
+    settings: Settings,
+    start: Start | None,
+    checkpoint: Checkpoint,
 ) -> Completion:
     rank, rng = request.rank, np.random.default_rng(settings.seed)
     tunes = request.alpha is None
@@ -59,10 +63,18 @@ def complete(
     bias_alpha, noise = None, ratings.spread
     if request.fit_biases:
         bias_alpha, noise = als_tuning.choose_bias_alpha(ratings, request.bias_alpha, checkpoint)
-    factors = checkpoint.keep("factors", Factors.random, ratings, rank, rng)
+
+    def first_factors() -> Factors:
+        factors = Factors.random(ratings, rank, rng)
+        if start is not None:
+            start.copy_to(factors)
+        return factors
+
+    factors = checkpoint.keep("factors", first_factors)
     if request.alpha is None:
-        search = als_tuning.Search(ratings, factors, bias_alpha, noise, checkpoint)
-        penalty = search.best(request.count_power)
+        penalty = als_tuning.choose_penalty(
+            ratings, factors, request.count_power, bias_alpha, noise, checkpoint
+        )
     else:
         penalty = Penalty(request.alpha, request.count_power or 0.0, bias_alpha)
 
@@ -71,6 +83,18 @@ def complete(
     final.run(factors, sweeps, checkpoint)
     outcome = Outcome(final.error(factors), sweeps.used, cause="limit")
     return Completion(factors, penalty, ratings, outcome)
+
+
+def rating_range(engine: Engine) -> tuple[float, float]:
+    """The lowest and the highest. It takes one pass."""
+    found: list[float] = []
+    engine.along_either().each("range", _extremes, lambda span, some: found.extend(some), 0)
+    engine.release()
+    return min(found), max(found)
+
+
+def _extremes(block: Block) -> list[float]:
+    return [float(block.values.min()), float(block.values.max())] if block.values.size else []
 
 
 def read_ratings(

@@ -1,18 +1,20 @@
-"""EASE (Steck 2019): minimise ‖X − XB‖² + α‖B‖² with a zero diagonal.
+"""EASE (Steck 2019): with a zero diagonal in B, minimise ‖W^½(X − XB)‖² + α‖D^½B‖².
 
-Exact: with P = (XᵀX + αI)⁻¹, Bᵢⱼ = −Pᵢⱼ/Pⱼⱼ. Cost: one pass; p³ operations for each α.
-On neighbours: column j is regressed only on the K columns i of largest Gᵢⱼ/√(Gᵢᵢ + α₀), where
-G = XᵀX and α₀ is the penalty given, or the search's first. G is kept sparse, on disk if need be,
-and each task reads it once for as many regressions as its memory holds.
+W weights a row of n entries by n^−ρ, and D scales the penalty of a column of n entries by n^ν.
+Let G = XᵀWX.
+
+Exact: with P = (G + αD)⁻¹, Bᵢⱼ = −Pᵢⱼ/Pⱼⱼ. Cost: one pass; p³ operations for each penalty.
+On neighbours: column j is regressed only on the K columns i of largest Gᵢⱼ/√(Gᵢᵢ + αDᵢᵢ). G is kept
+sparse, on disk if need be, and each task reads it once for as many regressions as its memory holds.
+A regression takes K³ operations, so the search uses fewer neighbours than the final fit.
 """
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
-from typing import NamedTuple
+from contextlib import ExitStack, closing
+from functools import cached_property, partial
 
 import numpy as np
-import pandas as pd
 import scipy.linalg
 import scipy.sparse as sp
 
@@ -21,31 +23,32 @@ from bigridge.core.blas import blas_threads_at_most
 from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
+from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine, LazyBlocks
 from bigridge.engine.sources import Cut, Source, SparseSource, as_stored, in_runs_of, rewritten
 from bigridge.engine.temporary import gathered
 from bigridge.fitting.plan import Plan
-from bigridge.fitting.recommending.clicks import CUTOFF, Levels, Validation, check_counts, climb
+from bigridge.fitting.recommending.clicks import WORTH_A_STEP, Tuned, ladders_of_worth
 from bigridge.fitting.recommending.ranking import by_weights
+from bigridge.fitting.recommending.sample import CUTOFF, Sample
+from bigridge.fitting.recommending.search import Choice, Ladder, Trial, best_of, climb, first_choice
+from bigridge.fitting.recommending.weighting import scaled, shares
 from bigridge.kernels.ranking import offer_neighbours
 from bigridge.operators import products
+from bigridge.operators.columns import column_counts
 from bigridge.operators.cooccurrence import column_sums, equation_bytes, gram_rows, regress
 from bigridge.operators.ranking import empty_heaps
 
 DEFAULT_NEIGHBOURS = 200
-_FIRST_ALPHA = 15  # times the root of a column's mean count
-_STEP, _MOST_TRIALS = 2.0, 10
+LARGEST_EXACT = 46_340  # columns, so that B's indptr is 32-bit
+LARGEST_EXACT_SEARCH = 2_000  # columns, up to which a trial's inversion takes under a second
+_NEIGHBOURS_IN_A_TRIAL = 50
+_FIRST_PENALTY = 20  # times a weighted entry's mean square and the root of a column's mean count
+_ROW_POWERS = Ladder((0.0, 0.25, 0.5, 0.75, 1.0), 2)
+_COLUMN_POWERS = Ladder((0.0, 0.3, 0.6, 0.9), 2)
+_MOST_TRIALS = 20
 _BYTES_A_WEIGHT = 24  # its column and value, and their copies as B is transposed
 _LARGEST_STEP = 2**29  # bytes. More would gain little, and might not fit on a worker.
-LARGEST_EXACT = 46_340  # columns, so that B's indptr is 32-bit
-
-
-class EaseFit(NamedTuple):
-    weights: sp.csr_array
-    alpha: float
-    n_neighbours: int | None
-    trials: pd.DataFrame
-    popular_recall: float | None
 
 
 def exact_bytes(n_columns: int, threads: int) -> int:
@@ -53,48 +56,110 @@ def exact_bytes(n_columns: int, threads: int) -> int:
     return 8 * n_columns**2 * max(3, threads + 1)
 
 
+def require_for_neighbours(size: int, count: int, budget: MemoryBudget) -> None:
+    regressions = 4 * equation_bytes(count) * budget.threads + 200 * size
+    purpose = f"EASE on {count:,} neighbours of {size:,} columns"
+    budget.require(_BYTES_A_WEIGHT * size * count + regressions, purpose)
+
+
 def fit_ease(
-    engine: Engine,
-    alpha: float | None,
+    engine: Engine, clicks: Source, choice: Choice, n_neighbours: int | None, checkpoint: Checkpoint
+) -> sp.csr_array:
+    """`clicks` are weighted by their counts and ages already. `n_neighbours` is None for all."""
+    with engine.reading(clicks), checkpoint.part("final") as part:
+        degrees = np.ones(engine.shape[1])
+        if choice["column_power"]:
+            degrees = part.keep("degrees", lambda: column_counts(engine.along(Axis.ROWS)))
+        penalties = _penalties(choice, degrees)
+        solver = _solver(engine, choice["row_power"], n_neighbours, penalties)
+        return solver.weights(penalties, "Fitting", part)
+
+
+def search_ease(
     n_neighbours: int | None,
-    seed: int | None,
+    engine: Engine,
+    sample: Sample,
+    request: Choice,
     checkpoint: Checkpoint,
-) -> EaseFit:
-    """`alpha` is None for "auto", and `n_neighbours` for all."""
-    n_columns, budget = engine.shape[1], engine.budget
-    mean_square = checkpoint.keep("mean square", lambda: check_counts(engine).mean_square)
-    first = alpha or _FIRST_ALPHA * mean_square * math.sqrt(engine.source.nnz / n_columns)
-
-    def solver(cut: Cut) -> "_Exact | _OnNeighbours":
-        if n_neighbours is None:
-            return _Exact(engine, cut)
-        return _OnNeighbours(engine, cut, n_neighbours, first)
-
-    def search() -> tuple[dict[Levels, float], float | None]:
-        if (validation := Validation.of(engine, np.random.default_rng(seed))) is None:
-            return {}, None
-        trained = solver(rewritten(validation.holdout.left_out))
-
-        def score(levels: Levels, number: int, part: Checkpoint) -> float:
-            phase = f"Choosing the penalty, trial {number}"
-            B = trained.weights(first * _STEP ** levels[0], phase, part)
-            candidates = np.arange(n_columns)
-            return validation.recall(by_weights(validation.history, B, candidates, CUTOFF, budget))
-
-        return climb(score, [(1,)], _MOST_TRIALS, checkpoint), validation.popular_recall(budget)
-
-    with budget.temporarily():
-        scores, popular_recall = search() if alpha is None else ({}, None)
-    [level] = max(scores, key=scores.__getitem__, default=(0,))
-    with checkpoint.part("final") as part:
-        weights = solver(as_stored).weights(first * _STEP**level, "Fitting", part)
-    tried = [(first * _STEP**level, recall) for (level,), recall in scores.items()]
-    trials = pd.DataFrame(tried, columns=["alpha", "recall"], dtype=float)
-    return EaseFit(weights, first * _STEP**level, n_neighbours, trials, popular_recall)
+) -> Tuned:
+    if n_neighbours is not None or engine.shape[1] > LARGEST_EXACT_SEARCH:
+        n_neighbours = min(n_neighbours or _NEIGHBOURS_IN_A_TRIAL, _NEIGHBOURS_IN_A_TRIAL)
+    # The first two share a Gram matrix, and each step of the others takes a new one.
+    ladders = {
+        "alpha": Ladder.of_powers(2.0),
+        "column_power": _COLUMN_POWERS.unless(request["column_power"]),
+        **ladders_of_worth(sample, request),
+        "row_power": _ROW_POWERS.unless(request["row_power"]),
+    }
+    with closing(_Trying(engine, sample, n_neighbours)) as trying:
+        if not sample.can_validate:
+            return Tuned(trying.resolved(first_choice(ladders)), [])
+        trials = climb(
+            trying.attempt, ladders, checkpoint, most_trials=_MOST_TRIALS, worth_a_step=WORTH_A_STEP
+        )
+    return Tuned(best_of(trials).settings, trials)
 
 
-def _too_weak(alpha: float) -> DataError:
-    return DataError(f"At alpha {alpha:g}, rounding makes the equations singular.\nRaise alpha.")
+class _Trying:
+    """Fits to a sample, which keep the last Gram matrix. Settings are stated for all the rows."""
+
+    def __init__(self, engine: Engine, sample: Sample, n_neighbours: int | None) -> None:
+        self._engine, self._sample, self._n_neighbours = engine, sample, n_neighbours
+        self._weighting: tuple[object, ...] = ()
+        self._holding = ExitStack()
+
+    def resolved(self, choice: Choice) -> Choice:
+        """α is so far a multiple of the first guess."""
+        clicks = self._sample.weighted(choice["counts"], choice["half_life"])
+        values = scaled(choice["row_power"] / 2, None, clicks).values
+        if not values.any():
+            return choice
+        mean_square, degree = np.square(values, dtype=float).mean(), self._sample.degrees.mean()
+        first = _FIRST_PENALTY * mean_square * degree ** (0.5 - choice["column_power"])
+        return choice | {"alpha": float(choice["alpha"] * first)}
+
+    def attempt(self, choice: Choice, number: int, checkpoint: Checkpoint) -> Trial:
+        sample, engine = self._sample, self._engine
+        clicks = sample.weighted(choice["counts"], choice["half_life"])
+        weighting = choice["counts"], choice["half_life"], choice["row_power"]
+        if weighting != self._weighting:
+            self.close()
+            self._holding.enter_context(engine.reading(SparseSource(clicks.to_scipy())))
+            # The neighbours must not depend on which trial came first, as a job may be resumed.
+            first = self.resolved(choice | {"alpha": 1.0, "column_power": 0.5})
+            shrinkage = self._penalties(first)
+            self._solver = _solver(engine, choice["row_power"], self._n_neighbours, shrinkage)
+            self._weighting = weighting
+        choice, phase = self.resolved(choice), f"Choosing the settings, trial {number}"
+        B = self._solver.weights(self._penalties(choice), phase, checkpoint)
+        popular = np.argsort(-sample.degrees, kind="stable")
+        ranked = by_weights(sample.history(clicks), B, popular, CUTOFF, engine.budget)
+        return Trial(choice, sample.recall(ranked))
+
+    def _penalties(self, choice: Choice) -> np.ndarray:
+        """The best penalty grows about as the root of the number of rows."""
+        return _penalties(choice, self._sample.degrees) * math.sqrt(self._sample.fraction)
+
+    def close(self) -> None:
+        self.__dict__.pop("_solver", None)
+        self._holding.close()
+
+
+def _penalties(choice: Choice, degrees: np.ndarray) -> np.ndarray:
+    return choice["alpha"] / shares(degrees, choice["column_power"])
+
+
+def _solver(
+    engine: Engine, row_power: float, n_neighbours: int | None, shrinkage: np.ndarray
+) -> "_Exact | _OnNeighbours":
+    cut = rewritten(partial(scaled, row_power / 2, None)) if row_power else as_stored
+    if n_neighbours is None:
+        return _Exact(engine, cut)
+    return _OnNeighbours(engine, cut, n_neighbours, shrinkage)
+
+
+def _too_weak() -> DataError:
+    return DataError("At so small an alpha, rounding makes the equations singular.\nRaise alpha.")
 
 
 class _Exact:
@@ -109,14 +174,14 @@ class _Exact:
         plan.begin(blocks, "Exact EASE", resident=False)
         return products.gram_matrices(blocks, None, None)[0]
 
-    def weights(self, alpha: float, phase: str, checkpoint: Checkpoint) -> sp.csr_array:
+    def weights(self, penalties: np.ndarray, phase: str, checkpoint: Checkpoint) -> sp.csr_array:
         progress.report(phase, None, "inverting")
         P, size = self._gram.copy(), len(self._gram)
-        P.flat[:: size + 1] += alpha
+        P.flat[:: size + 1] += penalties
         # The transpose is in Fortran's order, so LAPACK works in place, on P's upper triangle.
         _, failed = scipy.linalg.lapack.dpotrf(P.T, lower=True, overwrite_a=True)
         if failed or scipy.linalg.lapack.dpotri(P.T, lower=True, overwrite_c=True)[1]:
-            raise _too_weak(alpha)
+            raise _too_weak()
         values = np.empty((size, size - 1), np.float32)
         indices, diagonal = np.empty(values.shape, np.int32), P.diagonal()
         for i in range(size):
@@ -127,7 +192,7 @@ class _Exact:
 
 
 class _OnNeighbours:
-    def __init__(self, engine: Engine, cut: Cut, count: int, shrinkage: float) -> None:
+    def __init__(self, engine: Engine, cut: Cut, count: int, shrinkage: np.ndarray) -> None:
         self._engine, self._cut, self._budget = engine, cut, engine.budget
         self._count, self._shrinkage, self._size = count, shrinkage, engine.shape[1]
 
@@ -135,11 +200,9 @@ class _OnNeighbours:
     def _prepared(self) -> tuple[Source, np.ndarray]:
         """G, and each column's neighbours in order, followed by −1."""
         budget, size, count = self._budget, self._size, self._count
-        budget.hold(
-            _BYTES_A_WEIGHT * size * count, f"EASE on {count:,} neighbours of {size:,} columns"
-        )
+        require_for_neighbours(size, count, budget)
+        budget.hold(_BYTES_A_WEIGHT * size * count, "The weights")
         blocks = self._engine.along(Axis.ROWS, self._cut)
-        budget.require(4 * equation_bytes(count) * budget.threads + 200 * size, "The regressions")
         for_rows = min(blocks.free_bytes // 3, _LARGEST_STEP)
         needed = {"weights": _BYTES_A_WEIGHT * size * count, "rows of the Gram matrix": for_rows}
         progress.explain(
@@ -164,7 +227,7 @@ class _OnNeighbours:
         neighbours.view(np.uint32).sort(axis=1)
         return gram, neighbours
 
-    def weights(self, alpha: float, phase: str, checkpoint: Checkpoint) -> sp.csr_array:
+    def weights(self, penalties: np.ndarray, phase: str, checkpoint: Checkpoint) -> sp.csr_array:
         (gram, neighbours), budget, size = self._prepared, self._budget, self._size
         values = checkpoint.keep("weights", np.zeros, neighbours.shape, np.float32)
         done = checkpoint.keep("done", lambda: [0])
@@ -179,9 +242,9 @@ class _OnNeighbours:
             try:
                 blocks = engine.along(Axis.ROWS, in_runs_of(at_once // budget.threads, 1))
                 with blas_threads_at_most(1):
-                    regress(blocks, first, lazy_gram, alpha, values[run])
+                    regress(blocks, first, lazy_gram, penalties, values[run])
             except np.linalg.LinAlgError:
-                raise _too_weak(alpha) from None
+                raise _too_weak() from None
             finally:
                 engine.release()
             done[0] = run.stop

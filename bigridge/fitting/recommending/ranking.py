@@ -13,7 +13,7 @@ from bigridge.engine.column_copy import slots_of
 from bigridge.engine.partitions import Kernel
 from bigridge.engine.passes import Engine, Sliced
 from bigridge.engine.sources import SparseSource, in_runs_of
-from bigridge.operators.ranking import best_by_factors, best_by_weights
+from bigridge.operators.ranking import Scoring, best_by_factors, best_by_weights, dot_products
 
 _FEWEST_ROWS = 256  # that are worth a thread
 _COPIES_OF_ITEMS = 8  # Those made in reading them leave half of the free memory to the rows.
@@ -27,20 +27,21 @@ class Ranked(NamedTuple):
 
 
 def by_factors(
-    history: sp.csr_array,
+    left_out: sp.csr_array,
     queries: np.ndarray,
     items_at: Callable[[np.ndarray], np.ndarray],
     candidates: np.ndarray,
     k: int,
     budget: MemoryBudget,
+    scoring: Scoring = dot_products,
 ) -> Ranked:
-    """Row i scores column j as `queries[i]`·`items_at(j)`. Items are asked for a run at a time."""
+    """Row i scores column j from `queries[i]` and `items_at(j)`, which is asked a run at a time."""
     step = max(k, budget.free // (_COPIES_OF_ITEMS * queries.itemsize * (queries.shape[1] + 1)))
     best, sliced = None, Sliced(queries.T)
     for run in np.split(candidates, range(step, candidates.size, step)):
-        arguments = sliced, np.ascontiguousarray(items_at(run)), slots_of(run, history.shape[1])
+        arguments = sliced, np.ascontiguousarray(items_at(run)), slots_of(run, left_out.shape[1])
         with blas_threads_at_most(1):  # Dask owns the threads.
-            ranked = _rank(history, run, k, budget, best_by_factors, *arguments)
+            ranked = _rank(left_out, run, k, budget, best_by_factors, *arguments, scoring)
         best = ranked if best is None else _best_of_both(best, ranked, k)
     assert best is not None
     return best
@@ -58,11 +59,15 @@ def by_weights(
     candidates: np.ndarray,
     k: int,
     budget: MemoryBudget,
+    *,
+    keep_seen: bool = False,
 ) -> Ranked:
     """The scores are history × weights. Equal ones come in the order of `candidates`."""
     arrays = weights.indptr, weights.indices, weights.data
     slots = slots_of(candidates, weights.shape[1])
-    return _rank(history, candidates, k, budget, best_by_weights, *arrays, slots, candidates)
+    return _rank(
+        history, candidates, k, budget, best_by_weights, keep_seen, slots, candidates, *arrays
+    )
 
 
 def by_popularity(
@@ -102,7 +107,9 @@ def recall_and_ndcg(
 ) -> np.ndarray:
     """Their sums over the rows. `totals` counts each row's held-out entries, from 1 up."""
     n_rows, width = held_out.shape
-    hits = np.isin(np.arange(n_rows)[:, None] * width + columns, _cells(held_out)) & (columns >= 0)
+    hits = np.isin(np.arange(n_rows)[:, None] * width + columns, cells_of(held_out)) & (
+        columns >= 0
+    )
     discounts = 1 / np.log2(2 + np.arange(max(columns.shape[1], min(k, totals.max(initial=0)))))
     ideal = np.cumsum(discounts)[np.minimum(totals, k) - 1]
     gains = hits @ discounts[: columns.shape[1]]
@@ -110,9 +117,10 @@ def recall_and_ndcg(
 
 
 def n_in_both(first: sp.csr_array, second: sp.csr_array) -> int:
-    return int(np.isin(_cells(first), _cells(second)).sum())
+    return int(np.isin(cells_of(first), cells_of(second)).sum())
 
 
-def _cells(matrix: sp.csr_array) -> np.ndarray:
+def cells_of(matrix: sp.csr_array) -> np.ndarray:
+    """A number for each entry, which rises along the rows."""
     rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
     return rows * matrix.shape[1] + matrix.indices
