@@ -40,7 +40,7 @@ def implicit_draft(model: Any) -> Draft:
             SETTING,
             f"α = {shown(model.alpha_)}, confidence {shown(model.confidence_)}",
             f"{_why(model, is_free)} α is the penalty, and confidence is the extra weight of an "
-            "entry over a blank.",
+            f"entry over a blank.{_weighting(model)}",
         ),
         [check],
         [Section(_DRIVERS, text, [recommending.similar_panel(model, note)])],
@@ -65,7 +65,7 @@ def ease_draft(model: Any) -> Draft:
     )
     note = f"{_POPULAR} that it votes for most."
     is_free = model.alpha == "auto"
-    why = f"{_why(model, is_free)} A larger one gives a simpler model."
+    why = f"{_why(model, is_free)} A larger one gives a simpler model.{_weighting(model)}"
     size = {"neighbours": neighbours or "all", "weights": model.weights_.nnz}
     return Draft(
         "Recommender by EASE",
@@ -87,8 +87,12 @@ def _title(model: Any) -> str:
 
 def _score(model: Any, is_free: bool) -> Score:
     if len(model.trials_):
-        recall, how = model.trials_["recall"].max(), "These entries also chose the setting."
+        which = "These, the latest entries," if model._facts_.validates_later else "These entries"
+        recall, how = model.trials_["recall"].max(), f"{which} also chose the setting."
         return scoring.of_ranking(_HOW_WELL, how, recall, model._facts_.baseline, CUTOFF)
+    if model._facts_.is_started:
+        reason = f"{recommending.STARTED}, so no entries were held out."
+        return scoring.no_score(reason, "", _HOW_WELL)
     if is_free:
         return scoring.no_score("There were too few entries to hold some out.", "", _HOW_WELL)
     reason = "The penalty was given, so no entries were held out."
@@ -98,7 +102,23 @@ def _score(model: Any, is_free: bool) -> Score:
 def _why(model: Any, is_free: bool) -> str:
     if len(model.trials_):
         return f"It ranked held-out entries best in {counted(len(model.trials_), 'trial')}."
+    if is_free and model._facts_.is_started:
+        return f"{recommending.STARTED}."
     return "It is a guess from the data’s size." if is_free else GIVEN
+
+
+def _weighting(model: Any) -> str:
+    """Sentences on whatever makes one entry count for more than another."""
+    text = {"raw": "", "log": " Counts enter by their logarithm.", "binary": " A pair counts once."}
+    sentences = text[model.counts_]
+    if model.row_power_ or model.column_power_:
+        sentences += (
+            " Busy users and popular items are weighted down, by the powers "
+            f"{shown(model.row_power_)} and {shown(model.column_power_)}."
+        )
+    if model.half_life_:
+        sentences += f" Old entries fade, with a half-life of {shown(model.half_life_)}."
+    return sentences
 
 
 def _trials(trials: pd.DataFrame) -> Iterator[Panel]:

@@ -44,6 +44,8 @@ def ratings_draft(model: Any) -> Draft:
 
 
 def _score(model: Any, trials: np.ndarray) -> Score:
+    if model._facts_.is_started:
+        return scoring.no_score(f"{recommending.STARTED}, so no ratings were held out.")
     if trials.size == 0 and model.alpha == "auto":
         return scoring.no_score("There were too few ratings to hold some out.")
     if trials.size == 0:
@@ -57,6 +59,8 @@ def _score(model: Any, trials: np.ndarray) -> Score:
 
 def _setting(model: Any, trials: np.ndarray) -> Answer:
     why = "It is a guess from the data’s size." if model.alpha == "auto" else GIVEN
+    if model.alpha == "auto" and model._facts_.is_started:
+        why = f"{recommending.STARTED}."
     if trials.size:
         why = f"It had the least held-out error in {counted(trials.size, 'trial')}."
     others = f"The count power ν is {shown(model.count_power_)}"

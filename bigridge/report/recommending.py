@@ -17,13 +17,14 @@ from bigridge.report.common import (
 from bigridge.report.effects import largest, runs_of
 from bigridge.report.page import Check, Level, Panel, Table
 
+STARTED = "Its settings are those of an earlier model"
 _SWEEP_ERROR = (
     "the objective’s relative change in the last sweep, which is not a bound on the distance "
     "from the best fit"
 )
 _ROWS_AT_ONCE = 2**12
 _POPULAR, _SIMILAR = 10, 3  # items that are listed
-_CANDIDATES = 500  # The factors of a rare item point anywhere, so some would look alike by chance.
+_CANDIDATES = 500  # so that a report reads few of the factors
 
 
 def axis_names(model: Any) -> list[str]:

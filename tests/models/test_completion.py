@@ -249,6 +249,8 @@ def test_defaults_match_tuned_cmfrec_on_movietweetings():
     with pytest.warns(UserWarning, match="unseen id"):
         errors = model.predict(test[0], test[1]) - test[2]
     assert np.sqrt(np.mean(errors**2)) <= 1.526
+    scores = model.evaluate(test)
+    assert scores["recall"] > 1.05 * scores["popular_recall"]
 
 
 def test_stopping_short_warns():
