@@ -84,10 +84,10 @@ class Cohort:
         noise = np.sqrt(1 - self.heritability)
         trait = np.random.default_rng([self.seed, 3]).normal(0, noise, self.rows)
         trait -= 2 * self.frequencies @ self.coefficients
-        with bed.open("wb") as file:
-            file.write(b"\x6c\x1b\x01")
+        with bed.open("wb") as binary:
+            binary.write(b"\x6c\x1b\x01")
             for span, copies in self.blocks():
-                file.write(packed(copies))
+                binary.write(packed(copies))
                 trait += np.einsum("v,vp->p", self.coefficients[span], copies)
         with bim.open("w") as file:
             for j in range(self.columns):

@@ -82,7 +82,7 @@ def _alleles(columns: Columns) -> dict[str, np.ndarray]:
     if columns.variants is None:
         return {}
     counted = columns.variants.alleles[:, 0]
-    return {"allele": np.append(counted, [""] * (columns.count - counted.size))}
+    return {"allele": np.append(counted, np.zeros(columns.count - counted.size, counted.dtype))}
 
 
 def _write_scores(model: Linear, output: OutputFile, started: float) -> Result:

@@ -97,7 +97,7 @@ def plink_dataset(
         table = People.read(covariates_file, "COVAR", None, budget).lined_up_with(fam)
         covariates = _encoded(table, _covariates_of(like), budget)
     values = np.reshape(list(covariates.values()), (len(covariates), len(fam.lines.cells)))
-    if (is_incomplete := np.isnan(values).any(axis=0)).any():
+    if (is_incomplete := np.isnan(values.sum(axis=0))).any():
         values = _without_gaps(values, list(covariates), like, table.lines.name)
         if like is None:
             _leave_out(y, is_incomplete, table.lines.name)

@@ -96,7 +96,9 @@ def block_moments(
         weights = np.ones(block.width) if weights is None else weights
         for span, panel in block.panels():
             centres[span] = panel @ weights / total
-            panel_sums(np.require(panel, requirements="CW"), weights, centres[span], sums[span])
+            panel_sums(
+                np.require(panel, requirements=["C", "W"]), weights, centres[span], sums[span]
+            )
     else:
         column_block_sums(*block.arrays, weights, total, centres, sums)
     out = np.empty((N_MOMENTS, block.height))

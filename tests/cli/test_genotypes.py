@@ -70,6 +70,15 @@ def test_a_fit_is_by_reml_and_every_command_takes_it():
     assert f"Heritability {model.heritability_[0]:.3f} ± {model.heritability_se_[0]:.3f}" in page
 
 
+def test_a_table_of_coefficients_may_have_standard_errors():
+    facts("fit a.bed --target-file traits.txt --target mass --alpha 50 --out model")
+    facts("coefficients model --data a.bed --target-file traits.txt --out table.csv")
+    data = br.open_plink("a.bed", target_file="traits.txt", target="mass")
+    X, y = filled(G)[~np.isnan(data.y)], data.y[~np.isnan(data.y)]
+    expected = br.Ridge(50, standardize=True).fit(X, y).standard_errors(X, y)["sampling"]
+    np.testing.assert_allclose(pd.read_csv("table.csv")["sampling"][1:], expected, rtol=1e-5)
+
+
 def test_a_changed_table_of_people_is_another_job():
     write_people("age.txt", np.arange(150) % 7)
     command = "fit a.bed --covariates age.txt --out model"

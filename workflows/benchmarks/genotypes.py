@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def against_bolt(folder: Path, cohort: Cohort = MEDIUM) -> Iterator[Figure | str
         return
     # Its own threads and those of its BLAS can get in each other's way.
     settings = dict.fromkeys([(CPU_COUNT, CPU_COUNT), (CPU_COUNT, 1), (1, CPU_COUNT)])
-    trials = {x: timed(lambda x=x: _bolt(bed, *x, until=r"iter (3):"))[0] for x in settings}
+    trials = {x: timed(partial(_bolt, bed, *x, r"iter (3):"))[0] for x in settings}
     for (threads, in_blas), seconds in trials.items():
         yield f"BOLT-LMM, {threads} threads and {in_blas} of BLAS: 3 iterations in {seconds:.1f} s"
     theirs, estimate = timed(lambda: _bolt(bed, *min(trials, key=trials.__getitem__), _ESTIMATE))

@@ -264,10 +264,10 @@ def _look(form: Form, batch: _Batch, among: np.ndarray | None, state: Reml) -> l
     is_probe = np.arange(batch.folds.size) >= count
     for fold in np.unique(batch.folds).tolist():
         space, is_own = state.spaces[fold], batch.folds == fold
-        rules = [recurrences.rule(k) for k in np.flatnonzero(is_own & is_probe)]
+        rules = [recurrences.rule(k) for k in np.flatnonzero(is_own & is_probe).tolist()]
         size = form.size if form.is_primal else space.m
         eigenvalues = Eigenvalues.probed(rules, size, space.trace)
-        for k in np.flatnonzero(is_own & ~is_probe):
+        for k in np.flatnonzero(is_own & ~is_probe).tolist():
             likelihood = _likelihood(
                 form, space, eigenvalues, recurrences.rule(k), batch.squares[k]
             )

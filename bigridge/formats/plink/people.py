@@ -85,7 +85,7 @@ class People:
         """With None for a gap."""
         cells = pd.Series(self.lines.cells[:, self.n_ids + self.names.index(name)])
         is_gap = cells.str.upper().isin(_MISSING) | (_as_numbers(cells) == _MISSING_NUMBER)
-        return np.where(is_gap, None, cells)
+        return np.where(is_gap, np.array(None), cells)
 
     def is_category(self, name: str) -> bool:
         cells = self.text(name)
