@@ -13,6 +13,8 @@ from scipy.special import bdtrc
 from bigridge.core.block import Axis, Block
 from bigridge.engine import vec
 from bigridge.engine.sources import Source
+from bigridge.fitting.recommending.ranking import cells_of
+from bigridge.models.ids import UNSEEN
 
 _ROWS, _BLOCKS, _BLOCK_BYTES = 1024, 16, 2**20
 _BY_CHANCE = 1e-4
@@ -69,6 +71,17 @@ def share_trained_on(facts: Any, source: Source, y: np.ndarray | None, is_scored
         return 0.0
     excess = n_shared - (pairs.size - n_shared) * usual / (1 - usual)
     return min(1.0, excess * facts.n_rows / sample.size / hashes.size)
+
+
+def share_of_pairs(model: Any, i: np.ndarray, j: np.ndarray) -> float:
+    """Of these pairs of positions, that a recommender was fitted on. Any may be UNSEEN."""
+    is_known = (i != UNSEEN) & (j != UNSEEN)
+    places, rows = np.unique(i[is_known], return_inverse=True)
+    cells, count = rows * (width := model.n_features_in_) + j[is_known], 0
+    for run, some in model._known_rows(places, 1, model._budget()):
+        theirs = cells[(run.start <= rows) & (rows < run.stop)] - run.start * width
+        count += np.isin(theirs, cells_of(some.history)).sum()
+    return count / i.size
 
 
 def _all_hashes(source: Source, width: int) -> Iterator[tuple[Any, np.ndarray]]:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -18,7 +18,13 @@ from bigridge.models.ids import UNSEEN, renumbered, warn_of_unseen
 from bigridge.models.using import warn_if_unconverged
 
 _USUAL_UNSEEN = 1 / 3  # of the ids in held-out data. More suggest that they are spelled otherwise.
+USUAL_REPEATS = 1 / 2  # of the held-out entries, that the fit has too
 _NAMES = "recall", "ndcg", "popular_recall", "popular_ndcg"
+
+
+class RankingScores(NamedTuple):
+    by_cutoff: list[dict[str, float]]
+    n_trained_on: int  # of the entries. They count as missed.
 
 
 def held_out_values(model: Any) -> Values:
@@ -29,17 +35,17 @@ def held_out_values(model: Any) -> Values:
 def ranking_scores(model: Any, X: Any, k: int | Iterable[int]) -> dict[str, float]:
     """As `evaluate` returns them."""
     if not isinstance(k, Iterable):
-        return scores_at(model, X, [options.whole_number(k, "k", 1)])[0]
+        return scores_at(model, X, [options.whole_number(k, "k", 1)]).by_cutoff[0]
     if not (cutoffs := sorted({options.whole_number(x, "k", 1) for x in k})):
         raise ValueError("k must be a whole number, or hold at least one.")
     return {
         name if name.endswith("rows") else f"{name}@{cutoff}": score
-        for cutoff, scores in zip(cutoffs, scores_at(model, X, cutoffs), strict=True)
+        for cutoff, scores in zip(cutoffs, scores_at(model, X, cutoffs).by_cutoff, strict=True)
         for name, score in scores.items()
     }
 
 
-def scores_at(model: Any, X: Any, cutoffs: list[int]) -> list[dict[str, float]]:
+def scores_at(model: Any, X: Any, cutoffs: list[int]) -> RankingScores:
     """The scores at each cutoff, from one ranking. Known and new rows have their own, too."""
     check_is_fitted(model)
     warn_if_unconverged(model.convergence_)
@@ -49,11 +55,8 @@ def scores_at(model: Any, X: Any, cutoffs: list[int]) -> list[dict[str, float]]:
     warn_of_unseen(data.row_ids, places, "rows", model._for_unseen_rows, _USUAL_UNSEEN)
     warn_of_unseen(data.column_ids, moved, "columns", "count as missed", _USUAL_UNSEEN)
     sums, everything = np.zeros((len(cutoffs), 2, len(_NAMES))), np.arange(model.n_features_in_)
-    n_rows, n_trained_on, start = (
-        np.zeros(2, int),
-        0,
-        0,
-    )  # Known rows come first, and then new ones.
+    n_rows = np.zeros(2, int)  # known, and new
+    n_trained_on = start = 0
     for block in row_blocks(data._source, budget):
         scored = np.flatnonzero(totals := np.diff(block.indptr))
         held_out = renumbered(moved, model.n_features_in_, block).to_scipy()
@@ -72,10 +75,10 @@ def scores_at(model: Any, X: Any, cutoffs: list[int]) -> list[dict[str, float]]:
         start += block.height
     if not n_rows.any():
         raise DataError(f"{data._name} has no entries to score.")
-    if n_trained_on > data.nnz / 2:
+    if n_trained_on > USUAL_REPEATS * data.nnz:
         message = f"{n_trained_on:,} of {data.nnz:,} entries were trained on, and count as missed."
         warnings.warn(f"{message}\nGive entries that were held out.", stacklevel=3)
-    return [_means(by_group, n_rows) for by_group in sums]
+    return RankingScores([_means(by_group, n_rows) for by_group in sums], n_trained_on)
 
 
 def _means(sums: np.ndarray, n_rows: np.ndarray) -> dict[str, float]:

@@ -1,6 +1,5 @@
 """Writing a model's report, and scoring the data that is given for it."""
 
-import math
 import os
 from collections.abc import Iterable
 from dataclasses import replace
@@ -22,8 +21,8 @@ from bigridge.models.evaluation import evaluated, rows_with_targets, with_offset
 from bigridge.models.facts import Facts, checksum_of
 from bigridge.models.ids import UNSEEN
 from bigridge.models.job import HOW_IT_RUNS
-from bigridge.models.overlap import share_trained_on
-from bigridge.models.ranking_scores import scores_at
+from bigridge.models.overlap import share_of_pairs, share_trained_on
+from bigridge.models.ranking_scores import USUAL_REPEATS, scores_at
 from bigridge.models.scores import RatingTally, class_weighted_scores, confusion_of, reconstruction
 from bigridge.report import held_out
 from bigridge.report.held_out import HeldOut, Scored
@@ -35,7 +34,6 @@ from bigridge.store.plain_file import PlainFile
 
 _BYTES_A_PAIR = 384  # with its ids as text
 _BYTES_TO_COMPARE_A_ROW = 48
-_ROUNDING = 1e-6  # of ratings that were summed as float32
 
 
 def write_report(
@@ -59,9 +57,12 @@ def on_dataset(model: Any, data: Dataset, budget: MemoryBudget) -> HeldOut:
     """For any model but one of ratings."""
     facts, source = model._facts_, source_of(data._name)
     if hasattr(model, "recommend"):
-        by_cutoff = scores_at(model, data, held_out.CUTOFFS)
+        by_cutoff, n_repeats = scores_at(model, data, held_out.CUTOFFS)
         n_unseen = int(np.sum(model._rows_of(data) == UNSEEN))
-        return held_out.of_ranking(Scored(source, 0), data, by_cutoff, n_unseen)
+        # Users do come back to what they had, and that cannot flatter a list of new items.
+        share = n_repeats / data.nnz if n_repeats > USUAL_REPEATS * data.nnz else 0
+        what = Scored(source, share, "entries")
+        return held_out.of_ranking(what, data, by_cutoff, n_unseen, n_repeats)
     if not hasattr(model, "predict"):
         scores = reconstruction(model, data, budget)
         share = _share_trained_on(facts, data, None, budget)
@@ -94,16 +95,15 @@ def _share_trained_on(
 
 
 def on_ratings(model: Any, batches: Iterable[Pairs], name: str) -> HeldOut:
-    tally, sample = RatingTally(), Sample()
+    tally, sample, pairs = RatingTally(), Sample(), Sample()
     for rows, columns, ratings in batches:
         sample.add(tally.predict(model, rows, columns, ratings), ratings, np.ones(len(rows)))
+        places = model._row_index.find(rows), model._column_index.find(columns)
+        pairs.add(*places, ~np.isnan(ratings))
     if not tally.rated:
         raise DataError(f"{name} has no ratings, so there is nothing to score.")
-    facts, spread = model._facts_, math.sqrt(tally.squares / tally.rated)
-    is_training = tally.rated == facts.n_entries and math.isclose(
-        spread, facts.baseline, rel_tol=_ROUNDING
-    )
-    what = Scored(source_of(name), is_training, "ratings")
+    share = share_of_pairs(model, *pairs.points(MOST_KEPT).astype(np.int64))
+    what = Scored(source_of(name), share, "ratings")
     return held_out.of_ratings(what, tally.counts() | tally.scores(), sample)
 
 

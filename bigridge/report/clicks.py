@@ -43,7 +43,7 @@ def implicit_draft(model: Any) -> Draft:
             f"entry over a blank.{_weighting(model)}",
         ),
         [check],
-        [Section(_DRIVERS, text, [recommending.similar_panel(model, note)])],
+        [_drivers(model, text, note)],
         [
             *_trials(model.trials_),
             Panel("Objective", Figure(draw), "What the fit minimises, after each sweep."),
@@ -57,8 +57,7 @@ def ease_draft(model: Any) -> Draft:
     check = Check(Level.GOOD, "It was solved exactly.")
     if neighbours := model.n_neighbors_:
         related = counted(neighbours, "related item")
-        text = f"To save work, each item is predicted from {related}. Using all might rank better."
-        check = Check(Level.CARE, text)
+        check = Check(Level.GOOD, f"Each item is predicted from {related}, and not from all.")
     text = (
         "Each item that a user has votes for others, with a weight for each. The user is offered "
         "those with the most votes."
@@ -74,9 +73,14 @@ def ease_draft(model: Any) -> Draft:
         _score(model, is_free),
         Answer(SETTING, f"Penalty α = {shown(model.alpha_)}", why),
         [check],
-        [Section(_DRIVERS, text, [recommending.similar_panel(model, note)])],
+        [_drivers(model, text, note)],
         [*_trials(model.trials_), Panel("Size", size)],
     )
+
+
+def _drivers(model: Any, text: str, note: str) -> Section:
+    panels = [recommending.similar_panel(model, note), *recommending.lists_panels(model)]
+    return Section(_DRIVERS, text, panels)
 
 
 def _title(model: Any) -> str:
@@ -122,10 +126,19 @@ def _weighting(model: Any) -> str:
 
 
 def _trials(trials: pd.DataFrame) -> Iterator[Panel]:
-    if len(trials):
-        rows = [[number, *trial] for number, trial in enumerate(trials.itertuples(index=False), 1)]
-        yield Panel(
-            "Choice of the settings",
-            Table(["trial", *trials.columns], rows),
-            f"The held-out recall at {CUTOFF} of each trial. The best is a little optimistic.",
+    """A column for each setting would not fit a phone, and a trial changes few of them."""
+    rows, best = [], None
+    for number, (_, trial) in enumerate(trials.iterrows(), 1):
+        settings = trial.drop("recall")
+        if best is not None:
+            settings = settings[settings != best.drop("recall")]
+        changes = (f"{name.replace('_', ' ')} {shown(value)}" for name, value in settings.items())
+        rows.append((number, ", ".join(changes), trial["recall"]))
+        if best is None or trial["recall"] > best["recall"]:
+            best = trial
+    if rows:
+        note = (
+            f"The held-out recall at {CUTOFF} of each trial, and how it differs from the best "
+            "before it. The best of all is a little optimistic."
         )
+        yield Panel("Choice of the settings", Table(["trial", "settings", "recall"], rows), note)

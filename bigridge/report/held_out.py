@@ -199,7 +199,9 @@ def _calibration(title: str, sample: Sample, note: str, units: str, *labels: str
     return Panel(title, figure, note + _drawn_from(len(sample), sample, units))
 
 
-def of_ranking(what: Scored, data: Dataset, by_cutoff: list[Scores], n_unseen: int) -> HeldOut:
+def of_ranking(
+    what: Scored, data: Dataset, by_cutoff: list[Scores], n_unseen: int, n_repeats: int
+) -> HeldOut:
     """`by_cutoff` has the scores at each of `CUTOFFS`."""
     keys = "recall", "popular_recall", "ndcg", "popular_ndcg"
     scores = {k: [x[key] for key in keys] for k, x in zip(CUTOFFS, by_cutoff, strict=True)}
@@ -207,6 +209,8 @@ def of_ranking(what: Scored, data: Dataset, by_cutoff: list[Scores], n_unseen: i
     how = f"That is on {counted(data.nnz, 'entry', 'entries')} of {counted(len(data), 'user')}."
     if n_unseen:
         how += f" Of those users, the fit did not see {n_unseen:,}."
+    if n_repeats:
+        how += f" Entries that the fit has too count as missed: {n_repeats:,}."
     recall, baseline, *_ = scores[CUTOFF]
     header = ["k", "recall", "popular recall", "NDCG", "popular NDCG"]
     panels = [

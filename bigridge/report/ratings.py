@@ -80,9 +80,11 @@ def _drivers(model: Any) -> Section:
         )
         panels += [_parts(model), *_extreme_columns(model)]
     if model.rank_ == 0:
-        return Section(DRIVERS, f"{text} {NOTHING_SURVIVES}", panels)
-    note = "These have the most ratings. Beside each are the items whose factors are nearest."
-    return Section(DRIVERS, text, [*panels, recommending.similar_panel(model, note)])
+        text += f" {NOTHING_SURVIVES}"
+    else:
+        note = "These have the most ratings. Beside each are the items whose factors are nearest."
+        panels.append(recommending.similar_panel(model, note))
+    return Section(DRIVERS, text, [*panels, *recommending.lists_panels(model)])
 
 
 def _parts(model: Any) -> Panel:
@@ -111,7 +113,7 @@ def _parts(model: Any) -> Panel:
 
 
 def _extreme_columns(model: Any) -> Iterator[Panel]:
-    biases = np.asarray(model.column_bias_)
+    biases = np.asarray(model.column_bias_) * recommending.can_be_named(model)
     bars = [
         Bar(model.column_ids_[j], biases[j], counted(int(model._popularity[j]), "rating"))
         for j in [*largest(biases, _EXTREMES), *largest(-biases, _EXTREMES)[::-1]]

@@ -1,10 +1,12 @@
 """What the reports on ratings and on clicks share. None reads a factor matrix whole."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.report.common import (
     UNRECORDED,
     convergence_check,
@@ -15,6 +17,7 @@ from bigridge.report.common import (
     source_name,
 )
 from bigridge.report.effects import largest, runs_of
+from bigridge.report.names import Phrase
 from bigridge.report.page import Check, Level, Panel, Table
 
 STARTED = "Its settings are those of an earlier model"
@@ -25,6 +28,8 @@ _SWEEP_ERROR = (
 _ROWS_AT_ONCE = 2**12
 _POPULAR, _SIMILAR = 10, 3  # items that are listed
 _CANDIDATES = 500  # so that a report reads few of the factors
+_USERS, _ITEMS_OF_A_USER = 5, 5  # that are listed
+_USERS_TO_CHOOSE_FROM = 200
 
 
 def axis_names(model: Any) -> list[str]:
@@ -65,10 +70,17 @@ def singular_values(model: Any, rank: int, count_power: float = 0.0) -> np.ndarr
     return sums
 
 
+def can_be_named(model: Any) -> np.ndarray:
+    """For each item. One that only a few users have could give them away."""
+    return model._popularity >= FEWEST_TO_NAME
+
+
 def similar_panel(model: Any, note: str) -> Panel:
-    best = largest(model._popularity, _POPULAR)
-    ids, counts = model.column_ids_[best], model._popularity[best].astype(int)
-    candidates = np.sort(largest(model._popularity, _CANDIDATES))
+    popularity = model._popularity * can_be_named(model)
+    if not popularity.any():
+        return Panel("Popular items", f"None has {FEWEST_TO_NAME} users, so none is named.")
+    best, candidates = largest(popularity, _POPULAR), np.sort(largest(popularity, _CANDIDATES))
+    ids, counts = model.column_ids_[best], popularity[best].astype(int)
     table = pd.concat(model._similar_in_blocks(ids, _SIMILAR, candidates))
     table, rows = table[table["score"] > 0], []
     for id_, count in zip(ids.tolist(), counts.tolist(), strict=True):
@@ -78,3 +90,39 @@ def similar_panel(model: Any, note: str) -> Panel:
     if model.n_features_in_ > _CANDIDATES:
         note += f" Only the {_CANDIDATES} most popular are compared."
     return Panel("Popular items", Table(header, rows), note)
+
+
+def lists_panels(model: Any) -> Iterator[Panel]:
+    """What a few users have and are offered, from light users to heavy ones."""
+    budget, n_rows = model._budget(), model.row_ids_.size
+    places = np.arange(0, n_rows, -(-n_rows // _USERS_TO_CHOOSE_FROM))
+    runs = model._known_rows(places, _ITEMS_OF_A_USER, budget)
+    counts = np.concatenate([np.diff(some.history.indptr) for _, some in runs])
+    order = np.argsort(counts, kind="stable")[np.sum(counts < FEWEST_TO_NAME) :]
+    if not order.size:
+        return
+    chosen = [group[group.size // 2] for group in np.array_split(order, min(_USERS, order.size))]
+    everything, rows = np.arange(model.n_features_in_), []
+    places = np.sort(places[chosen])
+    for run, some in model._known_rows(places, _ITEMS_OF_A_USER, budget):
+        offers = model._rank(some, everything, _ITEMS_OF_A_USER, budget).columns
+        histories = np.split(some.history.indices, some.history.indptr[1:-1])
+        ids = model.row_ids_[places[run]].tolist()
+        for id_, had, offered in zip(ids, histories, offers, strict=True):
+            best_known = had[largest(model._popularity[had], _ITEMS_OF_A_USER)]
+            lists = (_listed_items(model, x) for x in (best_known, offered[offered >= 0]))
+            rows.append((id_, had.size, *lists))
+    table = Table(["user", "items", "has", "is offered"], sorted(rows, key=lambda row: row[1]))
+    note = (
+        "Each user’s most popular items, and the first that are recommended. A rare item has fewer "
+        f"than {FEWEST_TO_NAME} users, and is not named."
+    )
+    yield Panel("Some users’ lists", table, note, is_wide=True)
+
+
+def _listed_items(model: Any, columns: np.ndarray) -> str:
+    is_named = can_be_named(model)[columns]
+    names = model.column_ids_[columns[is_named]].tolist()
+    if n_rare := int(np.sum(~is_named)):
+        names.append(Phrase(counted(n_rare, "rare item")))
+    return listed_names(names) if names else "none"

@@ -127,7 +127,8 @@ def test_clicks_list_the_popular_columns_and_their_like():
     model = br.ImplicitALS(3, alpha=1, confidence=2, tol=1e-3).fit(sp.csr_array((X > 0.5) * 1.0))
     report, counts, B = report_on(model), (X > 0.5).sum(axis=0), np.asarray(model.column_factors_)
     cosines = B @ B[counts.argmax()] / np.linalg.norm(B, axis=1)
-    nearest = "{}, {} and {}".format(*np.argsort(-cosines)[1:4])
+    cosines[counts.argmax()] = -np.inf
+    nearest = "{}, {} and {}".format(*np.argsort(-cosines * np.minimum(counts, 20))[:3])
     assert report.cells("Popular items")[str(counts.argmax())] == [str(counts.max()), nearest]
     values = np.linalg.svd(np.asarray(model.row_factors_) @ B.T)[1]
     assert report.column("Spectrum") == as_shown(values[:3])

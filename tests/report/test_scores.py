@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 
 import bigridge as br
-from bigridge.fitting.recommending.als_tuning import Search
+from bigridge.fitting.recommending import als_tuning
 from bigridge.report.sample import BYTES_A_ROW, MOST_KEPT, Sample
 from tests.cli.invoking import run
 from tests.report.reading import Report, as_shown, bars_of, report_on, text_of
@@ -121,8 +121,8 @@ def test_a_low_rank_fit():
 
 
 def test_ratings(monkeypatch):
-    errors, attempt = [], Search._try
-    monkeypatch.setattr(Search, "_try", lambda *x: errors.append(attempt(*x)) or errors[-1])
+    errors, trial = [], als_tuning.Trial
+    monkeypatch.setattr(als_tuning, "Trial", lambda *x: errors.append(-x[1]) or trial(*x))
     ratings, draws = 3 + X @ NEW[:30].T, np.random.default_rng(0).random((60, 30))
     model = br.MatrixCompletion(4).fit(np.where(draws < 0.7, ratings, np.nan))
     report = report_on(model, np.where(draws < 0.7, np.nan, ratings))

@@ -1,5 +1,7 @@
 """What a reader learns from a report in a browser, where a page could most easily mislead."""
 
+import re
+import warnings
 from collections import Counter
 
 import numpy as np
@@ -140,6 +142,50 @@ def test_training_rows_in_any_order_are_not_called_held_out(view):
         assert words in page.text(".trust")
         assert "has not been scored on held-out data" in page.text(".trust")
         assert "(not held out)" in page.text(".score h2")
+
+
+def noise_as_ratings():
+    """Two users have rated a film that is to stay private."""
+    rng = np.random.default_rng(0)
+    users, films = np.nonzero(rng.random((40, 30)) < np.linspace(0.9, 0.3, 30))
+    log = pd.DataFrame({"user": [f"u{i}" for i in users], "film": [f"f{j}" for j in films]})
+    log = pd.concat([log, pd.DataFrame({"user": ["u1", "u2"], "film": "Private"})])
+    return log.assign(stars=rng.integers(1, 6, len(log)) + 20 * (log.film == "Private"))
+
+
+OVERFITTED = [br.MatrixCompletion(8, alpha=0.1, tol=0.05), br.EASE(0.1)]
+
+
+@pytest.mark.parametrize("model", OVERFITTED, ids=["ratings", "clicks"])
+def test_some_of_a_recommenders_training_entries_are_not_called_held_out(view, model):
+    log = noise_as_ratings().sample(frac=1, random_state=0)
+    model.fit(log[:600])
+    for given, words in [
+        (log[100:300], "looks like the training data"),
+        (log[450:650], "About 75% of the"),
+    ]:
+        with warnings.catch_warnings(action="ignore"):
+            page = view(model, given)
+        assert page.text(".trust .headline") == "With care"
+        assert words in page.text(".trust")
+        assert "(not held out)" in page.text(".score h2")
+    assert "not held out" not in view(model, log[600:]).text(".answers")
+
+
+@pytest.mark.parametrize("model", OVERFITTED, ids=["ratings", "clicks"])
+def test_a_recommender_shows_some_users_lists_but_no_rare_item(view, model):
+    log = noise_as_ratings()
+    page, popularity = view(model.fit(log)), log.film.value_counts()
+    assert len(page.panels["Some users’ lists"]) == 5
+    for user, count, *texts in page.panels["Some users’ lists"]:
+        has, offered = (re.findall(r"f\d+", text) for text in texts)
+        theirs, best = log.film[log.user == user], model.recommend(user, 5)["column"].tolist()
+        assert int(count) == len(theirs)
+        assert {*has} <= {*theirs}
+        assert popularity[has].tolist() == popularity[theirs].nlargest(5).tolist()
+        assert offered == [film for film in best if film != "Private"]
+        assert ("1 rare item" in texts[1]) == ("Private" in best)
+    assert "Private" not in page.browser.page_source
 
 
 def test_class_weights_give_one_verdict_with_data_and_without(view):
