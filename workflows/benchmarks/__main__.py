@@ -90,6 +90,7 @@ PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure | str]]
     "words": ("A table of free text", text.free_text),
     "mtx": ("A Matrix Market file", matrix_market.matrix_market),
     "reml": ("Genotypes, 10,000 × 40,000", genotypes.against_bolt),
+    "reml-seeds": ("Genotypes, 5,200 × 6,000", genotypes.against_dense),
     "reml-scale": ("Genotypes, 50,000 × 200,000", genotypes.beyond_memory),
     "soak": ("Commands that are killed and run again", soak.killed_and_resumed),
 }

@@ -1,4 +1,4 @@
-"""REML on PLINK files: against BOLT-LMM, and at a size beyond the memory limit, with a kill."""
+"""REML on PLINK files: against BOLT-LMM and dense algebra, and beyond the memory limit."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
+from scipy.optimize import minimize_scalar
 
 import bigridge as br
 from data_generators import Cohort
@@ -29,6 +30,7 @@ from workflows.benchmarks.measuring import (
 )
 
 MEDIUM, LARGE = Cohort(10_000, 40_000), Cohort(50_000, 200_000)
+SMALL = Cohort(5200, 6000)  # just large enough to get the fewest probes
 MOST_PASSES, LEAST_SPEEDUP = 30, 10
 _ESTIMATE = r"Estimated \(pseudo-\)heritability: h2g = (\S+)"
 _BOLT_TRIALS = 3  # behind its first estimate, whose variance is so a third above the sample's
@@ -56,6 +58,33 @@ def against_bolt(folder: Path, cohort: Cohort = MEDIUM) -> Iterator[Figure | str
     yield speedup("REML", ours, theirs, LEAST_SPEEDUP, "BOLT-LMM")
     allowed = 3 * found["heritability_se"] / _BOLT_TRIALS**0.5
     yield agreement("off BOLT-LMM's", abs(found["heritability"] - estimate), round(allowed, 3))
+
+
+def against_dense(folder: Path, cohort: Cohort = SMALL, seeds: int = 40) -> Iterator[Figure | str]:
+    """The genotypes and the trait stay the same, and each seed draws other probes."""
+    cohort.write(bed := folder / "cohort.bed")
+    data = br.open_plink(bed)
+    exact = _dense_heritability(cohort, np.loadtxt(bed.with_suffix(".fam"), usecols=5))
+    models = (br.RidgeCV(solver="cg", random_state=seed).fit(data) for seed in range(seeds))
+    misses, errors = np.array([(x.heritability_ - exact, x.heritability_se_) for x in models]).T
+    yield f"Dense REML gives {exact:.4f}, and the stated error is {errors.mean():.4f}."
+    yield f"{seeds} seeds are off it by {misses.mean():+.4f} ± {misses.std(ddof=1):.4f}."
+    yield agreement("largest miss, in stated errors", np.max(np.abs(misses) / errors), 1)
+
+
+def _dense_heritability(cohort: Cohort, y: np.ndarray) -> float:
+    """By NumPy on the generator's own genotypes, standardised so that K's mean diagonal is 1."""
+    X = np.vstack([copies for _, copies in cohort.blocks()]).astype(float)
+    X -= X.mean(axis=1, keepdims=True)
+    X /= X.std(axis=1, keepdims=True) * len(X) ** 0.5
+    values, vectors = np.linalg.eigh(X.T @ X - 1 / y.size)  # The intercept's value is then first.
+    values, squares = values[1:], (y @ vectors)[1:] ** 2
+
+    def deviance(heritability: float) -> float:
+        variances = heritability * values + 1 - heritability
+        return float(values.size * np.log(np.sum(squares / variances)) + np.log(variances).sum())
+
+    return float(minimize_scalar(deviance, bounds=(0, 1), options={"xatol": 1e-7}).x)
 
 
 def beyond_memory(folder: Path, cohort: Cohort = LARGE) -> Iterator[Figure | str]:
