@@ -65,7 +65,9 @@ def _matches(pattern: str) -> list[File]:
             f"{pattern} cannot be fetched.\nCheck it, and that its signature has not expired."
         )
     if not has_magic(path):
-        raise FileNotFoundError(f"There is no file at {pattern}.")
+        with naming_file(pattern):
+            hint = "\nFor a PLINK fileset, add .bed." if filesystem.exists(f"{path}.bed") else ""
+        raise FileNotFoundError(f"There is no file at {pattern}.{hint}")
     found = (
         File(filesystem.unstrip_protocol(match).removeprefix("file://"), filesystem, match)
         for match in sorted(filesystem.glob(path), key=natural_order)

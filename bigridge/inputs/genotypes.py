@@ -88,9 +88,8 @@ def plink_dataset(
     else:
         table = People.read(traits_file or sets.fam, "PHENO", wanted, budget)
         traits = table.lined_up_with(fam)
-    y = {trait: traits.trait(trait) for trait in traits.names}
-    if like and like.variants and not wanted and {*y} > {*like.variants.traits} > set():
-        y = {trait: y[trait] for trait in like.variants.traits}
+    chosen = _traits_for(like, traits, is_given=traits is not fam, is_named=bool(wanted))
+    y = {trait: traits.trait(trait) for trait in chosen}
 
     covariates: dict[str, np.ndarray] = {}
     if covariates_file is not None:
@@ -113,6 +112,23 @@ def plink_dataset(
     names = np.concatenate([sets.ids, np.array(list(covariates), TEXT)])
     columns = replace(Columns.named(names), variants=Variants(sets.alleles, list(y)))
     return lined_up(Dataset(source, columns, readers, name), like)
+
+
+def _traits_for(
+    like: Columns | None, table: People, *, is_given: bool, is_named: bool
+) -> list[str]:
+    """A model is scored on its own traits, in its own order, unless the user asks for others."""
+    if like is None or like.variants is None or not (trained := like.variants.traits):
+        return table.names
+    if {*trained} == {*table.names} or ({*trained} < {*table.names} and not is_named):
+        return list(trained)
+    if is_given and not is_named and len(trained) == len(table.names):
+        warnings.warn(
+            f"{table.lines.name}: {', '.join(table.names)} will stand for the model's "
+            f"{', '.join(trained)}.",
+            stacklevel=1,
+        )
+    return table.names if is_given else []
 
 
 def _row_ids(fam: People) -> np.ndarray:
@@ -155,6 +171,8 @@ def _encoded(
     budget.require(
         3 * 8 * len(names) * len(table.lines.cells), f"Reading {len(names):,} covariates"
     )
+    if trained is not None:
+        _warn_of_new_levels(table, trained)
     columns = {}
     for name in names:
         category, _, level = name.partition("=")
@@ -168,6 +186,19 @@ def _encoded(
                 f'{table.lines.name} has no column "{category}", which the model needs.'
             )
     return columns
+
+
+def _warn_of_new_levels(table: People, trained: Sequence[str]) -> None:
+    """The first level has no column, and is known only to sort before the others."""
+    for name in table.names:
+        if known := {x.removeprefix(f"{name}=") for x in trained if x.startswith(f"{name}=")}:
+            others = sorted(set(table.text(name)) - {None} - known)
+            if new := others[bool(others) and others[0] < min(known) :]:
+                warnings.warn(
+                    f'{table.lines.name}: "{name}" has levels that the model has not seen, such as '
+                    f'"{new[-1]}". They count as its first level.',
+                    stacklevel=1,
+                )
 
 
 def _named(table: People, name: str) -> list[str]:

@@ -70,6 +70,25 @@ def test_a_fit_is_by_reml_and_every_command_takes_it():
     assert f"Heritability {model.heritability_[0]:.3f} ± {model.heritability_se_[0]:.3f}" in page
 
 
+def test_a_model_is_scored_on_its_own_traits():
+    facts("fit a.bed --target-file traits.txt --out both")
+    table = pd.read_csv("traits.txt", sep=" ").assign(remark="seen")
+    table[["FID", "IID", "mass", "height"]].to_csv("turned.txt", sep="\t", index=False)
+    table.to_csv("more.txt", sep="\t", index=False)
+    files = "traits", "turned", "more"
+    scores = [facts(f"evaluate both a.bed --target-file {name}.txt")["r2"] for name in files]
+    assert scores == pytest.approx([scores[0]] * 3)
+
+    facts("fit a.bed --target-file traits.txt --target mass --out mass")
+    assert "r2" not in facts("predict mass a.bed --out mass.csv")  # The .fam has another trait.
+    assert "--target" in run("evaluate mass a.bed", code=2).stderr
+    assert facts("evaluate mass a.bed --target PHENO1")["r2"] > 0
+    table[["FID", "IID", "height"]].to_csv("other.txt", sep="\t", index=False)
+    with pytest.warns(UserWarning, match="height will stand for the model's mass"):
+        br.convert("a.bed", "a.zarr", target_file="other.txt", like=br.load_model("mass"))
+    assert "add .bed" in run("fit a --out model", code=2).stderr
+
+
 def test_a_table_of_coefficients_may_have_standard_errors():
     facts("fit a.bed --target-file traits.txt --target mass --alpha 50 --out model")
     facts("coefficients model --data a.bed --target-file traits.txt --out table.csv")

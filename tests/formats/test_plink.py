@@ -130,6 +130,26 @@ def test_covariates_have_no_penalty(bed):
         assert np.ptp(model.predict(bed) - X @ coef[:90]) < 1e-7
 
 
+@pytest.mark.parametrize("options", [{"sep": "\t"}, {"sep": " "}])
+def test_a_level_may_have_spaces(bed, options):
+    site = np.resize(["Addis Ababa", "New York"], N)
+    table = pd.DataFrame({"IID": [f"p{i}" for i in range(N)], "FID": "f", "site": site, "age": Y})
+    table.to_csv("c.txt", index=False, **options)
+    data = br.open_plink(bed, covariates="c.txt")
+    np.testing.assert_array_equal(data.to_scipy().toarray()[:, 90:], np.c_[site == "New York", Y])
+
+    model = br.Ridge(30.0).fit(data)
+    table.replace("New York", "Oslo").to_csv("new.txt", index=False, **options)
+    with pytest.warns(UserWarning, match='has not seen, such as "Oslo"'):
+        br.convert(bed, "new.zarr", covariates="new.txt", like=model)
+
+
+def test_numbers_with_a_decimal_comma_are_not_levels(bed):
+    file = write_people("c.txt", [f"{y:.2f}".replace(".", ",") for y in Y])
+    with pytest.raises(br.DataError, match=r"c.txt, line 1: .* not a finite number"):
+        br.open_plink(bed, covariates=file)
+
+
 def test_another_fileset_is_matched_by_id_and_alleles(bed):
     br.Ridge(30.0).fit(bed).save("model")
     model, new = br.load_model("model"), cohort(9, 91, seed=1)[0]
@@ -172,6 +192,7 @@ def test_a_store_remembers_its_alleles(bed):
         ("t.txt", lambda x: x.replace(b"p1 ", b"p0 "), 't.txt, line 2: "f0 p0" is also'),
         ("t.txt", lambda x: x.replace(b"f", b"F"), "no people in common"),
         ("t.txt", lambda x: x.replace(b"p2 ", b"p2 x"), "t.txt, line 3: .* not a finite number"),
+        ("t.txt", lambda x: x.replace(b"\n", b" ill\n"), '"PHENO2" is text'),
         ("t.txt", lambda x: b"", "t.txt is empty"),
     ],
 )

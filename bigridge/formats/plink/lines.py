@@ -1,6 +1,7 @@
 """Text whose cells lie between spaces or tabs, as PLINK, REGENIE and GCTA write it."""
 
 import csv
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.formats.files import File, text_chunks
 
 _BYTES_A_CELL = 72  # as a Python string
+_CELL = re.compile(r'"[^"]*"|\S+')
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,17 @@ def read_lines(file: File, choose: Callable[[list[str]], list[int]], budget: Mem
     """The columns that `choose` picks, given the first line. Every line must be as long as that."""
     kept: list[str] = []
     numbers: list[int] = []
-    width, positions = 0, list[int]()
+    width, positions, has_tabs = 0, list[int](), False
     is_csv = file.suffix == ".csv"
     for chunk in text_chunks([file], budget):
         if b"\0" in chunk.text:
             raise DataError(f"{file.name} is not text in UTF-8.\nSave it as that.")
         for number, line in enumerate(chunk.text.decode().split("\n"), chunk.first_line):
-            if not any(cells := _split(line, width, is_csv)):
+            if not any(cells := _split(line, width * has_tabs, is_csv)):
                 continue
             if not numbers:
                 width, positions = len(cells), choose(cells)
+                has_tabs = cells == _split(line, 1 + line.count("\t"), is_csv)
             if len(cells) != width:
                 raise DataError(
                     f"{file.name}, line {number} has {len(cells)} cells, and line {numbers[0]} has "
@@ -56,14 +59,13 @@ def read_lines(file: File, choose: Callable[[list[str]], list[int]], budget: Mem
     return Lines(file.name, np.array(kept, object).reshape(len(numbers), -1), np.array(numbers))
 
 
-def _split(line: str, width: int, is_csv: bool) -> list[str]:
-    """R puts quotes around text, and pandas leaves a gap empty between two tabs."""
+def _split(line: str, tabbed_width: int, is_csv: bool) -> list[str]:
+    """R puts quotes around text. Between tabs, pandas leaves a gap empty and spaces as they are."""
     if is_csv:
         return [cell.strip() for cell in next(csv.reader([line]))]
-    cells = (line := line.replace('"', "")).split()
-    if len(cells) < width == 1 + line.count("\t"):
-        return [cell.strip() for cell in line.split("\t")]
-    return cells
+    if tabbed_width == 1 + line.count("\t"):
+        return [cell.strip() for cell in line.replace('"', "").split("\t")]
+    return [cell.strip('"') for cell in _CELL.findall(line)] if '"' in line else line.split()
 
 
 def first_repeat(ids: np.ndarray) -> tuple[int, int] | None:

@@ -13,9 +13,10 @@ from bigridge.formats.files import File
 from bigridge.formats.plink.lines import Lines, first_repeat, read_lines
 
 _FAM_WIDTH = 5  # FID, IID, father, mother and sex, before any trait
-_PEDIGREE = ("SID", "PAT", "MAT")
+_PEDIGREE = ("FID", "SID", "PAT", "MAT")
 _MISSING = ("", ".", "NA", "NAN", "N/A", "NONE")
 _MISSING_NUMBER = -9
+_LIKE_A_NUMBER = r"[-+−]?[\d.,]+(?:[eE][-+]?\d+)?%?"  # with a decimal comma too
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,9 @@ class People:
         return np.where(is_gap, np.array(None), cells)
 
     def is_category(self, name: str) -> bool:
-        cells = self.text(name)
-        return bool(pd.notna(cells).any() and np.isnan(_as_numbers(cells)).all())
+        """Numbers that cannot be read must not pass for so many levels."""
+        cells = pd.Series(self.text(name), dtype=object).dropna()
+        return bool(cells.size and not cells.str.fullmatch(_LIKE_A_NUMBER).any())
 
     def numbers(self, name: str) -> np.ndarray:
         """With NaN for a gap."""
@@ -104,6 +106,11 @@ class People:
 
     def trait(self, name: str) -> np.ndarray:
         """Controls are 0 and cases 1. If the file has them as 1 and 2, its zeros are gaps."""
+        if self.is_category(name):
+            raise DataError(
+                f'{self.lines.name}: "{name}" is text, and a trait must be numbers.\nWrite '
+                "controls as 1 and cases as 2, or name the other traits with target= (--target)."
+            )
         values = self.numbers(name)
         found = set(np.unique(values[~np.isnan(values)]).tolist())
         if found == {0} and self.lines.name.endswith(".fam"):
