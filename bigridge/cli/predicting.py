@@ -56,13 +56,13 @@ def predict(
         def slices() -> Iterator[Slice]:
             for rows, eta in linear_scores_of(model, data, budget):
                 if kept is not None:
-                    kept[..., rows] = eta.T
+                    kept.put(rows.start, eta.T)
                 ids: list[Any] = [] if first.row_ids is None else [data[rows].row_ids]
                 yield [*ids, *_outputs(family, eta)]
 
         names = _headings(model, family)
         output.write_table(names if first.row_ids is None else ["id", *names], slices())
-        found = None if kept is None else scored(family, data, kept)
+        found = None if kept is None else scored(family, data, kept.values)
     scores = without_constants(found.scores) if found else {}
     return output.result(_counts(data, source) | scores, started)
 

@@ -47,7 +47,7 @@ class MemoryBudget:
         self._workers: int = dask.config.get("bigridge._own_workers", 0)
         self._runtime = RUNTIME_BYTES + self._workers * _LEAST_WORKER_LIMIT
         self._own_share = 1 - _WORKERS_SHARE if self._workers else 1.0
-        self._held = 0
+        self._held = self._expected = 0
         self.require(0, "Running bigridge")
 
         buffers = int(BUFFER_SHARE * self._own_bytes) // BUFFERS_PER_THREAD
@@ -78,14 +78,19 @@ class MemoryBudget:
         """The bytes of workspace that nothing holds."""
         return int(WORKSPACE_SHARE * self._own_bytes) - self._held
 
+    def expect(self, nbytes: float) -> None:
+        """So much more workspace is enough for the whole job. No refusal then asks for less."""
+        self._expected = self._held + int(nbytes)
+
+    def _limit_for(self, workspace: float) -> float:
+        buffers = BUFFERS_PER_THREAD * SMALLEST_BLOCK + 1
+        beyond_runtime = max(workspace / WORKSPACE_SHARE, buffers / BUFFER_SHARE)
+        return self._runtime + beyond_runtime / self._own_share
+
     def require(self, nbytes: float, purpose: str) -> None:
         """Refuse the job unless `nbytes` of workspace are free."""
-        beyond_runtime = max(
-            (self._held + nbytes) / WORKSPACE_SHARE,
-            (BUFFERS_PER_THREAD * SMALLEST_BLOCK + 1) / BUFFER_SHARE,
-        )
-        needed = self._runtime + beyond_runtime / self._own_share
-        if needed > self.limit:
+        if self._limit_for(self._held + nbytes) > self.limit:
+            needed = self._limit_for(max(self._held + nbytes, self._expected) + 1)
             in_workers = ", here and in each worker" if self._workers else ""
             raise MemoryLimitError(
                 f"{purpose} needs a memory limit of at least {megabytes(needed)}, and the "
@@ -101,21 +106,11 @@ class MemoryBudget:
     @contextmanager
     def temporarily(self) -> Iterator["MemoryBudget"]:
         """Give back, at the end of the block, whatever is held within it."""
-        held = self._held
+        before = self._held, self._expected
         try:
             yield self
         finally:
-            self._held = held
-
-    @contextmanager
-    def undone_by_refusal(self) -> Iterator[None]:
-        """The same, but only if the block ends in a `MemoryLimitError`."""
-        held = self._held
-        try:
-            yield
-        except MemoryLimitError:
-            self._held = held
-            raise
+            self._held, self._expected = before
 
 
 def megabytes(nbytes: float) -> str:

@@ -4,6 +4,7 @@ Whatever is kept between passes is a task's result, so Dask makes it again if it
 Each partition has a home. That is only a preference: a rule would hang when that worker left.
 """
 
+import operator
 import pickle
 import time
 from collections.abc import Callable
@@ -40,6 +41,7 @@ class Cluster:
         self._counted = time.monotonic()
         self.threads = sum(worker.threads for worker in workers)
         self.block_bytes = min(budget.block_bytes, *(worker.block_bytes for worker in workers))
+        self.round_bytes = min(worker.round_bytes for worker in workers)
         turns = range(max(worker.threads for worker in workers))
         self._homes = [worker for turn in turns for worker in workers if turn < worker.threads]
         self._anchors: dict[str, Future] = {}
@@ -51,9 +53,6 @@ class Cluster:
             return False
         self._counted = time.monotonic()
         return set(workers_of(self._client)) != {worker.address for worker in self._workers}
-
-    def renewed(self, budget: MemoryBudget) -> "Cluster":
-        return Cluster(self._client, budget, self._portion)
 
     def assign(self, partitions: list[Partition]) -> None:
         # Sums of neighbouring partitions are added first, which then takes no transfer.
@@ -71,18 +70,22 @@ class Cluster:
         if resident and not self._is_resident:
             self._is_resident, self._prepared_for = True, Traffic(-1, -1)
 
+    def can_take(self, traffic: Traffic) -> bool:
+        return all(worker.least_limit(traffic) <= worker.limit for worker in self._workers)
+
     def require(self, traffic: Traffic) -> None:
         for worker in self._workers:
             worker.require(traffic)
 
     def prepare(self, traffic: Traffic) -> None:
         prepared = self._prepared_for
-        if traffic.sent <= prepared.sent and traffic.returned <= prepared.returned:
+        if all(map(operator.le, traffic, prepared)):
             return
         self.require(traffic)
         self._prepared_for = wanted = Traffic(
             max(prepared.sent, _HEADROOM * traffic.sent, _SMALL_TRAFFIC),
             max(prepared.returned, _HEADROOM * traffic.returned, _SMALL_TRAFFIC),
+            max(prepared.exchanged, traffic.exchanged),
         )
         still_fit = self.partitions is not self._plans and all(
             nbytes * home.threads <= self._portion * home.resident_bytes(wanted, self.block_bytes)
@@ -110,12 +113,14 @@ class Cluster:
         # their data. It never does that to tasks for which workers are named.
         return results_of(self._client, self._get(*build(None), self._workers))
 
-    def finished(self, graph: Graph, keys: list[Key]) -> list[Future]:
-        """Run a graph, and leave its results on the workers."""
-        futures = self._wait_for(self._get(graph, keys, self._workers))
-        if failed := [future for future in futures if future.status == "error"]:
-            results_of(self._client, failed)
-        return futures
+    def spread(self, work: Callable[[list[Any]], Any], items: list[Any]) -> list[Any]:
+        """The results of the work on runs of the items, one for each thread."""
+        count, function = min(self.threads, len(items)), sealed(None, work)
+        graph: Graph = {}
+        for i, key in enumerate(new_keys("vectors", count)):
+            run = items[i * len(items) // count : (i + 1) * len(items) // count]
+            graph[key] = Task(key, operator.call, function, DataNode(None, run))
+        return self.run(lambda stop: (graph, list(graph)))
 
     def close(self) -> None:
         self.partitions, self._plans, self._anchors = [], [], {}

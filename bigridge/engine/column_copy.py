@@ -19,18 +19,18 @@ from bigridge.engine.plan import WORTH_A_THREAD, LazyBlock, entry_bytes
 from bigridge.engine.scratch import naming_full_scratch
 from bigridge.engine.sources import Cut, Source
 from bigridge.engine.workers import local_scratch
-from bigridge.kernels.selection import select_columns
+from bigridge.kernels.selection import fill_table, select_columns
+
+_CACHED_ROWS = 2**15
 
 
-def slots_of(columns: np.ndarray, n_columns: int) -> np.ndarray:
-    """Each column's position among the given ones, or −1."""
-    slots = np.full(n_columns, -1, np.min_scalar_type(-columns.size - 1))
-    slots[columns] = np.arange(columns.size)
-    return slots
-
-
-def selected(block: Block, slots: np.ndarray, width: int) -> Block:
-    return Block(*select_columns(*block.arrays, slots), width)
+def selected(block: Block, columns: np.ndarray) -> Block:
+    """B[:, columns]."""
+    # A table that is nearly empty spares most branches, for as long as it fits in the cache.
+    rows = max(2 * columns.size, min(16 * columns.size, _CACHED_ROWS), 2)
+    table = np.empty((1 << (rows - 1).bit_length(), 2), np.int32)
+    fill_table(np.array(columns, np.int32), table)
+    return Block(*select_columns(*block.arrays, table), columns.size)
 
 
 class ColumnCopy(Source):
@@ -39,8 +39,7 @@ class ColumnCopy(Source):
     axes = (Axis.ROWS,)
 
     def __init__(self, parent: Source, cut: Cut, columns: np.ndarray, nnz: int) -> None:
-        self._parent, self._cut, self._nnz = parent, cut, nnz
-        self._slots = slots_of(columns, parent.shape[1])
+        self._parent, self._cut, self._columns, self._nnz = parent, cut, columns, nnz
         self.shape, self.dtype = (parent.shape[0], columns.size), parent.dtype
 
     @property
@@ -52,19 +51,19 @@ class ColumnCopy(Source):
         threads = threads if nbytes > 2 * WORTH_A_THREAD else 1
         originals = self._cut(self._parent, axis, block_bytes, threads)
         fraction = nbytes / sum(lazy.nbytes for lazy in originals)
-        spills, copies = [_Spill() for _ in range(threads)], []
+        spills, copies = [Spill() for _ in range(threads)], []
         for index, lazy in enumerate(originals):
-            read = partial(_read_selected, lazy.read, self._slots, self.shape[1])
+            read = partial(_read_selected, lazy.read, self._columns)
             reread = partial(spills[index % threads].read, index, read)
             copies.append(LazyBlock(lazy.span, int(fraction * lazy.nbytes), read, reread))
         return copies
 
 
-def _read_selected(read: Callable[[], Block], slots: np.ndarray, width: int) -> Block:
-    return selected(read(), slots, width)
+def _read_selected(read: Callable[[], Block], columns: np.ndarray) -> Block:
+    return selected(read(), columns)
 
 
-class _Spill:
+class Spill:
     """Blocks in a file that has no name, and so ends with its process. A pickled one is empty."""
 
     def __init__(self) -> None:
@@ -73,7 +72,7 @@ class _Spill:
         self._contents: dict[int, tuple[int, list[tuple[int, np.dtype]], int]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Spill, ()
+        return Spill, ()
 
     def read(self, index: int, first_read: Callable[[], Block]) -> Block:
         with self._lock, naming_full_scratch(local_scratch()):

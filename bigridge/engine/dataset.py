@@ -48,7 +48,7 @@ class FieldInParts:
 
     def as_vec(self) -> Any:
         """With the rows first, as the whole field has them."""
-        return vec.Vec(self.length, self._read_span).T
+        return vec.read_by(self.length, self._read_span).T
 
     def _read_span(self, span: slice) -> np.ndarray:
         return np.ascontiguousarray(self.read_rows(span.start, span.stop).T)

@@ -20,6 +20,7 @@ class Traffic(NamedTuple):
 
     sent: int
     returned: int
+    exchanged: int = 0  # that it holds for a round
 
 
 def new_keys(name: str, count: int) -> list[Key]:

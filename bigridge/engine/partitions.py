@@ -6,20 +6,23 @@ number of blocks. No task changes its inputs, so any of them can be repeated.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from threading import Event
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 from dask.sizeof import sizeof
 
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.dense_block import AnyBlock, as_taken_by
+from bigridge.engine.exchange import Across, Totals
 from bigridge.engine.plan import LazyBlock, Span
 from bigridge.engine.vec import Vec
+from bigridge.engine.vec.pieces import Folder, Pieces
 
 Kernel = Callable[..., Any]
 Receive = Callable[[Span, Any], None]
-Out = TypeVar("Out", np.ndarray, tuple[np.ndarray, ...])
+Out = TypeVar("Out")  # an array or a `Vec`, or a tuple of either
 
 
 @dataclass(eq=False)
@@ -66,10 +69,30 @@ class PerBlock(list):
 def _for_block(argument: Any, index: int, span: Span) -> Any:
     if isinstance(argument, PerBlock):
         return argument[index]
-    return argument.read(cast(slice, span)) if isinstance(argument, Vec) else argument
+    return argument.read(span) if isinstance(argument, Vec) else argument
+
+
+def _rounds(partition: Partition, arguments: Sequence[Any]) -> Iterator[tuple[Partition, list]]:
+    """Each one's blocks and arguments. Without an exchange there is only one."""
+    own = slice(0, 0)
+    for its_round, group in groupby(partition.lazy_blocks, lambda lazy: lazy.round):
+        own = slice(own.stop, own.stop + len(list(group)))
+        its_arguments = [PerBlock(x[own]) if isinstance(x, PerBlock) else x for x in arguments]
+        for place, argument in enumerate(arguments):
+            if isinstance(argument, Across):
+                its_arguments[place] = its_round.argument(argument)
+        yield Partition(partition.lazy_blocks[own], partition.resident[own]), its_arguments
+        its_arguments.clear()  # or they would still be held while the next are read
 
 
 def _results(
+    kernel: Kernel, partition: Partition, arguments: Sequence[Any], stop: Event | None
+) -> Iterator[tuple[Span, Any]]:
+    for its_blocks, its_arguments in _rounds(partition, arguments):
+        yield from _results_in_round(kernel, its_blocks, its_arguments, stop)
+
+
+def _results_in_round(
     kernel: Kernel, partition: Partition, arguments: Sequence[Any], stop: Event | None
 ) -> Iterator[tuple[Span, Any]]:
     for index, lazy in enumerate(partition.lazy_blocks):
@@ -97,14 +120,34 @@ def sum_partition(
     return total
 
 
-def collect_partition(
+def exchange_partition(
     kernel: Kernel,
-    receive: Receive | None,
+    totals: Totals,
     stop: Event | None,
     partition: Partition,
+    terms: Folder,
+    *arguments: Any,
+) -> np.ndarray:
+    """It writes each round's sums for its positions, and returns the extra ones."""
+    extra = np.zeros((totals.count, totals.extra))
+    for its_blocks, its_arguments in _rounds(partition, arguments):
+        its_round = its_blocks.lazy_blocks[0].round
+        shape = totals.shape(its_round.width + totals.extra)
+        sums = totals.as_vectors(sum_partition(kernel, shape, stop, its_blocks, *its_arguments))
+        terms.write(its_round.name, sums[:, : its_round.width])
+        extra += sums[:, its_round.width :]
+        del sums
+    return extra
+
+
+def collect_partition(
+    kernel: Kernel,
+    stop: Event | None,
+    partition: Partition,
+    receive: Receive | None,
     *arguments: Any,
 ) -> list[tuple[Span, Any]]:
-    """Each block's result with its span. Threads share memory, and hand it over at once."""
+    """Each block's result with its span, unless the task can hand it over at once."""
     results = _results(kernel, partition, arguments, stop)
     if receive is None:
         return list(results)
@@ -114,10 +157,12 @@ def collect_partition(
     return []
 
 
-def place(out: Out, span: Span, result: Out) -> None:
-    pairs = zip(out, result, strict=True) if isinstance(out, tuple) else [(out, result)]
-    for whole, part in pairs:
-        whole[..., span] = part
+def place(outs: tuple[np.ndarray | Pieces, ...], span: Span, result: Any) -> None:
+    for out, part in zip(outs, result if isinstance(result, tuple) else (result,), strict=True):
+        if isinstance(out, Pieces):
+            out.write(span, part)
+        else:
+            out[..., span] = part
 
 
 def add(*totals: np.ndarray) -> np.ndarray:

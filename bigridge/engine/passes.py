@@ -1,15 +1,18 @@
 """The engine: runs a kernel over every block of a matrix as one Dask graph.
 
 A kernel is a plain function of a block. Its other arguments are either the same for every block,
-or `Sliced` arrays, of which each block gets the part for its own span. A kernel that pairs its
-block with others is given their `LazyBlocks`, and reads them itself.
+or `Sliced` arrays, of which each block gets the part for its own span. One that lies `Across` the
+blocks is exchanged if that axis is in parts. A kernel that pairs its block with others is given
+their `LazyBlocks`, and reads them itself.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
+from itertools import groupby
 from threading import Event
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,12 +21,13 @@ import numpy as np
 from dask.task_spec import DataNode, Task, TaskRef
 
 from bigridge.core.block import Axis
-from bigridge.core.errors import MemoryLimitError
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.cluster import sealed
+from bigridge.engine import exchange, vec
+from bigridge.engine.adaptive import grown_for
+from bigridge.engine.cluster import Cluster, sealed
 from bigridge.engine.column_copy import ColumnCopy
+from bigridge.engine.exchange import Across, Totals
 from bigridge.engine.graphs import FAN_IN, Build, Graph, Key, Traffic, new_keys
-from bigridge.engine.keeper import Keeper
 from bigridge.engine.partitions import (
     Kernel,
     Out,
@@ -32,15 +36,23 @@ from bigridge.engine.partitions import (
     Receive,
     add,
     collect_partition,
+    exchange_partition,
     place,
     sum_partition,
 )
-from bigridge.engine.plan import LazyBlock
-from bigridge.engine.schedulers import active_scheduler
-from bigridge.engine.sources import Cut, Source, as_stored
-from bigridge.engine.temporary import readable_along
+from bigridge.engine.plan import LazyBlock, entry_bytes
+from bigridge.engine.schedulers import active_client, active_scheduler
+from bigridge.engine.scratch import scratch_parent
+from bigridge.engine.sources import Cut, RowSubset, Source, as_stored
+from bigridge.engine.temporary import readable_along, temporary_store
 from bigridge.engine.vec import Vec
+from bigridge.engine.vec.pieces import Folder, Pieces
+from bigridge.engine.worker_pool import first_unshared
+from bigridge.engine.workers import usable_workers
+from bigridge.engine.writing import rows_of
 from bigridge.store.stored_array import StoredArray
+
+log = logging.getLogger("bigridge")
 
 # With so few partitions on a cluster, the client gives each its inputs and adds their sums. Tasks
 # for that would only put more messages, one after another, into every pass.
@@ -67,6 +79,7 @@ class LazyBlocks(list[LazyBlock]):
 
 # Stands for the very blocks that the pass runs over, which change when workers come or go.
 THESE_BLOCKS = LazyBlocks()
+_NAMING_FILES = LazyBlocks, StoredArray, Vec, Across, Folder, partial
 
 
 class Engine:
@@ -78,11 +91,62 @@ class Engine:
         self.source, self.nonzeros_read = source, 0  # over all passes
         self._sources: dict[Axis, Source] = {}
         self._blocks: dict[tuple[Axis, Cut], Blocks] = {}
+        self.in_parts: tuple[Axis, ...] = ()  # the axes whose vectors are never whole
+        self.whole_bytes = 0  # the workspace that the job would take with none in parts
+        self._cluster: Cluster | None = None
 
-    @cached_property
-    def keeper(self) -> Keeper:
-        """Of the job's split arrays."""
-        return Keeper(self.budget)
+    def held(self, axis: Axis) -> int:
+        """The length that a vector on this axis has in memory."""
+        return 0 if axis in self.in_parts else self.shape[axis]
+
+    def zeros(self, axis: Axis, *counts: int) -> Any:
+        return vec.zeros((*counts, self.shape[axis]), in_parts=axis in self.in_parts)
+
+    def placed(self, axis: Axis, values: Any) -> Any:
+        return vec.placed(values, in_parts=axis in self.in_parts)
+
+    def stay_local_unless_shared(self) -> None:
+        """Vectors in parts lie in scratch files, which every worker must see."""
+        if (client := active_client()) is None:
+            return
+        usable_workers(client, self.budget.limit)  # There is then at least one to ask.
+        if first_unshared(client):
+            log.warning(
+                "Fitting in this process, as the vectors are in parts and not every worker sees "
+                "%s. Point Dask's temporary-directory at a folder that they share.",
+                scratch_parent(),
+            )
+            self.release()
+            self.is_local = True
+
+    def require_whole(self, axis: Axis, purpose: str) -> None:
+        """For a method that the job's plan did not foresee."""
+        if axis in self.in_parts:
+            self.budget.require(max(self.whole_bytes, self.budget.free + 1), purpose)
+
+    def workers_can_take(self, sent: int, returned: int) -> bool:
+        """Passes whose tasks get and return so many bytes."""
+        return active_scheduler(self.budget, 1.0, self.is_local).can_take(Traffic(sent, returned))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Around a job's passes. Any cluster does its work on vectors in parts too."""
+        client = active_client()
+        nbytes = 0 if client is None else self.source.nnz * entry_bytes(self.source.dtype)
+        token = vec.spread.set(None if client is None else self._spread)
+        try:
+            with grown_for(client, nbytes):
+                yield
+        finally:
+            vec.spread.reset(token)
+            self.release()
+
+    def _spread(self, work: Callable[[list[slice]], Any], parts: list[slice]) -> list[Any]:
+        if self.is_local or (client := active_client()) is None:
+            return [work(parts)]
+        if self._cluster is None or self._cluster.has_changed():
+            self._cluster = Cluster(client, self.budget)
+        return self._cluster.spread(work, parts)
 
     def along(self, axis: Axis, cut: Cut = as_stored) -> "Blocks":
         """The blocks along one axis. Any others that are resident make way for them."""
@@ -114,23 +178,28 @@ class Engine:
 
     def source_along(self, axis: Axis) -> Source:
         """The source, or a transposed copy that is made once."""
+        source, budget = self.source, self.budget
+        if not self._sources and isinstance(source, RowSubset) and Axis.ROWS in self.in_parts:
+            # A part is a run of rows, and the blocks of a subset are not.
+            copy = temporary_store(rows_of(source, budget), source.dtype, budget)
+            self._sources = dict.fromkeys(Axis, copy)
         if axis not in self._sources:
-            self._sources[axis] = readable_along(axis, self.source, self.budget)
+            self._sources[axis] = readable_along(axis, source, budget)
         return self._sources[axis]
 
     @contextmanager
     def reading(self, source: Source) -> Iterator[None]:
         """Within the block, passes read a sample or a weighted copy, with memory of their own."""
         self.release()
-        before = self.source, self.shape, self._sources
-        self.source, self.shape = source, source.shape
+        before = self.source, self.shape, self._sources, self.in_parts
+        self.source, self.shape, self.in_parts = source, source.shape, ()
         self._sources = dict(self._sources) if source is before[0] else {}
         try:
             with self.budget.temporarily():
                 yield
         finally:
             self.release()
-            self.source, self.shape, self._sources = before
+            self.source, self.shape, self._sources, self.in_parts = before
 
     def can_read(self, axis: Axis) -> bool:
         """Whether blocks along the axis are to be had without making a transposed copy."""
@@ -140,19 +209,7 @@ class Engine:
         """Give up resident blocks. The next pass plans afresh, on the scheduler then active."""
         for blocks in self._blocks.values():
             blocks.close()
-        self._blocks = {}
-
-    @contextmanager
-    def undone_by_refusal(self) -> Iterator[None]:
-        """If the work is refused, give up its blocks, its transposed copy and all that it held."""
-        sources = dict(self._sources)
-        try:
-            with self.budget.undone_by_refusal():
-                yield
-        except MemoryLimitError:
-            self.release()
-            self._sources = sources
-            raise
+        self._blocks, self._cluster = {}, None
 
 
 class Blocks:
@@ -176,6 +233,10 @@ class Blocks:
         self._source, self._cut, self._portion = source, cut, portion
         self.nnz, self._is_copy = source.nnz, is_copy
         self._reserved: tuple[int, bool] | None = None
+        # The lengths that vectors have in memory, which are 0 for those in parts.
+        self.held_height = engine.held(axis)
+        self.held_width = self.width if is_copy else engine.held(axis.other)
+        self._position_bytes = 0  # for which the blocks are cut into the rounds of an exchange
         self._assign()
 
     def _assign(self) -> None:
@@ -184,7 +245,10 @@ class Blocks:
         threads, block_bytes = self._scheduler.threads, self._scheduler.block_bytes
         if self._scheduler.shares_memory:
             # Each thread sums into vectors of its own, which must not crowd out the solver's.
-            threads = max(1, min(threads, self._budget.free // (12 * 8 * self.width)))
+            threads = max(1, min(threads, self._budget.free // max(1, 12 * 8 * self.held_width)))
+        capacity = max(1, self._scheduler.round_bytes // max(1, self._position_bytes))
+        if self._position_bytes and capacity < self.width:
+            block_bytes = min(block_bytes, capacity * entry_bytes(self._source.dtype))
 
         self._budget.require(
             self._source.cutting_bytes(self.axis), "Cutting the matrix into blocks"
@@ -195,14 +259,32 @@ class Blocks:
         self._assigned = [lazy_blocks[i::threads] for i in range(min(threads, len(lazy_blocks)))]
         self._scheduler.assign([Partition(some) for some in self._assigned])
         self._parts: WeakKeyDictionary[Sliced, list[Any]] = WeakKeyDictionary()
+        self._rounds = self._cut_into_rounds(capacity) if self._position_bytes else []
         if self._reserved is not None:
             self._scheduler.allow(self._reserved[0], resident=self._reserved[1])
 
         self._rows_at_once = self.threads * max(lazy.height for lazy in lazy_blocks)
 
         # A row longer than a block cannot be split, so its excess comes out of the workspace.
-        excess = max(0, max(lazy.nbytes for lazy in lazy_blocks) - 2 * block_bytes)
-        self._excess_bytes = 2 * excess * self.threads
+        excess = max(0, max(lazy.nbytes for lazy in lazy_blocks) - 2 * self._scheduler.block_bytes)
+        self._round_bytes = self._position_bytes * max((x.width for x in self._rounds), default=0)
+        exchanging = max(self._round_bytes, self._scheduler.round_bytes * (not self.held_width))
+        self._excess_bytes = (2 * excess + exchanging * (not self.is_remote)) * self.threads
+
+    def _cut_into_rounds(self, capacity: int) -> list[exchange.Round]:
+        """It takes a pass, and gives each partition its blocks with new indices."""
+        folder = Folder()
+        self._count_a_pass()
+        found = self._scheduler.run(
+            lambda stop: self._graph("rounds", partial(_rounds_of, capacity), (folder,))
+        )
+        self._assigned = [
+            exchange.in_rounds(some, folder, rounds)
+            for some, rounds in zip(self._assigned, found, strict=True)
+        ]
+        self._scheduler.assign([Partition(some) for some in self._assigned])
+        rounds = (lazy.round for some in self._assigned for lazy in some)
+        return [its_round for its_round, _ in groupby(rounds)]
 
     @property
     def is_remote(self) -> bool:
@@ -224,7 +306,7 @@ class Blocks:
 
     def collect_bytes(self, count: int) -> int:
         """The memory that collecting `count` values a row takes, beside the result."""
-        rows = self._rows_at_once if self._scheduler.shares_memory else self.height
+        rows = self._rows_at_once if self._scheduler.shares_memory else self.held_height
         return 8 * count * rows
 
     @property
@@ -246,25 +328,42 @@ class Blocks:
         """Refuse, before the work starts, passes whose tasks get and return so many bytes."""
         self._scheduler.require(Traffic(sent, returned))
 
+    def zeros(self, *counts: int, dtype: Any = float) -> Any:
+        """With an entry for each row of B."""
+        return vec.zeros((*counts, self.height), dtype, in_parts=not self.held_height)
+
     def sum(self, name: str, kernel: Kernel, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
         """One pass in which `kernel(block, total, *arguments)` adds to a total of this shape."""
+        kernel, arguments = self._made_ready(kernel, arguments)
+        task = partial(sum_partition, kernel, shape)
+        return self._added(name, task, arguments, 8 * math.prod(shape))
 
-        def build(stop: Event | None) -> tuple[Graph, list[Key]]:
-            graph, keys = self._graph(name, partial(sum_partition, kernel, shape, stop), arguments)
-            while len(keys) > (_FEW_PARTITIONS if self.is_remote else 1):
-                groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
-                keys = new_keys("add", len(groups))
-                for key, group in zip(keys, groups, strict=True):
-                    graph[key] = Task(key, add, *map(TaskRef, group))
-            return graph, keys
-
-        totals = self._run(build, arguments, 8 * math.prod(shape))
-        return totals[0] if len(totals) == 1 else add(*totals)
+    def sum_across(self, name: str, kernel: Kernel, totals: Totals, *arguments: Any) -> Any:
+        """The same for sums by the columns of B. They come as vectors, in parts if that axis is."""
+        length = self.width + totals.extra
+        if self.held_width:
+            return totals.as_vectors(self.sum(name, kernel, totals.shape(length), *arguments))
+        kernel, arguments = self._made_ready(kernel, arguments, totals)
+        task, terms = partial(exchange_partition, kernel, totals), Folder()
+        extra = self._added(name, task, (terms, *arguments), 8 * totals.count * totals.extra)
+        added = partial(exchange.added_up, self._rounds, terms, totals.count)
+        sums = vec.stored(vec.read_by(length, added))
+        sums[:, np.arange(self.width, length)] = extra
+        return sums
 
     def collect(self, name: str, kernel: Kernel, out: Out, *arguments: Any) -> Out:
         """One pass that sets `out[..., span] = kernel(block, *arguments)`, or a tuple of such."""
-        nbytes = sum(whole.nbytes for whole in out) if isinstance(out, tuple) else out.nbytes
-        self.each(name, kernel, partial(place, out), nbytes, *arguments)
+        outs: tuple[Any, ...] = out if isinstance(out, tuple) else (out,)
+        if not vec.is_in_parts(*outs):
+            self.each(name, kernel, partial(place, outs), sum(x.nbytes for x in outs), *arguments)
+            return out
+        kernel, arguments = self._made_ready(kernel, arguments)
+        spans: list[Any] = [lazy.span for lazy in self.lazy_blocks]
+        bounds = np.array([0, *(span.stop for span in spans)])
+        pieces = tuple(Pieces(math.prod(x.shape[:-1]), x.dtype, bounds) for x in outs)
+        self._collected(name, kernel, (partial(place, pieces), *arguments), 0)
+        for values, its_pieces in zip(outs, pieces, strict=True):
+            values[...] = Vec.of(its_pieces, values.shape, values.dtype)
         return out
 
     def each(
@@ -274,12 +373,9 @@ class Blocks:
 
         `nbytes` bounds the results, all together.
         """
+        kernel, arguments = self._made_ready(kernel, arguments)
         at_hand = receive if self._scheduler.shares_memory else None
-
-        def build(stop: Event | None) -> tuple[Graph, list[Key]]:
-            return self._graph(name, partial(collect_partition, kernel, at_hand, stop), arguments)
-
-        for results in self._run(build, arguments, int(nbytes) // self.threads):
+        for results in self._collected(name, kernel, (at_hand, *arguments), int(nbytes)):
             for span, result in results:
                 receive(span, result)
 
@@ -287,16 +383,63 @@ class Blocks:
         self._parts.clear()
         self._scheduler.close()
 
-    def _run(self, build: Build, arguments: tuple[Any, ...], returned: int) -> list[Any]:
-        if self._scheduler.has_changed():
+    def _made_ready(
+        self, kernel: Kernel, arguments: tuple[Any, ...], totals: Totals | None = None
+    ) -> tuple[Kernel, tuple[Any, ...]]:
+        """Cut the blocks again if the pass needs it, and give it what suits those blocks."""
+        exchanges = not self.held_width and (
+            totals is not None or any(isinstance(x, Across) for x in arguments)
+        )
+        needed = exchange.position_bytes(arguments, totals) if exchanges else 0
+        if needed > self._position_bytes or self._scheduler.has_changed():
+            self._position_bytes = max(needed, self._position_bytes)
             self.close()
             self._assign()
+            self._budget.require(self._excess_bytes, "The longest row or column")
+        if self._rounds and not exchanges:
+            kernel = partial(exchange.with_own_indices, kernel, self.width)
+            return kernel, (*arguments, Across(vec.positions(self.width)))
+
+        def ready(argument: Across) -> Any:
+            if exchanges:
+                return argument._replace(values=vec.settled(argument.values))
+            return argument.arrange(argument.values)
+
+        return kernel, tuple(ready(x) if isinstance(x, Across) else x for x in arguments)
+
+    def _added(
+        self, name: str, task: Callable[..., np.ndarray], arguments: tuple[Any, ...], returned: int
+    ) -> np.ndarray:
+        def build(stop: Event | None) -> tuple[Graph, list[Key]]:
+            graph, keys = self._graph(name, partial(task, stop), arguments)
+            while len(keys) > (_FEW_PARTITIONS if self.is_remote else 1):
+                groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
+                keys = new_keys("add", len(groups))
+                for key, group in zip(keys, groups, strict=True):
+                    graph[key] = Task(key, add, *map(TaskRef, group))
+            return graph, keys
+
+        totals = self._run(build, arguments, returned)
+        return totals[0] if len(totals) == 1 else add(*totals)
+
+    def _collected(
+        self, name: str, kernel: Kernel, arguments: tuple[Any, ...], nbytes: int
+    ) -> list[Any]:
+        def build(stop: Event | None) -> tuple[Graph, list[Key]]:
+            return self._graph(name, partial(collect_partition, kernel, stop), arguments)
+
+        return self._run(build, arguments, nbytes // self.threads)
+
+    def _run(self, build: Build, arguments: tuple[Any, ...], returned: int) -> list[Any]:
         sent = sum(item.nbytes for item in arguments if isinstance(item, np.ndarray))
         sliced = sum(item.array.nbytes for item in arguments if isinstance(item, Sliced))
-        self._scheduler.prepare(Traffic(sent + sliced // self.threads, returned))
+        self._scheduler.prepare(Traffic(sent + sliced // self.threads, returned, self._round_bytes))
+        self._count_a_pass()
+        return self._scheduler.run(build)
+
+    def _count_a_pass(self) -> None:
         self._engine.passes += not self._is_copy
         self._engine.nonzeros_read += self.nnz
-        return self._scheduler.run(build)
 
     def _parts_of(self, sliced: Sliced) -> list[Any]:
         if sliced not in self._parts:
@@ -318,7 +461,7 @@ class Blocks:
                 columns.append(self._parts_of(argument))
                 continue
             argument = self.lazy_blocks if argument is THESE_BLOCKS else argument
-            is_sealed = self.is_remote and isinstance(argument, LazyBlocks | StoredArray | Vec)
+            is_sealed = self.is_remote and isinstance(argument, _NAMING_FILES)
             node = partial(sealed if is_sealed else DataNode, value=argument)
             if passes_on and isinstance(argument, np.ndarray | LazyBlocks):
                 [key] = new_keys("input", 1)
@@ -330,3 +473,7 @@ class Blocks:
         for key, inputs in zip(keys, zip(*columns, strict=True), strict=True):
             graph[key] = Task(key, task, *inputs)
         return graph, keys
+
+
+def _rounds_of(capacity: int, partition: Partition, folder: Folder) -> list[tuple[str, int, int]]:
+    return exchange.find_rounds(folder, capacity, partition.lazy_blocks)

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class LazyBlock:
     # If the block can be dense, passes read and keep it so, in this many bytes.
     read_dense: Callable[[], DenseBlock] | None = None
     dense_bytes: int = 0
+    round: Any = None  # of an exchange, among whose positions the block's indices count
 
     @classmethod
     def dense(
@@ -100,11 +102,12 @@ def cut_by_windows(
     entry_size: int,
     block_bytes: int,
     threads: int = 1,
+    row_overhead: int = ROW_OVERHEAD,
 ) -> Iterator[tuple[slice, int]]:
     """Each run with its size, from only a part of `indptr` at a time."""
     for first in range(0, n_rows, ROWS_CUT_AT_ONCE):
         indptr = indptr_of(first, min(first + ROWS_CUT_AT_ONCE, n_rows))
-        for run in cut(indptr, entry_size, block_bytes, threads):
+        for run in cut(indptr, entry_size, block_bytes, threads, row_overhead=row_overhead):
             yield slice(first + run.start, first + run.stop), run_bytes(indptr, run, entry_size)
 
 

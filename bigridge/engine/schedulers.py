@@ -15,6 +15,8 @@ from bigridge.engine.cluster import Cluster
 from bigridge.engine.graphs import Build, Graph, Traffic, new_keys
 from bigridge.engine.partitions import Partition
 
+_ROUND_SHARE = 0.5  # of the free workspace, for the threads' rounds of an exchange
+
 
 class Threads:
     """Dask's threaded scheduler. What is kept between passes stays in this process."""
@@ -25,6 +27,7 @@ class Threads:
         self._portion = portion
         self.threads = 1 if serial else budget.threads
         self.block_bytes = budget.block_bytes
+        self.round_bytes = int(_ROUND_SHARE * budget.free) // self.threads
         self._to_load: float | None = None
 
     def has_changed(self) -> bool:
@@ -45,8 +48,12 @@ class Threads:
         self.assign([partition.value.trimmed(quota) for partition in self.partitions])
         self._to_load = quota if resident else None
 
+    def can_take(self, traffic: Traffic) -> bool:
+        """Whether workers could hold such a pass. Threads work within the caller's budget."""
+        return True
+
     def require(self, traffic: Traffic) -> None:
-        """Refuse a pass that workers could not hold. Threads work within the caller's budget."""
+        """Refuse a pass that they could not."""
 
     def prepare(self, traffic: Traffic) -> None:
         """Before a pass, read the blocks that are to stay resident."""

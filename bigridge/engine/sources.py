@@ -46,6 +46,10 @@ class Source(ABC):
         """The memory that `lazy_blocks` takes."""
         return 8 * min(self.shape[axis], ROWS_CUT_AT_ONCE)
 
+    def longest(self, axis: Axis) -> int:
+        """At least the number of entries in any row, or in any column."""
+        return self.shape[axis.other]
+
     def signature(self) -> object:
         """Changes if values that the caller holds are changed. A store checks itself."""
         return None
@@ -87,6 +91,20 @@ def in_runs_of(most: int, fewest: int) -> Cut:
     return cut_evenly
 
 
+def with_room_for(row_bytes: int) -> Cut:
+    """For a kernel that holds so much for each row, and several values for each entry."""
+
+    def cut_finely(source: Source, axis: Axis, block_bytes: int, threads: int) -> list[LazyBlock]:
+        if not isinstance(source, WholeSource):
+            return source.lazy_blocks(axis, -(-block_bytes // 8), threads)
+        indptr_of, size = partial(source.indptr, axis), entry_bytes(source.dtype)
+        sizes = size, -(-block_bytes // 2), threads, row_bytes
+        runs = cut_by_windows(indptr_of, source.shape[axis], *sizes)
+        return [LazyBlock(run, nbytes, source.reader(axis, run)) for run, nbytes in runs]
+
+    return cut_finely
+
+
 def rewritten(rewrite: Rewrite) -> Cut:
     def cut_and_rewrite(
         source: Source, axis: Axis, block_bytes: int, threads: int
@@ -115,6 +133,13 @@ class WholeSource(Source):
     @abstractmethod
     def reader(self, axis: Axis, run: slice) -> Callable[[], Block]:
         """A function that reads the run, and that takes no other data with it to a worker."""
+
+    def longest(self, axis: Axis) -> int:
+        if axis not in self.axes:
+            return super().longest(axis)
+        height, step = self.shape[axis], ROWS_CUT_AT_ONCE
+        windows = (self.indptr(axis, k, min(k + step, height)) for k in range(0, height, step))
+        return max(int(np.diff(indptr).max()) for indptr in windows)
 
     def lazy_blocks(self, axis: Axis, block_bytes: int, threads: int = 1) -> list[LazyBlock]:
         indptr_of, size = partial(self.indptr, axis), entry_bytes(self.dtype)

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine import vec
 from bigridge.engine.foreign import require_stored_along
 from bigridge.engine.scratch import new_scratch, remove_scratch
 from bigridge.engine.sources import RowSubset, Source, SparseSource, StoreSource, read_whole
@@ -37,6 +38,13 @@ def written_temporarily(write: Callable[[ContainerWriter], object]) -> StoreSour
 def temporary_array(slabs: Iterable[np.ndarray], shape: tuple[int, ...]) -> StoredArray:
     container = _temporary_container("model", lambda writer: writer.add_flat("values", slabs))
     return StoredArray(container, "values", shape)
+
+
+def for_a_model(values: Any) -> Any:
+    """A `Vec` goes to a store, which the model can index, and any other array stays as it is."""
+    if not vec.is_in_parts(values):
+        return values
+    return temporary_array(vec.end_to_end(values), values.shape)
 
 
 def _temporary_container(kind: Kind, write: Callable[[ContainerWriter], object]) -> Container:

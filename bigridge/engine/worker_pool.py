@@ -50,19 +50,14 @@ class WorkerPool:
         if (client := active_client()) is None:
             return None
         pool = cls(client, budget, stage.is_saved)
-        with scratch_folder() as folder:
-            (marker := folder / "shared").touch()
-            for url in [str(marker), *files]:
-                sizes = client.run(_size_of, url, on_error="return").values()
-                if any(size != _size_of(url) for size in sizes):
-                    log.warning(
-                        "Converting in this process, as not every worker sees %s. Workers need the "
-                        "files, the store, and any checkpoint or else Dask's temporary-directory "
-                        "to be shared.",
-                        url,
-                    )
-                    return None
-        return pool
+        if (url := first_unshared(client, files)) is None:
+            return pool
+        log.warning(
+            "Converting in this process, as not every worker sees %s. Workers need the files, the "
+            "store, and any checkpoint or else Dask's temporary-directory to be shared.",
+            url,
+        )
+        return None
 
     def has_room(self, nbytes: int) -> bool:
         """Whether each thread can hold so much beside its blocks."""
@@ -111,6 +106,17 @@ class WorkerPool:
             for key, job in zip(keys, jobs, strict=True)
         }
         return submit(self._client, graph, keys) if jobs else []
+
+
+def first_unshared(client: Client, files: Sequence[str] = ()) -> str | None:
+    """Of a new scratch folder and these files, one that some worker does not see."""
+    with scratch_folder() as folder:
+        (marker := folder / "shared").touch()
+        for url in [str(marker), *files]:
+            sizes = client.run(_size_of, url, on_error="return").values()
+            if any(size != _size_of(url) for size in sizes):
+                return url
+    return None
 
 
 def _size_of(url: str) -> int:

@@ -32,6 +32,7 @@ log = logging.getLogger("bigridge")
 _SECONDS_TO_WAIT = 600  # for a worker, which a batch queue can be slow to start
 _SECONDS_BETWEEN_LOOKS = 0.5
 _MOST_RESIDENT = 0.5  # of a worker's limit. At 0.6, Dask would spill blocks to disk.
+_ROUND_SHARE = 0.5  # of what is spare
 # The function is the standard library's, so a process without bigridge can run it.
 _ASK_VERSION = pkgutil.resolve_name, "bigridge:__version__"
 _checked: WeakKeyDictionary[Client, set[str]] = WeakKeyDictionary()
@@ -53,17 +54,26 @@ class Worker:
         buffers = BUFFER_SHARE * self._spare / (BUFFERS_PER_THREAD * self.threads)
         return max(SMALLEST_BLOCK, int(buffers))
 
+    @property
+    def round_bytes(self) -> int:
+        """What each of its threads may hold for a round of an exchange."""
+        return max(SMALLEST_BLOCK, int(_ROUND_SHARE * self._spare / self.threads))
+
     def resident_bytes(self, traffic: Traffic, block_bytes: int) -> float:
         """What is left for keeping blocks, beside passes with this traffic."""
         passing = 2 * traffic.sent + (self.threads + FAN_IN + 1) * traffic.returned
+        passing += self.threads * traffic.exchanged
         left = self._spare - self.threads * BUFFERS_PER_THREAD * block_bytes - passing
         return max(0.0, min(left, _MOST_RESIDENT * self.limit))
 
+    def least_limit(self, traffic: Traffic) -> float:
+        per_thread = BUFFERS_PER_THREAD * SMALLEST_BLOCK + traffic.returned + traffic.exchanged
+        needed = WORKER_RUNTIME_BYTES + traffic.sent + self.threads * per_thread
+        return needed / WORKER_USABLE_SHARE
+
     def require(self, traffic: Traffic) -> None:
         """Refuse a worker that Dask would pause for ever, or kill."""
-        per_thread = BUFFERS_PER_THREAD * SMALLEST_BLOCK + traffic.returned
-        needed = WORKER_RUNTIME_BYTES + traffic.sent + self.threads * per_thread
-        if (least := needed / WORKER_USABLE_SHARE) > self.limit:
+        if (least := self.least_limit(traffic)) > self.limit:
             raise MemoryLimitError(
                 f"The worker at {self.address} needs a memory limit of at least {megabytes(least)} "
                 f"for this job, and has {self.limit // 10**6}MB.\nGive each worker more memory, or "

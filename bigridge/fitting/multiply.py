@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.core.block import Axis
+from bigridge.engine import vec
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.plan import LazyBlock
 from bigridge.engine.sources import Source
@@ -22,7 +23,10 @@ def multiply(blocks: Blocks, vectors: np.ndarray, out_axis: Axis, purpose: str) 
 
     at_once = max(1, bisect_right(range(1, count + 1), blocks.free_bytes, key=needed))
     blocks.reserve(needed(at_once), purpose, resident=at_once < count)
-    out = np.empty((count, blocks.height if gathers else blocks.width))
+    if gathers:
+        out = blocks.zeros(count)
+    else:
+        out = vec.zeros((count, blocks.width), in_parts=not blocks.held_width)
     for start in range(0, count, at_once):
         span = slice(start, start + at_once)
         if gathers:

@@ -28,15 +28,15 @@ def larger(*stages: dict[str, int]) -> dict[str, int]:
 def tiles(blocks: Blocks, count: int) -> int:
     """A pass that takes and gives `count` vectors: tiles going in, partial sums, and the result."""
     if count == 1 and not blocks.is_remote:  # one vector is its own tile
-        return floats(blocks.width, blocks.sums_held)
-    return floats(blocks.width, padded(count) * (1 + blocks.sums_held) + count)
+        return floats(blocks.held_width, blocks.sums_held)
+    return floats(blocks.held_width, padded(count) * (1 + blocks.sums_held) + count)
 
 
 def product(blocks: Blocks, count: int, at_once: int, *, gathers: bool) -> Workspace:
-    gathering = floats(blocks.width, padded(at_once)) + blocks.collect_bytes(at_once)
+    gathering = floats(blocks.held_width, padded(at_once)) + blocks.collect_bytes(at_once)
     # A task packs its block's part of all the vectors before it scatters them.
     scattering = tiles(blocks, at_once) + blocks.collect_bytes(padded(at_once))
     return Workspace(
-        vectors=floats(count, blocks.height + blocks.width),
+        vectors=floats(count, blocks.held_height + blocks.held_width),
         tiles=gathering if gathers else scattering,
     )

@@ -20,9 +20,11 @@ SOLVED = 1e-10  # of the first squared gradient; float32 can resolve no less
 def _is_held_out(row: int, position: int, holdout: tuple) -> np.bool_:
     """Whether the SplitMix64 hash of an entry's row and column is below the threshold.
 
-    So the rows and the columns agree on it without a stored mask.
+    So the rows and the columns agree on it without a stored mask. If a block's indices are not the
+    matrix's own positions, the last part of `holdout` gives those.
     """
-    salt, threshold, axis = holdout
+    salt, threshold, axis, positions = holdout
+    position = positions[position] if positions.size else position
     key, shift = uint64(salt) + (uint64(row) << uint64(32 - 32 * axis)), uint64(32 * axis)
     z = (key + (uint64(position) << shift)) * uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
@@ -222,3 +224,16 @@ def entry_products(
             prefetch(fixed, uint32(indices[ahead]), width)
             products[k] = dot(load(fixed, uint32(indices[k]), width), x)
     return products
+
+
+@kernel
+def add_terms(
+    indptr: ndarray, indices: ndarray, factors: ndarray, table: ndarray, total: ndarray, first: int
+) -> None:
+    """total[j, first:] += factor · table[i], for each entry (i, j) and its factor."""
+    for i in range(indptr.size - 1):
+        row = table[i]
+        for k in range(uint64(indptr[i]), uint64(indptr[i + 1])):
+            out = total[uint32(indices[k]), first : first + row.size]
+            for lane in range(row.size):
+                out[lane] += factors[k] * row[lane]

@@ -107,11 +107,11 @@ def moments_from_sums(
 
 
 @kernel
-def robust_trace(squares: ndarray, counts: ndarray) -> float:
-    """Σ `squares` if every entry had the geometric mean size, which no one column sways."""
+def log_squares(squares: ndarray, counts: ndarray) -> tuple[float, float]:
+    """The number of entries, and the sum over them of log(their column's mean square)."""
     entries = logarithms = 0.0
     for j in range(squares.size):
         if squares[j] > 0:
             entries += counts[j]
             logarithms += counts[j] * np.log(squares[j] / counts[j])
-    return entries * np.exp(logarithms / entries) if entries else 0.0
+    return entries, logarithms

@@ -6,37 +6,36 @@ gives all of their products. Cost: one product an iteration; three vectors a sys
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic
 
 import numpy as np
 
-from bigridge.linalg.vectors import Vectors, axpy, count, dots, take, xpay, zeros_like
+from bigridge.linalg.vectors import axpy, dots, take, xpay
 
 # From some vectors, and the positions of the systems that they belong to, to a result for each.
-BySystem = Callable[[Vectors, np.ndarray], Vectors]
+BySystem = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass
-class CGState(Generic[Vectors]):
-    x: Vectors
-    r: Vectors
-    p: Vectors
+class CGState:
+    x: np.ndarray
+    r: np.ndarray
+    p: np.ndarray
     rz: np.ndarray
     xb: np.ndarray  # xᵀb, which is also xᵀA x
     broke_down: np.ndarray
 
     @classmethod
-    def at_zero(cls, rhs: Vectors) -> "CGState[Vectors]":
+    def at_zero(cls, rhs: np.ndarray) -> "CGState":
         """`rhs` becomes the residual, and is overwritten."""
-        x, p, n = zeros_like(rhs), zeros_like(rhs), count(rhs)
+        x, p, n = np.zeros_like(rhs), np.zeros_like(rhs), len(rhs)
         return cls(x, rhs, p, np.full(n, np.inf), np.zeros(n), np.zeros(n, bool))
 
 
 def conjugate_gradients(
-    product: BySystem[Vectors],
-    precondition: BySystem[Vectors],
-    distance: Callable[[Vectors, np.ndarray], np.ndarray],
-    state: CGState[Vectors],
+    product: BySystem,
+    precondition: BySystem,
+    distance: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    state: CGState,
 ) -> Iterator[float]:
     """Iterate on each system until the `distance` of its residual is at most 1."""
     active = np.flatnonzero(~state.broke_down)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from bigridge.linalg.vectors import advance, axpy, dots, norms, put, take, zeros
+from bigridge.linalg.vectors import advance, axpy, dots, norms, put, take
 
 # From Lanczos vectors v, and the positions of their right-hand sides, to A v and T v.
 Product = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Any]]
@@ -27,7 +27,7 @@ class ShiftedState:
     beta: np.ndarray  # the tridiagonal entry that joins those two
     # One row a system.
     rhs_of: np.ndarray
-    edges: np.ndarray  # of its entries in the next two, as images may differ in length
+    edges: np.ndarray  # of its entries in the next two, which are flat if images differ in length
     x: np.ndarray
     p: np.ndarray
     pivots: np.ndarray
@@ -39,12 +39,13 @@ class ShiftedState:
         lengths, count = norms(rhs), rhs_of.size
         put(_reciprocals(lengths), rhs, rhs, np.arange(len(rhs)))
         edges = np.append(0, np.cumsum(sizes))
-        x, p = np.zeros(edges[-1]), np.zeros(edges[-1])
-        previous, beta = zeros(*rhs.shape), np.zeros(len(rhs))
+        shape = (count, rhs.shape[1]) if np.all(sizes == rhs.shape[1]) else (edges[-1],)
+        x, p = np.zeros_like(rhs, shape=shape), np.zeros_like(rhs, shape=shape)
+        previous, beta = np.zeros_like(rhs), np.zeros(len(rhs))
         return cls(rhs, previous, beta, rhs_of, edges, x, p, np.ones(count), lengths[rhs_of])
 
-    def span(self, system: int | np.intp) -> slice:
-        return slice(self.edges[system], self.edges[system + 1])
+    def span(self, system: int | np.intp) -> Any:
+        return system if self.x.ndim == 2 else slice(self.edges[system], self.edges[system + 1])
 
     def image(self, system: int | np.intp) -> np.ndarray:
         """T x."""

@@ -47,7 +47,7 @@ class Classifier(ClassifierMixin, LinearEstimator):
         self, regression: Regression, coefficients: Any, intercepts: np.ndarray, outcome: Outcome
     ) -> None:
         super()._take(regression, coefficients, intercepts, outcome)
-        self.coef_, self.intercept_ = np.asarray(coefficients), intercepts
+        self.coef_, self.intercept_ = coefficients, intercepts
         labels = {"b": "boolean", "O": "text", "U": "text"}.get(self.classes_.dtype.kind)
         self._columns = replace(self._columns, labels=labels)  # New files are read in that way.
 
@@ -99,8 +99,9 @@ class _RidgeOnSigns(Classifier, WithPrior):
         return job.with_offset(signs.T, weights, offset)
 
     def _labels(self, regression: Regression) -> np.ndarray:
-        signs = regression.y
-        return signs.argmax(axis=1) if signs.shape[1] > 1 else (signs[:, 0] > 0).astype(np.intp)
+        if len(signs := regression.targets) == 1:
+            return (signs[0] > 0).astype(np.intp)
+        return vec.mapped(lambda signs: signs.argmax(axis=0), signs)
 
 
 @estimator

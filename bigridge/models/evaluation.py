@@ -49,8 +49,8 @@ def evaluated(model: Any, data: Dataset, budget: MemoryBudget, *, whole: bool = 
         raise DataError(f"{problem}.\nName the targets with --target, or give --target-file.")
     eta = space_for_scores(family, data, budget, whole=whole)
     for rows, some in linear_scores_of(model, data, budget):
-        eta[..., rows] = some.T
-    if (found := scored(family, data, eta)) is None:
+        eta.put(rows.start, some.T)
+    if (found := scored(family, data, eta.values)) is None:
         raise DataError(f"{data._name} has no row with both a weight and a target to score.")
     return found
 
@@ -67,14 +67,14 @@ def why_no_score(family: Family, data: Dataset) -> str | None:
 
 def space_for_scores(
     family: Family, data: Dataset, budget: MemoryBudget, *, whole: bool = False
-) -> Any:
+) -> vec.Filling:
     """Of shape (scores, rows)."""
     copies = _COPIES_FOR_NUMBERS if family.classes is None else _COPIES_FOR_CLASSES
     needed = 8 * (copies * family.n_scores + _VECTORS_TO_SCORE) * len(data)
     is_long = len(data) > vec.LONG and needed > budget.free and not whole
     in_parts = is_long and data._in_parts() is not None
     budget.require(_TO_SCORE_IN_PARTS if in_parts else needed, "Scoring the predictions")
-    return vec.zeros((family.n_scores, len(data)), in_parts=in_parts)
+    return vec.Filling(vec.zeros((family.n_scores, len(data)), in_parts=in_parts))
 
 
 def linear_scores_of(

@@ -13,9 +13,9 @@ from bigridge.core.block import Axis
 from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine import vec
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import Cut, SparseSource, as_stored
-from bigridge.engine.split import Split
 from bigridge.engine.temporary import temporary_array
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.recommending.als import Factors, Start
@@ -24,7 +24,8 @@ from bigridge.models import options
 from bigridge.models.ids import UNSEEN
 from bigridge.models.job import Job
 from bigridge.models.recommender import Recommender, ids_of
-from bigridge.operators.ratings import MAX_RANK, FactorMatrix, table_width, zero_table
+from bigridge.operators.ratings import MAX_RANK, FactorMatrix, table_width
+from bigridge.operators.tables import slabs, zero_table
 from bigridge.store.stored_array import StoredArray
 
 # For each row and each column.
@@ -149,8 +150,8 @@ def held_ids(job: Job) -> tuple[np.ndarray, np.ndarray]:
 
 def _strongest(matrix: FactorMatrix, n_kept: int, rank: int) -> np.ndarray | StoredArray:
     of_table = partial(_padded_lanes, slice(matrix.first, matrix.first + n_kept), rank)
-    if isinstance(matrix.table, Split):
-        return temporary_array(matrix.table.slabs(of_table), (len(matrix.table), rank))
+    if vec.is_in_parts(matrix.table):
+        return temporary_array(slabs(of_table, matrix.table), (len(matrix.table), rank))
     return of_table(matrix.table)
 
 

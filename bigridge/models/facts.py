@@ -9,6 +9,7 @@ import numpy as np
 from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset, source_of
+from bigridge.engine.temporary import for_a_model
 from bigridge.fitting.linear.problem import Regression
 from bigridge.models.overlap import sampled_hashes
 from bigridge.models.splits import DrawnFolds
@@ -69,7 +70,7 @@ def regression_facts(
 ) -> Facts:
     """`y` is as the user gave it."""
     if columns is not None:
-        more |= {"spreads": columns.spreads, "is_common": columns.is_common}
+        more["spreads"], more["is_common"] = map(for_a_model, (columns.spreads, columns.is_common))
         more |= rare_facts(data, columns)
     more |= sampled_hashes(data._source, regression.targets[0], regression.weights)
     more["has_exposure"] = data.exposure is not None
@@ -78,7 +79,9 @@ def regression_facts(
 
 def rare_facts(data: Dataset, columns: ColumnSummary) -> dict[str, Any]:
     """Columns without names give nothing away."""
-    return {"is_rare": columns.counts < FEWEST_TO_NAME} if data._columns.read_names else {}
+    if not data._columns.read_names:
+        return {}
+    return {"is_rare": for_a_model(columns.counts < FEWEST_TO_NAME)}
 
 
 def row_facts(regression: Regression) -> dict[str, Any]:

@@ -5,21 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags
 
-from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine import vec
-from bigridge.engine.schedulers import active_client
-from bigridge.engine.temporary import temporary_array
+from bigridge.engine.temporary import for_a_model
 from bigridge.fitting.iteration import DEFAULT_MAX_ITER, Outcome, Settings
 from bigridge.fitting.linear.final import Final, final_path, fit_final
+from bigridge.fitting.linear.needs import Outline, needs_of
 from bigridge.fitting.linear.problem import Regression, Selection
-from bigridge.fitting.linear.split_ridge import can_split, fit_split
-from bigridge.fitting.splitting import is_split, splitting_if_refused
+from bigridge.fitting.placement import keep_to_the_plan, plan_memory
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
-from bigridge.models import options, splits
+from bigridge.models import options
 from bigridge.models.facts import regression_facts
 from bigridge.models.gaps import filled
 from bigridge.models.job import SCALING_HINT, Job, row_weights
@@ -28,8 +26,6 @@ from bigridge.models.parameters import Supervised, estimator
 from bigridge.models.starting import start_from
 from bigridge.models.validation import Choice, Validation, given_penalty
 from bigridge.operators.design import ColumnSummary, Standardize
-
-_BYTES_A_POSITION = 256  # about what a fit holds for each row, or each column, if it is whole
 
 
 @estimator
@@ -56,22 +52,12 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         selects = l1_ratio > 0 or self._has_lassos_alpha
         return Selection(l1_ratio, positive, self._has_lassos_alpha) if selects else None
 
-    def _has_long_rows(self, job: Job) -> bool:
-        """Whether vectors along the rows would crowd the memory, and this fit can do without."""
-        (n_rows, n_columns), data, parameters = job.data.shape, job.data, job.parameters
-        is_crowded = _BYTES_A_POSITION * n_rows > job.budget.free > _BYTES_A_POSITION * n_columns
-        needs_whole = (parameters.get(name) for name in ("penalty_factor", "prior_mean"))
-        if n_rows <= vec.LONG or not is_crowded or any(x is not None for x in needs_whole):
-            return False
-        if self._selection() is not None:
-            return False
-        if self._given_alpha() is not None:
-            # A loss that curves keeps its scores in this process's files.
-            return hasattr(self, "solver") or active_client() is None
-        cv = parameters.get("cv", "auto")
-        is_by_position = splits.follows_positions(cv) or (isinstance(cv, str) and cv == "loo")
-        has_structure = data._readers.keys() & {"groups", "row_ids", "time"}
-        return is_by_position and not has_structure and self._loss_name == "squared error"
+    def _plan(self, job: Job, regression: Regression, groups: Any, settings: Settings) -> None:
+        search = Outline()
+        if self._given_alpha() is None:
+            search = Validation.foreseen(job, regression, groups, is_classifier(self))
+        needs = needs_of(job.engine, regression, settings.solver, search)
+        plan_memory(job.engine, needs, "Fitting a {:,} × {:,} matrix".format(*job.data.shape))
 
     @computing_together
     def fit(
@@ -103,7 +89,7 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         is_free = alpha is None and getattr(self, "alphas", None) is None
         read = partial(as_dataset, features=self.features, y=y, finds_codes=is_free)
         job = Job(X, parameters, read, blas_threads=hasattr(self, "solver"))
-        if all(x is None for x in (y, sample_weight, groups, offset)) and self._has_long_rows(job):
+        if all(x is None for x in (y, sample_weight, offset)):
             job.read_rows_in_parts()
         earlier = start_from(start, self)
         self._check_takes_exposure(job.data, offset)
@@ -111,32 +97,26 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         job.inputs["gaps"] = gaps and (gaps.is_known, gaps.pattern_of)
         regression = self._regression(job, targets, own_weights, offset)
         regression = regression._replace(selection=selection, gaps=gaps)
+        self._plan(job, regression, groups, settings)
         begin = earlier and earlier.in_columns_of(job, regression, getattr(self, "classes_", None))
-        validation, may_split = None, False
+        validation = None
         if alpha is None:
             validation = Validation(job, regression, groups, settings, self._labels(regression))
         else:
             alpha = options.for_each_target(alpha, regression.n_targets)
-            may_split = can_split(regression, alpha, settings) and not (job.is_in_parts or gaps)
 
         with job.fitting(type(self).__name__) as checkpoint:
-            with splitting_if_refused(job.engine, checkpoint, may_split):
-                if not is_split(checkpoint):
-                    if validation:
-                        choice = validation.choose(begin, checkpoint)
-                    else:
-                        choice = given_penalty(job, regression, alpha, begin, checkpoint)
-                    problem, alphas, extras = choice.problem, choice.alphas, choice.extras
-                    with checkpoint.part("final fit") as part:
-                        path = part.keep("path", final_path, problem, alphas, settings, extras)
-                        work = fit_final(problem, settings, path, extras)
-                        final = checkpoint.follow(work, "final")
-                    _credit_the_search(final.outcome, choice)
-                    self._adopt(job, y, choice.regression, final, problem.design.columns)
-            if is_split(checkpoint):
-                final = _fit_in_parts(job, regression, alpha, settings, checkpoint)
-                self._adopt(job, y, regression, final, None)
-                self._read_what_fits()
+            keep_to_the_plan(job.engine, checkpoint)
+            if validation:
+                choice = validation.choose(begin, checkpoint)
+            else:
+                choice = given_penalty(job, regression, alpha, begin, checkpoint)
+            problem, alphas, extras = choice.problem, choice.alphas, choice.extras
+            with checkpoint.part("final fit") as part:
+                path = part.keep("path", final_path, problem, alphas, settings, extras)
+                final = checkpoint.follow(fit_final(problem, settings, path, extras), "final")
+            _credit_the_search(final.outcome, choice)
+            self._adopt(job, y, choice.regression, final, problem.design.columns)
 
         outcome, subject = final.outcome, "The fit"
         if validation:
@@ -149,15 +129,17 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         return self
 
     def _adopt(
-        self, job: Job, y: Any, regression: Regression, final: Final, columns: ColumnSummary | None
+        self, job: Job, y: Any, regression: Regression, final: Final, columns: ColumnSummary
     ) -> None:
         coefficients = final.coefficients
-        if regression.prior_mean is not None and columns is not None:
+        if regression.prior_mean is not None:
             coefficients = coefficients + regression.prior_mean
         self._columns = job.data._columns.in_memory()
         self.standardize_ = regression.options.standardize
         self._facts_ = regression_facts(job.data, y, regression, columns)
-        self._take(regression, coefficients, final.intercepts, final.outcome)
+        self._take(regression, for_a_model(coefficients), final.intercepts, final.outcome)
+        if vec.is_in_parts(coefficients):
+            self._read_what_fits()
 
     def _take(
         self, regression: Regression, coefficients: Any, intercepts: np.ndarray, outcome: Outcome
@@ -189,16 +171,3 @@ def _credit_the_search(outcome: Outcome, choice: Choice) -> None:
     if choice.tuning and outcome.iterations == 0:
         searched = choice.tuning.curve.outcome
         outcome.iterations, outcome.solver = max(1, searched.iterations), searched.solver
-
-
-def _fit_in_parts(
-    job: Job, regression: Regression, alphas: Any, settings: Settings, checkpoint: Checkpoint
-) -> Final:
-    """Its coefficients include the prior mean."""
-    fits, outcome = fit_split(job.engine, regression, alphas, settings, checkpoint), Outcome()
-    for fit in fits:
-        outcome.include(fit.outcome)
-    # They leave the workers a part at a time, so that the model outlasts its cluster.
-    slabs = (slab for fit in fits for slab in fit.coefficients.slabs())
-    coefficients: Any = temporary_array(slabs, (len(fits), job.data.shape[1]))
-    return Final(coefficients, np.array([fit.intercept for fit in fits]), outcome)

@@ -18,6 +18,15 @@ class Filled(NamedTuple):
     gaps: Gaps | None = None  # unless the weights say it all
 
 
+def has_gaps(data: Dataset) -> bool:
+    return data.y is not None and data.y.dtype.kind == "f" and _has_gaps(data, data.y)
+
+
+def _has_gaps(data: Dataset, y: Any) -> bool:
+    may_have_gaps = y.ndim == 2 or (y.ndim == 1 and data._columns.variants is not None)
+    return may_have_gaps and bool(np.isnan(y.T).any())
+
+
 def filled(data: Dataset, y: Any, sample_weight: Any) -> Filled:
     """Targets with a harmless value in each gap, and no weight on a row that has none at all.
 
@@ -27,8 +36,7 @@ def filled(data: Dataset, y: Any, sample_weight: Any) -> Filled:
     values = np.asarray(values) if hasattr(values, "to_numpy") else values
     if type(values) is not np.ndarray or values.dtype.kind != "f":
         return Filled(y, sample_weight)
-    may_have_gaps = values.ndim == 2 or (values.ndim == 1 and data._columns.variants is not None)
-    if not (may_have_gaps and np.isnan(values).any()):
+    if not _has_gaps(data, values):
         return Filled(y, sample_weight)
     check_length(values, len(data), "y")
     targets = values.reshape(len(data), -1).T

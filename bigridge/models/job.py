@@ -27,7 +27,7 @@ from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.fields import as_labels, as_offset, as_targets, as_weights
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import options
-from bigridge.models.gaps import of_complete_rows
+from bigridge.models.gaps import has_gaps, of_complete_rows
 from bigridge.models.resuming import checkpointing, job_fingerprint
 from bigridge.operators.design import Options
 from bigridge.report.live import show_convergence, shown_live
@@ -75,15 +75,14 @@ class Job:
         if len(self.data) == 0:
             raise DataError(f"The subset of {self.data._name} has no rows.")
         self.engine = Engine(self.data._source, self.budget)
-        self.is_in_parts = False
         # Beside X and the parameters, what the result depends on: arrays, numbers and text.
         self.inputs: dict[str, Any] = {}
         self._shown_as: str | None = None  # the fit's id on the dashboard, until it is judged
 
     def read_rows_in_parts(self) -> None:
-        """From here on, a store's targets, weights and offsets are never whole."""
-        if (data := self.data._in_parts()) is not None:
-            self.data, self.is_in_parts = data, True
+        """A long store's targets, weights and offsets are then whole only once a plan says so."""
+        if len(self.data) > vec.LONG and (data := self.data._in_parts()) and not has_gaps(data):
+            self.data = data
 
     def regression(self, y: Any, sample_weight: Any) -> Regression:
         """Check the targets, the weights and the options of a model that takes no offset."""
@@ -118,7 +117,7 @@ class Job:
         )
         if (variants := self.data._columns.variants) is not None:
             linear = options.for_genotypes(linear, parameters, len(variants), n_columns)
-        vector_bytes = 0 if self.is_in_parts else 8 * n_rows
+        vector_bytes = 0 if vec.is_in_parts(self.data.y if y is None else y) else 8 * n_rows
         self.budget.require(2 * vector_bytes, "Reading the targets")
         y, weights = targets_and_weights(self.data, *of_complete_rows(self.data, y, sample_weight))
         self.budget.hold(y.nbytes + (weights is not None) * 2 * vector_bytes, "Reading the targets")
@@ -164,8 +163,7 @@ class Job:
         """Around all passes. Resident blocks are let go at its end."""
         is_worth_threads = self._blas_threads and min(self.data.shape) > _WORTH_BLAS_THREADS
         threads = self.budget.threads if is_worth_threads else 1
-        with blas_threads_at_most(threads), ExitStack() as stack:
-            stack.callback(self.engine.release)
+        with blas_threads_at_most(threads), self.engine.running(), ExitStack() as stack:
             if self.parameters["verbose"]:
                 stack.enter_context(progress.listening(progress.LogLines()))
                 stack.enter_context(progress.log_on_stderr())

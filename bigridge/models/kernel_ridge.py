@@ -302,8 +302,8 @@ def _latest_scores(job: Job, choice: Choice, fit: KernelFit) -> dict[int, np.nda
     )
     with job.budget.temporarily():
         job.budget.hold(fit.coefficients.nbytes, "Keeping the solutions")
-        scores = predict(job.engine, fit.function, rows, fit.coefficients[own]).T
-    return {fold: choice.problem.weights.held_out_part(scores, fold) + fit.intercepts[own]}
+        scores = predict(job.engine, fit.function, rows, fit.coefficients[own])
+    return {fold: choice.problem.weights.held_out_part(scores + fit.intercepts[own, None], fold)}
 
 
 def _as_source(job: Job, centres: Centres) -> SparseSource:

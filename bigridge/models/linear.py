@@ -74,7 +74,8 @@ def headings(stem: str, model: SavedModel, count: int) -> list[str]:
 class Linear(SavedModel):
     """A model whose scores are b + offset + Xβ."""
 
-    coef_: Any  # an array or, for ridge, a `StoredArray` if it does not fit
+    coef_: Any  # an array, or a `StoredArray` if it does not fit
+    _streamed = ("coef_",)
     intercept_: float | np.ndarray
     convergence_: Convergence
     _loss_name = "squared error"  # Only a model with the same loss can start a fit.

@@ -79,7 +79,7 @@ class _Logistic(Classifier, GeneralisedLinear):
         return regression
 
     def _labels(self, regression: Regression) -> np.ndarray | None:
-        is_classes = regression.y.ndim == 1 and not np.any(regression.y % 1)
+        is_classes = regression.y.ndim == 1 and not np.count_nonzero(regression.y % 1)
         return regression.y.astype(np.intp) if is_classes else None
 
     @property

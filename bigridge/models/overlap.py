@@ -11,7 +11,6 @@ import numpy as np
 from scipy.special import bdtrc
 
 from bigridge.core.block import Axis, Block
-from bigridge.engine import vec
 from bigridge.engine.sources import Source
 from bigridge.fitting.recommending.ranking import cells_of
 from bigridge.models.ids import UNSEEN
@@ -29,8 +28,9 @@ def sampled_hashes(source: Source, y: Any = None, weights: Any = None) -> dict[s
 
     def of_targets(span: Any, rows: np.ndarray) -> Any:
         """A row without weight was not fitted, so its hash is to match none."""
-        has_weight = weights is None or vec.part(weights, span)[rows] > 0
-        values = None if y is None else np.where(has_weight, vec.part(y, span)[rows], np.inf)
+        at = span.start + rows if isinstance(span, slice) else span[rows]
+        has_weight = weights is None or weights[at] > 0
+        values = None if y is None else np.where(has_weight, y[at], np.inf)
         return _of_targets(values)
 
     if Axis.ROWS not in source.axes:

@@ -18,11 +18,9 @@ from bigridge.core.secrets import errors_without_secrets
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine import vec
 from bigridge.engine.passes import Engine
-from bigridge.engine.split import Layout, Split
 from bigridge.store import location
 from bigridge.store.checkpoints import CheckpointFolder, report_other_versions
 from bigridge.store.container import fingerprint_of
-from bigridge.store.stored_array import StoredArray
 
 log = logging.getLogger("bigridge")
 
@@ -85,17 +83,12 @@ def _with_way_out(error: MemoryLimitError, folder: CheckpointFolder) -> MemoryLi
 
 @errors_without_secrets()
 def _restore(folder: CheckpointFolder, engine: Engine) -> tuple[State, int]:
-    def split(layout: Any, saved: StoredArray) -> Split | vec.Scratch:
-        if not isinstance(layout, Layout):
-            return vec.Scratch.restored(layout, saved)
-        return Split.of(engine.keeper, layout, saved)
-
     urls = folder.newest_first()
     for url in urls:
         try:
             found = folder.open(url)
             engine.budget.require(found.nbytes, f"Resuming from {url}")
-            state = found.read(split)
+            state = found.read(vec.restored)
         except MemoryLimitError as error:
             raise _with_way_out(error, folder) from None
         except (DataError, FileNotFoundError) as error:

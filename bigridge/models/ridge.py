@@ -57,8 +57,6 @@ class Ridge(RidgeModel):
 
     alpha: float | ArrayLike = 1.0
 
-    _streamed = ("coef_",)
-
 
 @estimator
 class RidgeCV(Tuned, RidgeModel):

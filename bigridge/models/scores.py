@@ -1,6 +1,7 @@
 """How good some predictions are, beside the best prediction that is the same for every row."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from contextvars import Context
 from dataclasses import dataclass
@@ -68,32 +69,33 @@ def _with_gaps(family: Family, eta: Any, y: Any, weights: Any) -> Scores:
     return {key: float(np.mean(values)) if values else None for key, values in known.items()}
 
 
-def confusion_of(family: Family, eta: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+def confusion_of(family: Family, eta: Any, codes: Any, counts: Any = True) -> np.ndarray | None:
     """Each pair of an actual and a predicted class, and its rows. None unless there are classes."""
     if family.classes is None or codes.dtype.kind != "i":
         return None
     size = family.classes.size
-    keys = np.minimum(codes, size).astype(np.int64) * size + family.best_classes(eta)
-    pairs, counts = np.unique(keys, return_counts=True)
-    return np.array([*np.divmod(pairs, size), counts])
+
+    def tally(eta: np.ndarray, codes: np.ndarray, counts: Any) -> Counter[int]:
+        keys = np.minimum(codes, size).astype(np.int64) * size + family.best_classes(eta.T)
+        return Counter(dict(zip(*np.unique(keys[counts], return_counts=True), strict=True)))
+
+    found = vec.summed(tally, vec.long_last(eta), codes, counts)
+    pairs, rows = np.transpose(sorted(found.items()))
+    return np.array([*np.divmod(pairs, size), rows])
 
 
-def class_weighted_scores(
-    model: Any, eta: np.ndarray, codes: np.ndarray, weights: np.ndarray | None
-) -> Scores | None:
+def class_weighted_scores(model: Any, eta: Any, codes: Any, weights: Any) -> Scores | None:
     """With the weights that the model's `class_weight`, if it has any, gives to these rows."""
     if getattr(model, "class_weight", None) is None or codes.dtype.kind != "i":
         return None
-    weights = np.ones(codes.size) if weights is None else weights.astype(float)
-    is_known = codes < model.classes_.size
-    if not weights[is_known].any():
+    is_known, weights = codes < model.classes_.size, 1.0 if weights is None else weights
+    if not (of_known := is_known * weights).any():
         return None
     try:
-        known = model.classes_, codes[is_known], weights[is_known]
-        weights[is_known] = class_weights(model.class_weight, *known)
+        weighted = class_weights(model.class_weight, model.classes_, codes * is_known, of_known)
     except DataError:  # These rows have only classes without weight.
         return None
-    return scores_of(Family.of(model), eta, codes, weights)
+    return scores_of(Family.of(model), eta, codes, weighted + ~is_known * weights)
 
 
 def _fractions(y: np.ndarray) -> int:

@@ -22,6 +22,7 @@ AUTOMATIC_FOLDS = 5
 _LATEST = 1 / 5  # of the rows
 _FEWEST_TIMES = 10  # Rows with fewer distinct times may be sorted by chance, or be a few batches.
 _PATTERN = 65_537  # rows. As it is prime, a period in the data is unlikely to match it.
+_NOTHING_HELD_OUT = "cv holds out no row that has any weight."
 Splits = Iterable[tuple[Any, Any]]
 
 
@@ -63,64 +64,80 @@ def make_folds(
     seed: int | None,
     labels: np.ndarray | None = None,
 ) -> DrawnFolds:
-    """With the rows' classes as `labels`, folds are stratified."""
-    n_rows = len(job.data)
+    """With the rows' classes as `labels`, folds are stratified, or for long rows shuffled."""
     times = times_to_follow(job.data, groups) if isinstance(cv, str) and cv == "auto" else None
-    if (
-        n_rows > vec.LONG
-        and follows_positions(cv)
-        and all(x is None for x in (groups, times, labels))
-    ):
-        return _by_position(cv, job, regression, seed)
-    job.budget.require(6 * 8 * n_rows, "Splitting the rows into folds")
-    train, test, y = [], [], regression.y if labels is None else labels
-    if times is not None:
-        cv = _later_rows(times)
-    for train_rows, test_rows in _splits(cv, y, groups, seed, labels is not None):
-        train.append(_counts(train_rows, n_rows))
-        test.append(_counts(test_rows, n_rows))
-        job.budget.hold(train[-1].nbytes + test[-1].nbytes, f"Keeping {len(train):,} folds")
-        if not _has_weight(train[-1], regression.weights):
-            raise DataError(f"Fold {len(train) - 1} has no training row with any weight.")
-    if not any(_has_weight(counts, regression.weights) for counts in test):
-        raise DataError("cv holds out no row that has any weight.")
+    is_plain = all(structure is None for structure in (groups, times, regression.gaps))
+    if len(job.data) > vec.LONG and follows_positions(cv) and is_plain:
+        is_shuffled = isinstance(cv, str) or (labels is not None and isinstance(cv, Integral))
+        cv = ShuffledFolds(count_folds(cv), seed) if is_shuffled else cv
+        folds = _by_position(cv, len(job.data))
+    else:
+        job.budget.require(6 * 8 * len(job.data), "Splitting the rows into folds")
+        y = vec.whole((regression.y if labels is None else labels).T).T
+        cv = cv if times is None else _later_rows(times)
+        folds = _listed(_splits(cv, y, groups, seed, labels is not None), job)
+
+    def totals(counts: Any) -> np.ndarray:
+        return vec.summed(partial(np.einsum, "kn,n->k"), counts, regression.row_weights)[1:]
+
+    if not (trained := totals(folds.train)).all():
+        raise DataError(f"Fold {trained.argmin()} has no training row with any weight.")
+    if not totals(test := folds.test).any():
+        raise DataError(_NOTHING_HELD_OUT)
     if labels is not None and regression.loss is not None:
-        # A row is not scored by a fold that has never seen its class, as no α could help it.
-        for trained, held_out in zip(train, test, strict=True):
-            held_out *= (np.bincount(labels, trained * regression.row_weights) > 0)[labels]
-        if not any(_has_weight(counts, regression.weights) for counts in test):
+        test = _of_known_classes(folds, labels, regression.row_weights)
+        if not totals(test).any():
             raise DataError("No fold holds out a row of a class that it also trains on.")
-    folds = Folds.of(train, test)
-    return DrawnFolds(folds.train, folds.test, groups is not None, times is not None)
+    return DrawnFolds(folds.train, test, groups is not None, times is not None)
+
+
+def _listed(splits: Splits, job: Job) -> Folds:
+    train, test = [], []
+    for train_rows, test_rows in splits:
+        train.append(_counts(train_rows, len(job.data)))
+        test.append(_counts(test_rows, len(job.data)))
+        job.budget.hold(train[-1].nbytes + test[-1].nbytes, f"Keeping {len(train):,} folds")
+    if not train:
+        raise DataError(_NOTHING_HELD_OUT)
+    return Folds.of(train, test)
+
+
+def _of_known_classes(folds: Folds, labels: Any, weights: Any) -> Any:
+    """A row is not scored by a fold that has never seen its class, as no α could help it."""
+    n_classes = int(labels.max()) + 1
+
+    def totals(train: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([np.bincount(labels, x * weights, n_classes) for x in train])
+
+    is_known = vec.summed(totals, folds.train, labels, weights) > 0
+    if is_known.all():
+        return folds.test
+    return vec.mapped(lambda test, labels: test * is_known[:, labels], folds.test, labels)
+
+
+def count_folds(cv: Any) -> int:
+    """As far as can be told without drawing them."""
+    count = cv if isinstance(cv, Integral) else getattr(cv, "n_splits", AUTOMATIC_FOLDS)
+    return len(cv) if isinstance(cv, list | tuple) else max(0, int(count))
 
 
 def follows_positions(cv: Any) -> bool:
-    """Whether, but for groups, times and classes, a row's position alone gives its fold."""
+    """Whether, but for groups and times, a row's position alone gives its fold."""
     if isinstance(cv, ShuffledFolds):
         return follows_positions(cv.n_splits)
     return cv == "auto" if isinstance(cv, str) else isinstance(cv, Integral) and 1 < int(cv) < 256
 
 
-def _by_position(cv: Any, job: Job, regression: Regression, seed: int | None) -> DrawnFolds:
+def _by_position(cv: Any, n_rows: int) -> Folds:
     """So many rows need no list of folds. Shuffled ones repeat one random pattern."""
-    n_rows = len(job.data)
-    cv = ShuffledFolds(AUTOMATIC_FOLDS, seed) if isinstance(cv, str) else cv
+    count = count_folds(cv)
     if isinstance(cv, ShuffledFolds):
-        count, order = cv.n_splits, np.random.default_rng(cv.seed).permutation(_PATTERN)
+        order = np.random.default_rng(cv.seed).permutation(_PATTERN)
         ids = partial(_repeating, (order % count).astype(np.uint8))
     else:
-        count = int(cv)
         sizes = n_rows // count + (np.arange(count) < n_rows % count)
         ids = partial(_in_runs, np.cumsum([0, *sizes]))
-    both: list[Any] = [vec.Vec(n_rows, partial(_counts_of, ids, count, x)) for x in (False, True)]
-    train, test = both
-    if not job.is_in_parts:
-        job.budget.hold(train.size + test.size, f"Keeping {count:,} folds")
-        train, test = (counts.read(slice(0, n_rows)) for counts in (train, test))
-    totals = vec.summed(partial(np.einsum, "kn,n->k"), train, regression.row_weights)
-    if not totals.all():
-        raise DataError(f"Fold {totals.argmin() - 1} has no training row with any weight.")
-    return DrawnFolds(train, test)
+    return Folds(*(vec.read_by(n_rows, partial(_counts_of, ids, count, x)) for x in (False, True)))
 
 
 def _repeating(pattern: np.ndarray, span: slice) -> np.ndarray:
@@ -239,4 +256,4 @@ def _counts(rows: Any, n_rows: int) -> np.ndarray:
 
 
 def _has_weight(counts: np.ndarray, weights: np.ndarray | None) -> bool:
-    return bool(counts.any() if weights is None else weights[counts > 0].any())
+    return bool((counts if weights is None else counts * weights).any())

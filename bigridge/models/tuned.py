@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from bigridge.core.block import Axis
 from bigridge.core.family import Family
+from bigridge.engine import vec
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.linear.final import Final
 from bigridge.models.facts import Facts, fold_facts
@@ -29,7 +31,6 @@ class KeepsSearch:
     """For linear and kernel models alike."""
 
     tol: float
-    coef_: Any  # needed only under an ℓ1 penalty
     _facts_: Facts
 
     def _adopt_search(
@@ -43,7 +44,7 @@ class KeepsSearch:
         self.alpha_: Any = np.array(choice.alphas) if per_target else float(choice.alphas[0])
         self.alphas_, self.cv_method_ = curve.alphas, tuning.method
         self.cv_errors_ = curve.errors if per_target else curve.errors.mean(axis=1)
-        is_empty = bool(choice.problem.selection) and not np.any(self.coef_)
+        is_empty = bool(choice.problem.selection) and not final.coefficients.any()
         self._is_settled_ = _is_settled(tuning, per_target, is_empty=is_empty)
         self._adopt_diagnostics(choice, tuning, final, per_target)
         adopt_estimates(self, tuning.estimates, per_target=per_target)
@@ -132,17 +133,22 @@ def _held_out_facts(
     family, facts["class_weighted"] = Family.of(model), {}
 
     def score(name: str, etas: dict[int, np.ndarray]) -> None:
-        found = [np.flatnonzero(folds.of(fold, held_out=True)) for fold in etas]
-        if not (rows := np.concatenate(found)).size:
+        def held_out(values: Any) -> Any:
+            values = choice.problem.design.engine.placed(Axis.ROWS, values)
+            return vec.chained([folds.held_out_part(values, fold) for fold in etas])
+
+        parts = [folds.held_out_part(folds.of(fold, held_out=True), fold) for fold in etas]
+        if not (is_held_out := vec.chained(parts) > 0).any():
             return
-        y = (regression.y if validation.labels is None else validation.labels)[rows]
-        offset = None if regression.offset is None else regression.offset.T[rows]
-        eta, own = np.concatenate(list(etas.values())), None if weights is None else weights[rows]
+        y = held_out((regression.y if validation.labels is None else validation.labels).T).T
+        offset = None if regression.offset is None else held_out(regression.offset).T
+        own = is_held_out * (1.0 if weights is None else held_out(weights))
+        eta = vec.chained(list(etas.values())).T
         facts[name] = scores_of(family, eta, y, own, offset)
         if weighted := class_weighted_scores(model, eta, y, own):
             facts["class_weighted"][name] = weighted
         if name == "held_out":
-            facts["confusion"] = confusion_of(family, eta, y)
+            facts["confusion"] = confusion_of(family, eta, y, is_held_out)
 
     if validation.has_latest and (last := folds.n_folds - 1) in scored:
         score("latest", {last: scored.pop(last)})

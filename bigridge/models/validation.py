@@ -17,6 +17,7 @@ from bigridge.fitting.linear.final import Extras
 from bigridge.fitting.linear.grids import grid_for
 from bigridge.fitting.linear.leave_one_out import exact_errors_at
 from bigridge.fitting.linear.measuring import Measures
+from bigridge.fitting.linear.needs import Outline
 from bigridge.fitting.linear.plan import holding_gram
 from bigridge.fitting.linear.probes import Probing, probes_for, trace_probes
 from bigridge.fitting.linear.problem import Problem, Regression, make_problem
@@ -26,15 +27,22 @@ from bigridge.fitting.linear.spectrum import Spectrum, find_spectrum
 from bigridge.fitting.linear.starting import Start, solutions_at
 from bigridge.fitting.linear.tune import ErrorsAt, Folding, Search, tune
 from bigridge.fitting.linear.variance_components import Estimate
-from bigridge.fitting.splitting import MEASURES
 from bigridge.models import options
 from bigridge.models.gaps import check_folds
 from bigridge.models.heritability import curve_of, estimates_of
 from bigridge.models.job import Job, depth_of_caller
-from bigridge.models.splits import DrawnFolds, latest_fifth, make_folds, times_to_follow
+from bigridge.models.splits import (
+    DrawnFolds,
+    count_folds,
+    follows_positions,
+    latest_fifth,
+    make_folds,
+    times_to_follow,
+)
 from bigridge.operators.weights import Folds
 
 _BY_ROW = ("loo", "approximate_loo", "gcv")
+_STRUCTURE = {"groups", "row_ids", "time"}  # the fields that folds may follow
 _UNEVEN = 20  # times: columns that differ so much in size are also tried scaled
 _WORTH_SCALING = 1e-3  # of the held-out error
 
@@ -58,7 +66,7 @@ class Choice(NamedTuple):
 
 
 def _problem(job: Job, regression: Regression, checkpoint: Checkpoint) -> Problem:
-    all_measures: dict[object, Measures] = checkpoint.keep(MEASURES, dict)
+    all_measures: dict[object, Measures] = checkpoint.keep("measures", dict)
     measures = all_measures.setdefault(regression.options.standardize, Measures())
     problem = make_problem(job.engine, regression, measures)
     checkpoint.offer()
@@ -72,6 +80,7 @@ def given_penalty(
     start: Start | None,
     checkpoint: Checkpoint,
 ) -> Choice:
+    regression = regression.placed(job.engine)
     problem = _problem(job, regression, checkpoint)
     return Choice(regression, problem, alphas, Extras(solutions_at(problem, start)))
 
@@ -110,6 +119,24 @@ class Validation:
             job.inputs["folds"] = self.folds.train, self.folds.test
             if regression.gaps:
                 check_folds(regression.gaps, self.folds, regression.weights)
+
+    @staticmethod
+    def foreseen(job: Job, regression: Regression, groups: object, is_classifier: bool) -> Outline:
+        """What the job's plan needs to know, before anything is read for the search."""
+        cv = job.parameters.get("cv", "auto")
+        name = cv if isinstance(cv, str) else ""
+        has_structure = (
+            groups is not None or regression.gaps or job.data._readers.keys() & _STRUCTURE
+        )
+        is_by_position = len(job.data) > vec.LONG and (name in _BY_ROW or follows_positions(cv))
+        may_be_reml = name == "reml" or (name == "auto" and regression.options.are_genotypes)
+        return Outline(
+            n_folds=0 if name == "reml" else count_folds(cv),
+            has_lists=bool(has_structure) or not (is_by_position or name == "reml"),
+            has_probes=name in ("approximate_loo", "gcv"),
+            is_scored=is_classifier or regression.loss is not None or "time" in job.data._readers,
+            needs_spectrum=name == "loo" or may_be_reml,
+        )
 
     def _checked_method(self) -> str:
         """Until `choose` has run, that may be "auto"."""
@@ -150,6 +177,7 @@ class Validation:
 
     def choose(self, start: Start | None, checkpoint: Checkpoint) -> Choice:
         """If the grid and the scaling are both left to it, it may try scaled columns too."""
+        self.regression = self.regression.placed(self._job.engine)
         choice = self._choose_for(self.regression, start, checkpoint)
         linear, parameters = self.regression.options, self._job.parameters
         is_free = self.alphas is None and str(parameters.get("standardize")) == "auto"
@@ -189,6 +217,9 @@ class Validation:
         is_scored = (self.labels is not None or regression.loss is not None) and not regression.gaps
         folds = self.folds if tuning is None or is_scored else None
         n_folds = 0 if folds is None else len(folds.train) - 1
+        if folds is not None and vec.is_in_parts(folds.train):
+            nbytes = 2 * len(folds.train) * problem.design.held_rows
+            self._job.budget.hold(nbytes, f"Keeping {n_folds:,} folds")
         problem = problem.with_folds(self._with_latest(folds))
         if tuning is None:
             problem = holding_gram(problem, self._settings)
@@ -277,7 +308,9 @@ class Validation:
         """The fold that holds out the latest rows comes last."""
         if self._latest is None:
             return folds
-        train, test = ([], []) if folds is None else (list(folds.train[1:]), list(folds.test[1:]))
+        train, test = (
+            ([], []) if folds is None else map(vec.whole, (folds.train[1:], folds.test[1:]))
+        )
         return Folds.of([*train, self._latest[0]], [*test, self._latest[1]])
 
 

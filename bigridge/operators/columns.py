@@ -1,5 +1,6 @@
 """Passes that look at columns: their means and variances, and a few of them in full."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
 from bigridge.core.limits import check_scale
 from bigridge.engine import vec
-from bigridge.engine.column_copy import slots_of
+from bigridge.engine.exchange import Across, Totals
 from bigridge.engine.passes import Blocks, Sliced, sliced
 from bigridge.kernels.moments import (
     N_MOMENTS,
@@ -50,28 +51,40 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
     digit of a column such as a timestamp.
     """
     by_rows = blocks.axis is Axis.ROWS
-    n, p = (blocks.height, blocks.width) if by_rows else (blocks.width, blocks.height)
+    n = blocks.height if by_rows else blocks.width
     total, n_weighted = (float(n), n) if weights is None else weight_sums(weights)
 
     if by_rows:
-        out = np.empty((N_MOMENTS, p))
-        by_block, shape = sliced(weights), (p, N_SUMS)
-        sums = blocks.sum("column-means", _add_sums, shape, by_block, None)
-        moments_from_sums(sums, np.zeros(p), total, n_weighted, out)
-        if not np.all(np.isfinite(sums[:, 3]) & (out[1] >= _LEAST_SHARE * sums[:, 3])):
-            centres = sums[:, 2] / total
-            del sums
-            sums = blocks.sum("column-variances", _add_sums, shape, by_block, centres)
-            moments_from_sums(sums, centres, total, n_weighted, out)
-        del sums
-        moments = Moments.of(out)
-        del out
+        moments = _from_rows(blocks, sliced(weights), total, n_weighted)
     else:
-        moments = Moments(*(np.empty(p, dtype) for dtype in (float, float, np.int32, bool)))
-        blocks.collect("column-moments", _moments_of, tuple(moments), weights, total, n_weighted)
-    sizes = column_sizes(moments.means, moments.squares, total)
-    check_scale(sizes.max(), f"X, column {sizes.argmax()}")
+        moments = Moments(*(blocks.zeros(dtype=dtype) for dtype in (float, float, np.int32, bool)))
+        across = None if weights is None else Across(weights)
+        blocks.collect("column-moments", _moments_of, tuple(moments), across, total, n_weighted)
+    sizes = vec.mapped(partial(column_sizes, total_weight=total), moments.means, moments.squares)
+    [worst] = vec.largest(np.where(np.isnan(sizes), np.inf, sizes), 1)
+    check_scale(sizes[worst], f"X, column {worst}")
     return moments
+
+
+def _from_rows(blocks: Blocks, weights: Sliced | None, total: float, n_weighted: int) -> Moments:
+    def table(sums: np.ndarray, centres: np.ndarray | float) -> np.ndarray:
+        out, centres = np.empty((N_MOMENTS, sums.shape[1])), centres + np.zeros(sums.shape[1])
+        moments_from_sums(np.ascontiguousarray(sums.T), centres, total, n_weighted, out)
+        return out
+
+    def n_cancelled(sums: np.ndarray) -> int:
+        is_sound = np.isfinite(sums[3]) & (table(sums, 0.0)[1] >= _LEAST_SHARE * sums[3])
+        return int(np.count_nonzero(~is_sound))
+
+    totals, centres = Totals.table(N_SUMS), 0.0
+    sums = blocks.sum_across("column-means", _add_sums, totals, weights, None)
+    if vec.summed(n_cancelled, sums):
+        centres = sums[2] / total
+        del sums
+        sums = blocks.sum_across("column-variances", _add_sums, totals, weights, Across(centres))
+    found = vec.settled(vec.mapped(table, sums, centres))
+    del sums
+    return Moments.of(found)
 
 
 def column_sizes(means: np.ndarray, squares: np.ndarray, total_weight: float) -> np.ndarray:
@@ -124,7 +137,15 @@ def _count_entries(block: Block, total: np.ndarray) -> None:
 
 def sliced_slots(blocks: Blocks, columns: np.ndarray) -> Sliced:
     """For blocks of columns: each one's position among the given ones, or −1."""
-    return Sliced(slots_of(columns, blocks.height))
+    order = np.argsort(columns)
+    return Sliced(vec.read_by(blocks.height, partial(_slots_in, columns[order], order)))
+
+
+def _slots_in(columns: np.ndarray, slots: np.ndarray, span: slice) -> np.ndarray:
+    out = np.full(span.stop - span.start, -1, np.int32)
+    run = slice(*np.searchsorted(columns, [span.start, span.stop]))
+    out[columns[run] - span.start] = slots[run]
+    return out
 
 
 @takes_dense
@@ -159,7 +180,7 @@ def _columns_of_rows(block: Block, columns: np.ndarray) -> np.ndarray:
 
 def column_products(blocks: Blocks, columns: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """X[:, columns]ᵀv for each v, from blocks of columns."""
-    arguments = sliced_slots(blocks, columns), tiles.pack(vectors)
+    arguments = sliced_slots(blocks, columns), tiles.across(vectors)
     return blocks.sum("pick-columns", _add_products, (len(vectors), columns.size), *arguments)
 
 

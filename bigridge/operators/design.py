@@ -19,7 +19,7 @@ from bigridge.engine import vec
 from bigridge.engine.passes import Blocks, Engine, Sliced, sliced
 from bigridge.engine.plan import Span
 from bigridge.engine.sources import Cut, as_stored, rewritten
-from bigridge.kernels.moments import robust_trace
+from bigridge.kernels.moments import log_squares
 from bigridge.operators.columns import Moments, weight_sums
 
 Standardize = bool | Literal["numbers"]
@@ -48,12 +48,12 @@ class Options(NamedTuple):
     are_genotypes: bool = False
     must_project: bool = False  # the unpenalised columns, however many they are
 
-    def standardized(self, has_numbers: np.ndarray, first: int) -> np.ndarray | bool:
-        """For the columns from `first` on, which may have values other than 0 and 1."""
+    def standardized(self, has_numbers: np.ndarray) -> np.ndarray | bool:
+        """Given which columns have values other than 0 and 1."""
         if self.standardize != "numbers":
             return bool(self.standardize)
         standardized = has_numbers > 0
-        standardized[int(np.clip(self.first_unscaled - first, 0, standardized.size)) :] = False
+        standardized[int(min(self.first_unscaled, standardized.size)) :] = False
         return standardized
 
     def penalties(
@@ -66,7 +66,8 @@ class Options(NamedTuple):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each column's factor c in the data's units, and whether it can affect the fit."""
         matters = np.where(standardized | self.fit_intercept, squares > 0, squared_norms > 0)
-        penalties = np.ones(squares.size) if factors is None else factors.copy()
+        penalties = np.empty_like(squares)
+        penalties[...] = 1.0 if factors is None else factors
         np.multiply(penalties, squares, out=penalties, where=standardized)
         np.divide(penalties, total_weight, out=penalties, where=standardized)
         return penalties, matters
@@ -110,7 +111,7 @@ def summarise(
 ) -> ColumnSummary:
     """It overwrites `moments`. `projects` is whether unpenalised columns are projected out."""
     (means, squares, counts, has_numbers), factors = moments, options.penalty_factor
-    fit_intercept, standardized = options.fit_intercept, options.standardized(has_numbers, 0)
+    fit_intercept, standardized = options.fit_intercept, options.standardized(has_numbers)
     total, n_weighted = weight_sums(weights)
     spreads, is_common = np.divide(squares, total), means > 0.5
     np.sqrt(spreads, out=spreads)
@@ -142,16 +143,18 @@ def summarise(
         for values in (squared_norms, squares) * 2:
             values *= scale
 
-    trace = robust_trace(squares if fit_intercept else squared_norms, counts)
+    # The trace if every entry had the geometric mean size, which no one column sways.
+    entries, logs = vec.summed(_log_squares, squares if fit_intercept else squared_norms, counts)
+    trace = entries * np.exp(logs / entries) if entries else 0.0
     rank = min(n_weighted, int(np.count_nonzero(squared_norms)))
     # In the dual, long columns make large eigenvalues. The primal's diagonal takes care of length,
     # and what is left is correlation, which is mostly between full columns.
     merits = squared_norms if is_wide else counts * (squared_norms > 0)
-    heavy = _largest(merits, 0 if options.are_genotypes else min(rank, MOST_HEAVY))
+    heavy = vec.largest(merits, 0 if options.are_genotypes else min(rank, MOST_HEAVY))
     return ColumnSummary(
-        scale,
-        squared_norms,
-        penalised,
+        vec.settled(scale),
+        vec.settled(squared_norms),
+        vec.settled(penalised),
         trace / rank if trace > 0 else 1.0,
         centred,
         centred_means,
@@ -165,20 +168,22 @@ def summarise(
     )
 
 
+def _log_squares(squares: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    return log_squares(np.ascontiguousarray(squares), np.ascontiguousarray(counts))
+
+
 def _unevenness(squares: np.ndarray, counts: np.ndarray, n_rows: int) -> float:
     """Sparse columns are judged by their entries, as rare words are no smaller than common ones."""
-    if not (varies := squares > 0).any():
+    if not (n_varying := np.count_nonzero(squares)):
         return 1.0
-    sizes = squares[varies] / counts[varies]
-    sizes = np.append(
-        sizes[counts[varies] > _WELL_FILLED * n_rows], np.median(sizes[:: 1 + sizes.size // 10_000])
-    )
+
+    def of_part(squares: np.ndarray, counts: np.ndarray) -> tuple[list, list]:
+        sizes, counts = squares[squares > 0] / counts[squares > 0], counts[squares > 0]
+        return [sizes[counts > _WELL_FILLED * n_rows]], [sizes[:: 1 + n_varying // 10_000].copy()]
+
+    well_filled, sample = map(np.concatenate, vec.summed(of_part, squares, counts))
+    sizes = np.append(well_filled, np.median(sample))
     return float(np.sqrt(sizes.max() / sizes.min()))
-
-
-def _largest(values: np.ndarray, count: int) -> np.ndarray:
-    positions = np.argpartition(values, -count)[values.size - count :]
-    return positions[np.argsort(-values[positions])]
 
 
 @dataclass(frozen=True)
@@ -251,7 +256,7 @@ def _centred(means: sp.csr_array, mask: Any, block: Block, axis: Axis, span: Spa
     if axis is Axis.ROWS:
         along, across = sp.csr_array(vec.part(mask, span)[:, None]), means
     else:
-        along, across = means[:, span].T.tocsr(), sp.csr_array(mask[None])
+        along, across = means[:, span].T.tocsr(), sp.csr_array(vec.whole(mask)[None])
     if along.nnz == 0:
         return block
     # The difference is a view of a larger buffer, which a copy lets go.
@@ -274,12 +279,16 @@ class Design:
     @property
     def is_in_parts(self) -> bool:
         """Whether each vector with an entry for every row is a `Vec`."""
-        return vec.is_in_parts(self.unpenalised.basis)
+        return not self.held_rows
 
     @property
     def held_rows(self) -> int:
         """The length that such a vector has in memory."""
-        return 0 if self.is_in_parts else self.n_rows
+        return self.engine.held(Axis.ROWS)
+
+    @property
+    def held_columns(self) -> int:
+        return self.engine.held(Axis.COLUMNS)
 
     @property
     def n_columns(self) -> int:

@@ -14,6 +14,8 @@ import numpy as np
 
 from bigridge.core.block import Axis
 from bigridge.core.dense_block import AnyBlock, takes_dense
+from bigridge.engine import vec
+from bigridge.engine.exchange import Across
 from bigridge.engine.passes import Sliced, sliced
 from bigridge.kernels import residuals
 from bigridge.operators import products, tiles
@@ -34,7 +36,7 @@ class Misfits(NamedTuple):
 
 def rows_of_C_at_once(size: int) -> int:
     """How many of them a pass finds: all that are likely, unless vectors are long."""
-    return max(1, 2**18 // size)
+    return max(1, 2**18 // max(1, size))
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class PrimalGram:
 
     def C(self, fold: int) -> np.ndarray:
         if len(self.weights.F) == 0:
-            return np.empty((0, self.design.n_columns))
+            return self.design.engine.zeros(Axis.COLUMNS, 0)
         if fold not in self.known_C:
             nothing = np.zeros((1, len(self.weights.F)))
             self._sums_at_zero(nothing, np.array([fold]), None, np.array([_NO_TARGET]))
@@ -76,10 +78,9 @@ class PrimalGram:
         elif train is None or not folds.any():
             product = products.gram_times(blocks, self.design.scaled(vectors), weights)
         else:
-            packed = tiles.pack(self.design.scaled(vectors))
-            arguments = (packed, folds, weights, train)
-            total = blocks.sum("fold-product", _add_fold_product, packed.shape, *arguments)
-            product = tiles.unpack(total, len(vectors))
+            arguments = tiles.across(self.design.scaled(vectors)), folds, weights, train
+            totals = tiles.totals(len(vectors))
+            product = blocks.sum_across("fold-product", _add_fold_product, totals, *arguments)
         product = self.design.scaled(product)
         self._subtract_C(product, coordinates, folds)
         return product
@@ -119,14 +120,14 @@ class PrimalGram:
             sums = self._sums_at_zero(coordinates, folds, y, targets)
         else:
             coordinates = y_coordinates - self._coordinates(vectors, folds)
-            packed = tiles.pack(self.design.scaled(vectors))
+            packed = tiles.across(self.design.scaled(vectors))
             sums = self._sums(packed, coordinates, folds, y, targets)
         p = self.design.n_columns
-        gradients = np.ascontiguousarray(self.design.scaled(sums[:, :p]))
+        gradients, others = vec.contiguous(self.design.scaled(sums[:, :p])), vec.whole(sums[:, p:])
         # θ was found before the pass, so F W r shows its rounding error, which is now removed.
-        rounding = np.einsum("sfg,sg->sf", self.weights.inverses[folds], sums[:, p:-1])
+        rounding = np.einsum("sfg,sg->sf", self.weights.inverses[folds], others[:, :-1])
         self._subtract_C(gradients, rounding, folds)
-        return Misfits(gradients, coordinates + rounding, sums[:, -1].copy())
+        return Misfits(gradients, coordinates + rounding, others[:, -1].copy())
 
     def _sums_at_zero(
         self, coordinates: np.ndarray, folds: np.ndarray, y: Sliced | None, targets: np.ndarray
@@ -137,7 +138,7 @@ class PrimalGram:
         coordinates = np.vstack([coordinates, *[-np.eye(dimension)] * missing.size])
         folds = np.concatenate([folds, np.repeat(missing, dimension)])
         targets = np.concatenate([targets, np.full(missing.size * dimension, _NO_TARGET)])
-        step = count + rows_of_C_at_once(p)
+        step = count + rows_of_C_at_once(self.design.engine.held(Axis.COLUMNS))
         spans = (slice(start, start + step) for start in range(0, len(folds), step))
         sums = np.vstack([self._sums(None, coordinates[k], folds[k], y, targets[k]) for k in spans])
         found = self.design.scaled(sums[count:, :p].copy()).reshape(missing.size, dimension, p)
@@ -146,7 +147,7 @@ class PrimalGram:
 
     def _sums(
         self,
-        packed: np.ndarray | None,
+        packed: Across | None,
         coordinates: np.ndarray,
         folds: np.ndarray,
         y: Sliced | None,
@@ -154,9 +155,9 @@ class PrimalGram:
     ) -> np.ndarray:
         """XᵀW r, F W r and the squares, side by side in one row for each r."""
         blocks = self.design.blocks(Axis.ROWS)
-        shape = tiles.tiled_shape(len(folds), blocks.width + len(self.weights.F) + 1)
+        totals = tiles.totals(len(folds), extra=len(self.weights.F) + 1)
         arguments = (packed, coordinates, folds, y, targets, *self._sliced)
-        return tiles.unpack(blocks.sum("residual", _add_sums, shape, *arguments), len(folds))
+        return blocks.sum_across("residual", _add_sums, totals, *arguments)
 
 
 @takes_dense

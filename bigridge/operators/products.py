@@ -9,7 +9,8 @@ import numpy as np
 
 from bigridge.core.block import Block
 from bigridge.core.dense_block import AnyBlock, ArrayBlock, DenseBlock, takes_dense
-from bigridge.engine.column_copy import selected, slots_of
+from bigridge.engine.column_copy import selected
+from bigridge.engine.exchange import Totals
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.kernels import products as kernels
 from bigridge.operators import tiles
@@ -19,8 +20,8 @@ _LEAST_DENSITY, _NARROWEST_PANEL, _PANEL_ROWS = 0.2, 64, 256
 
 def times(blocks: Blocks, vectors: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """B v for each v."""
-    out = np.empty((len(vectors), blocks.height)) if out is None else out
-    return blocks.collect("product", tiles.gather_all, out, tiles.pack(vectors), len(vectors))
+    out = blocks.zeros(len(vectors)) if out is None else out
+    return blocks.collect("product", tiles.gather_all, out, tiles.across(vectors), len(vectors))
 
 
 def times_stored(blocks: Blocks, values: Any, count: int) -> np.ndarray:
@@ -38,9 +39,8 @@ def _times_stored(block: Block, values: Any, count: int) -> np.ndarray:
 
 def transpose_times(blocks: Blocks, vectors: np.ndarray) -> np.ndarray:
     """Bᵀv for each v."""
-    shape = tiles.tiled_shape(len(vectors), blocks.width)
-    total = blocks.sum("product", _add_transposed_product, shape, Sliced(vectors))
-    return tiles.unpack(total, len(vectors))
+    totals = tiles.totals(len(vectors))
+    return blocks.sum_across("product", _add_transposed_product, totals, Sliced(vectors))
 
 
 @takes_dense
@@ -51,11 +51,10 @@ def _add_transposed_product(block: AnyBlock, total: np.ndarray, vectors: np.ndar
 
 def gram_times(blocks: Blocks, vectors: np.ndarray, weights: Sliced | None) -> np.ndarray:
     """Bᵀ diag(weights) B v for each v."""
-    if blocks.are_dense:  # BLAS gains from taking all the vectors at once.
+    if blocks.are_dense and blocks.held_width:  # BLAS gains from taking all the vectors at once.
         return blocks.sum("gram-product", _add_dense_gram_product, vectors.shape, vectors, weights)
-    packed = tiles.pack(vectors)
-    total = blocks.sum("gram-product", _add_gram_product, packed.shape, packed, weights)
-    return tiles.unpack(total, len(vectors))
+    arguments = tiles.totals(len(vectors)), tiles.across(vectors), weights
+    return blocks.sum_across("gram-product", _add_gram_product, *arguments)
 
 
 def _add_gram_product(
@@ -83,8 +82,7 @@ def gram_matrices(
     """Bᵀ diag(weights·c) B, dense, for each row c of `counts`, and `among` some of B's columns."""
     size = blocks.width if among is None else among.size
     shape = (1 if counts is None else len(counts.array), size, size)
-    slots = None if among is None else slots_of(among, blocks.width)
-    grams = blocks.sum("gram-matrix", _add_half_grams, shape, weights, counts, slots)
+    grams = blocks.sum("gram-matrix", _add_half_grams, shape, weights, counts, among)
     for gram in grams:
         kernels.add_transpose(gram)
     return grams
@@ -96,12 +94,10 @@ def _add_half_grams(
     total: np.ndarray,
     weights: np.ndarray | None,
     counts: np.ndarray | None,
-    slots: np.ndarray | None,
+    among: np.ndarray | None,
 ) -> None:
-    if slots is not None and isinstance(block, DenseBlock):
-        block = block.within(np.argsort(slots)[block.width - total.shape[1] :])
-    elif slots is not None and isinstance(block, Block):
-        block = selected(block, slots, total.shape[1])
+    if among is not None:
+        block = block.within(among) if isinstance(block, DenseBlock) else selected(block, among)
     for index, out in enumerate(total):
         product = weights
         if counts is not None:
@@ -135,16 +131,18 @@ def _add_by_panels(block: AnyBlock, weights: np.ndarray, out: np.ndarray) -> Non
 
 def gram_diagonal(blocks: Blocks, weights: Sliced | None) -> np.ndarray:
     """Of Bᵀ diag(weights) B."""
-    return blocks.sum("gram-diagonal", _add_gram_diagonal, (blocks.width,), weights)
+    return blocks.sum_across("gram-diagonal", _add_gram_diagonal, Totals.table(1), weights)[0]
 
 
 @takes_dense
 def _add_gram_diagonal(block: AnyBlock, total: np.ndarray, weights: np.ndarray | None) -> None:
     if isinstance(block, Block):
-        kernels.gram_diagonal(*block.arrays, weights, total)
+        kernels.gram_diagonal(*block.arrays, weights, total.ravel())
         return
     for span, panel in block.panels():
-        total += (np.ones(len(panel)) if weights is None else weights[span]) @ np.square(panel)
+        total[:, 0] += (np.ones(len(panel)) if weights is None else weights[span]) @ np.square(
+            panel
+        )
 
 
 def squared(block: AnyBlock) -> AnyBlock:
@@ -155,7 +153,7 @@ def squared(block: AnyBlock) -> AnyBlock:
 
 def outer_diagonal(blocks: Blocks, weights: np.ndarray) -> np.ndarray:
     """The diagonal of B diag(weights) Bᵀ."""
-    return blocks.collect("outer-diagonal", _outer_diagonal, np.empty(blocks.height), weights)
+    return blocks.collect("outer-diagonal", _outer_diagonal, blocks.zeros(), weights)
 
 
 @takes_dense

@@ -68,3 +68,9 @@ def best_by_weights(
     scores, places = empty_heaps(block.height, k)
     offer_products(block.arrays, weights, slots.astype(np.int32), order, keep_seen, scores, places)
     return _in_order(scores, places)
+
+
+def slots_of(candidates: np.ndarray, n_columns: int) -> np.ndarray:
+    slots = np.full(n_columns, -1, np.min_scalar_type(-candidates.size - 1))
+    slots[candidates] = np.arange(candidates.size)
+    return slots

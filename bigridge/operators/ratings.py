@@ -12,17 +12,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
+from bigridge.engine import vec
+from bigridge.engine.exchange import Across
 from bigridge.engine.passes import Blocks, Sliced
 from bigridge.engine.plan import Span
-from bigridge.engine.split import column_of, mapped, slabs, summed, update
 from bigridge.kernels import completion as kernels
 from bigridge.kernels.factor_rows import LANES
+from bigridge.operators.tables import column_of, mapped, slabs, summed, update, upright, zero_table
 
 MAX_RANK = 1022  # a row is compiled as one value
 _FIRST_FACTOR = 2
+_OWN_POSITIONS = np.empty(0, np.int64)  # for a block whose indices are the matrix's
 _LARGEST_SPREAD = 1e12  # sums of its squares must fit in float32
 
 
@@ -39,7 +41,7 @@ class FactorMatrix:
 
     axis: Axis
     rank: int
-    table: Any  # an array, or a `Split`
+    table: Any  # as in `tables`
     first: int = _FIRST_FACTOR
 
     @classmethod
@@ -65,7 +67,7 @@ class FactorMatrix:
         return np.concatenate([*slabs(partial(column_of, self.axis), self.table)])
 
     def factors_at(self, positions: np.ndarray) -> np.ndarray:
-        return self.table[positions][:, self.lanes]
+        return self.table.T[:, positions].T[:, self.lanes]
 
 
 def table_width(rank: int) -> int:
@@ -76,10 +78,6 @@ def _set_ones(lane: int, table: np.ndarray) -> None:
     table[:, lane] = 1
 
 
-def zero_table(height: int, width: int) -> np.ndarray:
-    return aligned_zeros((height, width), np.float32)
-
-
 @dataclass(frozen=True)
 class Holdout:
     """A random fraction of the entries, which are scored and not trained on."""
@@ -87,17 +85,36 @@ class Holdout:
     fraction: float = 0.0
     seed: int = 0
 
-    def along(self, axis: Axis) -> tuple[int, int, int]:
-        return self.seed, int(self.fraction * 2**32), int(axis)
-
-    def mask(self, block: Block, axis: Axis, positions: np.ndarray) -> np.ndarray:
-        """Which entries are held out, in a block whose rows have these positions."""
-        return kernels.held_out_mask(block.indptr, block.indices, positions, self.along(axis))
-
     def left_out(self, block: Block, axis: Axis, span: Span) -> Block:
         """The block without them."""
         positions = np.arange(span.start, span.stop) if isinstance(span, slice) else span
-        return block.where(~self.mask(block, axis, positions))
+        return block.where(~Entries(0.0, self, axis).are_held_out(block, positions, _OWN_POSITIONS))
+
+
+class Entries(NamedTuple):
+    """What a pass makes of a block's values: they are less the mean, and some are held out.
+
+    Its methods take the positions of the block's rows, and those that its indices stand for.
+    """
+
+    mean: float
+    holdout: Holdout
+    axis: Axis
+
+    def for_kernel(self, rows: np.ndarray, columns: np.ndarray) -> tuple:
+        seed, threshold = self.holdout.seed, int(self.holdout.fraction * 2**32)
+        return rows, float(self.mean), (seed, threshold, int(self.axis), columns)
+
+    def are_held_out(self, block: Block, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        _, _, holdout = self.for_kernel(rows, columns)
+        return kernels.held_out_mask(block.indptr, block.indices, rows, holdout)
+
+
+def positions_of(blocks: Blocks) -> tuple[Sliced, Any]:
+    """The two arguments of a pass that `Entries` takes."""
+    rows = np.arange(blocks.height) if blocks.held_height else vec.positions(blocks.height)
+    columns = _OWN_POSITIONS if blocks.held_width else Across(vec.positions(blocks.width))
+    return Sliced(rows), columns
 
 
 class RowProblem(NamedTuple):
@@ -131,17 +148,17 @@ class RowProblem(NamedTuple):
 
 
 class HalfSweeps:
-    """Passes over the rows, or over the columns. Each counts its entries, and needs no `counts`."""
+    """For the axis that some blocks run along. Each row is solved within its block."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._positions = blocks, Sliced(np.arange(blocks.height))
+        self._blocks, self._positions = blocks, positions_of(blocks)
 
     def zeros(self, width: int) -> np.ndarray:
-        return zero_table(self._blocks.height, width)
+        return zero_table(self._blocks.height, width, in_parts=not self._blocks.held_height)
 
     def tally(self, mean: float, holdout: Holdout) -> np.ndarray:
         """Four columns: the count of entries, of those to train on, Σ(x − mean), Σ(x − mean)²."""
-        out = np.empty((4, self._blocks.height))
+        out = self._blocks.zeros(4)
         return self._blocks.collect("tally", _tally, out, *self._entries(mean, holdout)).T
 
     def solve_biases(
@@ -154,9 +171,13 @@ class HalfSweeps:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The biases at 16 penalties, given the other axis's, and each penalty's held-out loss."""
         biases, losses = self.zeros(LANES), self.zeros(LANES)
-        arguments = (*self._entries(mean, holdout), penalties.astype(np.float32)[None], fixed)
+        arguments = (
+            *self._entries(mean, holdout),
+            penalties.astype(np.float32)[None],
+            across(fixed),
+        )
         self._blocks.collect("biases", _solve_biases, (biases.T, losses.T), *arguments)
-        return biases, losses.sum(axis=0, dtype=np.float64)
+        return biases, summed(partial(np.sum, axis=0, dtype=np.float64), losses)
 
     def solve_factors(
         self,
@@ -170,41 +191,52 @@ class HalfSweeps:
         measures: bool,
     ) -> np.ndarray | None:
         """Improve `unknown` in place. If it `measures`, return the training and held-out losses."""
-        losses, start = np.empty((2, len(unknown.table))), Sliced(unknown.table.T)
-        arguments = start, *self._entries(mean, holdout), *problem, fixed.table
-        self._blocks.collect("half-sweep", solve_block, (unknown.table.T, losses), *arguments)
-        return losses.sum(axis=1) if measures else None
+        losses, start = self._blocks.zeros(2), Sliced(unknown.table.T)
+        arguments = *self._entries(mean, holdout), start, *problem, across(fixed.table)
+        self._blocks.collect("half-sweep", _solve_factors, (unknown.table.T, losses), *arguments)
+        return vec.summed(partial(np.sum, axis=1), losses) if measures else None
 
     def _entries(self, mean: float, holdout: Holdout) -> tuple:
-        return self._positions, float(mean), holdout.along(self._blocks.axis)
+        return Entries(mean, holdout, self._blocks.axis), *self._positions
 
 
-def _tally(block: Block, *entries: Any) -> np.ndarray:
+def across(table: Any) -> Across:
+    return Across(table.T, upright)
+
+
+def _tally(block: Block, entries: Entries, *positions: np.ndarray) -> np.ndarray:
     out = np.zeros((4, block.height))
-    kernels.tally(out, *block.arrays, *entries)
+    kernels.tally(out, *block.arrays, *entries.for_kernel(*positions))
     return out
 
 
-def _solve_biases(block: Block, *arguments: Any) -> tuple[np.ndarray, np.ndarray]:
+def _solve_biases(
+    block: Block, entries: Entries, rows: np.ndarray, columns: np.ndarray, *arguments: Any
+) -> tuple[np.ndarray, np.ndarray]:
     table, losses = np.empty((2, block.height, LANES), np.float32)
-    kernels.solve_biases(table, losses, *block.arrays, *arguments)
+    kernels.solve_biases(
+        table, losses, *block.arrays, *entries.for_kernel(rows, columns), *arguments
+    )
     return table.T, losses.T
 
 
-def solve_block(block: Block, start: np.ndarray, *arguments: Any) -> tuple[np.ndarray, ...]:
+def _solve_factors(
+    block: Block,
+    entries: Entries,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    start: np.ndarray,
+    *arguments: Any,
+) -> tuple[np.ndarray, ...]:
     table, losses = np.array(start.T, order="C"), np.empty((2, block.height))
-    kernels.solve_factors(
-        table, losses, (0,) * (table.shape[1] // LANES), *block.arrays, *arguments
-    )
+    width, own = (0,) * (table.shape[1] // LANES), entries.for_kernel(rows, columns)
+    kernels.solve_factors(table, losses, width, *block.arrays, *own, *arguments)
     return table.T, losses
 
 
 @dataclass(frozen=True)
 class Ratings:
-    """The observed entries less their mean, by rows and by columns, with some held out.
-
-    With `HalfSweeps` its counts and tables are plain arrays, and with `SplitHalfSweeps` all split.
-    """
+    """The observed entries less their mean, by rows and by columns, with some held out."""
 
     passes: list[Any]
     holdout: Holdout

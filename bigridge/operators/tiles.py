@@ -1,12 +1,15 @@
 """Between the solvers' layout of several vectors, one a row, and the kernels' tiles."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Block
 from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
+from bigridge.engine.exchange import Across, Totals
 from bigridge.kernels import products
 from bigridge.kernels.vectors import deinterleave, interleave
 
@@ -32,7 +35,7 @@ def spans(count: int) -> Iterator[slice]:
 
 def pack(vectors: np.ndarray) -> np.ndarray:
     if len(vectors) == 1:
-        return np.require(vectors, np.float64, ["C", "W"]).reshape(1, -1, 1)
+        return np.require(vectors, np.float64, ["C", "W"]).reshape(1, vectors.shape[1], 1)
     tiles = aligned_zeros(tiled_shape(*vectors.shape))
     for tile, span in zip(tiles, spans(len(vectors)), strict=True):
         interleave(np.require(vectors[span], np.float64, ["C", "W"]), tile)
@@ -41,11 +44,21 @@ def pack(vectors: np.ndarray) -> np.ndarray:
 
 def unpack(tiles: np.ndarray, count: int) -> np.ndarray:
     if count == 1:
-        return tiles.reshape(1, -1)
+        return tiles[..., 0]
     vectors = np.empty((count, tiles.shape[1]))
     for tile, span in zip(tiles, spans(count), strict=True):
         deinterleave(tile, vectors[span])
     return vectors
+
+
+def across(vectors: Any) -> Across:
+    """As the argument of a pass whose kernel takes them packed."""
+    return Across(vectors, pack)
+
+
+def totals(count: int, extra: int = 0) -> Totals:
+    """For a pass whose kernel adds to tiles."""
+    return Totals(count, partial(tiled_shape, count), partial(unpack, count=count), extra)
 
 
 def gather(block: AnyBlock, tile: np.ndarray) -> np.ndarray:

@@ -101,13 +101,17 @@ class Weights:
 
     @cached_property
     def _roots(self) -> list[np.ndarray]:
-        return [np.sqrt(self.of(fold)) for fold in range(self.n_folds)]
+        return [vec.settled(np.sqrt(self.of(fold))) for fold in range(self.n_folds)]
+
+    @cached_property
+    def grams(self) -> np.ndarray:
+        """F W Fᵀ for each fold."""
+        return self.summed(lambda w, F: np.einsum("fn,gn,kn->kfg", F, F, w))
 
     @cached_property
     def inverses(self) -> np.ndarray:
         """(F W Fᵀ)⁺ for each fold."""
-        grams = self.summed(lambda w, F: np.einsum("fn,gn,kn->kfg", F, F, w))
-        return np.array(list(map(self._inverse, grams)))
+        return np.array(list(map(self._inverse, self.grams)))
 
     def _inverse(self, gram: np.ndarray) -> np.ndarray:
         # F is orthonormal over all rows, so a tiny eigenvalue is a direction that the fold does
@@ -146,7 +150,7 @@ class Weights:
 
     def unweigh(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """S⁺v."""
-        out = np.zeros(vectors.shape)
+        out = np.zeros_like(vectors)
         for vector, fold, divided in zip(vectors, folds, out, strict=True):
             np.divide(vector, self._roots[fold], out=divided, where=self._roots[fold] > 0)
         return out
@@ -179,8 +183,10 @@ class Weights:
 
     @cached_property
     def _held_out(self) -> list[tuple[np.ndarray | slice, np.ndarray]]:
-        """Each fold's held-out rows and their weights."""
+        """Each fold's held-out rows and their weights. In parts, the others have no weight."""
         weights = [self.of(fold, held_out=True) for fold in range(self.n_folds)]
+        if vec.is_in_parts(self.F):
+            return [(slice(None), w) for w in weights]
         rows: list[np.ndarray | slice] = [slice(None), *map(np.flatnonzero, weights[1:])]
         return [(some, w[some]) for some, w in zip(rows, weights, strict=True)]
 
@@ -188,7 +194,9 @@ class Weights:
         return self._held_out[fold][1].size
 
     def held_out_part(self, values: np.ndarray, fold: int) -> np.ndarray:
-        return values[self._held_out[fold][0]]
+        """A copy, even if that is all of the rows."""
+        rows = self._held_out[fold][0]
+        return values.copy() if isinstance(rows, slice) else values[..., rows]
 
     def held_out_squares(self, part: np.ndarray, fold: int) -> float:
         """Σ w r², given the `held_out_part` of r."""

@@ -51,14 +51,11 @@ def drivers_sections(model: Any, *more: Panel) -> list[Section]:
 
 
 def _without_spreads(model: Any) -> str:
-    why, advice = UNRECORDED, "Fit the model again"
-    if model._facts_.n_rows is not None:
-        why = "as a fit that works in parts does not keep it"
-        advice += ", with a higher memory limit,"
+    why = UNRECORDED if model._facts_.n_rows is None else "as this model's fit did not keep it"
     return (
         f"The columns’ spread is unknown, {why}. So these are plain coefficients, and a rare level "
-        f"or a column of small values can rank high without mattering much. {advice} to compare "
-        "columns."
+        f"or a column of small values can rank high without mattering much. Fit the model again "
+        "to compare columns."
     )
 
 

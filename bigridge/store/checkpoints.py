@@ -41,9 +41,6 @@ class InParts(Protocol):
 
     def slabs(self) -> Iterator[np.ndarray]: ...
 
-    def restart_from(self, saved: StoredArray) -> None:
-        """Depend on these values from here on, as earlier checkpoints are about to go."""
-
 
 class SavedState(NamedTuple):
     container: Container
@@ -93,10 +90,7 @@ class CheckpointFolder:
         name = str(max(self._numbers(), default=0) + 1)
         with creating(f"{self.url}/{name}", "checkpoint", overwrite=False, job=self._job) as writer:
             writer.description.update(passes=passes, nbytes=0)
-            encoder = _Encoder(writer)
-            writer.description["entries"] = encoder.encode(state)
-        for value, array, shape in encoder.in_parts:
-            value.restart_from(StoredArray(Container(f"{self.url}/{name}"), array, shape))
+            writer.description["entries"] = _Encoder(writer).encode(state)
         for older in location.names_in(self.url):
             if older != name:
                 location.remove(f"{self.url}/{older}")
@@ -129,7 +123,6 @@ def _version_of(name: str) -> str | None:
 class _Encoder:
     def __init__(self, writer: ContainerWriter) -> None:
         self._writer = writer
-        self.in_parts: list[tuple[InParts, str, tuple[int, ...]]] = []
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
@@ -161,7 +154,6 @@ class _Encoder:
             return {"dict": [list(map(self.encode, pair)) for pair in value.items()]}
         if isinstance(value, InParts):
             shape = self._writer.add_flat(name, value.slabs())
-            self.in_parts.append((value, name, shape))
             return {"parts": name, "shape": list(shape), "layout": self.encode(value.layout)}
         record = records.name_of(kind)
         fields = {key: self.encode(item) for key, item in records.fields_of(value).items()}

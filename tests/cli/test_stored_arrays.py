@@ -15,8 +15,8 @@ from bigridge.core.errors import MemoryLimitError
 from bigridge.report import effects, recommending
 from bigridge.store.stored_array import StoredArray
 from tests.cli.invoking import facts, run
-from tests.report.reading import as_shown, report_on, text_of
-from tests.splitting import forced_split, streamed
+from tests.report.reading import as_shown, report_on
+from tests.splitting import BOTH, in_parts, streamed
 
 
 @pytest.fixture(autouse=True)
@@ -96,11 +96,9 @@ def test_what_needs_every_coefficient_is_refused_under_a_limit_that_a_report_kee
     np.testing.assert_array_equal(table["coefficient"], model.coef_)
 
 
-def test_the_report_on_a_split_fit_says_why_it_has_only_coefficients():
+def test_the_report_on_a_fit_in_parts_compares_its_columns():
     X = np.random.default_rng(0).normal(size=(40, 3))
-    with forced_split(8000), never_converted():
-        model = br.Ridge(1e-3).fit(X, X @ [1, -3, 2])
-        report = report_on(model)
-    expected = {"column 0": 1, "column 1": -3, "column 2": 2}
-    assert report.bars("Largest coefficients") == as_shown(expected)
-    assert "with a higher memory limit" in text_of(report.sections["What drives the prediction"])
+    with in_parts(BOTH), never_converted():
+        report = report_on(br.Ridge(1e-3).fit(X, X @ [1, -3, 2]))
+    effects = {f"column {k}": beta * X[:, k].std() for k, beta in enumerate([1, -3, 2])}
+    assert report.bars("Strongest columns") == as_shown(effects)

@@ -11,11 +11,9 @@ from hypothesis import strategies as st
 
 import bigridge as br
 from bigridge.core.block import Axis
-from bigridge.core.errors import MemoryLimitError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.plan import ROW_OVERHEAD, cut
-from bigridge.engine.sources import SparseSource
 from bigridge.operators.products import gram_times
 from bigridge.store.matrix import MatrixReader
 from tests.reference import text_like
@@ -90,15 +88,6 @@ def test_offsets_past_32_bits_are_cut_evenly():
     runs = cut(np.arange(1001) * 10**7, 8, block_bytes=2 * 10**9, threads=4)
     assert len(runs) % 4 == 0
     assert np.ptp([run.stop - run.start for run in runs]) <= 1
-
-
-def test_a_refusal_frees_the_transposed_copy_that_it_stops_counting():
-    engine = Engine(SparseSource(X.tocsr()), MemoryBudget("1GB"))
-    free = engine.budget.free
-    with pytest.raises(MemoryLimitError), engine.undone_by_refusal():
-        engine.along(Axis.COLUMNS).reserve(free, "The test")
-    assert engine.budget.free == free
-    assert not engine.can_read(Axis.COLUMNS)
 
 
 def test_workers_read_and_keep_their_own_blocks(data, reads, cluster):

@@ -77,3 +77,17 @@ def test_a_wait_for_paused_or_lost_workers_is_explained_and_ends(monkeypatch):
         client.sync(client.cluster.scale_down, list(client.cluster.workers))
         with pytest.raises(ValueError, match="has no worker"):
             workers.results_of(client, [finished])
+
+
+def test_an_adaptive_cluster_grows_to_the_work_and_gets_its_minimum_back(expected, monkeypatch):
+    monkeypatch.setattr("bigridge.engine.adaptive.BYTES_A_THREAD", 1000)
+
+    def wait(event):
+        if event.detail == "iteration 2":
+            client.wait_for_workers(2, timeout=60)
+
+    with local_client(1) as client, listening(wait):
+        adaptive = client.cluster.adapt(minimum=1, maximum=2, interval="100ms")
+        assert ridge().fit(X, Y).coef_ == expected
+        assert len(client.nthreads()) == 2
+        assert adaptive.minimum == 1

@@ -259,10 +259,11 @@ def test_stopping_short_warns():
     assert not model.convergence_.converged
 
 
-def test_factors_that_cannot_fit_are_split(caplog):
+def test_factors_that_cannot_fit_are_in_parts(capsys):
     X = sp.eye_array(100_000, 50, format="csr")
-    model = br.MatrixCompletion(30, alpha=1, tol=0, max_iter=1, memory_limit="440MB").fit(X)
-    assert "100,000 × 50 matrix at rank 30 needs" in caplog.text
+    model = br.MatrixCompletion(30, alpha=1, tol=0, max_iter=1, memory_limit="440MB")
+    model.set_params(verbose=True).fit(X)
+    assert "kept in parts" in capsys.readouterr().err
     assert isinstance(model.row_factors_, np.ndarray)  # They fit once the work is done.
     np.testing.assert_allclose(model.predict([3, 99_999], [3, 0]), 1)
 

@@ -50,7 +50,7 @@ def test_the_baseline_is_a_constant_on_the_same_splits(model, cv, tmp_path):
 
 
 def test_the_baseline_has_the_offset_and_not_the_prior_mean(monkeypatch):
-    monkeypatch.setattr("bigridge.engine.vec._step", lambda count: 7)
+    monkeypatch.setattr("bigridge.engine.vec.parts.step_for", lambda count: 7)
     Y = np.c_[y, -3 * y]
     model = br.RidgeCV([1.0], cv=FOLDS, prior_mean=1e-3).fit(X, Y, WEIGHTS, offset=OFFSET)
     rest = Y - OFFSET[:, None]

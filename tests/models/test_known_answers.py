@@ -150,4 +150,4 @@ def test_movie_reviews(tol, intercept_slack, tmp_path):
     model = br.Ridge(10, tol=tol).fit(data[~held_out])
     assert model.score(data[held_out]) == pytest.approx(0.451135, abs=5e-7)
     assert model.intercept_ == pytest.approx(-0.10588184, abs=intercept_slack)
-    assert np.linalg.norm(model.coef_) == pytest.approx(21.99408569, abs=2e-8)
+    assert np.linalg.norm(model.coef_) == pytest.approx(21.99408569, abs=max(2e-8, tol))

@@ -16,8 +16,9 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import plan, vec
 from bigridge.engine.dataset import FieldInParts
-from bigridge.models import evaluation, fitting, splits
+from bigridge.models import evaluation, splits
 from bigridge.models.job import Job
+from tests import splitting
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best alpha")
 
@@ -36,24 +37,17 @@ WEIGHTS, OFFSET = rng.random(N) * (rng.random(N) < 0.9), rng.normal(size=N)
 @pytest.fixture(autouse=True)
 def short_parts(monkeypatch):
     monkeypatch.setattr(vec, "LONG", 1000)
-    monkeypatch.setattr(vec, "CHUNK_LENGTH", 1100)
+    monkeypatch.setattr(vec.parts, "CHUNK_LENGTH", 1100)
     monkeypatch.setattr(plan, "ROWS_CUT_AT_ONCE", 1700)
     with dask.config.set({"bigridge.block-size": 70_000}):
         yield
 
 
-def in_parts(model, data):
-    """At a size for each position that the rows cannot afford, and the columns can."""
-    model = clone(model).set_params(memory_limit="1GB")
-    watched = mock.patch.object(Job, "read_rows_in_parts", autospec=True)
-    with mock.patch.object(fitting, "_BYTES_A_POSITION", 10**6), watched as read:
-        read.side_effect = READ_IN_PARTS
-        model.fit(data)
-    assert read.call_args.args[0].is_in_parts
-    return model
+def in_parts(model, data, block_bytes=70_000, part_length=1100):
+    with splitting.in_parts(splitting.ROWS, block_bytes, part_length):
+        return clone(model).fit(data)
 
 
-READ_IN_PARTS = Job.read_rows_in_parts
 CASES = {
     "ridge": (br.Ridge(3), Y[0]),
     "ridge by cg": (br.Ridge(3, solver="cg", standardize=True), Y.T),
@@ -68,6 +62,9 @@ CASES = {
     "labels": (br.LogisticRidge(), (Y > 0).T.astype(float)),
     "amounts": (br.TweedieRidge(), np.exp(Y[0] / 3) * (Y[1] > 0)),
     "signs": (br.RidgeClassifier(), 7 * Y.argmax(axis=0)),
+    "tuned signs": (br.RidgeClassifierCV([1, 100]), Y.argmax(axis=0)),
+    "tuned classes": (br.LogisticRidgeCV([1, 100], cv=2), Y[0] > 1),
+    "a prior": (br.Ridge(3, prior_mean=0.5, penalty_factor=[0, *[1] * 35]), Y[0]),
 }
 
 
@@ -86,6 +83,7 @@ def test_a_fit_in_parts_is_the_whole_one(case, is_plain, tmp_path):
     for name in ("checksum", "weights_checksum", "offset_checksum", "n_folds"):
         assert getattr(found._facts_, name) == getattr(expected._facts_, name)
     assert found._facts_.baseline == pytest.approx(expected._facts_.baseline)
+    assert (found._facts_.held_out or {}) == pytest.approx(expected._facts_.held_out or {}, 2e-3)
 
 
 def test_a_number_of_folds_means_what_it_does_in_scikit_learn(tmp_path):
@@ -97,13 +95,19 @@ def test_a_number_of_folds_means_what_it_does_in_scikit_learn(tmp_path):
 def test_shuffled_folds_hold_out_each_row_once_and_mix_the_rows(tmp_path):
     job = Job(br.to_zarr(tmp_path / "data", X, Y[0]), br.RidgeCV().get_params())
     folds = splits.make_folds("auto", job, job.regression(None, None), None, 0)
-    assert (folds.test[1:].sum(axis=0) == 1).all()
-    assert (folds.train[1:] == 1 - folds.test[1:]).all()
-    np.testing.assert_allclose(folds.test[1:].reshape(5, 3, -1).mean(axis=2), 0.2, atol=0.05)
+    train, test = vec.whole(folds.train[1:]), vec.whole(folds.test[1:])
+    assert (test.sum(axis=0) == 1).all()
+    assert (train == 1 - test).all()
+    np.testing.assert_allclose(test.reshape(5, 3, -1).mean(axis=2), 0.2, atol=0.05)
 
 
-def test_workers_read_their_own_parts(cluster, tmp_path):
-    data = br.to_zarr(tmp_path / "data", X, Y[0], sample_weight=WEIGHTS)
+def test_workers_read_and_write_their_own_parts(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(vec.parts, "_FEW_PARTS", 2)
+    data = br.to_zarr(tmp_path / "data", X, Y[0] > 1, sample_weight=WEIGHTS)
+    peer = linear_model.LogisticRegression(tol=1e-10, solver="newton-cholesky")
+    peer.fit(X.toarray(), Y[0] > 1, WEIGHTS)
+    np.testing.assert_allclose(in_parts(br.LogisticRidge(), data).coef_, peer.coef_, atol=1e-4)
+    data = br.to_zarr(tmp_path / "numbers", X, Y[0], sample_weight=WEIGHTS)
     found = in_parts(br.RidgeCV([3], cv=3), data)
     peer = linear_model.Ridge(3).fit(X.toarray(), Y[0], WEIGHTS)
     np.testing.assert_allclose(found.coef_, peer.coef_, atol=1e-6)
@@ -135,7 +139,6 @@ def test_scores_in_files_are_saved_and_resumed(tmp_path):
 )
 def test_no_vector_along_the_rows_is_held(model, tmp_path, monkeypatch):
     n = 400_000
-    monkeypatch.setattr(vec, "CHUNK_LENGTH", 2**12)
     monkeypatch.setattr(plan, "ROWS_CUT_AT_ONCE", 2**14)
     monkeypatch.setattr("bigridge.store.arrays.CHUNK_LENGTH", 2**14)
     levels = np.arange(n) % 3
@@ -144,9 +147,9 @@ def test_no_vector_along_the_rows_is_held(model, tmp_path, monkeypatch):
     in_parts(model, br.to_zarr(tmp_path / "small", ones[:3000], data.y[:3000]))  # which compiles
     data = br.open_zarr(tmp_path / "data")
     streamed = mock.patch("bigridge.engine.schedulers.Threads.allow")
-    with streamed, dask.config.set({"bigridge.block-size": 300_000}):
+    with streamed:
         tracemalloc.start()
-        in_parts(model, data)
+        in_parts(model, data, 300_000, 2**11)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 8 * n
@@ -155,7 +158,7 @@ def test_no_vector_along_the_rows_is_held(model, tmp_path, monkeypatch):
 def test_a_bad_target_is_named_by_its_row(tmp_path):
     y = Y[0].copy()
     y[2500] = np.nan
-    stored = vec.Vec(N, y.__getitem__)
+    stored = vec.read_by(N, y.__getitem__)
     data = br.to_zarr(tmp_path / "data", X, Y[0])
     with mock.patch.object(FieldInParts, "as_vec", return_value=stored):
         for model in (br.Ridge(), br.RidgeClassifier()):

@@ -4,7 +4,6 @@ To try another fit, add it to `FITS`.
 """
 
 import os
-import re
 import signal
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import dask
 import numpy as np
@@ -21,9 +21,10 @@ from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
 from bigridge.core import progress
+from bigridge.engine import passes
 from tests.cli.invoking import run
 from tests.reference import text_like
-from tests.splitting import forced_split
+from tests.splitting import BOTH, in_parts
 from tests.workflows.hosts import SECONDS, hosts
 
 pytestmark = pytest.mark.slow
@@ -42,8 +43,8 @@ def completed(store, sweeps=10):
     return model.predict(*X.nonzero())
 
 
-def in_parts(answer, store):
-    with forced_split(6000):
+def exchanging(answer, store):
+    with in_parts(BOTH, 6000), dask.config.set({"temporary-directory": str(store.parent)}):
         return answer(store)
 
 
@@ -54,8 +55,8 @@ def predicted(store):
 FITS = {
     "ridge": Fit(lambda store: br.Ridge(30, solver="cg", tol=1e-10).fit(store).coef_, 1e-8),
     "completion": Fit(completed, 1e-4),
-    "split ridge": Fit(partial(in_parts, predicted), 1e-8),
-    "split completion": Fit(partial(in_parts, partial(completed, sweeps=3)), 1e-4),
+    "ridge in parts": Fit(partial(exchanging, predicted), 1e-8),
+    "completion in parts": Fit(partial(exchanging, partial(completed, sweeps=3)), 1e-4),
 }
 
 
@@ -107,15 +108,15 @@ def test_the_hosts_have_their_own_addresses_and_temporary_folders(on_cluster):
 
 @contextmanager
 def killing_a_worker(client, moment):
-    """One that holds blocks. Both must, but Dask may put a split fit's tiny ones all on one."""
+    """One that holds blocks. Both must."""
     killed = []
 
     def kill_once(event):
         if event.detail == moment and not killed:
             held = client.has_what().items()
-            holders = [worker for worker, keys in held if re.search("-(load|array)", str(keys))]
+            holders = [worker for worker, keys in held if "-load" in str(keys)]
             killed.append(holders[0])
-            assert len(holders) == 2 or "bigridge-array" in str(held)
+            assert len(holders) == 2
             os.kill(client.run(os.getpid, workers=killed)[holders[0]], signal.SIGKILL)
 
     with progress.listening(kill_once):
@@ -151,3 +152,14 @@ def test_a_conversion_works_but_a_temporary_store_is_refused(shared, on_cluster)
     np.testing.assert_allclose(
         ours.predict(shared / "converted.zarr"), theirs.predict(X), atol=1e-5
     )
+
+
+def unshared_answer(client, store):
+    with in_parts(BOTH, 6000), mock.patch.object(passes.log, "warning") as warning:
+        return predicted(store), warning.call_args.args[0]
+
+
+def test_a_fit_in_parts_stays_on_the_client_if_its_scratch_is_not_shared(shared, on_cluster):
+    found, warning = on_cluster(unshared_answer, shared / "data.zarr")
+    np.testing.assert_allclose(found, predicted(shared / "data.zarr"), atol=1e-8)
+    assert "Point Dask's temporary-directory at a folder that they share" in warning

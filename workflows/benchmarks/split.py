@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,11 +19,9 @@ from sklearn.exceptions import ConvergenceWarning
 import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine import vec
 from bigridge.engine.passes import Engine
-from bigridge.engine.split import Split
-from bigridge.engine.split_matrix import ADDED_AT_ONCE, SplitMatrix
-from bigridge.operators.design import Options
-from bigridge.operators.split_design import ROW_BYTES, SplitDesign, measure_columns, there_and_back
+from bigridge.operators.products import gram_times
 from data_generators import Ratings
 from workflows.benchmarks.cluster import local_workers
 from workflows.benchmarks.measuring import (
@@ -109,6 +107,7 @@ class Shape(NamedTuple):
 # The first has coefficients that exceed the limit alone. In the second, both dimensions are long.
 LONG_VECTORS = Shape(200_000, 150_000_000, 100), Shape(15_000_000, 20_000_000, 3)
 VECTORS_LIMIT, ALPHA = 10**9, 10.0
+_ENOUGH, _MOST_PASSES = "20GB", 1.5  # for whole vectors, and times as many as those take
 
 
 def vectors(
@@ -129,7 +128,13 @@ def vectors(
             largest = client.run_on_scheduler(peak_resident_bytes)
             yield peak("The scheduler", Usage(usage.seconds, largest), limit)
         model = br.load_model(saved, memory_limit=limit)
-        yield f"  {model.convergence_}"
+        passes = model.convergence_.passes
+        if 2 * shape.rows > shape.columns:
+            whole = _passes_when_whole(store)
+            measured = f"{passes / whole:.2f}× ({passes}, and {whole} when whole)"
+            yield Figure("  passes", measured, f"≤ {_MOST_PASSES}×", passes <= _MOST_PASSES * whole)
+        else:
+            yield f"  {passes} passes"
         coef = np.asarray(zarr.open_array(saved / "coef_", mode="r"))
         alphas, intercepts = np.array([[ALPHA], [model.intercept_]])
         residuals = relative_residuals(store, alphas, coef[None], intercepts)
@@ -139,6 +144,10 @@ def vectors(
 def _fit_on(address: str, store: Path, saved: Path, limit: int) -> None:
     with _scratch_in(store.parent), Client(address, direct_to_workers=True):
         br.Ridge(ALPHA, memory_limit=limit).fit(store).save(saved)
+
+
+def _passes_when_whole(store: Path) -> int:
+    return br.Ridge(ALPHA, memory_limit=_ENOUGH).fit(store).convergence_.passes
 
 
 COSTED = Shape(2_000_000, 2_500_000, 3)
@@ -153,36 +162,38 @@ def cost_on_workers(
     X, vector = br.open_zarr(store).to_scipy(), np.random.default_rng(0).normal(size=shape.rows)
     expected = X @ (X.T @ vector)
     for count in WORKER_COUNTS:
-        with dask.config.set({"bigridge.block-size": block_bytes}), local_workers(count) as client:
+        with (
+            dask.config.set({"bigridge.block-size": block_bytes}),
+            _scratch_in(folder),
+            local_workers(count) as client,
+        ):
             engine = Engine(br.open_zarr(store)._source, MemoryBudget())
-            matrix = SplitMatrix(engine, ROW_BYTES)
-            design = SplitDesign(matrix, False, measure_columns(matrix, None, Options()))
-            split = matrix.split(Axis.ROWS, vector)
-            yield _cost(client, design, split, X)
-            found = np.concatenate([*design.gram_times(split).slabs()])
+            engine.in_parts = tuple(Axis)
+            with engine.running():
+                blocks = engine.along(Axis.COLUMNS)
+                blocks.reserve(0, "A pass")
+                one_pass = partial(gram_times, blocks, vec.stored(vector[None]), None)
+                [found] = vec.whole(one_pass())
+                yield f"{_cost(client, one_pass)}, {len(blocks.lazy_blocks)} blocks"
         yield agreement("error", np.abs(found - expected).max() / np.abs(expected).max(), 1e-12)
 
 
-def _cost(client: Client, design: SplitDesign, vector: Split, X: sp.csr_array) -> str:
-    """One pass, without the arithmetic around it, beside what the formulas say."""
-    matrix, workers = design.matrix, [psutil.Process(x) for x in client.run(os.getpid).values()]
-    one_pass = partial(matrix.along, Axis.ROWS, "gram", partial(there_and_back, 0.0))
+def _cost(client: Client, one_pass: Callable[[], object]) -> str:
+    workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
+
+    def counters() -> np.ndarray:
+        written = sum(each.io_counters().write_chars for each in (*workers, psutil.Process()))
+        sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+        return np.array([time.perf_counter(), written / 1e6, sent / 1e6])
+
     with get_task_stream(client) as stream:
-        started, before = time.perf_counter(), psutil.net_io_counters(pernic=True)["lo"].bytes_sent
+        before = counters()
         for _ in range(_PASSES):
-            one_pass(vector, design.columns.scale)
-        sent = (psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before) / _PASSES
-        seconds = (time.perf_counter() - started) / _PASSES
-    spans, W = matrix.layouts[Axis.COLUMNS].spans, len(workers)
-    B, Q = len(spans), len(vector.parts)
-    needed = sum(np.unique(X[:, span].tocoo().row).size for span in spans)
-    subtotals = -(-W // ADDED_AT_ONCE) if W > ADDED_AT_ONCE else 0
-    tasks = B * (2 * Q + 1) + Q * -(-B // W) * (1 + subtotals)
-    # A needed row's value goes there, its sum and position come back, and each worker learns it.
-    moved = needed * (2 * 8 + 4) * (1 - 1 / W) + needed * 4 * min(W - 1, Q)
+            one_pass()
+        seconds, written, sent = (counters() - before) / _PASSES
+    largest = max(worker.memory_info().rss for worker in workers)
     return (
-        f"{f'{W} workers':<22}B = {B}, Q = {Q}, N = {needed:,}: {seconds:.2f} s, "
-        f"{sent / 1e6:.0f} MB sent (formula {moved / 1e6:.0f}), "
-        f"{len(stream.data) / _PASSES:.0f} tasks (formula {tasks}), "
-        f"largest worker {max(worker.memory_info().rss for worker in workers) / 1e6:.0f} MB"
+        f"{f'{len(workers)} workers':<22}{seconds:.2f} s, {written:.0f} MB written, "
+        f"{sent:.2f} MB sent, {len(stream.data) / _PASSES:.0f} tasks, "
+        f"largest worker {largest / 1e6:.0f} MB"
     )

@@ -44,8 +44,8 @@ def find_scaling(
     progress.report("Measuring columns", None)
     blocks, weights = engine.along(Axis.ROWS, fine_blocks), regression.row_weights
     blocks.reserve(moments_workspace(blocks).total + weights.nbytes, "Measuring the columns")
-    means, squares, counts, n_numbers = column_moments(blocks, regression.weights)
-    is_scaled, n_rows = regression.options.standardized(n_numbers, 0), np.count_nonzero(weights)
+    means, squares, counts, has_numbers = column_moments(blocks, regression.weights)
+    is_scaled, n_rows = regression.options.standardized(has_numbers), np.count_nonzero(weights)
     scales = np.where(is_scaled, 0.0, np.ones(means.size))
     varies = is_scaled & (squares > 0)
     scales[varies] = np.sqrt(weights.sum() / squares[varies])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bigridge.engine import vec
 from bigridge.engine.plan import entry_bytes
 from bigridge.fitting.linear.forms import Form
 from bigridge.fitting.linear.systems import Systems
@@ -70,7 +71,7 @@ class Costs:
         )
         # The typical diagonal of G, once the first h columns are taken out of it.
         if form.is_primal:
-            sample = squared_norms[:: 1 + form.size // 10_000]
+            sample = vec.whole(squared_norms[:: 1 + form.size // 10_000])
             shortest = np.quantile(sample[sample > 0], 0.05) if sample.any() else 0.0
             self._diagonals = np.full(self._leading.size, shortest * (not design.is_wide))
         else:

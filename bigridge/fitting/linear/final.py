@@ -6,6 +6,7 @@ import numpy as np
 
 from bigridge.core.checkpoint import Work
 from bigridge.core.errors import MemoryLimitError
+from bigridge.engine import vec
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.linear import probes
 from bigridge.fitting.linear.fits import Fits, coefficients_of, held_out_scores, hold_solutions
@@ -37,7 +38,7 @@ class Final:
     # Of the first score: its columns of most effect, and their coefficients at each α, falling.
     traced_columns: np.ndarray | None = None
     traced_coefs: np.ndarray | None = None
-    held_out: dict[int, np.ndarray] = field(default_factory=dict)  # η by fold, as (rows, scores)
+    held_out: dict[int, np.ndarray] = field(default_factory=dict)  # η by fold, as (scores, rows)
 
 
 def final_path(problem: Problem, alphas: np.ndarray, settings: Settings, extras: Extras) -> Path:
@@ -75,7 +76,7 @@ def fit_final(problem: Problem, settings: Settings, path: Path, extras: Extras) 
         by_fold.setdefault(fold, {})[target] = eta
     for fold, etas in by_fold.items():
         if len(etas) == n_targets:
-            final.held_out[fold] = np.hstack([etas[target] for target in range(n_targets)])
+            final.held_out[fold] = np.concatenate([etas[target] for target in range(n_targets)])
     return final
 
 
@@ -86,7 +87,7 @@ def _with_coefficients(fits: Fits, traced: list[Solutions]) -> Final:
     along.sort(key=lambda one: -one.systems.alpha[0])
     count, size = problem.y_means.size, problem.design.n_columns
     rides = 8 * 8 * size * (count + len(along)) < problem.design.engine.budget.free
-    rides &= not problem.selection
+    rides &= not problem.selection and problem.design.held_columns > 0
     vectors = coefficients_of(problem, fits.solutions() + along * rides)
     coefficients = vectors[:count].copy() if rides and along else vectors
     [intercepts] = fits.intercepts(coefficients[None, :, columns.centred])
@@ -104,10 +105,7 @@ def _with_coefficients(fits: Fits, traced: list[Solutions]) -> Final:
 
 def largest_columns(coefficients: np.ndarray) -> np.ndarray:
     """The positions of the largest coefficients, the largest first."""
-    count = min(TRACED_COLUMNS, coefficients.size)
-    sizes = np.abs(coefficients)
-    largest = np.argpartition(sizes, -count)[-count:]
-    return largest[np.argsort(-sizes[largest], kind="stable")]
+    return vec.largest(np.abs(coefficients), TRACED_COLUMNS)
 
 
 def degrees_of_freedom(

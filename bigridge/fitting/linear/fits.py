@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from bigridge.core.block import Block
 from bigridge.core.checkpoint import Work
 from bigridge.core.errors import MemoryLimitError
+from bigridge.engine import vec
+from bigridge.engine.column_copy import selected
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.linear.forms import Dual, Form, Primal
 from bigridge.fitting.linear.path import Path, fit_path
@@ -31,14 +34,14 @@ def fit_all(problem: Problem, settings: Settings, path: Path) -> Work["Fits"]:
 
 def hold_solutions(problem: Problem, count: int) -> None:
     design, budget = problem.design, problem.design.engine.budget
-    budget.require(2 * 8 * design.n_columns * problem.y_means.size, "The coefficients")
+    budget.require(2 * 8 * design.held_columns * problem.y_means.size, "The coefficients")
     budget.hold(count * solution_bytes(problem), "Keeping the solutions")
 
 
 def solution_bytes(problem: Problem) -> int:
     """Of one system. Those that an ℓ1 penalty leaves are counted as they come."""
     design = problem.design
-    short = design.n_rows if design.is_wide else design.n_columns
+    short = design.held_rows if design.is_wide else design.held_columns
     scores = 0 if problem.loss is None else design.held_rows
     return 0 if problem.selection else 8 * problem.n_scores * (short + scores)
 
@@ -103,8 +106,17 @@ def _form_of(problem: Problem, found: Solutions) -> Form:
 
 def _vectors(form: Form, found: list[Solutions]) -> np.ndarray:
     """x, with a row for each score."""
-    dense = (one.x.toarray() if sp.issparse(one.x) else one.x for one in found)
-    return np.concatenate([x.reshape(-1, form.size) for x in dense])
+    if not sp.issparse(found[0].x):
+        return np.concatenate([one.x.reshape(-1, form.size) for one in found])
+    x = _sparse_vectors(form, found)
+    out = vec.zeros(x.shape, in_parts=not form.held_size)
+    for vector, entries in zip(out, map(slice, x.indptr, x.indptr[1:]), strict=True):
+        vector[x.indices[entries]] = x.data[entries]
+    return out
+
+
+def _sparse_vectors(form: Form, found: list[Solutions]) -> sp.csr_array:
+    return sp.vstack([one.x.reshape(-1, form.size) for one in found], "csr")
 
 
 def _folds(form: Form, found: list[Solutions]) -> np.ndarray:
@@ -121,7 +133,7 @@ def coefficients_of(
     is_primal = np.repeat([one.is_primal[0] for one in found], counts)
     purpose = f"Building {sum(counts):,} vectors of {design.n_columns:,} coefficients"
     if columns is None:
-        budget.require(8 * design.n_columns * sum(counts) * (1 + np.ptp(is_primal * 2)), purpose)
+        budget.require(8 * design.held_columns * sum(counts) * (1 + np.ptp(is_primal * 2)), purpose)
     parts = {}
     for value in np.unique(is_primal):
         some = [one for one in found if one.is_primal[0] == value]
@@ -129,11 +141,11 @@ def coefficients_of(
         if columns is None:
             parts[value] = form.coefficients(_vectors(form, some), _folds(form, some), purpose)
         else:
-            runs = _in_runs(some, budget.free // (4 * 8 * form.size * problem.n_scores))
+            runs = _in_runs(some, budget.free // (4 * 8 * form.held_size * problem.n_scores + 1))
             parts[value] = np.concatenate([_at_columns(form, run, columns) for run in runs])
     out = parts[is_primal[0]]
     if len(parts) > 1:
-        out = np.empty((is_primal.size, out.shape[1]))
+        out = np.empty_like(out, shape=(is_primal.size, out.shape[1]))
         out[is_primal], out[~is_primal] = parts[np.True_], parts[np.False_]
 
     free, here = _unpenalised(problem, found)[:, 1:], design.columns.free
@@ -151,8 +163,8 @@ def _in_runs(found: list[Solutions], most: int) -> Iterator[list[Solutions]]:
 def _at_columns(form: Form, found: list[Solutions], columns: np.ndarray) -> np.ndarray:
     if not sp.issparse(found[0].x):
         return form.coefficients_at(_vectors(form, found), _folds(form, found), columns)
-    x = sp.vstack([one.x.reshape(-1, form.size) for one in found], "csr")
-    return x[:, columns].toarray() * form.problem.design.scale_at(columns)
+    x = selected(Block.from_scipy(_sparse_vectors(form, found)), columns)
+    return x.to_scipy().toarray() * form.problem.design.scale_at(columns)
 
 
 def first_scores(problem: Problem, found: Solutions) -> Solutions:
@@ -168,19 +180,21 @@ def held_out_scores(problem: Problem, found: list[Solutions]) -> Iterator[tuple[
     It takes a pass, unless the solutions have their scores.
     """
     each = one_by_one(found)
-    budget, n_rows = problem.design.engine.budget, problem.design.n_rows
+    design, budget = problem.design, problem.design.engine.budget
     for is_primal in (True, False):
         form = (Primal if is_primal else Dual)(problem)
         some = [one for one in each if one.is_primal[0] == is_primal]
-        most = budget.free // (8 * 8 * (form.size + n_rows) * problem.n_scores)
+        most = budget.free // (8 * 8 * (form.held_size + design.held_rows) * problem.n_scores + 1)
         for run in _in_runs(some, most):
             scores: Any = [one.scores for one in run]
             if not all(map(np.size, scores)):
                 folds = np.repeat([one.systems.fold[0] for one in run], problem.n_scores)
-                scores = np.split(form.scores(_vectors(form, run), folds), len(run))
+                scores = form.scores(_vectors(form, run), folds).reshape(
+                    len(run), -1, design.n_rows
+                )
             for one, own in zip(run, scores, strict=True):
                 fold, target = int(one.systems.fold[0]), int(one.systems.target[0])
-                eta = own.reshape(-1, n_rows) + problem.offset_of(target)
+                eta = own.reshape(-1, design.n_rows) + problem.offset_of(target)
                 eta += spanned(one.coordinates.reshape(len(eta), -1), problem.weights.F)
                 eta += problem.y_means[target]
-                yield fold, target, problem.weights.held_out_part(eta.T, fold)
+                yield fold, target, problem.weights.held_out_part(eta, fold)

@@ -12,7 +12,6 @@ from functools import partial
 import numpy as np
 
 from bigridge.core.block import Axis
-from bigridge.engine import vec
 from bigridge.engine.passes import Blocks
 from bigridge.fitting.linear.objective import Moved, Objective, Points, Quadratic, stacked
 from bigridge.fitting.linear.problem import Problem
@@ -44,7 +43,7 @@ class LeastSquares(Objective, Quadratic):
         """Of some solutions, or of zeros, in one pass."""
 
     def at(self, systems: Systems, starts: list[Solutions | None]) -> Points:
-        x = stacked(starts, "x", self.size)
+        x = stacked(starts, self.size, in_parts=not self.held_size)
         if any(starts):
             return self._points(systems, x, self.evaluate(x, systems))
         distinct, rhs_of = systems.distinct_rhs()
@@ -131,6 +130,7 @@ class Primal(Form):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, problem.design.n_columns)
+        self.held_size = problem.design.held_columns
         held = None if problem.design.is_wide else problem.held_gram
         self.gram = PrimalGram(problem.design, problem.weights, problem.measures.C, held)
         self.is_held = held is not None
@@ -157,9 +157,7 @@ class Primal(Form):
         return dict(zip(folds, self.gram.dense(folds), strict=True)).__getitem__
 
     def scores(self, x: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        design = self.problem.design
-        out = vec.zeros((len(x), design.n_rows), in_parts=design.is_in_parts)
-        return products.times(self.blocks, design.scaled(x), out)
+        return products.times(self.blocks, self.problem.design.scaled(x))
 
     def fitted(self, x: np.ndarray, purpose: str) -> np.ndarray:
         """A x, over all rows."""
@@ -204,6 +202,7 @@ class Dual(Form):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem, problem.design.n_rows * problem.weights.n_scores)
+        self.held_size = problem.design.held_rows * problem.weights.n_scores
         self.gram = DualGram(partial(_times_K, problem), problem.weights)
         self.is_held = problem.held_gram is not None
 

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from bigridge.core.block import Axis
 from bigridge.engine import vec
 from bigridge.engine.passes import Sliced
 from bigridge.fitting.linear.forms import Dual, Form, Primal
@@ -48,8 +49,7 @@ class Likelihood(Objective):
 
     def _zeros(self, *counts: int) -> Any:
         """With two further axes, for the scores and the rows."""
-        design = self.problem.design
-        return vec.zeros((*counts, self._n_scores, design.n_rows), in_parts=design.is_in_parts)
+        return self.problem.design.engine.zeros(Axis.ROWS, *counts, self._n_scores)
 
     def _scores(self, x: np.ndarray, systems: Systems) -> Any:
         each = x.reshape(len(x) * self._n_scores, -1)
@@ -60,7 +60,7 @@ class Likelihood(Objective):
         return map(self.problem.deviance, systems.fold, systems.target)
 
     def at(self, systems: Systems, starts: list[Solutions | None]) -> Points:
-        x = stacked(starts, "x", self._n_scores * self.form.size)
+        x = stacked(starts, self._n_scores * self.form.size)
         if all(start is None or start.scores.size for start in starts):
             scores = self._zeros(len(systems))
             for k, start in enumerate(starts):

@@ -1,6 +1,6 @@
 """The first passes of a linear model, which make a design of the matrix."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from bigridge.operators.design import (
 
 # Projected columns are held dense. Past this many, they stay in the system with a zero penalty.
 MOST_PROJECTED = 64
+_LONGEST_EXCHANGED = 2**17  # entries
 _MOMENT_BYTES = 21  # of a column, in `Moments`
 
 
@@ -39,32 +40,34 @@ class Measures:
     spectrum: tuple | None = None
 
 
-def measure(
-    engine: Engine, options: Options, rows: Any, measures: Measures, *, in_parts: bool
-) -> Design:
+def measure(engine: Engine, options: Options, rows: Any, measures: Measures) -> Design:
     """In one pass or two, and in one more if some columns have no penalty.
 
     `rows` are the rows' weights, or None for ones.
     """
     progress.report("Measuring columns", None)
+    in_parts = Axis.ROWS in engine.in_parts
     weights = vec.full(engine.shape[:1], 1.0, in_parts=in_parts) if rows is None else rows
     columns = measures.columns = measures.columns or _summarise(engine, options, rows, weights)
-    held = design_workspace((weights.nbytes // 8, engine.shape[1]), columns)
+    held = design_workspace((engine.held(Axis.ROWS), engine.held(Axis.COLUMNS)), columns)
     engine.budget.hold(held.total, "Describing the columns")
-    axis, cut = _short_axis(engine, projects=columns.penalised is None), centring(columns, weights)
+    axis, cut = blocks_axis(engine, projects=columns.penalised is None), centring(columns, weights)
     if columns.free.size and not measures.unpenalised:
         measures.unpenalised = _span(engine.along(axis, cut), columns, options, weights)
     unpenalised = measures.unpenalised or Unpenalised.ones(options.fit_intercept, weights)
     return Design(engine, options.fit_intercept, unpenalised, columns, cut, axis is Axis.COLUMNS)
 
 
-def _short_axis(engine: Engine, *, projects: bool) -> Axis:
+def blocks_axis(engine: Engine, *, projects: bool) -> Axis:
     """Of the blocks whose passes gather and scatter on the short dimension: columns if X is wide.
 
     A store with only one axis is read along that. Only the primal can have zeros in its penalty.
+    A block's row is never cut, so an exchange could not hold all that a long column names.
     """
     (n_rows, n_columns), stored = engine.shape, only_axis(engine.source)
     is_wide = n_columns > n_rows if stored is None else stored is Axis.COLUMNS
+    if is_wide and stored is None and Axis.ROWS in engine.in_parts:
+        is_wide = engine.source.longest(Axis.COLUMNS) <= _LONGEST_EXCHANGED
     return Axis.COLUMNS if is_wide and projects else Axis.ROWS
 
 
@@ -73,7 +76,7 @@ def _summarise(engine: Engine, options: Options, rows: Any, weights: Any) -> Col
     n_free = 0 if factors is None else int(np.count_nonzero(factors == 0))
     fits = _projection_workspace(engine.shape[0], n_free).total < budget.free / 2
     projects = n_free == 0 or options.must_project or (n_free <= MOST_PROJECTED and fits)
-    blocks = engine.along(_short_axis(engine, projects=projects))
+    blocks = engine.along(blocks_axis(engine, projects=projects))
     blocks.reserve(moments_workspace(blocks).total + weights.nbytes, "Measuring the columns")
     moments, is_wide = column_moments(blocks, rows), blocks.axis is Axis.COLUMNS
     return summarise(moments, weights, options, projects=projects, is_wide=is_wide)
@@ -84,13 +87,14 @@ def _span(
 ) -> Unpenalised:
     needed = _projection_workspace(weights.size, columns.free.size)
     blocks.reserve(needed.total, "Projecting out unpenalised columns")
-    free = dense_columns(blocks, columns.free)
-    return Unpenalised.spanned_by(options.fit_intercept, free, columns.free_means, weights)
+    free, whole = dense_columns(blocks, columns.free), vec.whole(weights)
+    found = Unpenalised.spanned_by(options.fit_intercept, free, columns.free_means, whole)
+    return replace(found, basis=vec.placed(found.basis, in_parts=vec.is_in_parts(weights)))
 
 
 def moments_workspace(blocks: Blocks) -> Workspace:
     """Measuring the columns, and finding their scales and norms from that."""
-    p = blocks.height if blocks.axis else blocks.width
+    p = blocks.held_height if blocks.axis else blocks.held_width
     if blocks.axis is Axis.COLUMNS:
         sums = blocks.collect_bytes(2 * N_MOMENTS + N_SUMS)
     else:

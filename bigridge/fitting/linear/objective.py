@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigridge.engine import vec
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.rounding import gradient_noise
 from bigridge.fitting.linear.systems import PerSystem, Solutions, Systems
@@ -67,6 +68,7 @@ class Quadratic(ABC):
 
     def __init__(self, problem: Problem, size: int) -> None:
         self.problem, self.size = problem, size
+        self.held_size = size  # of a vector in memory, which is 0 if it is in parts
 
     @abstractmethod
     def times(self, vectors: np.ndarray, folds: np.ndarray) -> np.ndarray:
@@ -128,10 +130,10 @@ def y_norms(problem: Problem, systems: Systems) -> np.ndarray:
     return np.maximum(problem.y_norms[systems.fold, systems.target], TINY)
 
 
-def stacked(starts: list[Solutions | None], name: str, size: int) -> np.ndarray:
-    """One of the starts' arrays, with zeros where there is no start."""
-    out = np.zeros((len(starts), size))
+def stacked(starts: list[Solutions | None], size: int, *, in_parts: bool = False) -> np.ndarray:
+    """The starts' x, with zeros where there is no start."""
+    out = vec.zeros((len(starts), size), in_parts=in_parts)
     for row, start in zip(out, starts, strict=True):
         if start is not None:
-            row[:] = getattr(start, name)[0]
+            row[:] = start.x[0]
     return out

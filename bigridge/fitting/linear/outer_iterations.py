@@ -16,7 +16,6 @@ import scipy.sparse as sp
 
 from bigridge.core.progress import Measure
 from bigridge.fitting.linear.descent import Descent, Outside
-from bigridge.fitting.linear.objective import stacked
 from bigridge.fitting.linear.problem import Problem
 from bigridge.fitting.linear.proximal import ProximalNewton
 from bigridge.fitting.linear.systems import Solutions, Systems
@@ -60,9 +59,11 @@ class Pool:
         candidates = Candidates(
             columns, np.full(columns.size, np.inf), design.columns.counts[columns]
         )
-        coordinates = stacked(starts, "coordinates", problem.n_scores * len(problem.weights.F))
+        coordinates = np.zeros((len(starts), problem.n_scores * len(problem.weights.F)))
         for k, start in enumerate(starts):
-            if start is None and problem.loss is not None:
+            if start is not None:
+                coordinates[k] = start.coordinates[0]
+            elif problem.loss is not None:
                 deviance = problem.deviance(systems.fold[k], systems.target[k])
                 coordinates[k] = deviance.first_coordinates().ravel()
         coefs = x[:, columns].toarray() * design.scale_at(columns)

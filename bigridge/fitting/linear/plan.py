@@ -68,6 +68,8 @@ def plan_ridge(
             plan.workspace = planner.measured(plan).workspace
         if all(plan.nbytes <= form.blocks.free_bytes for plan in saved):
             return saved
+    if problem.loss is not None or settings.solver in ("direct", "rsvd"):
+        problem.design.engine.require_whole(form.axis.other, f"Solving this in the {form.name}")
     if settings.solver == "direct":
         return [planner.plan(DIRECT, systems)]
 
@@ -78,7 +80,7 @@ def plan_ridge(
     if settings.solver == "rsvd":
         return planner.in_subspaces(suitable)
     plans, cost = planner.iterative(suitable)
-    if settings.solver == "cg" or form.size > _LARGEST_DIRECT:
+    if settings.solver == "cg" or not 0 < form.held_size <= _LARGEST_DIRECT:
         return plans
 
     # Least squares, and what the dual hands on to the primal, can take any number of iterations.
@@ -107,6 +109,8 @@ def holding_gram(problem: Problem, settings: Settings) -> Problem:
     """For least squares in several folds: with its Gram matrix in memory, if that pays and fits."""
     form, design, weights = short_form(problem), problem.design, problem.weights
     if problem.loss or problem.selection or settings.solver in ("cg", "rsvd") or not weights.folds:
+        return problem
+    if not form.held_size:
         return problem
     blocks, costs = form.blocks, Costs(form)
     entries = costs.gram_entries()
@@ -180,7 +184,7 @@ def rsvd_block_size(form: Form, systems: Systems, settings: Settings) -> int:
 
 
 def describe(form: Form) -> str:
-    return f"{form.name}, with {form.size:,} unknowns"
+    return f"{form.name}, with {form.size:,} unknowns" + " in parts" * (not form.held_size)
 
 
 class _Planner:

@@ -15,6 +15,7 @@ import numpy as np
 
 from bigridge.core import progress
 from bigridge.core.blas import blas_threads_at_most
+from bigridge.engine import vec
 from bigridge.fitting.linear.forms import Dual, Primal
 from bigridge.fitting.linear.inner import Preconditioner
 from bigridge.fitting.linear.likelihood import Hessian, balanced
@@ -65,13 +66,13 @@ class _DualPreconditioner:
 
     def __init__(self, form: Dual, systems: Systems, heavy: HeavyColumns) -> None:
         self._heavy, self._weights, keys = heavy, form.problem.weights, systems.preconditioners()
-        light = np.maximum(form.row_squares() - heavy.row_squares(), 0)
+        light = vec.settled(np.maximum(form.row_squares() - heavy.row_squares(), 0))
         built: dict[tuple[int, float], tuple[Callable, Cholesky]] = {}
         for fold, alpha in dict.fromkeys(keys):
             if heavy.scale.size and form.problem.loss is None:
                 progress.report("Preconditioning", len(built) / len(set(keys)))
             w = self._weights.of(fold).reshape(-1, light.size)
-            E = alpha + light * w
+            E = vec.settled(alpha + light * w)
             capacitance = self._capacitance(w / E, _SAFETY * form.resolution)
             built[fold, alpha] = self._weights.dividing_by(E.ravel(), fold), capacitance
         self._of_system = dict(zip(systems.index, map(built.__getitem__, keys), strict=True))
@@ -132,8 +133,10 @@ class _PrimalPreconditioner:
             n_rows = min(n_rows, effective_rows(self._form.curvature[fold]))
         if n_columns <= n_rows:
             return 0.0
-        rank = problem.n_scores * (n_columns - 1 - n_rows // 10)
-        return float(np.partition(self._form.diagonal(1e-300, fold), rank)[rank])
+        diagonal = self._form.diagonal(1e-300, fold)
+        sample = vec.thinned(diagonal)
+        rank = problem.n_scores * (n_columns - 1 - n_rows // 10) * sample.size // diagonal.size
+        return float(np.partition(sample, rank)[rank])
 
     def _diagonal(self, alpha: float, fold: int) -> np.ndarray | float:
         if alpha <= self._least_alpha:

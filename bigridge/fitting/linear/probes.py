@@ -198,7 +198,7 @@ def probed_degrees_of_freedom(problem: Problem, found: list[Solutions]) -> np.nd
 def random_signs(problem: Problem, count: int, seed: int | None) -> Any:
     """±1, or 0 in a row without weight."""
     design, entropy = problem.design, np.random.SeedSequence(seed).entropy
-    signs = vec.Vec(design.n_rows, partial(_signs, entropy, count, min(design.n_rows, _WINDOW)))
+    signs = vec.read_by(design.n_rows, partial(_signs, entropy, count, min(design.n_rows, _WINDOW)))
     whole_or_not = signs if design.is_in_parts else signs.read(slice(0, design.n_rows))
     return vec.mapped(lambda signs, w: signs * (w > 0), whole_or_not, problem.weights.of())
 

@@ -53,6 +53,15 @@ class Regression(NamedTuple):
         """For a decomposition."""
         return cls(np.empty((n_rows, 0)), None, Options(fit_intercept=centre))
 
+    def placed(self, engine: Engine) -> "Regression":
+        """With what its rows have either whole or in parts, as the job's plan has it."""
+        arrays = self.y.T, self.weights, self.offset
+        for array in arrays:
+            if vec.is_in_parts(array) and engine.held(Axis.ROWS):
+                engine.budget.hold(array.size * array.dtype.itemsize, "Reading the targets")
+        y, weights, offset = (engine.placed(Axis.ROWS, array) for array in arrays)
+        return self._replace(y=y.T, weights=weights, offset=offset)
+
     @property
     def n_targets(self) -> int:
         return 1 if self.y.ndim == 1 else self.y.shape[1]
@@ -136,6 +145,9 @@ class Problem:
         if self.gaps is not None:
             folds = self.gaps.within(folds)
             self.design.engine.budget.hold(2 * folds.train.nbytes, "A fold for each target's gaps")
+        if folds is not None:
+            placed = partial(self.design.engine.placed, Axis.ROWS)
+            folds = Folds(placed(folds.train), placed(folds.test))
         return replace(self, weights=replace(self.weights, folds=folds))
 
     def systems(
@@ -200,9 +212,8 @@ def _on_all_rows(engine: Engine, regression: Regression, measures: Measures) -> 
     if selection is not None:
         selection = selection._replace(factors=regression.options.penalty_factor)
         regression = regression._replace(options=regression.options._replace(penalty_factor=None))
-    offset = _whole_offset(engine, regression, measures)
-    y, in_parts = regression.targets, vec.is_in_parts(regression.y)
-    design = measure(engine, regression.options, regression.weights, measures, in_parts=in_parts)
+    y, offset = regression.targets, _whole_offset(engine, regression, measures)
+    design = measure(engine, regression.options, regression.weights, measures)
     if regression.loss is None:
         y = y if offset is None else vec.mapped(np.subtract, y, offset)
         problem = Problem.of(design, y, regression.weights)
@@ -210,7 +221,7 @@ def _on_all_rows(engine: Engine, regression: Regression, measures: Measures) -> 
     vector_bytes = 8 * design.held_rows
     engine.budget.hold((len(y) + 3) * vector_bytes, "Holding the targets and their weights")
     engine.budget.require(8 * regression.loss.n_scores * vector_bytes, "Fitting the intercept")
-    targets, means = vec.zeros(y.shape, in_parts=in_parts), np.zeros(regression.n_scores)
+    targets, means = engine.zeros(Axis.ROWS, len(y)), np.zeros(regression.n_scores)
     targets[:] = y
     weights, null = Weights(design.unpenalised, regression.weights), _null_fits(regression, targets)
     return Problem(

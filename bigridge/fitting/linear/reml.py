@@ -102,7 +102,7 @@ def _spaces(form: Form, systems: Systems) -> dict[int, Space]:
     design, weights, folds = form.problem.design, form.problem.weights, np.unique(systems.fold)
     count = max(1, folds.size * len(weights.F))
     form.blocks.reserve(workspace.products(form, count).total, "REML")
-    rows = np.array([weights.of(fold) for fold in folds])
+    rows = np.stack([weights.of(fold) for fold in folds])
     if form.problem.gaps is None:
         traces = np.array([design.columns.squared_norms.sum()])
     elif isinstance(form, Dual):
@@ -110,16 +110,16 @@ def _spaces(form: Form, systems: Systems) -> dict[int, Space]:
     else:
         squared_scale = design.scale_at(np.arange(form.size)) ** 2
         traces = rows @ products.outer_diagonal(form.blocks, squared_scale)
-    weighted = rows[:, None] * weights.F
     if isinstance(form, Primal):
         along = np.array([form.gram.C(fold) @ form.gram.C(fold).T for fold in folds])
     else:
         assert isinstance(form, Dual)
+        weighted = rows[:, None] * weights.F
         along = (form.gram.scores(weighted) if weighted.size else weighted) @ weighted.mT
     inverses = weights.inverses[folds]
     traces -= np.einsum("kfg,kgf->k", inverses, along)
-    ranks = np.einsum("kfg,kgf->k", inverses, weighted @ weights.F.T).round().astype(int)
-    n_rows = np.count_nonzero(rows, axis=1)
+    ranks = np.einsum("kfg,kgf->k", inverses, weights.grams[folds]).round().astype(int)
+    n_rows = weights.summed(lambda w, F: np.count_nonzero(w, axis=1))[folds]
     if (least := np.min(n_rows - ranks)) < 2:
         raise DataError(
             "REML needs 2 rows more than the intercept and the unpenalised columns, and a target "

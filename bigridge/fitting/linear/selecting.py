@@ -6,9 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from bigridge.core import progress
-from bigridge.core.block import Axis
+from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Work
 from bigridge.core.errors import MemoryLimitError
+from bigridge.engine.column_copy import selected
 from bigridge.fitting.iteration import Iterations, Outcome, Settings, iterate
 from bigridge.fitting.linear import workspace
 from bigridge.fitting.linear.newton import Judge, Receive
@@ -128,8 +129,11 @@ class SelectingSolver:
     def _rounding(self, systems: Systems, x: sp.csr_array, pool: Pool) -> np.ndarray:
         """What the rounding of predictions adds to the objective, over Σ w y²."""
         problem, design = self._problem, self._problem.design
-        terms = np.sqrt(x**2 @ design.columns.squared_norms)
-        centred = x[:, design.columns.centred].toarray() * design.scale_at(design.columns.centred)
+        block = Block.from_scipy(x)
+        squares = block._replace(values=x.data**2 * design.columns.squared_norms[x.indices])
+        terms = np.sqrt(squares.to_scipy().sum(axis=1))
+        centred = selected(block, design.columns.centred).to_scipy().toarray()
+        centred *= design.scale_at(design.columns.centred)
         intercepts = problem.intercepts(pool.coordinates, systems.target)
         norms = problem.y_norms[0, systems.target]
         rounding = prediction_rounding(problem, intercepts, centred, terms) * systems.is_certified

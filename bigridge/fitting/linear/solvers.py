@@ -154,8 +154,9 @@ class RidgeSolver:
         is_spoilt = outcome.error > tol and outcome.cause == "rounding"
         if is_spoilt and not (form.is_primal or self._settings.truncate):
             design, budget = form.problem.design, form.problem.design.engine.budget
-            needed = workspace.long_primal(design.n_columns * form.problem.n_scores, budget.threads)
-            if needed.total <= budget.free:
+            size = design.held_columns * form.problem.n_scores
+            fits = workspace.long_primal(size, budget.threads).total <= budget.free
+            if fits and (size or form.problem.loss is None):
                 found = found[found.errors <= found.systems.tol]
                 outcome.error = float(np.max(found.errors * found.systems.is_certified, initial=0))
         if len(found):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigridge.core import progress
+from bigridge.engine import vec
 from bigridge.fitting.linear import workspace
 from bigridge.fitting.linear.costs import Costs
 from bigridge.fitting.linear.forms import Form, Primal, short_form
@@ -82,15 +83,17 @@ def find_spectrum(problem: Problem, *, is_required: bool) -> Spectrum | None:
     plan = Plan(describe(form), "eigendecomposition", workspace.spectrum(form))
 
     def is_cheap() -> bool:
-        return 1.5 * plan.nbytes <= form.blocks.free_bytes and Costs(form).decomposing_is_cheap()
+        fits = form.held_size > 0 and 1.5 * plan.nbytes <= form.blocks.free_bytes
+        return fits and Costs(form).decomposing_is_cheap()
 
     if not (is_required or problem.measures.spectrum or is_cheap()):
         return None
     purpose = 'Exact leave-one-out (which cv="approximate_loo" or folds can replace)'
     if is_swamped and problem.design.is_wide:
-        column = columns.squared_norms.argmax()
+        [column] = vec.largest(columns.squared_norms, 1)
         purpose = f"Column {column} dwarfs the others, which standardize=True would mend. {purpose}"
     plan.begin(form.blocks, purpose)
+    problem.design.engine.require_whole(form.axis.other, purpose)
     progress.report("Decomposing", None)
     problem.measures.spectrum = problem.measures.spectrum or _decompose(form)
     spectrum = Spectrum(form, *problem.measures.spectrum)
@@ -101,7 +104,7 @@ def find_spectrum(problem: Problem, *, is_required: bool) -> Spectrum | None:
 def _is_joint(form: Form) -> bool:
     """Whether G and C must be diagonalised together."""
     columns = form.problem.design.columns
-    smallest = columns.squared_norms.min(initial=np.inf, where=columns.squared_norms > 0)
+    smallest = np.where(columns.squared_norms > 0, columns.squared_norms, np.inf).min()
     is_wild = columns.squared_norms.max() > _WILD * smallest
     return form.is_primal and (columns.penalised is not None or bool(is_wild))
 

@@ -24,14 +24,15 @@ def _weights(form: Form) -> int:
     weights, n_rows = form.problem.weights, form.problem.design.n_rows
     if not form.is_primal:
         roots = 0 if weights.rows is None and weights.folds is None else weights.n_folds
-        fitting_F = floats(4, n_rows)  # a vector by the unpenalised basis
-        folds = () if weights.folds is None else range(weights.n_folds)
+        held_rows = form.problem.design.held_rows
+        fitting_F = floats(4, held_rows)  # a vector by the unpenalised basis
+        folds = range(weights.n_folds if weights.folds and held_rows else 0)
         held_out = 2 * sum(map(weights.held_out_size, folds))
-        return floats(roots, n_rows) + floats(held_out) + fitting_F
+        return floats(roots, held_rows) + floats(held_out) + fitting_F
 
     rows_of_C = weights.n_folds * len(weights.F)
-    C, diagonals = floats(rows_of_C, form.size), floats(3, form.size)
-    finding_C = tiles(form.blocks, min(max(1, rows_of_C), rows_of_C_at_once(form.size)))
+    C, diagonals = floats(rows_of_C, form.held_size), floats(3, form.held_size)
+    finding_C = tiles(form.blocks, min(max(1, rows_of_C), rows_of_C_at_once(form.held_size)))
     scaling_C = 2 * C
     summing = vec.part_bytes(weights.n_folds, n_rows) * 4 // 3
     return C + diagonals + max(summing, finding_C, scaling_C)
@@ -42,7 +43,7 @@ def _first_pass(form: Form, n_rhs: int) -> int:
     if not form.is_primal:
         return 0
     weights = form.problem.weights
-    rows_of_C = min(weights.n_folds * len(weights.F), rows_of_C_at_once(form.size))
+    rows_of_C = min(weights.n_folds * len(weights.F), rows_of_C_at_once(form.held_size))
     return tiles(form.blocks, n_rhs + rows_of_C)
 
 
@@ -61,15 +62,15 @@ def cg(form: Form, systems: Systems, n_heavy: int = 0) -> Workspace:
     count, preconditioners = len(systems), len(set(systems.preconditioners()))
     block = floats(n_heavy + len(form.problem.weights.F), n_heavy + len(form.problem.weights.F))
     starting = {"tiles": _first_pass(form, len(systems.distinct_rhs()[0]))}
-    building = {"gram": _gram_copies(form, systems) * block, "diagonals": floats(4, form.size)}
+    building = {"gram": _gram_copies(form, systems) * block, "diagonals": floats(4, form.held_size)}
     iterating = {
-        "cg": floats(CORRECTING + STEPPING, count, form.size),
+        "cg": floats(CORRECTING + STEPPING, count, form.held_size),
         "tiles": tiles(form.blocks, count),
     }
     return Workspace(
         weights=_weights(form),
-        solutions=floats(REFINED, count, form.size),
-        preconditioner=preconditioners * (block + (not form.is_primal) * floats(form.size)),
+        solutions=floats(REFINED, count, form.held_size),
+        preconditioner=preconditioners * (block + (not form.is_primal) * floats(form.held_size)),
         **larger(starting, building, iterating),
     )
 
@@ -96,21 +97,21 @@ def shifted_cg(form: Form, systems: Systems) -> Workspace:
     """For folds in the dual, only the predictions for held-out rows are followed."""
     weights, n_rhs = form.problem.weights, len(systems.distinct_rhs()[0])
     is_search = weights.folds is not None and not systems.is_certified.any()
-    is_scored = is_search and not form.is_primal
+    is_scored = is_search and not form.is_primal and form.held_size > 0
     sizes = np.array(
         [weights.held_out_size(fold) for fold in range(weights.n_folds)] if is_scored else 0
     )
-    followed = floats(sizes[systems.fold].sum() if is_scored else len(systems) * form.size)
+    followed = floats(sizes[systems.fold].sum() if is_scored else len(systems) * form.held_size)
     starting = {"weights": _weights(form), "tiles": _first_pass(form, n_rhs)}
     iterating = {
         "weights": _weights(form),
         "directions": followed,
-        "lanczos": floats(2 + STEPPING, n_rhs, form.size),
+        "lanczos": floats(2 + STEPPING, n_rhs, form.held_size),
         "tiles": tiles(form.blocks, n_rhs),
     }
     checking: dict[str, int] = {} if is_scored else cg(form, systems[:1])
     if is_search and form.is_primal:
-        looking = floats(4, len(systems), form.size) + tiles(form.blocks, len(systems))
+        looking = floats(4, len(systems), form.held_size) + tiles(form.blocks, len(systems))
         checking = iterating | {"tiles": looking}
     return Workspace(path=followed, **larger(starting, iterating, checking))
 
@@ -223,7 +224,7 @@ def screening(blocks: Blocks, systems: Systems, n_scores: int, loss: object) -> 
         if loss is None
         else floats(3 * count + len(systems) + 10 * n_scores, blocks.width),
         gradients=blocks.collect_bytes(count + padded(min(count, WIDEST))),
-        columns=blocks.height * (2 + 20 * blocks.is_remote),
+        columns=16 * blocks.held_height * blocks.is_remote,
     )
 
 

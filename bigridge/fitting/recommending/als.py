@@ -20,9 +20,10 @@ import numpy as np
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.progress import Measure
-from bigridge.engine.split import Split, spans_of, summed, update
+from bigridge.engine import vec
 from bigridge.fitting.iteration import Iterations, iterate
 from bigridge.operators.ratings import FactorMatrix, Penalty, Ratings
+from bigridge.operators.tables import summed, update
 
 CG_STEPS = 3
 # Singular values, as fractions of the largest.
@@ -72,11 +73,8 @@ class Start(NamedTuple):
             axis, count = matrix.axis, min(self.rank, matrix.rank)
             biases = None if self.biases is None else self.biases[axis]
             copy_run = partial(_copy_run, matrix.lanes, count, axis, self.factors[axis], biases)
-            places = self.places[axis]
-            if isinstance(matrix.table, Split):
-                matrix.table.update(copy_run, [places[span] for span in spans_of(matrix.table)])
-            else:
-                update(copy_run, matrix.table, places)
+            in_parts = vec.is_in_parts(matrix.table)
+            update(copy_run, matrix.table, vec.placed(self.places[axis], in_parts=in_parts))
 
 
 def _copy_run(
@@ -179,14 +177,14 @@ class Alternation:
 def draw_factors(matrix: FactorMatrix, width: int, scale: float, rng: np.random.Generator) -> None:
     """From `width` normal numbers a row, which are the same however the table is held."""
     draw = partial(_draw, matrix.lanes, width, scale)
-    if not isinstance(matrix.table, Split):
+    if not vec.is_in_parts(matrix.table):
         return update(partial(draw, rng=rng), matrix.table)
     # Only drawing shows where in the stream each part starts.
-    streams = []
-    for span in spans_of(matrix.table):
-        streams.append(copy.deepcopy(rng))
+    streams = {}
+    for span in vec.spans(matrix.table.T):
+        streams[span.start] = copy.deepcopy(rng)
         rng.standard_normal((span.stop - span.start, width), np.float32)
-    matrix.table.update(partial(_draw_from_copy, draw), streams)
+    update(partial(_draw_from_copy, draw, streams), matrix.table, vec.positions(len(matrix.table)))
 
 
 def _draw(
@@ -196,9 +194,11 @@ def _draw(
     table[:, lanes] = scale * normals[:, : lanes.stop - lanes.start]
 
 
-def _draw_from_copy(draw: Callable[..., None], table: np.ndarray, rng: np.random.Generator) -> None:
+def _draw_from_copy(
+    draw: Callable[..., None], streams: dict, table: np.ndarray, positions: np.ndarray
+) -> None:
     """A task may be repeated, so it leaves its generator as it was."""
-    draw(table, copy.deepcopy(rng))
+    draw(table, copy.deepcopy(streams[positions[0]]))
 
 
 def _weighted_gram(lanes: slice, power: float, table: np.ndarray, counts: np.ndarray) -> np.ndarray:

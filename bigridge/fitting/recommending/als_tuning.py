@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.engine.split import Split, summed
 from bigridge.fitting.iteration import Iterations
 from bigridge.fitting.recommending.als import Alternation, Factors
 from bigridge.fitting.recommending.search import (
@@ -28,6 +27,7 @@ from bigridge.fitting.recommending.search import (
     first_choice,
 )
 from bigridge.operators.ratings import Holdout, Penalty, Ratings
+from bigridge.operators.tables import summed
 
 DEFAULT_BIAS_ALPHA = 5.0
 
@@ -108,7 +108,7 @@ def choose_penalty(
     return penalty_on(ratings.whole(), best_of(trials).settings)
 
 
-def _typical(counts: np.ndarray | Split) -> float:
+def _typical(counts: np.ndarray) -> float:
     """The geometric mean, over the entries, of the count of an entry's row or column."""
     return math.exp(summed(_sum_of_logarithms, counts) / summed(np.sum, counts))
 

@@ -1,6 +1,5 @@
 """The driver for matrix completion: choose what is "auto", and then fit all the entries."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +8,12 @@ from bigridge.core import progress
 from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Blocks, Engine
-from bigridge.engine.sources import Cut
+from bigridge.engine.sources import Cut, with_room_for
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
+from bigridge.fitting.placement import keep_to_the_plan, plan_memory
 from bigridge.fitting.plan import Plan
 from bigridge.fitting.recommending import als_tuning, workspace
 from bigridge.fitting.recommending.als import CG_STEPS, Alternation, Factors, Start
-from bigridge.fitting.splitting import plan_split, split_matrix, whole_or_split
 from bigridge.operators.ratings import (
     FactorMatrix,
     HalfSweeps,
@@ -25,10 +24,9 @@ from bigridge.operators.ratings import (
     summarise,
     table_width,
 )
-from bigridge.operators.split_ratings import SplitHalfSweeps
+from bigridge.operators.ratings_across import HalfSweepsAcross
 
 _METHOD = f"alternating ridge, by {CG_STEPS} steps of conjugate gradients a row"
-_PLANNING_BYTES = 32  # for each row and each column: transposing, and cutting into blocks
 
 
 class Request(NamedTuple):
@@ -101,28 +99,25 @@ def read_ratings(
     engine: Engine, rank: int, holdout: Holdout, centre: bool, checkpoint: Checkpoint
 ) -> Ratings:
     """It plans and holds the memory of the fit, and takes two passes."""
-    whole, split = partial(_whole, engine, rank), partial(_split, engine, rank, checkpoint)
-    passes = whole_or_split(engine, checkpoint, whole, split)
+    passes = _planned_passes(engine, rank, checkpoint)
     summary = checkpoint.keep("ratings", summarise, passes, holdout, centre)
     checkpoint.offer()
     return Ratings(passes, holdout, *summary)
 
 
-def _whole(engine: Engine, rank: int) -> list[Any]:
-    (n_rows, n_columns), count = engine.shape, sum(engine.shape)
-    needed = workspace.alternation(count, rank)
-    purpose = f"Completing a {n_rows:,} × {n_columns:,} matrix at rank {rank:,}"
-    engine.budget.require(needed.total + _PLANNING_BYTES * count, purpose)
+def _planned_passes(engine: Engine, rank: int, checkpoint: Checkpoint) -> list[Any]:
+    """For the rows and for the columns."""
+    purpose = "Completing a {:,} × {:,} matrix at rank {:,}".format(*engine.shape, rank)
+    plan_memory(engine, workspace.needs_of(engine, rank), purpose)
+    keep_to_the_plan(engine, checkpoint)
+    needed = workspace.as_placed(engine, rank, engine.in_parts)
     engine.budget.hold(needed.total, purpose)
-    passes = [_half_sweeps(blocks, rank) for blocks in engine.along_both()]
     progress.explain(Plan(f"factors of rank {rank:,}", _METHOD, needed))
-    return passes
-
-
-def _split(engine: Engine, rank: int, checkpoint: Checkpoint) -> list[Any]:
-    matrix = split_matrix(engine, 4 * table_width(rank), checkpoint)
-    progress.explain(plan_split(matrix, f"factors of rank {rank:,}", _METHOD))
-    return [SplitHalfSweeps(matrix, axis) for axis in Axis]
+    if not engine.in_parts:
+        return [_half_sweeps(blocks, rank) for blocks in engine.along_both()]
+    blocks = engine.along(engine.in_parts[0], with_room_for(2 * 4 * table_width(rank)))
+    blocks.reserve(0, purpose)
+    return [(HalfSweeps if axis is blocks.axis else HalfSweepsAcross)(blocks) for axis in Axis]
 
 
 def fold_in(

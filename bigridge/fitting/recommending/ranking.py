@@ -9,11 +9,16 @@ import scipy.sparse as sp
 from bigridge.core.blas import blas_threads_at_most
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.column_copy import slots_of
 from bigridge.engine.partitions import Kernel
 from bigridge.engine.passes import Engine, Sliced
 from bigridge.engine.sources import SparseSource, in_runs_of
-from bigridge.operators.ranking import Scoring, best_by_factors, best_by_weights, dot_products
+from bigridge.operators.ranking import (
+    Scoring,
+    best_by_factors,
+    best_by_weights,
+    dot_products,
+    slots_of,
+)
 
 _FEWEST_ROWS = 256  # that are worth a thread
 _COPIES_OF_ITEMS = 8  # Those made in reading them leave half of the free memory to the rows.

@@ -1,6 +1,6 @@
-"""Fits whose factors or vectors are split, against dense solves and fits in one piece."""
+"""Fits whose factors or vectors are in parts, against dense solves and fits in one piece."""
 
-import logging
+import gc
 import pickle
 
 import dask
@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import bigridge as br
-from bigridge.core.errors import MemoryLimitError
-from bigridge.engine import split_matrix
 from bigridge.store.stored_array import StoredArray
-from tests.splitting import forced_split, streamed
+from tests.splitting import BOTH, COLUMNS, ROWS, in_parts, streamed
 
 
 def sparse(n, p, density=0.1, seed=0):
@@ -38,7 +37,7 @@ def test_ridge_matches_a_dense_solve(shape, layout, fit_intercept):
     rng = np.random.default_rng(1)
     weights, factors = rng.integers(0, 3, shape[0]) / 1.0, rng.uniform(0.5, 2, shape[1])
     model = br.Ridge(2.0, fit_intercept=fit_intercept, penalty_factor=factors, tol=1e-9)
-    with forced_split(4000):
+    with in_parts(BOTH, 4000):
         model.fit(X.asformat(layout), y, weights)
     coef, intercept = dense_ridge(X, y, 2.0, weights, factors, fit_intercept)
     assert model.convergence_.converged
@@ -56,7 +55,7 @@ def test_every_option_of_ridge_means_the_same(shape, standardize, tmp_path):
     data = br.to_zarr(tmp_path / "data.zarr", sp.csr_array(X), Y, offset=offset)
     options = {"standardize": standardize, "prior_mean": rng.normal(size=shape[1]), "tol": 1e-7}
     whole = br.Ridge([5.0, 20.0], **options).fit(data)
-    with forced_split(4000):
+    with in_parts(BOTH, 4000):
         split = br.Ridge([5.0, 20.0], **options).fit(data)
     np.testing.assert_allclose(split.coef_, whole.coef_, atol=1e-4)
     np.testing.assert_allclose(split.predict(data), whole.predict(data), atol=1e-4)
@@ -65,7 +64,7 @@ def test_every_option_of_ridge_means_the_same(shape, standardize, tmp_path):
 def test_ridge_on_some_rows_of_a_store(tmp_path):
     X, y = sparse(90, 20)
     rows = np.random.default_rng(0).permutation(90)[:60]
-    with forced_split(4000):
+    with in_parts(BOTH, 4000):
         model = br.Ridge().fit(br.to_zarr(tmp_path / "data.zarr", X, y)[rows])
     coef, _ = dense_ridge(X[rows], y[rows], 1.0, np.ones(60), np.ones(20))
     np.testing.assert_allclose(model.coef_, coef, atol=1e-4)
@@ -74,7 +73,7 @@ def test_ridge_on_some_rows_of_a_store(tmp_path):
 @pytest.mark.parametrize("shape", [(100, 40), (40, 100)])
 def test_a_fit_that_stops_short_says_so_and_its_error_is_a_bound(shape):
     X, y = sparse(*shape, density=0.3)
-    with forced_split(8000), pytest.warns(ConvergenceWarning, match="max_iter=3"):
+    with in_parts(BOTH), pytest.warns(ConvergenceWarning, match="max_iter=3"):
         model = br.Ridge(0.5, max_iter=3).fit(X, y)
     coef, intercept = dense_ridge(X, y, 0.5, np.ones(len(y)), np.ones(shape[1]))
     with pytest.warns(ConvergenceWarning, match="did not converge"):
@@ -83,20 +82,18 @@ def test_a_fit_that_stops_short_says_so_and_its_error_is_a_bound(shape):
 
 
 def test_a_constant_target_is_predicted_exactly():
-    with forced_split(8000):
+    with in_parts(BOTH):
         model = br.Ridge().fit(sparse(50, 20)[0], np.full(50, 0.1))
     assert not model.coef_.any()
     assert model.intercept_ == pytest.approx(0.1, abs=1e-16)
 
 
-def test_coefficients_too_large_for_the_limit_stay_in_a_store(tmp_path, caplog):
+def test_coefficients_too_large_for_the_limit_stay_in_a_store(tmp_path):
     rng, (n, p) = np.random.default_rng(0), (200, 3_000_000)
     entries = rng.normal(size=2000), (rng.integers(n, size=2000), rng.integers(p, size=2000))
     X, y = sp.csc_array(entries, (n, p)), rng.normal(size=n)
     data = br.to_zarr(tmp_path / "data.zarr", X, y)
-    with caplog.at_level(logging.WARNING, "bigridge"):
-        model = br.Ridge(memory_limit="460MB", tol=1e-3).fit(data)
-    assert "works in parts" in caplog.text
+    model = br.Ridge(memory_limit="460MB", tol=1e-3).fit(data)
     model.save(tmp_path / "model.zarr")
     loaded = br.load_model(tmp_path / "model.zarr", memory_limit=model.memory_limit)
     assert isinstance(loaded.coef_, StoredArray)
@@ -110,11 +107,51 @@ def test_coefficients_too_large_for_the_limit_stay_in_a_store(tmp_path, caplog):
     np.testing.assert_allclose(pickle.loads(pickle.dumps(loaded)).predict(data), expected)
 
 
-@pytest.mark.parametrize("options", [{"alpha": 0}, {"solver": "direct"}])
-def test_what_cannot_be_split_is_refused(options):
-    X = sp.csr_array(([1.0, 2.0], ([0, 1], [0, 5])), (2, 3_000_000))
-    with pytest.raises(MemoryLimitError, match="needs a memory limit"):
-        br.Ridge(memory_limit="460MB", **options).fit(X, [0.0, 1.0])
+LINEAR = {
+    "least squares": (br.Ridge(0, tol=1e-4), np.asarray),
+    "free columns": (br.Ridge(2, penalty_factor=[0, 0, *[1] * 68]), np.asarray),
+    "folds": (br.RidgeCV([1, 3, 30], cv=3, tol=1e-4), np.asarray),
+    "reml": (br.RidgeCV(cv="reml"), np.asarray),
+    "dropout": (br.DropoutRidge(0.5, tol=1e-4), np.asarray),
+    "lasso": (br.LassoCV(alphas=[0.01, 0.1], cv=2), np.asarray),
+    "three classes": (
+        br.LogisticRidgeCV([3, 30], cv=2, class_weight="balanced"),
+        lambda y: np.digitize(y, [2.5, 3.5]),
+    ),
+    "counts": (br.PoissonRidge(l1_ratio=0.5), lambda y: np.exp(y / 3)),
+    "signs": (br.RidgeClassifierCV([3, 30], cv=2, tol=1e-4), lambda y: y > 3),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+@pytest.mark.parametrize(("n_rows", "axes"), [(35, BOTH), (140, BOTH)])
+@pytest.mark.parametrize("name", LINEAR)
+def test_every_linear_model_gives_what_it_does_whole(name, n_rows, axes):
+    (model, target), (X, y) = LINEAR[name], sparse(n_rows, 70)
+    weights = 1 + np.arange(n_rows) % 2
+    whole = clone(model).fit(X, target(y), weights)
+    with in_parts(axes, 20_000, 128, round_bytes=10**6):
+        found = clone(model).fit(X, target(y), weights)
+    np.testing.assert_allclose(
+        found.coef_, whole.coef_, atol=2e-2 if name == "least squares" else 1e-3
+    )
+    np.testing.assert_allclose(found._facts_.spreads, whole._facts_.spreads)
+    if hasattr(whole, "alpha_"):
+        np.testing.assert_allclose(found.cv_errors_, whole.cv_errors_, rtol=1e-2)
+        expected = whole._facts_.held_out or {}
+        assert (found._facts_.held_out or {}) == pytest.approx(expected, rel=1e-2, abs=1e-3)
+        np.testing.assert_array_equal(found._facts_.confusion, whole._facts_.confusion)
+
+
+def test_a_wide_matrix_with_a_long_column_is_exchanged_by_rows(monkeypatch, capsys):
+    monkeypatch.setattr("bigridge.fitting.linear.measuring._LONGEST_EXCHANGED", 5)
+    X, y = sparse(40, 100, density=0.2)
+    with in_parts(BOTH):
+        model = br.Ridge(2.0, verbose=True).fit(X.tocsc(), y)
+    assert "primal, with 100 unknowns in parts" in capsys.readouterr().err
+    np.testing.assert_allclose(
+        model.coef_, dense_ridge(X, y, 2, np.ones(40), np.ones(100))[0], atol=1e-4
+    )
 
 
 def ratings(n, p, seed=0):
@@ -142,10 +179,11 @@ MODELS = {
 
 @pytest.mark.parametrize("shape", [(90, 40), (40, 90)])
 @pytest.mark.parametrize("name", MODELS)
-def test_split_factors_take_the_same_sweeps(name, shape, tmp_path):
+@pytest.mark.parametrize("exchanges", [False, True])
+def test_factors_in_parts_take_the_same_sweeps(name, shape, exchanges, tmp_path):
     data = br.to_zarr(tmp_path / "data.zarr", ratings(*shape))
     whole = MODELS[name]().fit(data)
-    with forced_split(2500 if name == "ratings" else 10_000):
+    with in_parts(BOTH if exchanges else ROWS if shape[0] > shape[1] else COLUMNS, 10_000):
         split = MODELS[name]().fit(data)
     np.testing.assert_allclose(split.history_.objective, whole.history_.objective, rtol=1e-4)
     np.testing.assert_allclose(scores(split), scores(whole), atol=5e-3)
@@ -163,35 +201,37 @@ def with_empty_blocks():
     [np.arange(1.0, 31)[None], np.arange(1.0, 31)[:, None], with_empty_blocks()],
     ids=["one row", "one column", "empty blocks"],
 )
-def test_matrices_of_extreme_shapes_can_be_split(X):
+def test_matrices_of_extreme_shapes_can_be_in_parts(X):
     X, y = sp.csr_array(X), np.random.default_rng(0).normal(size=len(X))
-    with forced_split(1000):
+    with in_parts(BOTH, 1000):
         model = br.Ridge(tol=1e-9).fit(X, y)
     coef, intercept = dense_ridge(X, y, 1.0, np.ones(len(y)), np.ones(X.shape[1]))
     np.testing.assert_allclose(model.coef_, coef, atol=1e-7)
     assert model.intercept_ == pytest.approx(intercept, abs=1e-7)
     for name in ("ratings", "clicks"):
         whole = MODELS[name]().fit(X)
-        with forced_split(2500):
+        with in_parts(BOTH, 2500):
             split = MODELS[name]().fit(X)
         np.testing.assert_allclose(scores(split), scores(whole), atol=5e-3)
 
 
-def test_split_factors_are_tuned_on_the_same_entries():
+@pytest.mark.slow
+def test_factors_in_parts_are_tuned_on_the_same_entries():
     X = ratings(120, 60)
     whole = br.MatrixCompletion(2, count_power=0, tol=1e-2).fit(X)
-    with forced_split(20_000):
+    with in_parts(BOTH, 10**6, part_length=128, round_bytes=10**6):
         split = br.MatrixCompletion(2, count_power=0, tol=1e-2).fit(X)
     assert (split.alpha_, split.bias_alpha_) == pytest.approx((whole.alpha_, whole.bias_alpha_))
     pd.testing.assert_frame_equal(split.history_, whole.history_, rtol=1e-3)
 
 
-def test_split_factors_of_clicks_are_tuned_on_the_same_entries():
-    X = ratings(120, 60)
-    whole = br.ImplicitALS(2, confidence=2, max_iter=2, tol=0).fit(X)
-    with forced_split(20_000):
-        split = br.ImplicitALS(2, confidence=2, max_iter=2, tol=0).fit(X)
-    pd.testing.assert_frame_equal(split.trials_, whole.trials_, rtol=1e-2)
+def test_factors_in_parts_can_start_from_an_earlier_model():
+    X = ratings(90, 40)
+    earlier = MODELS["clicks"]().fit(X[:80])
+    whole = MODELS["clicks"]().fit(X, start=earlier)
+    with in_parts(ROWS, 20_000):
+        split = MODELS["clicks"]().fit(X, start=earlier)
+    np.testing.assert_allclose(scores(split), scores(whole), atol=5e-3)
 
 
 @pytest.mark.parametrize("name", ["ratings", "clicks"])
@@ -228,22 +268,8 @@ def test_a_model_that_streams_its_factors_gives_the_same_answers(name, as_text, 
 
 
 def test_scratch_files_go_when_the_fit_ends(tmp_path):
-    with dask.config.set({"temporary-directory": str(tmp_path)}), forced_split(8000):
+    with dask.config.set({"temporary-directory": str(tmp_path)}), in_parts(BOTH):
         model = br.Ridge().fit(*sparse(50, 20))
     assert model.convergence_.converged
-    assert not list(tmp_path.iterdir())
-
-
-def test_no_task_adds_the_terms_of_many_threads_at_once(monkeypatch):
-    (X, y), add, counts = sparse(300, 20, density=0.3), split_matrix._add, []
-
-    def counting(span, total, *addends):
-        counts.append(len(addends))
-        return add(span, total, *addends)
-
-    monkeypatch.setattr(split_matrix, "_add", counting)
-    with dask.config.set(num_workers=18), forced_split(800):
-        model = br.Ridge(50.0).fit(X, y)
-    assert max(counts) == split_matrix.ADDED_AT_ONCE
-    coef, _ = dense_ridge(X, y, 50.0, np.ones(300), np.ones(20))
-    np.testing.assert_allclose(model.coef_, coef, atol=1e-5)
+    gc.collect()
+    assert {path.suffix for path in tmp_path.rglob("*") if path.is_file()} == {".lock"}

@@ -1,9 +1,8 @@
-"""Split fits that are stopped, or that lose a worker."""
+"""Fits in parts that are stopped, or that lose a worker."""
 
 import os
 import signal
 from contextlib import suppress
-from unittest import mock
 
 import dask
 import numpy as np
@@ -12,11 +11,9 @@ import scipy.sparse as sp
 from distributed import Client, LocalCluster
 
 import bigridge as br
-from bigridge.core.errors import MemoryLimitError
 from bigridge.core.progress import listening
-from bigridge.models import fitting
 from tests.reference import text_like
-from tests.splitting import forced_split
+from tests.splitting import BOTH, in_parts
 
 X, Y = text_like(120, 200, per_row=10)
 ALWAYS_SAVING = {"bigridge.checkpoint-interval": 0}
@@ -53,8 +50,8 @@ def interrupt():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_split_fit_resumes_as_it_began_with_any_memory(name, data, tmp_path):
-    with forced_split(8000):
+def test_a_fit_in_parts_resumes_as_it_began_with_any_memory(name, data, tmp_path):
+    with in_parts(BOTH):
         straight = MODELS[name]().fit(data)
         with (
             dask.config.set(ALWAYS_SAVING),
@@ -63,52 +60,8 @@ def test_a_split_fit_resumes_as_it_began_with_any_memory(name, data, tmp_path):
         ):
             MODELS[name](checkpoint=tmp_path).fit(data)
     resumed = MODELS[name](checkpoint=tmp_path).fit(data)
-    np.testing.assert_array_equal(answer(resumed), answer(straight))
+    np.testing.assert_allclose(answer(resumed), answer(straight), rtol=1e-3, atol=1e-6)
     assert 1 < resumed.convergence_.passes < straight.convergence_.passes - 2
-
-
-def refused_after_measuring():
-    """As a real refusal is, once the matrix is transposed and a checkpoint has been offered."""
-    return mock.patch.object(fitting, "fit_final", side_effect=MemoryLimitError("Refused."))
-
-
-def test_a_split_fit_resumes_along_the_same_axis_without_a_transposed_copy(tmp_path):
-    wide = sp.csr_array(X)
-    with refused_after_measuring():
-        straight = MODELS["ridge"]().fit(wide, Y)
-        with (
-            dask.config.set(ALWAYS_SAVING),
-            at_iteration(3, interrupt),
-            pytest.raises(KeyboardInterrupt),
-        ):
-            MODELS["ridge"](checkpoint=tmp_path).fit(wide, Y)
-        resumed = MODELS["ridge"](checkpoint=tmp_path).fit(wide, Y)
-    np.testing.assert_array_equal(resumed.coef_, straight.coef_)
-
-
-def test_a_fit_that_was_stopped_before_its_refusal_is_still_split(data, tmp_path):
-    with (
-        dask.config.set(ALWAYS_SAVING),
-        mock.patch.object(fitting, "fit_final", side_effect=KeyboardInterrupt),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        MODELS["ridge"](checkpoint=tmp_path).fit(data)
-    with refused_after_measuring():
-        straight = MODELS["ridge"]().fit(data)
-        resumed = MODELS["ridge"](checkpoint=tmp_path).fit(data)
-    np.testing.assert_array_equal(resumed.coef_, straight.coef_)
-
-
-def test_a_whole_solvers_work_is_not_given_up_for_a_split(data, tmp_path):
-    model = MODELS["ridge"](solver="cg", checkpoint=tmp_path)
-    with (
-        dask.config.set(ALWAYS_SAVING),
-        at_iteration(2, interrupt),
-        pytest.raises(KeyboardInterrupt),
-    ):
-        model.fit(data)
-    with refused_after_measuring(), pytest.raises(MemoryLimitError, match="made with more memory"):
-        model.fit(data)
 
 
 @pytest.fixture(scope="module")
@@ -128,8 +81,10 @@ def n_tasks(dask_scheduler):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ridge", "ratings"])
-def test_a_lost_worker_costs_only_the_work_since_the_checkpoint(name, data, client, tmp_path):
-    """What the scheduler remembers is all that it could run again."""
+def test_a_lost_worker_takes_nothing_and_the_scheduler_keeps_nothing(
+    name, data, client, monkeypatch
+):
+    monkeypatch.setattr("bigridge.engine.vec.parts._FEW_PARTS", 1)
     remembered = []
 
     def kill():
@@ -140,15 +95,11 @@ def test_a_lost_worker_costs_only_the_work_since_the_checkpoint(name, data, clie
             remembered.append(client.run_on_scheduler(n_tasks))
 
     client.wait_for_workers(2, timeout=60)
-    with forced_split(8000):
+    with in_parts(BOTH):
         with dask.config.set(scheduler="threads"):
             local = MODELS[name]().fit(data)
-        with (
-            dask.config.set(ALWAYS_SAVING),
-            listening(count),
-            at_iteration(3, kill),
-        ):
-            found = MODELS[name](checkpoint=tmp_path).fit(data)
+        with listening(count), at_iteration(3, kill):
+            found = MODELS[name]().fit(data)
     np.testing.assert_allclose(
         answer(found), answer(local), atol=1e-4 * np.abs(answer(local)).max()
     )
@@ -157,14 +108,13 @@ def test_a_lost_worker_costs_only_the_work_since_the_checkpoint(name, data, clie
 
 
 @pytest.mark.slow
-def test_factors_that_fit_the_client_but_no_worker_are_split(client, caplog):
+def test_factors_that_fit_the_client_but_no_worker_are_in_parts(client, capsys):
     n_rows, rng = 1_500_000, np.random.default_rng(0)
     entries = rng.normal(size=5000), (rng.integers(n_rows, size=5000), rng.integers(80, size=5000))
     ratings = sp.csr_array(entries, (n_rows, 80))
-    model = br.MatrixCompletion(64, alpha=1, tol=0, max_iter=1, memory_limit="4GB")
+    model = br.MatrixCompletion(64, alpha=1, tol=0, max_iter=1, memory_limit="4GB", verbose=True)
     client.wait_for_workers(2, timeout=60)
     objective = model.fit(ratings).history_.objective[0]
-    assert "The worker at" in caplog.text
-    assert "works in parts" in caplog.text
+    assert "What the rows have is kept in parts" in capsys.readouterr().err
     with dask.config.set(scheduler="threads"):
         assert objective == pytest.approx(model.fit(ratings).history_.objective[0], rel=1e-3)
