@@ -41,7 +41,7 @@ def plan_memory(engine: Engine, needs: Needs, purpose: str) -> None:
 
 def _first_that_fits(needs: Needs, choices: list[InParts], free: int) -> InParts:
     """Or else the one that needs the least."""
-    room = max(free - _FIXED_BYTES, free / 2)
+    room = max(free - _FIXED_BYTES, 0.75 * free)
     fitting = (x for x in choices if needs.nbytes(x) <= room and needs.workers_can_take(x))
     return next(fitting, choices[-1])
 
