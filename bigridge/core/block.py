@@ -1,5 +1,6 @@
 """A run of rows or of columns of a sparse matrix: what one call of a kernel works on."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple, Self
 
@@ -77,6 +78,12 @@ class Block(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
+
+
+def stacked(blocks: Sequence[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    return Block.from_scipy(sp.vstack([block.to_scipy() for block in blocks], format="csr"))
 
 
 def float_type(dtype: np.dtype) -> np.dtype:

@@ -92,7 +92,8 @@ def gathered(
             return source, 0
     if not held:
         raise DataError("X has no rows.")
-    return SparseSource(sp.vstack([block.to_scipy() for block in held], format="csr")), nbytes
+    matrices = [block.to_scipy() for block in held]
+    return SparseSource(sp.vstack(matrices, format="csr") if len(held) > 1 else matrices[0]), nbytes
 
 
 def readable_along(axis: Axis, source: Source, budget: MemoryBudget) -> Source:

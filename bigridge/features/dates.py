@@ -31,10 +31,13 @@ class Calendar(NamedTuple):
 
     def read(self, cells: pa.Array, date_format: str | None) -> Times:
         times = read_times(cells, self.order, date_format)
+        return times.where(self.are_real(times.clock))
+
+    def are_real(self, clock: np.ndarray) -> np.ndarray:
         if self.earliest is None or self.latest is None:
-            return times
-        is_within = (self.earliest <= times.clock) & (times.clock <= self.latest)
-        return times.where(is_within & ~np.isin(times.clock / _DAY, _PLACEHOLDERS))
+            return np.ones(clock.size, bool)
+        is_within = (self.earliest <= clock) & (clock <= self.latest)
+        return is_within & (clock[:, None] / _DAY != _PLACEHOLDERS).all(axis=1)
 
     @classmethod
     def of(cls, text: pa.Array, order: str | None, date_format: str | None) -> "Calendar":

@@ -10,32 +10,25 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
-from bigridge.features.crosses import Cross, CrossEncoder
-from bigridge.features.dates import Calendar, DateEncoder, as_levels
+from bigridge.features.dates import Calendar, as_levels
 from bigridge.features.head import find_order, find_spellings, labels_in, read_head
+from bigridge.features.index import FeatureIndex
 from bigridge.features.layout import Layout
 from bigridge.features.levels import (
     EMPTY,
     READ_AS_NAN,
     UNSEEN,
-    LevelIndex,
-    as_labels,
-    bytes_for_levels,
-    unnamed,
 )
 from bigridge.features.numbers import Spelling, are_gaps
 from bigridge.features.options import TableOptions
 from bigridge.features.parsing import Item, Parser, Part
 from bigridge.features.remarks import Remarks
 from bigridge.features.splines import spline_entries
-from bigridge.features.text import Terms, TextEncoder
 from bigridge.formats.tables.cells import as_text
-from bigridge.formats.tables.dates import Times
-from bigridge.store.arrays import TEXT
+from bigridge.formats.tables.dates import Times, has_one_order
 from bigridge.store.columns import Columns
 from bigridge.store.encoding import Encoding
 
-_NAMES_AT_ONCE = 2**16
 _Entries = list[tuple[np.ndarray, np.ndarray]]  # each with every row's feature and value
 
 
@@ -54,11 +47,12 @@ class Encoder:
         layouts: list[Layout],
         columns: Columns,
         options: TableOptions,
-        budget: MemoryBudget,
+        index: FeatureIndex,
         *,
         is_training: bool,
     ) -> None:
         self._encoding = encoding = columns.encoding or Encoding(columns.count)
+        self._index = index
         self._date_format, self.remarks = options.date_format, Remarks()
         self._time = encoding.time if encoding.time in layouts[0].features else None
         dates = {*encoding.date_columns, *encoding.calendars}.intersection(layouts[0].features)
@@ -66,9 +60,6 @@ class Encoder:
         self.parser = self._parser(layouts, columns, options, is_training)
         self._places = {name: k for k, name in enumerate(self.parser.numbers)}
         self._fill = np.array(0.0 if options.missing == "zero" else encoding.means or 0.0)
-        self._width = columns.count - sum(encoding.word_counts)
-        self._classes = LevelIndex(pa.array(encoding.classes, pa.string()), is_lenient=True)
-        self._index_features(columns, budget)
 
     def scan(
         self, budget: MemoryBudget, phase: str, n_rows: int | None = None
@@ -81,28 +72,28 @@ class Encoder:
     def __call__(self, item: Item) -> Encoded:
         part, encoding, remarks = self.parser.parse(item), self._encoding, Remarks()
         times = {name: self._times(name, part.cells[name], remarks) for name in self._calendars}
-        numbers = part.numbers[:, : encoding.n_numbers + len(self._knots)]
+        numbers = part.numbers[:, : encoding.n_numbers + len(self._index.knots)]
         numbers = np.where(np.isnan(numbers), self._fill, numbers)
-        found = {name: self._find(name, part, times, remarks) for name in self._levels}
+        found = {name: self._find(name, part, times, remarks) for name in self._index.levels}
 
         entries: _Entries = []
-        for k, group in enumerate(self._groups):
+        for k, group in enumerate(self._index.groups):
             name, within = group.name, _Entries()
             if group.kind == "gap":
                 within = [(np.zeros(len(numbers), int), np.isnan(self._number(part, name)))]
             elif group.kind == "category":
                 within = [(found[name], found[name] >= 0)]
             elif group.kind == "cross":
-                places = self._crosses[k].find(found)
+                places = self._index.crosses[k].find(found)
                 within = [(places, places >= 0)]
             elif group.kind == "date":
-                within = self._dates[name].entries(times[name])
+                within = self._index.dates[name].entries(times[name])
             elif group.kind == "spline":
-                within = spline_entries(numbers[:, self._places[name]], self._knots[name])
+                within = spline_entries(numbers[:, self._places[name]], self._index.knots[name])
             entries += [(group.run.start + places, values) for places, values in within]
-        block = _block(numbers[:, : encoding.n_numbers], entries, self._width)
-        if words := [x.matrix(as_text(part.cells[name])) for name, x in self._texts.items()]:
-            block = Block.from_scipy(sp.hstack([block.to_scipy(), *words], format="csr"))
+        block = _block(numbers[:, : encoding.n_numbers], entries, self._index.width)
+        if words := [x.block(as_text(part.cells[name])) for name, x in self._index.texts.items()]:
+            block = _side_by_side([block, *words])
 
         time = None
         if self._time in times:
@@ -129,62 +120,24 @@ class Encoder:
         spellings = {name: Spelling(*x) for name, x in encoding.spellings.items()}
         labels = columns.labels
         if not is_training:  # New data may be spelled in another way.
-            head = read_head(layouts)
+            spelled = first.columns.keys() - {*others}
+            head = read_head(layouts, spelled | self._calendars.keys())
             # A table's encoding settles what its targets are. Other data may be given any.
             labels = labels if labels or encoding.target else labels_in(layouts, head)
-            spelled = first.columns.keys() - {*others}
             spelled -= first.number_fields("target").keys() if labels == "text" else set()
             usual = dict.fromkeys(spelled, Spelling(encoding.decimal or ".")) | spellings
             cells = {name: head[name] for name in head if name in spelled}
             spellings = find_spellings(layouts, cells, options.decimal, usual)
             for name, calendar in self._calendars.items():
+                if has_one_order(head[name], self._date_format):
+                    continue
                 text = as_text(head[name]).unique()
                 dates = name, text.filter(~are_gaps(text)), self._date_format, calendar.order
                 order = find_order(layouts, *dates, may_be_strays=True)
                 self._calendars[name] = calendar._replace(order=order)
-        classes = as_labels(pa.array(encoding.classes, pa.string())).to_pylist()
-        keeps_na = "" in classes or (bool(encoding.target) and encoding.version == 1)
+        keeps_na = self._index.keeps_na or (bool(encoding.target) and encoding.version == 1)
         reading = labels == "text", keeps_na, options.missing, is_training
         return Parser(layouts, numbers, others, encoding.word_columns, spellings, *reading)
-
-    def _index_features(self, columns: Columns, budget: MemoryBudget) -> None:
-        encoding = self._encoding
-        self._groups = encoding.groups()
-        names = np.asarray(columns.names) if self._groups else np.empty(0, TEXT)
-        levels = names[encoding.n_numbers :]
-        pieces = np.split(levels, range(_NAMES_AT_ONCE, levels.size, _NAMES_AT_ONCE))
-        text_bytes = sum(int(np.strings.str_len(piece).sum()) for piece in pieces)
-        budget.require(bytes_for_levels(levels.size, text_bytes), f"Holding {levels.size:,} levels")
-
-        self._levels: dict[str, LevelIndex] = {}
-        self._crosses: dict[int, CrossEncoder] = {}
-        self._dates: dict[str, DateEncoder] = {}
-        self._texts: dict[str, TextEncoder] = {}
-        self._knots = dict(zip(encoding.spline_columns, encoding.spline_knots, strict=True))
-        pairs, origins = iter(encoding.crosses), iter(encoding.date_origins)
-        weights = columns.word_weights
-        if weights is None:
-            weights = np.ones(sum(encoding.word_counts))
-        for k, (name, kind, run) in enumerate(self._groups):
-            if kind == "category":
-                self._levels[name] = LevelIndex(
-                    unnamed(f"{name}=", names[run]),
-                    is_lenient=encoding.version > 1 and self._is_category(name),
-                    gap=encoding.gap_levels.get(name),
-                )
-            elif kind == "cross":
-                cross = Cross(pair := next(pairs), [self._levels[name] for name in pair])
-                self._crosses[k] = CrossEncoder(cross, unnamed("", names[run]))
-            elif kind == "date":
-                self._dates[name] = DateEncoder(name, names[run], next(origins))
-            elif kind == "text":
-                own = weights[run.start - self._width : run.stop - self._width]
-                terms = Terms(unnamed(f"{name}:", names[run]), own)
-                self._texts[name] = TextEncoder(terms, splits_at_marks=encoding.version == 1)
-
-    def _is_category(self, name: str) -> bool:
-        """As against a number or a date that has levels as well."""
-        return name not in self._places and name not in self._calendars
 
     def _number(self, part: Part, name: str) -> np.ndarray:
         return part.numbers[:, self._places[name]]
@@ -198,17 +151,18 @@ class Encoder:
         return times if self._encoding.version > 1 else Times(times.instants, times.instants)
 
     def _find(self, name: str, part: Part, times: dict[str, Times], remarks: Remarks) -> np.ndarray:
-        index = self._levels[name]
+        index = self._index.levels[name]
         if name in times:
             return index.find(as_levels(times[name].clock))
-        is_number = name in self._places
-        cells = pa.array(self._number(part, name) + 0.0) if is_number else part.cells[name]
-        found = index.find(cells)
-        if is_any_unseen := (is_unseen := found == UNSEEN).any():
-            remarks.note_new_levels(name, cells.filter(is_unseen))
-        if is_number:  # It still counts as a number.
+        if name in self._places:  # A new code still counts as a number.
+            found = index.find_numbers(cells := self._number(part, name))
+            if np.count_nonzero(is_unseen := found == UNSEEN):
+                remarks.note_new_levels(name, pa.array(cells), is_unseen)
             return found
-        if is_any_unseen:
+        if not np.count_nonzero((found := index.find(cells := part.cells[name])) < 0):
+            return found
+        if (is_unseen := found == UNSEEN).any():
+            remarks.note_new_levels(name, cells, is_unseen)
             example = as_text(cells[(row := is_unseen.argmax()) : row + 1])[0].as_py().strip()
             remarks.note("unseen", int(is_unseen.sum()), example, name)
         if not self.parser.is_training and (n_empty := int(np.sum(found == EMPTY))):
@@ -221,8 +175,9 @@ class Encoder:
         """As the training data spelled them."""
         if part.labels is None or not self._encoding.classes:
             return part.labels
-        found = self._classes.find(part.labels)
-        return pc.coalesce(self._classes.levels.take(pa.array(found, mask=found < 0)), part.labels)
+        classes = self._index.classes
+        found = classes.find(part.labels)
+        return pc.coalesce(classes.levels.take(pa.array(found, mask=found < 0)), part.labels)
 
 
 def _block(numbers: np.ndarray, entries: _Entries, width: int) -> Block:
@@ -236,3 +191,9 @@ def _block(numbers: np.ndarray, entries: _Entries, width: int) -> Block:
     indptr = np.zeros(n_rows + 1, np.int32)
     np.cumsum(is_stored.sum(axis=1), out=indptr[1:])
     return Block(indptr, indices[is_stored], values[is_stored], width)
+
+
+def _side_by_side(blocks: list[Block]) -> Block:
+    if len(blocks := [block for block in blocks if block.width]) == 1:
+        return blocks[0]
+    return Block.from_scipy(sp.hstack([block.to_scipy() for block in blocks], format="csr"))

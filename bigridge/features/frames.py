@@ -17,6 +17,7 @@ from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.temporary import gathered
 from bigridge.features.codes import tested_targets
 from bigridge.features.encoder import Encoder
+from bigridge.features.index import FeatureIndex, kept_index
 from bigridge.features.layout import layouts_like, training_layouts
 from bigridge.features.learning import learn
 from bigridge.features.options import FIELD_ROLES, TableOptions
@@ -74,7 +75,8 @@ def encode_frame(
         layout.roles.update(
             {role: [] for role in FIELD_ROLES if role not in ("offset", "exposure")}
         )
-    encoder = Encoder([layout], columns, options, budget, is_training=is_training)
+    index = FeatureIndex(columns, budget) if is_training else kept_index(columns, budget)
+    encoder = Encoder([layout], columns, options, index, is_training=is_training)
     fields: dict[str, list[np.ndarray]] = {}
 
     def blocks() -> Iterator[Block]:

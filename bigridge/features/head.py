@@ -1,6 +1,6 @@
 """A table's first rows, which say how to parse it. They are the same rows whatever the batches."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import chain
 
 import numpy as np
@@ -21,18 +21,23 @@ _CHARACTERS = 100  # of a cell
 Head = dict[str, pa.Array]
 
 
-def read_head(layouts: list[Layout]) -> Head:
-    """The filled cells of each of `Layout.columns`, as text unless all have one other type."""
-    left = np.clip(_CELLS // len(layouts[0].features), _FEWEST_ROWS, _MOST_ROWS).item()
-    pieces: dict[str, list[pa.Array]] = {name: [] for name in layouts[0].columns}
-    for layout in layouts:
-        columns = layout.columns
+def read_head(layouts: list[Layout], names: Collection[str] | None = None) -> Head:
+    """The filled cells of some or all of `Layout.columns`, as text unless all have another type."""
+    left = min(max(_CELLS // len(layouts[0].features), _FEWEST_ROWS), _MOST_ROWS)
+    wanted = (name for name in layouts[0].columns if names is None or name in names)
+    pieces: dict[str, list[pa.Array]] = {name: [] for name in wanted}
+    for layout in layouts if pieces else ():
+        columns = {name: j for name, j in layout.columns.items() if name in pieces}
         for batch in layout.table.batches(sorted(set(columns.values()))) if left > 0 else ():
             for name, j in columns.items():
-                pieces[name].append(_shortened(batch.cells[j][:left].drop_null()))
+                cells = batch.cells[j] if len(batch.rows) <= left else batch.cells[j][:left]
+                if cells.null_count < len(cells):
+                    pieces[name].append(
+                        _shortened(cells.drop_null() if cells.null_count else cells)
+                    )
             if (left := left - len(batch.rows)) <= 0:
                 break
-    return {name: _joined(list(filter(len, some))) for name, some in pieces.items()}
+    return {name: _joined(some) for name, some in pieces.items()}
 
 
 def _shortened(cells: pa.Array) -> pa.Array:
@@ -42,6 +47,8 @@ def _shortened(cells: pa.Array) -> pa.Array:
 
 
 def _joined(pieces: list[pa.Array]) -> pa.Array:
+    if len(pieces) == 1:
+        return pieces[0]
     if len({piece.type for piece in pieces}) != 1:
         pieces = [pa.array([], pa.string()), *map(as_text, pieces)]
     return pa.concat_arrays(pieces)

@@ -1,7 +1,7 @@
 """The levels of a category, or the classes of a target: which cells are one, and finding them."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain, repeat
 from typing import NamedTuple
@@ -21,6 +21,7 @@ _CODE, _NUMBERED_WORD = r"^\S*\d\S*$", r"^\pL{4,}[-_]?\d+$"  # such as "a1B2", a
 _BYTES_PER_LEVEL = 128  # in hash tables, and as a Python object
 _COPIES_OF_TEXT = 3
 _AT_ONCE = 2**14
+_FEW = 64  # cells, among which it is not worth finding the distinct ones
 
 
 class Coded(NamedTuple):
@@ -33,10 +34,14 @@ class Coded(NamedTuple):
 def coded(cells: pa.Array) -> Coded:
     """Cells that differ only in padding, in how an accent is written, or as 3 and 3.0, agree."""
     codes, distinct = numbered(cells)
-    levels = tidied(as_text(distinct))
+    return Coded(codes, _as_levels(as_text(distinct)))
+
+
+def _as_levels(text: pa.Array) -> pa.Array:
+    levels = tidied(text)
     if as_mask(pc.ends_with(levels, ".0")).any():
         levels = pc.replace_substring_regex(levels, r"^(-?\d+)\.0$", r"\1")
-    return Coded(codes, levels)
+    return levels
 
 
 def as_labels(cells: pa.Array, *, keeps_na: bool = False) -> pa.Array:
@@ -130,16 +135,41 @@ class LevelIndex:
     def __init__(self, levels: pa.Array, *, is_lenient: bool, gap: str | None = None) -> None:
         """`gap` is the level for which an empty cell stands."""
         self.levels, self._is_lenient = levels, is_lenient
+        self._positions: dict[str | None, int]
         self._positions = dict(zip(_listed(levels), range(len(levels)), strict=True))
-        self._positions[""] = self._positions[gap] if gap else EMPTY
+        self._positions[""] = self._positions[None] = self._positions[gap] if gap else EMPTY
 
     def __contains__(self, level: str) -> bool:
         return level in self._positions
 
+    def position(self, level: str) -> int:
+        """Of one that is written just so, or else EMPTY or UNSEEN."""
+        return self._positions.get(level, UNSEEN)
+
+    def position_of_number(self, number: float) -> int:
+        values, positions = self._numbers
+        return int(positions[k]) if values[k := values.searchsorted(number)] == number else UNSEEN
+
     def find(self, cells: pa.Array) -> np.ndarray:
-        """Each one's position, or else EMPTY or UNSEEN."""
-        codes, levels = coded(cells)
-        found = np.fromiter(map(self._positions.get, _listed(levels), repeat(UNSEEN)), np.int64)
+        """Each one's position, or else EMPTY or UNSEEN. Most are written just as their level is."""
+        codes, distinct = numbered(cells) if len(cells) > _FEW else (slice(None), cells)
+        found = self._as_written(distinct := as_text(distinct))
+        if np.count_nonzero(is_missed := found == UNSEEN):
+            found[is_missed] = self._spelled_otherwise(_as_levels(distinct.filter(is_missed)))
+        return found[codes]
+
+    def find_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """The same, among levels that are all numbers."""
+        values, positions = self._numbers
+        places = values.searchsorted(numbers)
+        return np.where((values[places] == numbers) | np.isnan(numbers), positions[places], UNSEEN)
+
+    def _as_written(self, text: pa.Array) -> np.ndarray:
+        found = map(self._positions.get, _listed(text), repeat(UNSEEN))
+        return np.fromiter(found, np.int64, len(text))
+
+    def _spelled_otherwise(self, levels: pa.Array) -> np.ndarray:
+        found = self._as_written(levels)
         if self._is_lenient and (is_missed := found == UNSEEN).any():
             keys, positions = self._alike
             # The few that were missed are hashed, and not the many levels.
@@ -148,7 +178,14 @@ class LevelIndex:
             alike = np.full(len(missed.dictionary), UNSEEN)
             alike[matches[matches >= 0]] = positions[matches >= 0]
             found[is_missed] = alike[missed.indices.to_numpy()]
-        return found[codes]
+        return found
+
+    @cached_property
+    def _numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The levels in order, and their positions. NaN, for an empty cell, comes last."""
+        values = self.levels.cast(pa.float64()).to_numpy()
+        order = np.argsort(values)
+        return np.append(values[order], np.nan), np.append(order, EMPTY)
 
     @cached_property
     def _alike(self) -> tuple[pa.Array, np.ndarray]:
@@ -159,6 +196,8 @@ class LevelIndex:
         return keys.filter(is_lone), np.flatnonzero(is_lone)
 
 
-def _listed(levels: pa.Array) -> Iterator[str]:
+def _listed(levels: pa.Array) -> Iterable[str]:
+    if len(levels) <= _AT_ONCE:
+        return levels.to_numpy(zero_copy_only=False)
     pieces = (levels.slice(start, _AT_ONCE) for start in range(0, len(levels), _AT_ONCE))
     return chain.from_iterable(piece.to_numpy(zero_copy_only=False) for piece in pieces)

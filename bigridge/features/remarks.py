@@ -33,10 +33,11 @@ class Remarks:
         self.counts[remark] += count
         self.examples.setdefault(remark, f'"{cell[:40]}" in column "{column}"')
 
-    def note_new_levels(self, column: str, cells: pa.Array) -> None:
-        codes, levels = coded(cells)
-        self._new_rows[column] = len(cells)
-        self._tallies[column] = Tally(levels, np.bincount(codes)[:, None], _TALLY_BYTES)
+    def note_new_levels(self, column: str, cells: pa.Array, is_new: np.ndarray) -> None:
+        self._new_rows[column] = int(is_new.sum())
+        if len(cells) >= FEWEST_TO_NAME:
+            codes, levels = coded(cells.filter(is_new))
+            self._tallies[column] = Tally(levels, np.bincount(codes)[:, None], _TALLY_BYTES)
 
     def add(self, other: "Remarks") -> None:
         self.counts += other.counts
@@ -50,7 +51,7 @@ class Remarks:
         found = {}
         for column, rows in sorted(self._new_rows.items()):
             examples = []
-            if rows >= FEWEST_TO_NAME:
+            if column in self._tallies:
                 tally = self._tallies[column].finish()
                 best = np.argsort(-tally.counts, kind="stable")[:_EXAMPLES]
                 examples = tally.values.take(best[tally.counts[best] >= FEWEST_TO_NAME]).to_pylist()

@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse as sp
 
-from bigridge.formats.tables.cells import as_mask, match
+from bigridge.core.block import Block, stacked
+from bigridge.formats.tables.cells import as_mask, as_text, match, without_nulls
 from bigridge.kernels.terms import split_words
 
 MOST_TERMS = 2**18  # of one column
@@ -46,7 +46,7 @@ class _Words(NamedTuple):
 
 
 def have_long_words(cells: pa.Array) -> np.ndarray:
-    is_long = pc.binary_length(cells).fill_null(0).to_numpy() > LONGEST_WORD
+    is_long = pc.binary_length(without_nulls(cells)).to_numpy() > LONGEST_WORD
     for row in np.flatnonzero(is_long):
         words = _words(cells.slice(row, 1), _IN_NO_WORD).words
         is_long[row] = (pc.max(pc.binary_length(words)).as_py() or 0) > LONGEST_WORD
@@ -131,15 +131,17 @@ def _key(first: np.ndarray, second: np.ndarray | int, n_words: int) -> np.ndarra
 
 def _pieces(cells: pa.Array) -> Iterator[tuple[int, pa.Array]]:
     """Runs of cells, each with its first row. There is at least one."""
-    ends = pc.binary_length(cells).fill_null(0).to_numpy().cumsum()
-    starts = np.flatnonzero(np.diff(ends // _BYTES_AT_ONCE, prepend=-1)).tolist() or [0]
+    starts = [0]
+    if cells.nbytes > _BYTES_AT_ONCE:
+        ends = pc.binary_length(cells).fill_null(0).to_numpy().cumsum()
+        starts = np.flatnonzero(np.diff(ends // _BYTES_AT_ONCE, prepend=-1)).tolist()
     for start, stop in zip(starts, [*starts[1:], len(cells)], strict=True):
         yield start, cells[start:stop]
 
 
 def _words(cells: pa.Array, in_no_word: str) -> _Words:
     """The runs of two or more letters or digits, in lower case."""
-    cells = cells.cast(pa.string()).fill_null("")
+    cells = without_nulls(as_text(cells))
     if (is_wide := ~as_mask(pc.string_is_ascii(cells))).any():
         lowered = [unicodedata.normalize("NFC", x).lower() for x in cells.filter(is_wide).tolist()]
         blanked = pc.replace_substring_regex(pa.array(lowered, pa.string()), in_no_word, " ")
@@ -175,10 +177,10 @@ class TextEncoder:
         self._single_terms = np.full(self._hashes.size, -1)
         self._single_terms[ids[is_single]] = of_term[is_single]
 
-    def matrix(self, cells: pa.Array) -> sp.csr_array:
-        return sp.vstack([self._matrix(some) for _, some in _pieces(cells)], format="csr")
+    def block(self, cells: pa.Array) -> Block:
+        return stacked([self._block(some) for _, some in _pieces(cells)])
 
-    def _matrix(self, cells: pa.Array) -> sp.csr_array:
+    def _block(self, cells: pa.Array) -> Block:
         _, hashes, rows = _words(cells, self._in_no_word)
         (known_words, known_pairs), width = self._indexes, self._weights.size
         at = np.flatnonzero((ids := known_words.get_indexer(hashes)) >= 0)
@@ -191,7 +193,7 @@ class TextEncoder:
         values = self._weights[indices]
         values /= np.sqrt(np.bincount(rows, values**2))[rows]
         indptr = np.searchsorted(rows, np.arange(len(cells) + 1)).astype(np.int32)
-        return sp.csr_array((values, indices.astype(np.int32), indptr), (len(cells), width))
+        return Block(indptr, indices.astype(np.int32), values, width)
 
     @cached_property
     def _indexes(self) -> tuple[pd.Index, pd.Index]:

@@ -14,6 +14,7 @@ from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.stages import Stage
 from bigridge.engine.writing import Rows, write_batches
 from bigridge.features.encoder import Encoded, Encoder
+from bigridge.features.index import FeatureIndex
 from bigridge.features.layout import Layout, layouts_like, training_layouts
 from bigridge.features.learning import learn
 from bigridge.features.options import TableOptions
@@ -67,7 +68,8 @@ def write_table(
             columns.write(container)
             pa.default_memory_pool().release_unused()
 
-            encoder, first = Encoder(layouts, columns, options, budget, is_training=like is None), 0
+            index, first = FeatureIndex(columns, budget), 0
+            encoder = Encoder(layouts, columns, options, index, is_training=like is None)
             if like is not None:
                 counts = stage.keep("counts", _count_rows, encoder.parser, name, budget)
             for encoded in encoder.scan(budget, "Writing", counts.read):

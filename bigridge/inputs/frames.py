@@ -60,14 +60,12 @@ def features_for_codes(X: Any, y: Any, budget: MemoryBudget) -> Features | None:
 
 def _is_matrix(frame: pd.DataFrame, like: Columns | None, y: Any) -> bool:
     """Gaps make a table of it for a model with targets. Any other refuses them."""
-    if not is_numeric(frame):
-        return False
     if like is None:
-        return y is None or not any(column.hasnans for _, column in frame.items())
-    if like.encoding is None:
-        return True
+        return is_numeric(frame) and (y is None or not any(x.hasnans for _, x in frame.items()))
     # Columns without names stand for the matrix's, unless they are the training table's.
-    return not (_is_named(frame) or {*like.needed_columns} <= {*map(str, frame.columns)})
+    if like.encoding and (_is_named(frame) or {*like.needed_columns} <= {*map(str, frame.columns)}):
+        return False
+    return is_numeric(frame)
 
 
 def _lined_up(frame: pd.DataFrame, like: Columns | None, budget: MemoryBudget) -> pd.DataFrame:

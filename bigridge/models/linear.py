@@ -13,6 +13,7 @@ from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
+from bigridge.features.one_row import plain_row
 from bigridge.fitting.multiply import multiply, multiply_stored
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models.job import offsets
@@ -97,6 +98,11 @@ class Linear(SavedModel):
     def _linear_scores(self, X: Any, offset: Any = None) -> np.ndarray:
         """Of shape (rows,) if `coef_` is one vector, and else (rows, scores)."""
         budget = MemoryBudget(self.memory_limit)
+        has_offset = offset is not None or self._facts_.has_offset
+        is_simple = isinstance(self.coef_, np.ndarray) and not has_offset
+        if is_simple and (row := plain_row(X, self._columns, budget)):
+            features, values = row
+            return (self.coef_[..., features] @ values + self.intercept_)[np.newaxis]
         data = as_dataset(X, budget, like=self._columns)
         require_offset(self._facts_, data, offset)
         self._check_takes_exposure(data, offset)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -86,6 +87,14 @@ class Columns:
         return self if self.names is None else replace(self, read_names=self.names.view)
 
     @cached_property
+    def cache(self) -> dict[str, Any]:
+        """For what others derive from these columns. No copy or pickle has it."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "cache"}
+
+    @cached_property
     def names(self) -> np.ndarray | None:
         if self.read_names is None:
             return None
@@ -127,6 +136,8 @@ class Columns:
 
     def check_same(self, given: "Columns", name: str, model: str) -> None:
         """Refuse data whose columns are not the ones that a model was fitted on."""
+        if given is self:
+            return
         advice = "Line it up with the training columns: convert it with like= (--like)."
         if given.count != self.count:
             raise DataError(

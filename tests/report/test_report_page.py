@@ -20,7 +20,7 @@ LEVELS = ["</title><b>价格", "a\nb\u202e", "W" * 90]
 TARGET, FILE = "</title><h1>{0}", "<i onclick=x>&amp;.csv"
 
 STICKS_OUT = """x => (
-    x.getBoundingClientRect().right > innerWidth || x.scrollWidth > x.clientWidth + 1
+    x.getBoundingClientRect().right > innerWidth || x.scrollWidth > (x.clientWidth || 1e9) + 1
 ) && x.outerHTML.slice(0, 100)"""
 LABEL_SIZE = "x => parseFloat(getComputedStyle(x).fontSize) * x.ownerSVGElement.getScreenCTM().a"
 HARMFUL = "script, img, link, b, u, [onclick], body style:not(svg *)"

@@ -72,6 +72,8 @@ def test_raw_counts_give_the_peers_answer(run):
 def test_the_parts_that_start_from_files_run_and_the_scores_agree(tmp_path):
     _, score = from_files.flights(tmp_path, n_rows=5_000)
     assert score.met, score
+    _, difference = from_files.one_row(tmp_path, n_rows=500, repeats=3)
+    assert difference.met
     [start] = from_files.start_up(tmp_path, repeats=1)
     assert "the import" in start.measured
 

@@ -76,6 +76,7 @@ PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure 
 }
 PARTS_IN_A_FOLDER: dict[str, tuple[str, Callable[[Path], Iterator[Figure | str]]]] = {
     "flights": ("A table shaped like flights", from_files.flights),
+    "one-row": ("One row of a frame of flights", from_files.one_row),
     "start": ("A table of 100 rows", from_files.start_up),
     "complete-scale": ("Ratings, from a CSV file", completion_scale.netflix_sized),
     "long-rows": ("A one-hot table of 50 columns", long_rows.one_hot),

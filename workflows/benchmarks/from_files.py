@@ -1,4 +1,4 @@
-"""What a new user times: tuning from a raw table, and a whole command on a tiny one."""
+"""What a new user times: tuning from a table, predicting one row, and a tiny command."""
 
 import subprocess
 import sys
@@ -70,6 +70,23 @@ def _peer(path: Path) -> Pipeline:
     return make_pipeline(encoder, search).fit(table, y)
 
 
+def one_row(folder: Path, n_rows: int = 20_000, repeats: int = 200) -> Iterator[Figure]:
+    """Both models have the same features, so their predictions are compared."""
+    table = workloads.flights(n_rows).dropna().drop(columns="time_hour")
+    y, numbers = table.pop(TARGET), list(table.select_dtypes("number"))
+    model = br.Ridge(tol=1e-10, features=br.Features(numbers=numbers)).fit(table, y)
+    encoder = make_column_transformer((StandardScaler(), numbers), remainder=OneHotEncoder())
+    peer = make_pipeline(encoder, Ridge(solver="sparse_cg", tol=1e-12)).fit(table, y)
+
+    rows = [table[j : j + 1] for j in range(repeats)]
+    turns = [[timed(partial(x.predict, row)) for x in (model, peer)] for row in rows]
+    ours, theirs = 1000 * np.median([[seconds for seconds, _ in turn] for turn in turns], axis=0)
+    measured = f"{theirs / ours:.1f}× ({ours:.2f} ms, scikit-learn {theirs:.2f} ms)"
+    yield Figure("Predicting one row", measured, "≥ 10×", theirs >= 10 * ours)
+    largest = max(abs(a - b).item() for (_, a), (_, b) in turns)
+    yield agreement("difference over y's sd", largest / y.std(), allowed=1e-6)
+
+
 def start_up(folder: Path, repeats: int = 9) -> Iterator[Figure]:
     workloads.flights(100).to_csv(folder / "rows.csv", index=False)
     fit = f"-m bigridge fit rows.csv --target {TARGET} --missing mean --out model.zarr --overwrite"
@@ -82,4 +99,4 @@ def start_up(folder: Path, repeats: int = 9) -> Iterator[Figure]:
     turns = [[timed(command)[0] for command in commands] for _ in range(1 + repeats)]
     ours, theirs = np.median(turns[1:], axis=0)
     measured = f"{ours / theirs:.2f}× ({ours:.2f} s, the import {theirs:.2f} s)"
-    yield Figure("A tiny command's time", measured, "≤ 1.5×", ours <= 1.5 * theirs)
+    yield Figure("A tiny command's time", measured, "≤ 1.3×", ours <= 1.3 * theirs)

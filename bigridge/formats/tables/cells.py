@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 
@@ -17,6 +17,8 @@ STANDS_FOR_MISSING = ("-", "?", ".", "n/a", "#n/a", "na", "<na>", "nan", "none",
 
 WITH_EXPONENT = r"-?[1-9](\.\d*[1-9])?e\+?(0?\d|1[0-5])"  # as R shortens a whole number
 
+_STRING = pa.string()
+_TEXT_TYPES = {x.id for x in (_STRING, pa.large_string(), pa.string_view(), pa.binary())}
 _NUMBER = r"^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$"
 _PLAIN_INTEGER = r"^(0|-?[1-9]\d*)$"
 _WHOLE_FLOAT = r"^ *((0|-?[1-9]\d{0,18})\.0+|-?[1-9](\.\d*[1-9])?e\+(0?\d|1[0-5])) *$"
@@ -29,8 +31,8 @@ LIKE_A_NUMBER = (
 
 
 def is_text(cells: pa.Array) -> bool:
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary())
+    kind = cells.type
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind).id in _TEXT_TYPES
 
 
 def is_numeric(cells: pa.Array) -> bool:
@@ -40,6 +42,8 @@ def is_numeric(cells: pa.Array) -> bool:
 
 def as_text(cells: pa.Array) -> pa.Array:
     """Cells as they would be written in a CSV file, with 3.0 as 3."""
+    if cells.type == _STRING:
+        return cells
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     if pa.types.is_boolean(cells.type):
@@ -57,11 +61,12 @@ def as_text(cells: pa.Array) -> pa.Array:
 
 
 @contextmanager
-def valid_text(name: str) -> Iterator[None]:
+def valid_text(name: str | Callable[[], str]) -> Iterator[None]:
     """Python's strings may hold lone surrogates, which UTF-8 cannot."""
     try:
         yield
     except UnicodeEncodeError as error:
+        name = name() if callable(name) else name
         raise DataError(
             f"{name}: {error.object[:40]!r} is not valid text, as it has a lone surrogate.\n"
             "Read its source again with the right encoding, or replace the character."
@@ -70,7 +75,11 @@ def valid_text(name: str) -> Iterator[None]:
 
 def trimmed(text: pa.Array) -> pa.Array:
     """Without padding, and with "" for null."""
-    return pc.utf8_trim_whitespace(text).fill_null("")
+    return without_nulls(pc.utf8_trim_whitespace(text))
+
+
+def without_nulls(text: pa.Array) -> pa.Array:
+    return text.fill_null("") if text.null_count else text
 
 
 def is_blank(text: pa.Array) -> np.ndarray:

@@ -41,6 +41,7 @@ _FORMATS = {
     r"\d{4} [a-z]{3} \d\d?": "%Y %b %d",
     r"[a-z]{3} \d{4}": "%b %Y",
 }
+_FARTHEST = 9e9  # seconds from 1970. Past that, pandas may take a date for none.
 # Such as an amount, or a version.
 _NO_DATE = r"^[\d.]{0,7}$|^\d+[.,]\d+$|^(\d\.\d\d?|\d\d\.\d)\.\d\d?$"
 
@@ -83,6 +84,11 @@ def are_dates(text: pa.Array, date_format: str | None) -> np.ndarray:
     return is_dated
 
 
+def has_one_order(cells: pa.Array, date_format: str | None) -> bool:
+    """A quick test that spares most columns `possible_orders`."""
+    return is_date(cells) or (not date_format and _iso_seconds(cells) is not None)
+
+
 def possible_orders(
     text: pa.Array, date_format: str | None, usual: str | None = None
 ) -> list[str | None]:
@@ -107,6 +113,8 @@ def read_times(cells: pa.Array, order: str | None, date_format: str | None) -> T
     if is_date(cells):
         local = pc.local_timestamp(cells) if getattr(cells.type, "tz", None) else cells
         return Times(*(_seconds(x.to_numpy(zero_copy_only=False)) for x in (cells, local)))
+    if not date_format and (seconds := _iso_seconds(cells)) is not None:
+        return Times(seconds, seconds)
     encoded = as_text(cells).fill_null("").dictionary_encode()
     text = trimmed(encoded.dictionary.cast(pa.string()))
     clock, offsets = np.full(len(text), np.nan), np.zeros(len(text))
@@ -120,6 +128,24 @@ def read_times(cells: pa.Array, order: str | None, date_format: str | None) -> T
         clock[is_open], offsets[is_open] = _by_format(stamps, "ISO8601")
     codes = encoded.indices.to_numpy()
     return Times((clock - offsets)[codes], clock[codes])
+
+
+def _iso_seconds(cells: pa.Array) -> np.ndarray | None:
+    """For the commonest spelling, such as 2024-05-31 14:00, if every cell that is filled has it.
+
+    A zone may only be Z, so that the clock and the instant agree.
+    """
+    text = as_text(cells)
+    in_utc = len(text) > 0 and str(text[0]).endswith("Z")
+    if in_utc and pc.ends_with(text, "Z").false_count:
+        return None
+    kind = pa.timestamp("s", "UTC" if in_utc else None)
+    try:
+        text.slice(0, 1).cast(kind)  # A failure costs far more than a success.
+        seconds = _seconds(text.cast(kind).to_numpy(zero_copy_only=False))
+    except pa.ArrowInvalid:
+        return None
+    return None if (np.abs(seconds) > _FARTHEST).any() else seconds
 
 
 def _readings(text: pa.Array, date_format: str | None) -> dict[str | None, np.ndarray]:

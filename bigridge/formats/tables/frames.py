@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
@@ -71,6 +72,9 @@ class FrameTable(Table):
     ) -> None:
         self.partitions, self._budget = partitions or (lambda: [frame]), budget
         self.names = [str(name) for name in frame.columns]
+        # So few rows are converted once, for all scans.
+        is_short = partitions is None and len(frame) <= _SAMPLED_ROWS
+        self._few_cells: dict[int, pa.Array] | None = {} if is_short else None
         with valid_text("X.columns"):
             pa.array(self.names)
         self.categorical = frozenset(
@@ -108,22 +112,39 @@ class FrameTable(Table):
 
     def _read(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         for frame in filter(len, self.partitions()):
-            columns = {j: frame.iloc[:, j].array for j in positions}
-            sample = self._cells(columns, slice(_SAMPLED_ROWS))
+            if self._few_cells is not None:
+                if unread := [j for j in positions if j not in self._few_cells]:
+                    self._few_cells.update(zip(unread, self._cells(frame, unread), strict=True))
+                yield [self._few_cells[j] for j in positions]
+                return
+            sample = self._cells(frame, positions, slice(_SAMPLED_ROWS))
             length = sum(cells.nbytes for cells in sample) / len(sample[0])
-            size = rows_at_once(len(columns), length, self._budget)
+            size = rows_at_once(len(positions), length, self._budget)
             for start in range(0, len(frame), size):
-                yield self._cells(columns, slice(start, start + size))
+                yield self._cells(frame, positions, slice(start, start + size))
 
-    def _cells(self, columns: dict[int, Any], rows: slice) -> list[pa.Array]:
-        cells = []
-        for j, column in columns.items():
-            with valid_text(f"X, column {self.label(j)}"):
-                cells.append(_as_arrow(column[rows]))
+    def _cells(
+        self, frame: pd.DataFrame, positions: Sequence[int], rows: slice = slice(None)
+    ) -> list[pa.Array]:
+        cells: list[pa.Array] = []
+        with valid_text(lambda: f"X, column {self.label(positions[len(cells)])}"):
+            for j in positions:
+                cells.append(_as_arrow(_column(frame, j)[rows]))
         return cells
 
 
-def _as_arrow(values: pd.api.extensions.ExtensionArray) -> pa.Array:
+def first_cells(frame: pd.DataFrame, positions: Iterable[int]) -> list[Any]:
+    return [_column(frame, j)[0] for j in positions]
+
+
+def _column(frame: pd.DataFrame, position: int) -> Any:
+    """Every public way to a column builds a Series, which takes thirty times as long."""
+    return frame._get_column_array(position)
+
+
+def _as_arrow(values: Any) -> pa.Array:
+    if isinstance(values, np.ndarray):
+        return _converted(values)
     if isinstance(values, pd.Categorical) and (is_empty := values.isna()).any():
         places = pa.array((~is_empty).cumsum() - 1, mask=is_empty)
         return _as_arrow(values[~is_empty]).take(places)  # or large integers would become floats
@@ -131,8 +152,10 @@ def _as_arrow(values: pd.api.extensions.ExtensionArray) -> pa.Array:
         values = values.to_timestamp()
     elif isinstance(values.dtype, pd.SparseDtype | pd.CategoricalDtype):
         values = values.to_numpy()  # or each batch would carry all of the categories
-    elif isinstance(values, pd.arrays.NumpyExtensionArray) and values.dtype.kind != "O":
-        values = values.to_numpy()
+    return _converted(values)
+
+
+def _converted(values: Any) -> pa.Array:
     try:
         cells = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # such as text beside numbers

@@ -69,6 +69,8 @@ def computing_together(function: Callable[Parameters, Result]) -> Callable[Param
 
     @wraps(function)
     def with_computed(*args: Any, **kwargs: Any) -> Result:
+        if not any(map(dask.base.is_dask_collection, (*args, *kwargs.values()))):
+            return function(*args, **kwargs)
         call = signature.bind(*args, **kwargs)
         given = call.arguments
         tables = {name: value for name, value in given.items() if is_dask_table(value)}

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import TypeVar
 
 from dask.task_spec import Task
@@ -27,6 +28,10 @@ def map_batches(
 
     Cells travel to the workers, so they need not see the files, which may be pipes or frames.
     """
+    first = deque(islice(items := iter(items), 2))
+    if len(first) < 2:  # Handing it over would take longer than the work.
+        return map(function, first)
+    items = chain((first.popleft() for _ in range(2)), items)
     if (client := active_client()) is None:
         return map_in_order(function, items, budget.threads)
     return _on_workers(client, function, items, budget)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 import warnings
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -192,8 +192,7 @@ class Table(ABC):
 
     def matches(self, name: str) -> list[int]:
         """The columns with just this name or, failing that, with it in any case and padding."""
-        found = self._by_folded_name.get(folded(name), [])
-        return [j for j in found if self.names[j].strip() == name.strip()] or found
+        return self._by_name.get(name.strip()) or self._by_folded_name.get(folded(name), [])
 
     def position(self, column: str | int, advice: str) -> int:
         if isinstance(column, int):
@@ -220,11 +219,13 @@ class Table(ABC):
         )
 
     @cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        return _positions_of(map(str.strip, self.names))
+
+    @cached_property
     def _by_folded_name(self) -> dict[str, list[int]]:
         """A column without a name answers to its position."""
-        positions: dict[str, list[int]] = {}
-        for j, name in enumerate(self.names):
-            positions.setdefault(folded(name), []).append(j)
+        positions = _positions_of(map(folded, self.names))
         return {str(j): [j] for j in positions.get("", ())} | positions
 
 
@@ -234,6 +235,13 @@ class _Outline(Table):
 
     def place(self, row: int) -> str:
         return self.name
+
+
+def _positions_of(names: Iterable[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for j, name in enumerate(names):
+        positions.setdefault(name, []).append(j)
+    return positions
 
 
 def _height(columns: dict[int, pa.Array]) -> int:
@@ -268,11 +276,14 @@ class Batch:
         values = np.empty((len(positions), len(self.rows)))
         step = max(1, _CELLS_AT_ONCE // len(self.rows))
         for start in range(0, len(positions), step):
-            columns = [self.cells[j] for j in positions[start : start + step]]
-            if len(columns) > 1 and all(x.type == columns[0].type for x in columns):
-                columns = [pa.concat_arrays(columns)]
-            parsed = [as_numbers(x, self.table.decimal, empty) for x in columns]
-            np.concatenate(parsed, out=values[start : start + step].reshape(-1))
+            by_type = defaultdict(list)
+            for k, j in enumerate(positions[start : start + step], start):
+                by_type[self.cells[j].type].append(k)
+            for places in by_type.values():
+                columns = [self.cells[positions[k]] for k in places]
+                joined = pa.concat_arrays(columns) if len(columns) > 1 else columns[0]
+                parsed = as_numbers(joined, self.table.decimal, empty)
+                values[places] = parsed.reshape(len(places), -1)
         return values.T
 
     def first(self, is_bad: np.ndarray, positions: Sequence[int]) -> "Cell | None":
