@@ -1,5 +1,7 @@
 """Every route from a table gives one model, for each kind of column, and a good one."""
 
+import re
+
 import dask.config
 import dask.dataframe
 import numpy as np
@@ -151,7 +153,7 @@ def test_the_report_shows_every_kind_of_feature(tmp_path):
     y = x**2 + 3 * effect + (k < 3)
     data = br.convert(pd.DataFrame(table).assign(y=y), "s", target="y", splines="bent", cross="all")
     br.Ridge().fit(data).report("r.html")
-    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    page = re.sub("</?bdi>", "", (tmp_path / "r.html").read_text(encoding="utf-8"))
     for text in ("gaps, if missing", "codes, as codes", "codes &amp; levels", "Along “bent”"):
         assert text in page
 
