@@ -1,4 +1,4 @@
-"""Where each public name lives."""
+"""Where each public name lives, one to a line. Type checkers and the manual read it too."""
 
 from bigridge.core.convergence import Convergence as Convergence
 from bigridge.core.errors import DataError as DataError

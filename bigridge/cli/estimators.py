@@ -1,6 +1,5 @@
 """From the flags of `fit` to an estimator."""
 
-from functools import partial
 from typing import Any
 
 import bigridge
@@ -9,20 +8,17 @@ from bigridge.cli.model_flags import FLAGS_OF_MODEL, SCALING_FLAGS
 from bigridge.models import options
 from bigridge.models.splits import ShuffledFolds
 
-# For each model, the estimator at a given penalty and the one that chooses it.
-_ESTIMATORS: dict[str, tuple[Any, Any]] = {
-    "ridge": (bigridge.Ridge, bigridge.RidgeCV),
-    "lasso": (bigridge.Lasso, partial(bigridge.ElasticNetCV, l1_ratio=1.0)),
-    "elastic-net": (bigridge.ElasticNet, bigridge.ElasticNetCV),
-    "logistic": (bigridge.LogisticRidge, bigridge.LogisticRidgeCV),
-    "ridge-classifier": (bigridge.RidgeClassifier, bigridge.RidgeClassifierCV),
-    "poisson": (bigridge.PoissonRidge, bigridge.PoissonRidgeCV),
-    "gamma": (
-        partial(bigridge.TweedieRidge, power=2.0),
-        partial(bigridge.TweedieRidgeCV, power=2.0),
-    ),
-    "tweedie": (bigridge.TweedieRidge, bigridge.TweedieRidgeCV),
-    "kernel": (bigridge.KernelRidge, bigridge.KernelRidgeCV),
+# For each model, the estimator at a given penalty, and its settings. Its twin ends in "CV".
+_ESTIMATORS: dict[str, tuple[str, dict[str, float]]] = {
+    "ridge": ("Ridge", {}),
+    "lasso": ("ElasticNet", {"l1_ratio": 1.0}),
+    "elastic-net": ("ElasticNet", {}),
+    "logistic": ("LogisticRidge", {}),
+    "ridge-classifier": ("RidgeClassifier", {}),
+    "poisson": ("PoissonRidge", {}),
+    "gamma": ("TweedieRidge", {"power": 2.0}),
+    "tweedie": ("TweedieRidge", {}),
+    "kernel": ("KernelRidge", {}),
 }
 _STANDARDIZE = {"standardize": True, "standardize_numbers": "numbers", "no_standardize": False}
 
@@ -48,12 +44,15 @@ def regressor(
 
     if model == "dropout":
         return bigridge.DropoutRidge(**given)
-    fixed, tuned = _ESTIMATORS[model]
+    if model == "lasso" and "alpha" in given:
+        return bigridge.Lasso(**given)
+    name, settings = _ESTIMATORS[model]
+    given = settings | given
     if "alpha" in given:
-        return fixed(**given)
+        return getattr(bigridge, name)(**given)
     cv = given.pop("cv", "auto")
     if isinstance(cv, str) and cv != "auto" and model not in ("ridge", "ridge-classifier"):
         raise ValueError(f"--cv {cv} is only for ridge and its classifier. Give a number of folds.")
     if not isinstance(cv, str):
         cv = ShuffledFolds(cv, seed, stratified=model in ("logistic", "ridge-classifier"))
-    return tuned(cv=cv, **given)
+    return getattr(bigridge, f"{name}CV")(cv=cv, **given)

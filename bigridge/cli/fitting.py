@@ -10,6 +10,7 @@ from bigridge.cli.estimators import regressor
 from bigridge.cli.inputs import READING_OPTIONS, Kept, RawFiles, StoredData, find_data
 from bigridge.cli.outputs import check_place, is_already_done, job_of
 from bigridge.cli.results import Result
+from bigridge.cli.running import importing
 from bigridge.cli.stores import info
 from bigridge.core import progress
 from bigridge.core.errors import DataError
@@ -35,7 +36,8 @@ def fit(
     **settings: Any,
 ) -> Result:
     reading = {name: settings.pop(name) for name in READING_OPTIONS if name in settings}
-    estimator = regressor(**settings)
+    with importing():  # of that model alone
+        estimator = regressor(**settings)
     estimator.set_params(memory_limit=memory_limit, checkpoint=checkpoint)
     source = find_data(sources, "table", **reading)
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from distributed.system import MEMORY_LIMIT
+import psutil
 
 # By the controllers that /proc/self/cgroup names: the folder, and its files of limits.
 _CGROUPS = {
@@ -17,7 +17,12 @@ _CGROUPS = {
 @cache
 def machine_memory(root: Path = Path("/")) -> int:
     """Dask reads only the outermost cgroup, and SLURM and systemd set a limit on an inner one."""
-    limits = [MEMORY_LIMIT]
+    limits = [psutil.virtual_memory().total]
+    with suppress(ImportError, OSError):
+        import resource  # Windows has none.
+
+        if (hard := resource.getrlimit(resource.RLIMIT_RSS)[1]) > 0:
+            limits.append(hard)
     for file in _limit_files(root):
         with suppress(OSError, ValueError):  # It may be absent, or say "max".
             limits.append(int(file.read_text()))

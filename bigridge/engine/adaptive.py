@@ -4,16 +4,19 @@ Dask adds workers when tasks wait. A pass has only a task for each thread that t
 ever do. A job therefore raises the cluster's minimum for as long as it runs.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from distributed import Client
-
 from bigridge.engine.workers import workers_of
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 BYTES_A_THREAD = 256_000_000  # about a second of a pass that reads its blocks
 

@@ -4,26 +4,30 @@ Whatever is kept between passes is a task's result, so Dask makes it again if it
 Each partition has a home. That is only a preference: a rule would hang when that worker left.
 """
 
+from __future__ import annotations
+
 import operator
 import pickle
 import time
 from collections.abc import Callable
 from functools import partial
 from threading import Lock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import cloudpickle
 import dask.config
 from dask.task_spec import DataNode, GraphNode, Task
 from dask.tokenize import normalize_token
-from distributed import Client, Future, get_worker
 
 from bigridge.core.errors import ClusterError, DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.graphs import Build, Graph, Key, Traffic, new_keys
 from bigridge.engine.partitions import Partition
 from bigridge.engine.workers import Worker, results_of, usable_workers, wait_for, workers_of
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 _SECONDS_BETWEEN_HEAD_COUNTS = 1.0
 _HEADROOM = 2  # times a pass's traffic, so that a somewhat larger one keeps the blocks
@@ -169,6 +173,8 @@ def _unseal(pickled: bytes) -> Any:
     try:
         return pickle.loads(pickled)
     except (OSError, DataError) as error:
+        from distributed import get_worker
+
         raise ClusterError(
             f"The worker at {get_worker().address} does not see the files that this process does: "
             f"{str(error).splitlines()[0]}\nKeep stores, and Dask's temporary-directory, on a file "
@@ -184,6 +190,8 @@ def _load(
     portion: float, traffic: Traffic, block_bytes: int, usual_limit: int, partition: Partition
 ) -> Partition:
     """By the limit of the worker at hand, which may be taking over from one that was lost."""
+    from distributed import get_worker
+
     here = get_worker()
     limit = here.memory_manager.memory_limit or usual_limit
     worker = Worker(here.address, here.state.nthreads, limit)

@@ -1,19 +1,25 @@
 """The two places where a graph runs: this process's threads, and a cluster."""
 
+from __future__ import annotations
+
+import sys
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.base
+import dask.config
 import dask.local
 import dask.threaded
 from dask.task_spec import DataNode, Task
-from distributed import Client
 
 from bigridge.core.blas import blas_threads_at_most
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import Cluster
 from bigridge.engine.graphs import Build, Graph, Traffic, new_keys
 from bigridge.engine.partitions import Partition
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _ROUND_SHARE = 0.5  # of the free workspace, for the threads' rounds of an exchange
 
@@ -81,8 +87,17 @@ class Threads:
         self.partitions = []
 
 
+def _chosen() -> Any:
+    """Dask would import `distributed`, which is slow, to find that nobody has made a client."""
+    may_be_chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return dask.base.get_scheduler() if may_be_chosen else None
+
+
 def active_client() -> Client | None:
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    if (client := getattr(_chosen(), "__self__", None)) is None:
+        return None
+    from distributed import Client
+
     return client if isinstance(client, Client) else None
 
 
@@ -92,5 +107,5 @@ def active_scheduler(
     """`portion` is how much of the memory for resident blocks the caller may fill."""
     if not is_local and (client := active_client()) is not None:
         return Cluster(client, budget, portion)
-    serial = dask.base.get_scheduler() is dask.local.get_sync
+    serial = _chosen() is dask.local.get_sync
     return Threads(budget, serial=serial, portion=portion)

@@ -1,15 +1,16 @@
 """A cluster's workers at jobs that are no pass, such as the steps of a conversion."""
 
+from __future__ import annotations
+
 import logging
 import operator
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from itertools import islice
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from dask.task_spec import Task
-from distributed import Client, Future
 
 from bigridge.core import progress
 from bigridge.core.memory import MemoryBudget
@@ -21,6 +22,9 @@ from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.stages import Stage
 from bigridge.engine.workers import results_of, usable_workers, wait_for
 from bigridge.store import location
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 log = logging.getLogger("bigridge")
 Result = TypeVar("Result")
@@ -43,9 +47,7 @@ class WorkerPool:
         self.block_bytes = min(budget.block_bytes, *(worker.block_bytes for worker in workers))
 
     @classmethod
-    def sharing(
-        cls, files: Sequence[str], budget: MemoryBudget, stage: Stage
-    ) -> "WorkerPool | None":
+    def sharing(cls, files: Sequence[str], budget: MemoryBudget, stage: Stage) -> WorkerPool | None:
         """The active cluster's workers, if they all see scratch folders and these files."""
         if (client := active_client()) is None:
             return None
@@ -85,7 +87,7 @@ class WorkerPool:
     def do(self, name: str, phase: str, jobs: Sequence[Callable[[], Result]]) -> Generator[Result]:
         """Each job's result in turn. A job may be repeated, so it must not remove what it reads."""
         ahead = _SAVED_JOBS_AHEAD * self.threads if self._is_saved else len(jobs)
-        waiting, running = iter(jobs), deque[Future]()
+        waiting, running = iter(jobs), deque["Future"]()
         progress.report(phase, 0.0)
         try:
             for done in range(1, len(jobs) + 1):

@@ -1,18 +1,19 @@
 """A cluster's workers: which there are, whether they can run bigridge, and what they can hold."""
 
+from __future__ import annotations
+
 import asyncio
 import concurrent.futures
 import logging
 import pkgutil
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
-
-from distributed import Client, Future, KilledWorker, Scheduler, get_worker, secede
 
 from bigridge.core.errors import ClusterError, MemoryLimitError
 from bigridge.core.memory import (
@@ -26,6 +27,9 @@ from bigridge.core.memory import (
 from bigridge.core.stopping import Stopped, supervisor
 from bigridge.engine.graphs import FAN_IN, Traffic, new_keys
 from bigridge.engine.scratch import scratch_parent
+
+if TYPE_CHECKING:
+    from distributed import Client, Future, Scheduler
 
 log = logging.getLogger("bigridge")
 
@@ -96,6 +100,8 @@ def usable_workers(client: Client, default_limit: int) -> list[Worker]:
 
 def _give_up_slot() -> None:
     """If the job is itself a task, its thread could be the one that its passes wait for."""
+    from distributed import secede
+
     # The errors say that it is not a task, or has given up its slot already.
     with suppress(ValueError, AttributeError, KeyError):
         secede()
@@ -110,15 +116,17 @@ def workers_of(client: Client) -> dict[str, dict[str, Any]]:
 
 def local_scratch() -> Path:
     """Where to keep files that no other process reads. On a worker, `--local-directory` says."""
-    try:
-        return Path(get_worker().local_directory)
-    except ValueError:
-        return scratch_parent()
+    if distributed := sys.modules.get("distributed"):  # Loading it is slow, and a worker has.
+        with suppress(ValueError):
+            return Path(distributed.get_worker().local_directory)
+    return scratch_parent()
 
 
 @contextmanager
 def _naming_the_cause(client: Client) -> Iterator[None]:
     """Dask's own errors name a task, or whatever a client without a scheduler trips over."""
+    from distributed import KilledWorker
+
     try:
         yield
     except ClusterError:

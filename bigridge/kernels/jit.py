@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -39,8 +40,11 @@ class _Cache(FunctionCache):
         self._cache_file: Any = _CheckedFiles(self._cache_file)
 
     def load_overload(self, signature: object, context: object) -> object:
+        # Numba's own method first loads all that the compiler knows, which takes a third as long
+        # as importing scikit-learn. Compiled code needs only the allocator.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         except Exception:  # A file that was cut short fails in any way as it is unpickled.
             with suppress(OSError):
                 self.flush()

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.metrics import r2_score
 
 from bigridge.formats.tables.lazy import computing_together
 from bigridge.models.evaluation import rows_to_score
@@ -26,6 +25,8 @@ class Regressor(SavedModel, MultiOutputMixin, RegressorMixin):
         return self._r2(X, y, sample_weight)
 
     def _r2(self, X: Any, y: Any, sample_weight: Any, **for_predict: Any) -> float:
+        from sklearn.metrics import r2_score  # Loading it is slow.
+
         data = rows_to_score(self._lined_up(X), y, sample_weight, *for_predict.values())
         y, weights, gaps = filled(data, y, sample_weight)
         y, weights = targets_and_weights(data, y, weights)

@@ -14,7 +14,6 @@ from bigridge.formats.tables.lazy import computing_together
 from bigridge.inputs.arrays import as_dataset
 from bigridge.models import values
 from bigridge.models.facts import BY_COLUMN, Facts
-from bigridge.models.reporting import write_report
 from bigridge.store.columns import Columns
 from bigridge.store.container import Container, ContainerWriter, creating
 from bigridge.store.location import PathLike
@@ -74,6 +73,8 @@ class SavedModel:
             offset: That of the rows of X, if the model was fitted with one.
             overwrite: Whether to replace a file that has other content.
         """
+        from bigridge.models.reporting import write_report  # Loading it is slow.
+
         write_report(self, path, X, y, offset, overwrite=overwrite)
 
     def _output_names(self) -> list[str]:

@@ -9,7 +9,6 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from bigridge.core.errors import DataError
 from bigridge.engine import vec
@@ -53,6 +52,8 @@ class ShuffledFolds:
 
 
 def _kind_of_folds(groups: Any, stratified: bool) -> Any:
+    from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold  # Loading it is slow.
+
     return GroupKFold if groups is not None else StratifiedKFold if stratified else KFold
 
 

@@ -4,6 +4,8 @@ The page rests on Dask's internals. So a thread of its own talks to the schedule
 goes wrong there leaves the fit alone.
 """
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,20 +14,22 @@ from functools import cache
 from importlib.resources import files
 from queue import Empty, SimpleQueue
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import cloudpickle
 import dask
-from distributed import Client, span
 
 from bigridge.core import progress
 from bigridge.core.secrets import without_secrets
 from bigridge.core.stopping import Stopped
 from bigridge.engine.passes import Engine
 from bigridge.engine.schedulers import active_client
-from bigridge.report import dashboard
-from bigridge.report.fit_status import FitStatus
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from bigridge.report.fit_status import FitStatus
 
 log = logging.getLogger("bigridge")
 
@@ -33,7 +37,6 @@ _SECONDS_BETWEEN_EVENTS = 0.5
 _SECONDS_FOR_THE_LAST_EVENT = 3.0
 _LONGEST_TEXT = 1000  # characters
 
-cloudpickle.register_pickle_by_value(dashboard)  # the scheduler may not have bigridge
 _card: ContextVar[FitStatus | None] = ContextVar("card", default=None)
 _addresses: WeakKeyDictionary[Client, str | None] = WeakKeyDictionary()
 
@@ -51,7 +54,7 @@ def dashboard_link(client: Client) -> str | None:
     if client not in _addresses:
         try:
             html = files(__package__).joinpath("dashboard.html").read_text(encoding="utf-8")
-            prefix = client.run_on_scheduler(dashboard.install, html)
+            prefix = client.run_on_scheduler(_dashboard().install, html)
             # Dask's link has the prefix only if `distributed.dashboard.link` was set to give it.
             root = client.dashboard_link.removesuffix("/status").rstrip("/").removesuffix(prefix)
             _addresses[client] = f"{root}{prefix}/bigridge"
@@ -70,6 +73,8 @@ def card(name: str, source: str | None) -> Iterator[FitStatus | None]:
     if (status := _card.get()) is not None or (client := active_client()) is None:
         yield status
         return
+    from bigridge.report.fit_status import FitStatus  # It imports the dashboard.
+
     status = FitStatus(name, source and _fit_to_send(source))
     ending = SimpleQueue[tuple[str, str]]()
     sender, token = _in_background(_follow, client, status, ending), _card.set(status)
@@ -102,8 +107,17 @@ def show_convergence(fit: str | None, converged: bool, reason: str) -> None:
     """Tell the page whether a fit that `shown_live` has ended met its tolerance."""
     if fit is not None and (client := active_client()) is not None:
         event = {"fit": fit, "converged": bool(converged), "reason": reason}
-        sender = _in_background(_send, client, dashboard.CONVERGENCE_TOPIC, event)
+        sender = _in_background(_send, client, _dashboard().CONVERGENCE_TOPIC, event)
         sender.join(_SECONDS_FOR_THE_LAST_EVENT)
+
+
+@cache
+def _dashboard() -> Any:
+    """The scheduler's side. It imports `distributed`, which a fit on threads does without."""
+    from bigridge.report import dashboard
+
+    cloudpickle.register_pickle_by_value(dashboard)  # The scheduler may not have bigridge.
+    return dashboard
 
 
 def _reason_for(error: BaseException) -> str:
@@ -123,14 +137,18 @@ def _fit_to_send(text: str) -> str:
 
 def _span_of(name: str) -> AbstractContextManager[object]:
     """The scheduler never forgets a span, so fits of one name share one, except in a user's own."""
+    from distributed import span
+
     if "span" in dask.get_annotations():
-        return span(dashboard.TOPIC, name)
+        return span(_dashboard().TOPIC, name)
     return dask.annotate(span=_shared_span(name))
 
 
 @cache
 def _shared_span(name: str) -> object:
-    with span(dashboard.TOPIC, name):
+    from distributed import span
+
+    with span(_dashboard().TOPIC, name):
         return dask.get_annotations()["span"]
 
 
@@ -145,7 +163,7 @@ def _follow(client: Client, status: FitStatus, ending: SimpleQueue[tuple[str, st
     dashboard_link(client)
     state, reason = "running", ""
     while True:
-        _send(client, dashboard.TOPIC, status.next_event(state, reason) | {"client": client.id})
+        _send(client, _dashboard().TOPIC, status.next_event(state, reason) | {"client": client.id})
         if state != "running":
             return
         with suppress(Empty):

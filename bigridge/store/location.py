@@ -171,7 +171,9 @@ def parse_json(content: bytes | None) -> Any:
     for _ in range(_DEEPEST_JSON):
         lists = (node.values() if isinstance(node, dict) else node for node in level)
         level = [x for items in lists if isinstance(items, _NESTED) for x in items]
-    return None if level else parsed
+        if not level:
+            return parsed
+    return None
 
 
 def zarr_store(url: str, *, read_only: bool) -> Store:

@@ -23,6 +23,29 @@ def test_help_imports_no_numerical_library(words):
     assert not imported & {"dask", "duckdb", "numba", "numpy", "pyarrow", "sklearn", "zarr"}
 
 
+def test_a_small_fit_imports_only_what_it_uses(tmp_path):
+    (tmp_path / "rows.csv").write_text("x,y\n" + "".join(f"{j % 7},{j % 5}\n" for j in range(30)))
+    words = [
+        "-X",
+        "importtime",
+        "-m",
+        "bigridge",
+        "fit",
+        "rows.csv",
+        "--target",
+        "y",
+        "--out",
+        "model",
+    ]
+    result = subprocess.run(
+        [sys.executable, *words], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "bigridge.fitting.linear.solvers" in imported
+    others = {"bigridge.report.page", "bigridge.fitting.kernel", "bigridge.models.recommender"}
+    assert not imported & {"distributed", "duckdb", "matplotlib", "sklearn.metrics", *others}
+
+
 @pytest.mark.skipif(not REVIEWS.exists(), reason="the public data is absent")
 def test_one_command_tunes_a_model_on_movie_reviews(tmp_path):
     command = [*BIGRIDGE, "fit", REVIEWS, "--out", tmp_path / "model.zarr", "--json"]

@@ -1,8 +1,9 @@
+import psutil
 import pytest
-from distributed.system import MEMORY_LIMIT
 
 from bigridge.core.machine import machine_memory
 
+TOTAL = psutil.virtual_memory().total
 V1 = "5:cpu,cpuacct:/other\n4:memory:/slurm/job_7/step_0\n0::/"
 V2 = "0::/slurm/job_7/step_0"
 
@@ -13,8 +14,8 @@ V2 = "0::/slurm/job_7/step_0"
         (V2, {"slurm/job_7/memory.max": 3000, "slurm/job_7/step_0/memory.max": "max"}, 3000),
         (V2, {"slurm/memory.max": 3000, "slurm/job_7/step_0/memory.high": 2000}, 2000),
         (V1, {"memory/slurm/job_7/memory.limit_in_bytes": 4000}, 4000),
-        (V2, {"slurm/job_8/memory.max": 3000}, MEMORY_LIMIT),
-        (None, {}, MEMORY_LIMIT),
+        (V2, {"slurm/job_8/memory.max": 3000}, TOTAL),
+        (None, {}, TOTAL),
     ],
     ids=["outer", "inner", "version 1", "another job's", "not Linux"],
 )

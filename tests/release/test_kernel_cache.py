@@ -67,6 +67,14 @@ def test_a_read_only_install_reuses_kernels_until_any_of_their_sources_changes(i
     assert call_kernel(install, home) == (3, False, "")
 
 
+@pytest.mark.slow
+def test_cached_code_allocates_and_calls_lapack_without_the_compiler(install, tmp_path):
+    root = "int(np.linalg.cholesky(np.full((1, 1), 9.0 * x))[0, 0])"
+    (install / "steps.py").write_text("import numpy as np" + KERNEL.replace("x + STEP", root))
+    assert call_kernel(install, tmp_path / "home") == (3, False, "")
+    assert call_kernel(install, tmp_path / "home") == (3, True, "")
+
+
 @pytest.fixture
 def new_kernel(tmp_path, monkeypatch):
     """Makes the same kernel again and again, as each new process would."""

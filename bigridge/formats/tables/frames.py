@@ -2,18 +2,19 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet
+import scipy.sparse as sp
 from dask.base import is_dask_collection
 
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.dataset import Dataset
 from bigridge.engine.scratch import naming_full_scratch
 from bigridge.formats.tables.cells import valid_text
 from bigridge.formats.tables.lazy import ComputedFrame, computed, is_dask_table
@@ -41,8 +42,12 @@ def _is_dask(X: Any) -> bool:
 
 
 def _in_narwhals(X: Any) -> Any:
-    """Narwhals is handing Dask over to a plugin, and pandas needs no translating."""
-    is_ours = isinstance(X, pd.DataFrame) or is_dask_collection(X)
+    """Narwhals is handing Dask over to a plugin, and pandas needs no translating.
+
+    For what it does not know it searches every installed package, so plain types are spared that.
+    """
+    is_plain = isinstance(X, str | PurePath | list | tuple | np.ndarray | Dataset) or sp.issparse(X)
+    is_ours = is_plain or isinstance(X, pd.DataFrame) or is_dask_collection(X)
     return None if is_ours else nw.from_native(X, pass_through=True)
 
 
@@ -88,6 +93,8 @@ class FrameTable(Table):
             [X] = computed([X], folder)
         if isinstance(X, ComputedFrame):
             return cls(X.empty, budget, X.partitions)
+        import pyarrow.parquet  # Loading it is slow.
+
         with naming_full_scratch(folder):
             nw.from_native(X).sink_parquet(path := folder / "frame.parquet")
 

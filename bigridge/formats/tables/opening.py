@@ -19,7 +19,6 @@ from bigridge.formats.tables.dialect import Dialect
 from bigridge.formats.tables.feather import FeatherTable
 from bigridge.formats.tables.header import HeaderRule
 from bigridge.formats.tables.json_lines import JsonLinesTable
-from bigridge.formats.tables.parquet import ParquetTable
 from bigridge.formats.tables.table import Table
 from bigridge.formats.tables.workbook import save_sheet
 
@@ -48,6 +47,8 @@ def _open(
     usual = _USUAL_SEPARATORS.get(".tsv" if dialect.format == "tsv" else file.suffix)
     file = file.to_read_again(copy, seeks=layout in ("parquet", "feather", "xlsx"))
     if layout == "parquet":
+        from bigridge.formats.tables.parquet import ParquetTable  # Loading it is slow.
+
         return ParquetTable(file, dialect.decimal, budget)
     if layout == "feather":
         return FeatherTable(file, dialect.decimal, budget)

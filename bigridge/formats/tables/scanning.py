@@ -1,12 +1,13 @@
 """Work on a table's batches, by this process's threads or by a cluster's workers."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from dask.task_spec import Task
-from distributed import Client, Future
 
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.cluster import sealed, submit
@@ -14,6 +15,9 @@ from bigridge.engine.graphs import new_keys
 from bigridge.engine.pipeline import map_in_order
 from bigridge.engine.schedulers import active_client
 from bigridge.engine.workers import results_of, usable_workers
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
