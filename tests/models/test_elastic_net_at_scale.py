@@ -229,7 +229,7 @@ def test_a_saved_model_predicts_and_is_reported(model, tmp_path):
     arguments = ["report", str(tmp_path / "model.zarr"), "--out", str(tmp_path / "report.html")]
     assert CliRunner().invoke(main, arguments).exit_code == 0
     text = re.sub(r"<[^>]*>|\s", "", (tmp_path / "report.html").read_text("utf-8"))
-    assert f"Itkeeps{np.count_nonzero(model.coef_)}of150features" in text
+    assert f"Itkeeps{np.count_nonzero(model.coef_)}of150columns" in text
     assert ("Nocolumnisselected" in text) == (not model.coef_.any())
     assert "dualitygap" in text
     assert not re.search("degreesoffreedom|Spectrum|fittedvalues", text)
