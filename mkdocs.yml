@@ -53,6 +53,7 @@ nav:
       - Recommendations: tutorial-recommendations.md
       - Genotypes: tutorial-genotypes.md
   - Guides:
+      - choosing.md
       - tables.md
       - formats.md
       - models.md
@@ -71,3 +72,4 @@ nav:
       - changelog.md
       - releases.md
       - architecture.md
+      - contributing.md

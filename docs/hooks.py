@@ -1,4 +1,4 @@
-"""What MkDocs adds to the plain pages: the README, the changelog and the generated reference."""
+"""What MkDocs adds to the plain pages: those at the root, and the generated reference."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,11 @@ import bigridge
 from bigridge.cli.main import main
 
 ROOT = Path(__file__).parents[1]
-PAGES_ABOVE = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
+PAGES_ABOVE = {
+    "README.md": "index.md",
+    "CHANGELOG.md": "changelog.md",
+    "CONTRIBUTING.md": "contributing.md",
+}
 PLACEHOLDER = re.compile(r"<!-- The site's generated reference .*-->")
 PRIVATE_CONSTRUCTORS = ("Dataset", "RegularizationPath")
 

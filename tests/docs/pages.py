@@ -114,4 +114,5 @@ def _prompts(session):
 
 README = Page(ROOT / "README.md")
 MANUAL = [*map(Page, sorted(ROOT.glob("docs/*.md")))]
-PAGES = [README, *MANUAL, Page(ROOT / "CHANGELOG.md"), Page(ROOT / "data_generators/README.md")]
+_OTHERS = "CHANGELOG.md CONTRIBUTING.md data_generators/README.md workflows/studies/README.md"
+PAGES = [README, *MANUAL, *(Page(ROOT / name) for name in _OTHERS.split())]

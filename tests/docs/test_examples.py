@@ -33,7 +33,7 @@ EXEMPT = {
     r"s3://": "It needs a bucket, so tests/store/test_s3.py runs it.",
 }
 # So are all on these pages, which are for maintainers.
-NOT_RUN = ("releases.md", "scaling.md")
+NOT_RUN = ("CONTRIBUTING.md", "scaling.md")
 
 
 def is_exempt(example):

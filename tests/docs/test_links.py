@@ -23,7 +23,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_image_is_shown():
     shown = {path for page in PAGES for path, _ in page.links}
-    assert set(ROOT.glob("docs/images/*")) - shown == set()
+    assert {*ROOT.glob("docs/images/*"), *ROOT.glob("workflows/studies/images/*")} - shown == set()
 
 
 def test_a_broken_link_is_found(tmp_path):

@@ -1,4 +1,4 @@
-"""The claim that docs/methods.md makes for each study."""
+"""The claim that workflows/studies/README.md makes for each study."""
 
 import numpy as np
 import pytest
