@@ -50,6 +50,21 @@ class DenseBlock(ABC):
             span = slice(start, min(start + step, self.height))
             yield span, self.rows(span).astype(np.float64, copy=False)
 
+    def gather(self, tile: np.ndarray) -> np.ndarray:
+        """B tile."""
+        out = np.empty((self.height, tile.shape[1]))
+        for span, panel in self.panels():
+            np.matmul(panel, tile, out=out[span])
+        return out
+
+    def scatter(self, tile: np.ndarray, out: np.ndarray) -> None:
+        """out += Bᵀ tile."""
+        for span, panel in self.panels():
+            out += panel.T @ tile[span]
+
+    def squared(self) -> "DenseBlock":
+        return ArrayBlock(np.square(self.rows(slice(None)), dtype=np.float64))
+
     def pick(self, rows: np.ndarray | slice) -> Block:
         return Block.from_dense(self.rows(rows))
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bigridge.core.aligned import aligned_zeros
 from bigridge.core.block import Axis, Block
 from bigridge.core.dense_block import ArrayBlock, DenseBlock, takes_dense
 from bigridge.core.errors import DataError
@@ -16,7 +17,14 @@ from bigridge.engine.dataset import Dataset
 from bigridge.engine.passes import Engine
 from bigridge.engine.plan import LazyBlock, cut_by_windows, entry_bytes
 from bigridge.engine.sources import WholeSource
-from bigridge.kernels.genotypes import count_codes, decode, pick_people
+from bigridge.kernels.genotypes import (
+    TABLE_ROWS,
+    add_by_code,
+    count_codes,
+    decode,
+    pick_people,
+    sum_by_code,
+)
 from bigridge.store.container import fingerprint_of
 from bigridge.store.location import naming_file
 
@@ -49,6 +57,23 @@ class GenotypeBlock(DenseBlock):
         out = np.empty((len(packed), 4 * packed.shape[1]))
         decode(packed, self.values[which], out)
         return out[:, : self.n_people]
+
+    def sums_by_code(self, tile: np.ndarray) -> np.ndarray:
+        """Of the tile's rows, in the shape (variants, 4, vectors)."""
+        count = tile.shape[1]
+        sums, tables = np.empty((self.height, 4, count)), aligned_zeros((TABLE_ROWS, count))
+        sum_by_code(self.packed, np.require(tile, float, ["C", "W"]), tables, sums, (0,) * count)
+        return sums
+
+    def gather(self, tile: np.ndarray) -> np.ndarray:
+        return np.einsum("vc,vck->vk", self.values, self.sums_by_code(tile))
+
+    def scatter(self, tile: np.ndarray, out: np.ndarray) -> None:
+        count, terms = tile.shape[1], np.einsum("vc,vk->vck", self.values, tile, order="C")
+        add_by_code(self.packed, terms, aligned_zeros((TABLE_ROWS, count)), out, (0,) * count)
+
+    def squared(self) -> "GenotypeBlock":
+        return replace(self, values=self.values**2)
 
     def within(self, positions: np.ndarray) -> "GenotypeBlock":
         packed = np.zeros((self.height, bytes_a_variant(positions.size)), np.uint8)

@@ -296,6 +296,11 @@ class Blocks:
         return all(lazy.read_dense for lazy in self.lazy_blocks)
 
     @property
+    def are_packed(self) -> bool:
+        """Whether dense entries take less than a byte each, as genotypes do."""
+        return any(0 < lazy.dense_bytes < lazy.height * self.width for lazy in self.lazy_blocks)
+
+    @property
     def threads(self) -> int:
         return len(self._assigned)
 

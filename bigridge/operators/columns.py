@@ -11,6 +11,7 @@ from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
 from bigridge.core.limits import check_scale
 from bigridge.engine import vec
 from bigridge.engine.exchange import Across, Totals
+from bigridge.engine.genotypes import GenotypeBlock
 from bigridge.engine.passes import Blocks, Sliced, sliced
 from bigridge.kernels.moments import (
     N_MOMENTS,
@@ -105,7 +106,9 @@ def block_moments(
     block: AnyBlock, weights: np.ndarray | None, total: float, n_weighted: int
 ) -> np.ndarray:
     centres, sums = np.empty(block.height), np.empty((block.height, N_SUMS))
-    if isinstance(block, DenseBlock):
+    if isinstance(block, GenotypeBlock):
+        centres, sums = _genotype_sums(block, weights, total)
+    elif isinstance(block, DenseBlock):
         weights = np.ones(block.width) if weights is None else weights
         for span, panel in block.panels():
             centres[span] = panel @ weights / total
@@ -117,6 +120,19 @@ def block_moments(
     out = np.empty((N_MOMENTS, block.height))
     moments_from_sums(sums, centres, total, n_weighted, out)
     return out
+
+
+def _genotype_sums(
+    block: GenotypeBlock, weights: np.ndarray | None, total: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centres, and the sums of `panel_sums`, from each code's weight and count."""
+    weights, values = np.ones(block.width) if weights is None else weights, block.values
+    by_code = block.sums_by_code(np.column_stack([weights, weights > 0]))
+    masses, counts = np.moveaxis(by_code * (values != 0)[..., None], -1, 0)
+    centres = np.sum(masses * values, axis=1) / total
+    deviations = values - centres[:, None]
+    terms = counts, masses, masses * deviations, masses * deviations**2, counts * (values != 1)
+    return centres, np.column_stack([term.sum(axis=1) for term in terms])
 
 
 @takes_dense

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigridge.core.block import Block
-from bigridge.core.dense_block import AnyBlock, ArrayBlock, DenseBlock, takes_dense
+from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
 from bigridge.engine.column_copy import selected
 from bigridge.engine.exchange import Totals
 from bigridge.engine.passes import Blocks, Sliced
@@ -51,14 +51,16 @@ def _add_transposed_product(block: AnyBlock, total: np.ndarray, vectors: np.ndar
 
 def gram_times(blocks: Blocks, vectors: np.ndarray, weights: Sliced | None) -> np.ndarray:
     """Bᵀ diag(weights) B v for each v."""
-    if blocks.are_dense and blocks.held_width:  # BLAS gains from taking all the vectors at once.
+    # BLAS gains from taking all the vectors at once.
+    if blocks.are_dense and blocks.held_width and not blocks.are_packed:
         return blocks.sum("gram-product", _add_dense_gram_product, vectors.shape, vectors, weights)
     arguments = tiles.totals(len(vectors)), tiles.across(vectors), weights
     return blocks.sum_across("gram-product", _add_gram_product, *arguments)
 
 
+@takes_dense
 def _add_gram_product(
-    block: Block, total: np.ndarray, packed: np.ndarray, weights: np.ndarray | None
+    block: AnyBlock, total: np.ndarray, packed: np.ndarray, weights: np.ndarray | None
 ) -> None:
     for tile, out in zip(packed, total, strict=True):
         tiles.gather_scatter(block, weights, tile, out)
@@ -138,16 +140,14 @@ def gram_diagonal(blocks: Blocks, weights: Sliced | None) -> np.ndarray:
 def _add_gram_diagonal(block: AnyBlock, total: np.ndarray, weights: np.ndarray | None) -> None:
     if isinstance(block, Block):
         kernels.gram_diagonal(*block.arrays, weights, total.ravel())
-        return
-    for span, panel in block.panels():
-        total[:, 0] += (np.ones(len(panel)) if weights is None else weights[span]) @ np.square(
-            panel
-        )
+    else:
+        weights = np.ones(block.height) if weights is None else weights
+        tiles.scatter(squared(block), weights[:, None], total)
 
 
 def squared(block: AnyBlock) -> AnyBlock:
     if isinstance(block, DenseBlock):
-        return ArrayBlock(np.square(block.rows(slice(None)), dtype=np.float64))
+        return block.squared()
     return block._replace(values=np.square(block.values, dtype=np.float64))
 
 

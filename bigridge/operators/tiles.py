@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from bigridge.core.aligned import aligned_zeros
-from bigridge.core.block import Block
 from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
 from bigridge.engine.exchange import Across, Totals
 from bigridge.kernels import products
@@ -63,12 +62,10 @@ def totals(count: int, extra: int = 0) -> Totals:
 
 def gather(block: AnyBlock, tile: np.ndarray) -> np.ndarray:
     """B tile."""
-    out = np.empty((block.height, tile.shape[1]))
     if isinstance(block, DenseBlock):
-        for span, panel in block.panels():
-            np.matmul(panel, tile[: block.width], out=out[span])
-    else:
-        products.gather(*block.arrays, tile, out, width_of(tile))
+        return block.gather(tile[: block.width])
+    out = np.empty((block.height, tile.shape[1]))
+    products.gather(*block.arrays, tile, out, width_of(tile))
     return out
 
 
@@ -84,17 +81,20 @@ def gather_all(block: AnyBlock, packed: np.ndarray, count: int) -> np.ndarray:
 def scatter(block: AnyBlock, tile: np.ndarray, out: np.ndarray) -> None:
     """out += Bᵀ tile."""
     if isinstance(block, DenseBlock):
-        for span, panel in block.panels():
-            out[: block.width] += panel.T @ tile[span]
+        block.scatter(tile, out[: block.width])
     else:
         products.scatter(*block.arrays, tile, out, width_of(tile))
 
 
 def gather_scatter(
-    block: Block, weights: np.ndarray | None, tile: np.ndarray, out: np.ndarray
+    block: AnyBlock, weights: np.ndarray | None, tile: np.ndarray, out: np.ndarray
 ) -> None:
     """out += Bᵀ diag(weights) B tile."""
-    products.gather_scatter(*block.arrays, weights, tile, out, width_of(tile))
+    if isinstance(block, DenseBlock):
+        gathered = gather(block, tile)
+        scatter(block, gathered if weights is None else gathered * weights[:, None], out)
+    else:
+        products.gather_scatter(*block.arrays, weights, tile, out, width_of(tile))
 
 
 def width_of(tile: np.ndarray) -> tuple[int, ...]:

@@ -40,6 +40,21 @@ def test_a_missing_genotype_is_its_variants_mean(n_people):
     assert (data.row_ids[3], data.column_ids[4]) == ("p3", "v4")
 
 
+@pytest.mark.parametrize("count", [1, 3, 9])
+@pytest.mark.parametrize("shape", [(61, 90), (130, 35)])
+def test_packed_products_give_the_dense_fit(shape, count):
+    """Neither count is a multiple of 4, and a weight of 0 must not count in a variant's scale."""
+    genotypes, rng = cohort(*shape)[0], np.random.default_rng(1)
+    y, weights = rng.normal(size=(shape[0], count)), rng.choice([0, 0.5, 2], shape[0])
+    with dask.config.set({"bigridge.block-size": 80_000}):
+        model = br.Ridge(30.0, solver="cg", tol=1e-10).fit(
+            write_fileset("a", genotypes), y, weights
+        )
+    for coef, target in zip(np.atleast_2d(model.coef_), y.T, strict=True):
+        expected = dense_ridge(filled(genotypes), target, 30.0, weights, standardize=True)[0]
+        np.testing.assert_allclose(coef, expected, atol=1e-8)
+
+
 def test_chromosomes_are_joined_in_order():
     for number, ids in ((10, range(50, 90)), (2, range(50))):
         write_fileset(f"chr{number}", G[:, ids], Y, ids=ids)

@@ -38,11 +38,13 @@ _SAVES_BEFORE_THE_KILL = 6
 
 
 def against_bolt(folder: Path, cohort: Cohort = MEDIUM) -> Iterator[Figure | str]:
-    """Both are whole commands that start from the same files, and bigridge's saves its model."""
+    """Both start from the same files. bigridge's command also starts Python and saves its model."""
     Cohort(2100, 100).write(small := folder / "small.bed")
     _fit(small)  # This only compiles the kernels.
     cohort.write(bed := folder / "cohort.bed")
     ours, (found, _) = timed(lambda: _fit(bed), repeats=3)
+    br.RidgeCV().fit(small)
+    imported, _ = timed(lambda: br.RidgeCV().fit(bed), repeats=3)
     passes = found["passes"]
     yield Figure("Passes of REML", str(passes), f"≤ {MOST_PASSES}", passes <= MOST_PASSES)
     yield _near_the_truth(found, cohort)
@@ -55,7 +57,8 @@ def against_bolt(folder: Path, cohort: Cohort = MEDIUM) -> Iterator[Figure | str
     for (threads, in_blas), seconds in trials.items():
         yield f"BOLT-LMM, {threads} threads and {in_blas} of BLAS: 3 iterations in {seconds:.1f} s"
     theirs, estimate = timed(lambda: _bolt(bed, *min(trials, key=trials.__getitem__), _ESTIMATE))
-    yield speedup("REML", ours, theirs, LEAST_SPEEDUP, "BOLT-LMM")
+    yield speedup("REML, as a command", ours, theirs, LEAST_SPEEDUP, "BOLT-LMM")
+    yield speedup("  in a running Python", imported, theirs, LEAST_SPEEDUP, "BOLT-LMM")
     allowed = 3 * found["heritability_se"] / _BOLT_TRIALS**0.5
     yield agreement("off BOLT-LMM's", abs(found["heritability"] - estimate), round(allowed, 3))
 
