@@ -23,7 +23,7 @@ class Kept(NamedTuple):
     @classmethod
     def of(cls, model: Any) -> "Kept":
         def is_used(run: slice) -> np.ndarray:
-            return np.atleast_2d(model.coef_[..., run]).any(axis=0)
+            return np.count_nonzero(np.atleast_2d(model.coef_[..., run]), axis=0) > 0
 
         def count(run: slice) -> int:
             return sum(int(is_used(some).sum()) for some in runs_of(run.start, run.stop))
