@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigridge import load_model
+from bigridge.cli import factors
 from bigridge.cli.inputs import RawFiles, StoredData, find_data
 from bigridge.cli.outputs import OutputFile, check_place
 from bigridge.cli.results import Result
@@ -17,6 +18,7 @@ from bigridge.formats.files import PARQUET_SUFFIXES
 from bigridge.models.evaluation import rows_to_score
 from bigridge.models.inference import WithStandardErrors
 from bigridge.models.linear import Linear, headings
+from bigridge.models.recommender import Recommender
 from bigridge.models.using import warn_if_unconverged
 from bigridge.store.columns import Columns
 
@@ -34,10 +36,16 @@ def write_coefficients(
     inputs = [model_path, *(source.paths if source else ())]
     check_place(out, inputs)
     model = load_model(model_path, memory_limit=memory_limit)
+    if isinstance(model, Recommender):
+        if source is not None:
+            raise ValueError("A recommender has no standard errors. Leave out --data.")
+        warn_if_unconverged(model.convergence_)
+        output = TableFile(out, inputs, factors.HEADERS, overwrite=overwrite)
+        return output.result(factors.write_recommender(model, output), started)
     if not isinstance(model, Linear):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which has no coefficient for each "
-            "column.\nGive a linear model that `bigridge fit` wrote."
+            "column.\nGive a linear model, or a recommender."
         )
     if model._columns.variants and not out.lower().endswith((".csv", *PARQUET_SUFFIXES)):
         if source is not None:

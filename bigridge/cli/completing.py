@@ -1,4 +1,4 @@
-"""The command `complete`, and `predict` and `evaluate` for a model of ratings."""
+"""The command `complete`, `predict` for a recommender, and `evaluate` for a model of ratings."""
 
 import time
 from collections.abc import Generator, Sequence
@@ -24,7 +24,6 @@ from bigridge.models import options
 from bigridge.models.scores import RatingTally
 from bigridge.store.container import Container
 
-_PREDICTIONS = ("row", "column", "prediction")
 _NUMBERS = {"alpha", "count_power", "bias_alpha", "confidence", "row_power", "column_power", "tol"}
 _MODELS: dict[str, Any] = {
     "ratings": bigridge.MatrixCompletion,
@@ -93,11 +92,14 @@ def predict(
 ) -> Result:
     started, budget = time.monotonic(), MemoryBudget(memory_limit)
     source = find_data(sources, "triplets", **reading)
-    inputs = [model_path, *source.paths]
-    output = TableFile(out, inputs, [",".join(_PREDICTIONS)], overwrite=overwrite)
+    model = load_model(model_path, memory_limit=budget.limit)
+    names = ("row", "column", "prediction" if model._values == "ratings" else "score")
+    output = TableFile(out, [model_path, *source.paths], [",".join(names)], overwrite=overwrite)
     tally = RatingTally()
-    with closing(_predictions(model_path, source, budget, tally)) as slices:
-        output.write_table(_PREDICTIONS, slices)
+    with closing(_predictions(model, source, budget, tally)) as slices:
+        output.write_table(names, slices)
+    if model._values != "ratings":
+        return output.result({"pairs": tally.pairs, "unseen": tally.unseen}, started)
     scores = {"rmse": tally.scores()["rmse"]} if tally.rated else {}
     return output.result(tally.counts() | scores, started)
 
@@ -106,22 +108,17 @@ def evaluate(
     model_path: str, sources: Sequence[str], memory_limit: str | None, **reading: Any
 ) -> Result:
     source, tally = find_data(sources, "triplets", **reading), RatingTally()
-    for _ in _predictions(model_path, source, MemoryBudget(memory_limit), tally):
+    model = load_model(model_path, memory_limit=memory_limit)
+    for _ in _predictions(model, source, MemoryBudget(memory_limit), tally):
         pass
     if not tally.rated:
         raise DataError(f"{source.paths[0]} has no ratings, so there is nothing to score.")
-    return tally.counts() | tally.scores()
+    return tally.counts() | tally.scores() | tally.by_kind_of_row()
 
 
 def _predictions(
-    model_path: str, source: RawFiles | StoredData, budget: MemoryBudget, tally: RatingTally
+    model: Any, source: RawFiles | StoredData, budget: MemoryBudget, tally: RatingTally
 ) -> Generator[Slice]:
-    model = load_model(model_path, memory_limit=budget.limit)
-    if model._values != "ratings":
-        raise ValueError(
-            f"{model_path} ranks columns, and predicts no ratings.\n"
-            "Use `bigridge recommend`, or `bigridge evaluate` to score it."
-        )
     budget.hold(model._nbytes(), "Holding the model")
     with closing(source.pairs(model, rows_at_once(3, budget), budget)) as batches:
         for rows, columns, ratings in batches:

@@ -93,7 +93,8 @@ def _reported(command: Callable[..., Result]) -> Callable[..., None]:
     @wraps(command)
     def run(quiet: bool, as_json: bool, **options: Any) -> None:
         where = Where(*(options.pop(name, None) for name in Where._fields))
-        resumes, verbose = options.get("checkpoint") is not None, options.pop("verbose", False)
+        resumes = any(options.get(name) is not None for name in ("checkpoint", "shards"))
+        verbose = options.pop("verbose", False)
         data = " ".join(options.get("sources", ())) or options.get("model_path")
         work = Work(f"bigridge {command.__name__}", data, resumes, options.get("memory_limit"))
         with running(where, work, quiet=quiet, verbose=verbose):
@@ -214,7 +215,7 @@ def predict(**options: Any) -> Result:
     """Write predictions, and score them if the data has targets or ratings.
 
     DATA is a store, or raw files. For a regression they are lined up with the model's columns.
-    For a completion they hold pairs of ids, or triplets.
+    For a recommender they hold pairs of ids, each of which gets its rating or its score.
     """
     with importing():
         from bigridge.cli import completing, predicting, stores
@@ -260,10 +261,15 @@ def evaluate(top: list[int] | None, **options: Any) -> Result:
 @_writes_a_table
 @_ids("--rows", "The rows to recommend for.  [default: all of the fit's, or of --history]")
 @_ids("--columns", "The columns that may be recommended.  [default: all]")
-@click.option(
-    "--history", multiple=True, metavar="DATA", help="The entries of rows that were not in the fit."
+@click.option("--history", multiple=True, metavar="DATA", help="Entries that came after the fit.")
+@click.option("--keep-seen", is_flag=True, help="Let a row get the columns that it has, too.")
+@_output(
+    "--shards",
+    type=click.Choice(["csv", "parquet"]),
+    help="Make --out a folder of such files. Workers write them, and the same command resumes.",
 )
 @reads_ratings
+@_resumes
 @_does_work
 @_reported
 def recommend(**options: Any) -> Result:
@@ -293,7 +299,7 @@ def similar(**options: Any) -> Result:
     return ranking.similar(**options)
 
 
-@main.command(short_help="Write a linear model's coefficients by name.")
+@main.command(short_help="Write a model's coefficients or factors by name.")
 @click.argument("model_path", metavar="MODEL")
 @_writes_a_table
 @click.option(

@@ -1,20 +1,21 @@
 """The commands `recommend` and `similar`, and `evaluate` by ranking."""
 
+import hashlib
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bigridge import load_model
 from bigridge.cli.flags import flag_of
 from bigridge.cli.inputs import find_data
+from bigridge.cli.outputs import check_place, job_of
 from bigridge.cli.results import Result
+from bigridge.cli.shards import Request, Shards
 from bigridge.cli.stores import RECOMMENDERS, class_of
-from bigridge.cli.tables import Slice, TableFile, rows_at_once
+from bigridge.cli.tables import TableFile
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.formats.id_file import read_ids
@@ -22,6 +23,8 @@ from bigridge.formats.tables.dialect import Dialect
 from bigridge.models.ids import as_ids
 from bigridge.models.ranking_scores import held_out_values
 from bigridge.models.using import warn_if_unconverged
+from bigridge.store import location
+from bigridge.store.container import Container, fingerprint_of
 
 DEFAULT_TOP = 10
 _RECOMMENDATIONS, _SIMILAR = ("row", "column", "score"), ("column", "similar", "score")
@@ -36,6 +39,9 @@ def recommend(
     columns: str | None,
     columns_file: str | None,
     history: Sequence[str],
+    keep_seen: bool,
+    shards: str | None,
+    checkpoint: str | None,
     memory_limit: str | None,
     overwrite: bool,
     **reading: Any,
@@ -49,15 +55,42 @@ def recommend(
         *filter(None, (rows_file, columns_file)),
         *(source.paths if source else ()),
     ]
-    output = TableFile(out, inputs, [",".join(_RECOMMENDATIONS)], overwrite=overwrite)
+    check_place(out, inputs)
+    if not shards:
+        output = TableFile(out, inputs, [",".join(_RECOMMENDATIONS)], overwrite=overwrite)
     row_ids = _ids(model, Axis.ROWS, rows, rows_file)
     candidates = _ids(model, Axis.COLUMNS, columns, columns_file)
-    names = (*_RECOMMENDATIONS, "popular" if model._values == "counts" else "prediction")
+    settings = [
+        Container(model_path).fingerprint,
+        top,
+        keep_seen,
+        *map(_digest, (row_ids, candidates)),
+    ]
+    job = job_of(source.identity if source else "no history", settings)
+    folder = Shards(out, shards, job, overwrite=overwrite) if shards else None
+    if checkpoint and not shards:
+        place = f"{location.resolve(checkpoint)}/recommend-{fingerprint_of(output.url)[:16]}"
+        check_place(place, [*inputs, out])
+        location.make_private(place)
+        folder = Shards(place, "parquet", job, overwrite=True)
+
     with source.entries(model, with_times=True) if source else nullcontext() as data:
-        tables = model._recommend_in_blocks(row_ids, top, data, candidates)
-        n_lines = _write(output, names, tables, memory_limit)
+        request = Request(location.resolve(model_path), top, data, candidates, keep_seen)
         n_rows = len(row_ids if row_ids is not None else model.row_ids_ if data is None else data)
+        counts = folder.write(request, model, row_ids) if folder else {}
+        if folder and shards:
+            seconds = round(time.monotonic() - started, 2)
+            facts = {"rows": n_rows, **counts, "reused": not counts["written"], "seconds": seconds}
+            return {"path": folder.url} | facts
+        tables = folder.tables() if folder else request.tables(model, row_ids)
+        n_lines = output.write_frames(tables, MemoryBudget(memory_limit))
+    if folder:
+        location.remove(folder.url)
     return output.result({"rows": n_rows, "recommendations": n_lines}, started)
+
+
+def _digest(ids: np.ndarray | None) -> str | None:
+    return None if ids is None else hashlib.sha256(repr(ids.tolist()).encode()).hexdigest()
 
 
 def similar(
@@ -75,7 +108,7 @@ def similar(
     ids = _ids(model, Axis.COLUMNS, columns, columns_file)
     ids = model.column_ids_ if ids is None else ids
     warn_if_unconverged(model.convergence_)
-    n_lines = _write(output, _SIMILAR, model._similar_in_blocks(ids, top), memory_limit)
+    n_lines = output.write_frames(model._similar_in_blocks(ids, top), MemoryBudget(memory_limit))
     return output.result({"columns": len(ids), "similar": n_lines}, started)
 
 
@@ -108,19 +141,3 @@ def _ids(model: Any, axis: Axis, listed: str | None, path: str | None) -> np.nda
         heading = (model._columns.triplets or ())[axis : axis + 1] or _RECOMMENDATIONS[axis:]
         parts.append(read_ids(path, heading[0], Dialect(), model._budget()))
     return np.concatenate(parts) if parts else None
-
-
-def _write(
-    output: TableFile, names: Sequence[str], tables: Iterable[pd.DataFrame], limit: str | None
-) -> int:
-    """Returns the number of lines."""
-    step, counts = rows_at_once(len(names), MemoryBudget(limit)), Counter[str]()
-
-    def slices() -> Iterator[Slice]:
-        for table in tables:
-            counts["lines"] += len(table)
-            for start in range(0, len(table), step):
-                yield [table[name].to_numpy()[start : start + step] for name in names]
-
-    output.write_table(names, slices())
-    return counts["lines"]

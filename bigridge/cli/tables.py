@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
@@ -38,6 +39,20 @@ class TableFile(OutputFile):
 
     def write_table(self, names: Sequence[str], slices: Iterable[Slice]) -> None:
         self.write((_as_parquet if self._is_parquet else _as_csv)(names, slices))
+
+    def write_frames(self, frames: Iterator[pd.DataFrame], budget: MemoryBudget) -> int:
+        """There must be at least one. Returns the number of lines."""
+        names, lengths = list(first := next(frames)), []
+        step = rows_at_once(len(names), budget)
+
+        def slices() -> Iterator[Slice]:
+            for frame in chain([first], frames):
+                lengths.append(len(frame))
+                for start in range(0, len(frame) or 1, step):
+                    yield [frame[name].to_numpy()[start : start + step] for name in names]
+
+        self.write_table(names, slices())
+        return sum(lengths)
 
 
 def _as_csv(names: Sequence[str], slices: Iterable[Slice]) -> Iterator[bytes]:

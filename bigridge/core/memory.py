@@ -13,6 +13,7 @@ they take most of what is beyond all runtimes.
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Real
 
 import dask.config
@@ -35,6 +36,18 @@ WORKER_USABLE_SHARE = 0.7  # of a worker's limit. Past it Dask spills, and at 0.
 _LEAST_WORKER_LIMIT = 500_000_000
 _WORKERS_SHARE = 0.6
 
+is_alone: ContextVar[bool] = ContextVar("is_alone", default=False)
+
+
+@contextmanager
+def working_alone() -> Iterator[None]:
+    """For a job that is itself one of a worker's tasks. It gets one thread, and no cluster."""
+    token = is_alone.set(True)
+    try:
+        yield
+    finally:
+        is_alone.reset(token)
+
 
 class MemoryBudget:
     """One job's share of memory, and the threads and block size that follow from it."""
@@ -44,14 +57,14 @@ class MemoryBudget:
             self.limit = int(machine_memory() * DEFAULT_SHARE_OF_MACHINE)
         else:
             self.limit = _to_bytes(memory_limit, "memory_limit")
-        self._workers: int = dask.config.get("bigridge._own_workers", 0)
+        self._workers: int = 0 if is_alone.get() else dask.config.get("bigridge._own_workers", 0)
         self._runtime = RUNTIME_BYTES + self._workers * _LEAST_WORKER_LIMIT
         self._own_share = 1 - _WORKERS_SHARE if self._workers else 1.0
         self._held = self._expected = 0
         self.require(0, "Running bigridge")
 
         buffers = int(BUFFER_SHARE * self._own_bytes) // BUFFERS_PER_THREAD
-        wanted = dask.config.get("num_workers", None) or CPU_COUNT
+        wanted = 1 if is_alone.get() else dask.config.get("num_workers", None) or CPU_COUNT
         self.threads: int = min(wanted, buffers // SMALLEST_BLOCK)
         configured = dask.config.get("bigridge.block-size", None)
         if configured is None:

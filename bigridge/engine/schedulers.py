@@ -13,7 +13,7 @@ import dask.threaded
 from dask.task_spec import DataNode, Task
 
 from bigridge.core.blas import blas_threads_at_most
-from bigridge.core.memory import MemoryBudget
+from bigridge.core.memory import MemoryBudget, is_alone
 from bigridge.engine.cluster import Cluster
 from bigridge.engine.graphs import Build, Graph, Traffic, new_keys
 from bigridge.engine.partitions import Partition
@@ -89,6 +89,8 @@ class Threads:
 
 def _chosen() -> Any:
     """Dask would import `distributed`, which is slow, to find that nobody has made a client."""
+    if is_alone.get():
+        return dask.local.get_sync
     may_be_chosen = "distributed" in sys.modules or dask.config.get("scheduler", None)
     return dask.base.get_scheduler() if may_be_chosen else None
 

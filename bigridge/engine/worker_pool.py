@@ -13,7 +13,7 @@ import numpy as np
 from dask.task_spec import Task
 
 from bigridge.core import progress
-from bigridge.core.memory import MemoryBudget
+from bigridge.core.memory import RUNTIME_BYTES, MemoryBudget
 from bigridge.core.stopping import Supervisor, supervisor
 from bigridge.engine.cluster import sealed, submit
 from bigridge.engine.graphs import Graph, Traffic, new_keys
@@ -31,6 +31,7 @@ Result = TypeVar("Result")
 
 
 _BLOCKS_IN_A_SAVED_JOB = 4
+_LEAST_SHARE = 32_000_000  # for the buffers of the smallest blocks
 _SAVED_JOBS_AHEAD = 2  # for each thread
 
 
@@ -55,11 +56,17 @@ class WorkerPool:
         if (url := first_unshared(client, files)) is None:
             return pool
         log.warning(
-            "Converting in this process, as not every worker sees %s. Workers need the files, the "
+            "Working in this process, as not every worker sees %s. Workers need the files, the "
             "store, and any checkpoint or else Dask's temporary-directory to be shared.",
             url,
         )
         return None
+
+    @property
+    def thread_limit(self) -> int:
+        """The memory limit of a job that each of the threads may be running at once."""
+        share = min(worker.spare / worker.threads for worker in self._workers)
+        return RUNTIME_BYTES + max(int(share), _LEAST_SHARE)
 
     def has_room(self, nbytes: int) -> bool:
         """Whether each thread can hold so much beside its blocks."""

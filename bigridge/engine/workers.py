@@ -49,25 +49,25 @@ class Worker:
     limit: int
 
     @property
-    def _spare(self) -> float:
+    def spare(self) -> float:
         return WORKER_USABLE_SHARE * self.limit - WORKER_RUNTIME_BYTES
 
     @property
     def block_bytes(self) -> int:
         """The largest block that each of its threads can be reading."""
-        buffers = BUFFER_SHARE * self._spare / (BUFFERS_PER_THREAD * self.threads)
+        buffers = BUFFER_SHARE * self.spare / (BUFFERS_PER_THREAD * self.threads)
         return max(SMALLEST_BLOCK, int(buffers))
 
     @property
     def round_bytes(self) -> int:
         """What each of its threads may hold for a round of an exchange."""
-        return max(SMALLEST_BLOCK, int(_ROUND_SHARE * self._spare / self.threads))
+        return max(SMALLEST_BLOCK, int(_ROUND_SHARE * self.spare / self.threads))
 
     def resident_bytes(self, traffic: Traffic, block_bytes: int) -> float:
         """What is left for keeping blocks, beside passes with this traffic."""
         passing = 2 * traffic.sent + (self.threads + FAN_IN + 1) * traffic.returned
         passing += self.threads * traffic.exchanged
-        left = self._spare - self.threads * BUFFERS_PER_THREAD * block_bytes - passing
+        left = self.spare - self.threads * BUFFERS_PER_THREAD * block_bytes - passing
         return max(0.0, min(left, _MOST_RESIDENT * self.limit))
 
     def least_limit(self, traffic: Traffic) -> float:

@@ -286,6 +286,9 @@ class RatingTally:
     # Of the ratings' distances from the model's mean, about which no digits cancel.
     total: float = 0.0
     squares: float = 0.0
+    # Of the rows that the fit did not see.
+    new_rated: int = 0
+    new_squared_errors: float = 0.0
 
     def predict(
         self, model: Any, rows: np.ndarray, columns: np.ndarray, ratings: np.ndarray
@@ -295,15 +298,33 @@ class RatingTally:
             warn_if_unconverged(model.convergence_)
         # In a context without listeners, or the bar would start again for each batch.
         predictions, unseen = Context().run(model._predict_counting_unseen, rows, columns)
-        is_rated = ~np.isnan(ratings)
-        known = ratings[is_rated].astype(np.float64)
         self.pairs += len(rows)
         self.unseen += int(unseen)
+        if model._values != "ratings":
+            return predictions
+        is_rated = ~np.isnan(ratings)
+        known = ratings[is_rated].astype(np.float64)
         self.rated += known.size
-        self.squared_errors += float(np.sum((known - predictions[is_rated]) ** 2))
+        self.squared_errors += float(np.sum(errors := (known - predictions[is_rated]) ** 2))
+        if unseen:
+            is_new = model._row_index.find(rows[is_rated]) < 0
+            self.new_rated += int(is_new.sum())
+            self.new_squared_errors += float(errors[is_new].sum())
         self.total += float(np.sum(known - model.mean_))
         self.squares += float(np.sum((known - model.mean_) ** 2))
         return predictions
+
+    def by_kind_of_row(self) -> Scores:
+        """Nothing unless both known and new rows have ratings."""
+        if not 0 < self.new_rated < self.rated:
+            return {}
+        known = self.rated - self.new_rated
+        return {
+            "known_rated": known,
+            "known_rmse": math.sqrt(max(self.squared_errors - self.new_squared_errors, 0) / known),
+            "new_rated": self.new_rated,
+            "new_rmse": math.sqrt(self.new_squared_errors / self.new_rated),
+        }
 
     def counts(self) -> Scores:
         return {"pairs": self.pairs, "unseen": self.unseen, "rated": self.rated}

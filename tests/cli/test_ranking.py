@@ -45,6 +45,7 @@ def test_the_commands_give_what_python_gives(kind):
         "recommend model --rows u7,u1 --columns 1,2,3": model.recommend(
             ["u7", "u1"], columns=[1, 2, 3]
         ),
+        "recommend model --keep-seen": model.recommend(keep_seen=True),
         "recommend model --history test.csv": model.recommend(history=TEST),
         "similar model --top 2": model.similar(model.column_ids_, 2),
         "similar model --columns 4": model.similar([4]),
@@ -55,6 +56,10 @@ def test_the_commands_give_what_python_gives(kind):
         {"rows": TEST.user.nunique(), "top": 5} | model.evaluate(TEST, 5)
     )
     assert run("evaluate model test.csv").stdout.count("(popularity: ") == 6  # with a new user
+    assert facts("evaluate model test.csv --top 9,5")["ndcg@5"] == scores["ndcg"]
+    with pytest.warns(UserWarning, match="unseen"):
+        expected = model.predict(TEST.user, TEST["item"])
+    assert written("predict model test.csv").score.tolist() == pytest.approx(expected, abs=1e-4)
     assert facts("info model")["alpha"] == model.alpha_
 
 
@@ -78,6 +83,35 @@ def test_a_history_is_read_as_the_training_pairs_were(content):
     run("complete words.csv --model ease --alpha 1 --out model")
     table = written("recommend model --history history.csv")
     assert table.to_numpy()[:, :3].tolist() == [["dee", "jam", 0.5], ["eve", "tea", 0.5]]
+
+
+def test_exported_weights_give_the_scores():
+    model = fitted("ease")
+    weights = written("coefficients model").pivot(index="column", columns="for_column").weight
+    expected = pd.DataFrame(model.weights_.toarray(), model.column_ids_, model.column_ids_)
+    expected = expected.loc[weights.index, weights.columns]
+    assert weights.fillna(0).to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-6)
+
+
+@pytest.mark.parametrize("flags", [f"--model implicit {FLAGS['implicit']}", "--alpha 2 --rank 2"])
+def test_exported_factors_give_the_scores(flags):
+    TRAIN.assign(stars=1 + TRAIN.index % 5).to_csv("stars.csv", index=False)
+    run(f"complete stars.csv {flags} --out model")
+    run("coefficients model --out factors.parquet")
+    table = pd.read_parquet("factors.parquet").set_index(["term", "id"])
+    a, b = table.loc["row", "u7"], table.loc["column", "3"]
+    score = a.filter(like="factor") @ b.filter(like="factor")
+    if "bias" in table:
+        score += a.bias + b.bias + table.bias["mean"].item()
+    assert score == pytest.approx(br.load_model("model").predict("u7", 3)[0], abs=1e-5)
+
+
+def test_errors_are_split_between_known_and_new_rows():
+    Path("stars.csv").write_text("user,film,stars\na,x,3\nb,y,3\n")
+    Path("later.csv").write_text("user,film,stars\na,y,4\nb,new,2\nc,x,1\n")
+    run("complete stars.csv --alpha 2 --rank 1 --out model")
+    scores = facts("evaluate model later.csv")
+    assert [scores[x] for x in ("known_rated", "known_rmse", "new_rmse")] == [2, 1, 2]
 
 
 def test_a_model_of_ratings_is_scored_by_ranking_if_asked():
@@ -104,7 +138,6 @@ def test_the_report_shows_the_search_and_the_popular_columns(kind):
         ("complete train.csv --confidence 3 --out other", "--confidence is not for"),
         ("complete bad.csv --model ease --out other", 'line 3: "-2" in column "n"'),
         ("complete words.csv --model ease --out other", "could be a header, or a pair"),
-        ("predict model test.csv --out out.csv", "bigridge recommend"),
         ("recommend model --separator ; --out out.csv", "how to read --history"),
         ("recommend model --rows-file words.csv --out out.csv", "one id to a line"),
     ],
