@@ -31,6 +31,7 @@ COLUMNS = {
     "c": LOG["item"] % 7,  # a category
     "n": rng.integers(0, 9, 400),
     "w": rng.choice(["view", "buy"], 400),
+    "-": ["-", ""] * 200,
     "k": np.arange(400),
 }
 
@@ -80,6 +81,7 @@ def as_counts(X, **options):
         ("movie,judge,score", "IUV"),
         ("product,related_product", "UI"),
         ("a,b,c", "UIT"),
+        ("a,b,c,d", "UIV-"),
         ("", "UIT"),
         ("", "UIDV"),
         ("", "DUI"),

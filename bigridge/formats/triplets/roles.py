@@ -55,6 +55,9 @@ class _Choice:
     def __init__(self, table: Table, sample: list[Column], options: TripletOptions) -> None:
         self._table, self._sample, self._options = table, sample, options
         self._free = [j for j, x in enumerate(sample) if x.name.strip() or not x.is_empty]
+        self._take(
+            *(j for j, x in enumerate(sample[3:], 3) if x.kind is Kind.UNKNOWN and x.is_blank)
+        )
         self._time = None
         if options.time_column is not None:
             advice = "Give time= (--time) another name, or a position from 0."

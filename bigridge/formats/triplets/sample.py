@@ -51,6 +51,11 @@ class Column:
     def is_empty(self) -> bool:
         return len(self.filled) == 0
 
+    @property
+    def is_blank(self) -> bool:
+        """Empty, or filled with such marks as "-"."""
+        return not match(self.filled, r"[\pL\pN]").any()
+
     @cached_property
     def numbers(self) -> np.ndarray:
         """Infinite for a cell that is no number."""
