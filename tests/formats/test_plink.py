@@ -13,6 +13,7 @@ from sklearn.base import clone
 import bigridge as br
 from tests.filesets import cohort, filled, write_fileset, write_people
 from tests.reference import dense_ridge
+from tests.splitting import BOTH, in_parts
 
 G, Y = cohort()
 X, N = filled(G), len(G)
@@ -53,6 +54,14 @@ def test_packed_products_give_the_dense_fit(shape, count):
     for coef, target in zip(np.atleast_2d(model.coef_), y.T, strict=True):
         expected = dense_ridge(filled(genotypes), target, 30.0, weights, standardize=True)[0]
         np.testing.assert_allclose(coef, expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("model", [br.Ridge(30.0, solver="cg"), br.RidgeCV(solver="cg")])
+def test_vectors_may_be_in_parts(bed, model):
+    data = br.open_plink(bed, covariates=write_people("c.txt", np.arange(N) % 7))
+    expected = clone(model).fit(data).predict(data)
+    with in_parts(BOTH, part_length=16):
+        np.testing.assert_allclose(clone(model).fit(data).predict(data), expected, atol=1e-5)
 
 
 def test_chromosomes_are_joined_in_order():
