@@ -4,9 +4,11 @@ A tile has a column for each system, whose fold is given. A row's weight in a fo
 times its count there. None stands for ones.
 """
 
-from numpy import ndarray
+from numpy import ndarray, uint64
 
 from bigridge.kernels.jit import kernel
+
+_CACHED_ROWS = 256
 
 
 @kernel
@@ -15,6 +17,25 @@ def weigh(tile: ndarray, folds: ndarray, weights: ndarray | None, counts: ndarra
         weight = 1.0 if weights is None else weights[row]
         for system, fold in enumerate(folds):
             tile[row, system] *= weight * counts[fold, row]
+
+
+@kernel
+def curve(
+    tile: ndarray, coordinates: ndarray, which: ndarray, h: ndarray, F: ndarray, sums: ndarray
+) -> None:
+    """Turn scores s into W(s + Fᵀθ), where W = diag(h[which]), and add F times that to `sums`."""
+    for start in range(0, len(tile), _CACHED_ROWS):
+        rows = range(uint64(start), uint64(min(start + _CACHED_ROWS, len(tile))))
+        for system, own in enumerate(which):
+            for f in range(len(F)):
+                for row in rows:
+                    tile[row, system] += coordinates[system, f] * F[f, row]
+            for row in rows:
+                tile[row, system] *= h[own, row]
+        for f in range(len(F)):
+            for row in rows:
+                for system in range(tile.shape[1]):
+                    sums[f, system] += F[f, row] * tile[row, system]
 
 
 @kernel

@@ -4,20 +4,20 @@ A hash covers a row's entries and its first target. A fit reads at most 16 small
 and so makes no pass.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
 
 from bigridge.core.block import Axis, Block
+from bigridge.engine.column_copy import selected
 from bigridge.engine.sources import Source
 from bigridge.fitting.recommending.ranking import cells_of
+from bigridge.kernels.hashes import add_hashes
 from bigridge.models.ids import UNSEEN
 
 _ROWS, _BLOCKS, _BLOCK_BYTES = 1024, 16, 2**20
 _BY_CHANCE = 1e-4
-_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
 def sampled_hashes(source: Source, y: Any = None, weights: Any = None) -> dict[str, Any]:
@@ -36,7 +36,8 @@ def sampled_hashes(source: Source, y: Any = None, weights: Any = None) -> dict[s
     if Axis.ROWS not in source.axes:
         first = source.lazy_blocks(Axis.COLUMNS, _BLOCK_BYTES)[0]
         rows = _evenly(source.shape[0], _ROWS)
-        hashes = _of_rows(Block.from_scipy(first.read().to_scipy()[:, rows].T.tocsr()))
+        block = first.read() if rows.size == source.shape[0] else selected(first.read(), rows)
+        add_hashes(*block.arrays, 0, hashes := np.zeros(rows.size, np.uint64))
         hashes += of_targets(slice(0, source.shape[0]), rows)
         return {"row_hashes": hashes, "hashed_columns": first.height}
     lazy_blocks, parts = source.lazy_blocks(Axis.ROWS, _BLOCK_BYTES), []
@@ -56,10 +57,7 @@ def share_trained_on(facts: Any, source: Source, y: np.ndarray | None, is_scored
     """
     if (sample := facts.row_hashes) is None:
         return 0.0
-    hashes = np.zeros(source.shape[0], np.uint64)
-    for rows, some in _all_hashes(source, facts.hashed_columns):
-        hashes[rows] += some
-    hashes = hashes[is_scored] + _of_targets(y)
+    hashes = _all_hashes(source, facts.hashed_columns)[is_scored] + _of_targets(y)
     hashes.sort()
     if hashes.size == facts.n_rows and np.array_equal(hashes, np.sort(sample)):
         return 1.0
@@ -84,18 +82,17 @@ def share_of_pairs(model: Any, i: np.ndarray, j: np.ndarray) -> float:
     return count / i.size
 
 
-def _all_hashes(source: Source, width: int) -> Iterator[tuple[Any, np.ndarray]]:
-    """Rows, and what some of their first `width` columns add to their hashes."""
-    axis = source.axes[0]
+def _all_hashes(source: Source, width: int) -> np.ndarray:
+    """Of each row's first `width` columns."""
+    axis, hashes = source.axes[0], np.zeros(source.shape[0], np.uint64)
     for lazy in source.lazy_blocks(axis, _BLOCK_BYTES):
         if axis is Axis.ROWS:
-            rows, block = lazy.span, lazy.read()
+            block = lazy.read()
+            hashes[lazy.span] = _of_rows(block.where(block.indices < width))
         elif (first := np.r_[lazy.span][0]) < width:
-            rows, block = slice(None), Block.from_scipy(lazy.read().to_scipy().T.tocsr())
-            block = block._replace(indices=block.indices + first)
-        else:
-            return
-        yield rows, _of_rows(block.where(block.indices < width))
+            indptr, *entries = lazy.read().arrays
+            add_hashes(indptr[: width - first + 1], *entries, first, hashes)
+    return hashes
 
 
 def _evenly(length: int, most: int) -> np.ndarray:
@@ -103,22 +100,13 @@ def _evenly(length: int, most: int) -> np.ndarray:
 
 
 def _of_rows(block: Block) -> np.ndarray:
-    """A sum over the entries, so that their order does not matter."""
-    sums = np.zeros(block.values.size + 1, np.uint64)
-    np.cumsum(_mixed(block.indices, block.values), out=sums[1:])
-    return np.diff(sums[block.indptr])
+    add_hashes(*block.arrays, -1, hashes := np.zeros(block.height, np.uint64))
+    return hashes
 
 
 def _of_targets(y: np.ndarray | None) -> Any:
-    return np.uint64(0) if y is None else _mixed(np.full(y.size, -1), y)
-
-
-def _mixed(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """It is 0 for a stored zero, and the same for a value as for its nearest float32."""
-    with np.errstate(over="ignore"):
-        rounded = values.astype(np.float32)
-    bits = columns.astype(np.uint64) << np.uint64(32) | rounded.view(np.uint32)
-    for odd in _ODD:
-        bits *= odd
-        bits ^= bits >> np.uint64(32)
-    return bits * (rounded != 0)
+    """They count as the column −1."""
+    if y is None:
+        return np.uint64(0)
+    places = np.arange(y.size + 1, dtype=np.int32), np.full(y.size, -1, np.int32)
+    return _of_rows(Block(*places, y.astype(float), 0))

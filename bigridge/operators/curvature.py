@@ -15,6 +15,7 @@ from bigridge.core.block import Axis
 from bigridge.core.dense_block import AnyBlock, takes_dense
 from bigridge.engine import vec
 from bigridge.engine.passes import Sliced
+from bigridge.kernels.residuals import curve
 from bigridge.operators import products, tiles
 from bigridge.operators.design import Design
 from bigridge.operators.weights import Weights, spanned
@@ -69,6 +70,8 @@ def basis_gram(F: np.ndarray, h: np.ndarray) -> np.ndarray:
 
 def basis_inverse(gram: np.ndarray) -> np.ndarray:
     """A rare class has little curvature, which must not be taken for rounding."""
+    if gram.size == 1 and gram.item() > _TINY**0.5:
+        return 1 / gram
     roots = np.sqrt(np.abs(gram.diagonal())) + _TINY**0.25
     scales = np.outer(roots, roots)
     return np.linalg.pinv(gram / scales, _RESOLUTION, hermitian=True) / scales
@@ -183,6 +186,12 @@ def _add_product(
     F: np.ndarray,
     h: np.ndarray,
 ) -> None:
+    if h.shape[1] == 1:  # The rows' weights can then be applied within the tiles.
+        for tile, out, span in zip(packed, total, tiles.spans(len(which)), strict=True):
+            scores = tiles.gather(block, tile)
+            curve(scores, coordinates[span, 0], which[span], h[:, 0], F, out[block.width :])
+            tiles.scatter(block, scores, out)
+        return
     shape = *coordinates.shape[:2], block.height
     scores = tiles.gather_all(block, packed, shape[0] * shape[1]).reshape(shape)
     scores += spanned(coordinates, F)

@@ -20,6 +20,7 @@ SMALL = {
         "tall": partial(workloads.text, 900, 60, 8),
         "counts": partial(workloads.counts, 300),
         "small": partial(workloads.text, 100, 200, 8),
+        "codes": partial(workloads.codes, 1500),
         "tiny": partial(workloads.text, 50, 100, 8),
     },
     "sizes": [scale.Size(Text(400, 4000, dtype="float32"))],
@@ -51,8 +52,8 @@ def test_every_regression_part_runs_and_the_answers_agree(run):
 
 @pytest.mark.slow
 def test_the_logistic_parts_run_and_the_answers_agree(run):
-    result = run("logistic", "logistic-scale")
-    assert (result.exit_code, result.output.count(" target ")) == (0, 6), result.output
+    result = run("logistic", "tuned-logistic", "logistic-scale")
+    assert (result.exit_code, result.output.count(" target ")) == (0, 9), result.output
 
 
 @pytest.mark.parametrize(("tol", "n_out"), [(1e-3, 0), (1e-13, 15)])

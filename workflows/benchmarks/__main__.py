@@ -42,6 +42,7 @@ MATRICES: Matrices = {
     "tall": workloads.tall,
     "counts": partial(workloads.counts, 160_000),
     "movers": workloads.movers,
+    "codes": workloads.codes,
     "small": partial(workloads.text, 20_000, 50_000, 28),
     "tiny": partial(workloads.text, 1000, 5000, 100),
     "medium": elastic_net.matrix,
@@ -67,6 +68,7 @@ PARTS_BY_MATRIX: dict[str, dict[str, Callable[[speed.Workload], Iterator[Figure 
     "counts": {"counts": speed.raw_counts},
     "small": {"tune": tuning.default_tuning, "tuned": tuning.tuned_passes},
     "movers": {"tuned": tuning.tuned_passes},
+    "codes": {"tuned-logistic": logistic.tuned},
     "tiny": {"peers": speed.peer_settings, "small": speed.small_fit},
     "medium": {"elastic-net": elastic_net.one_fit},
     "wide, ten times as full": {

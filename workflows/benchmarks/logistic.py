@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
+from sklearn.model_selection import StratifiedKFold
 from threadpoolctl import threadpool_limits
 
 import bigridge as br
@@ -25,6 +26,7 @@ from workflows.benchmarks.speed import Workload
 
 TOL = 1e-4
 _ROWS_AT_ONCE = 20_000
+_RARE = 0.05  # the share of the rows in the smaller class
 
 
 def labels(y: np.ndarray) -> np.ndarray:
@@ -50,6 +52,30 @@ def one_fit(workload: Workload) -> Iterator[Figure | str]:
     theirs, peer = timed(partial(dual.fit, X, y), workload.repeats)
     yield speedup("Logistic, liblinear", ours, theirs, target=1, peer="its dual solver")
     yield agreement("excess objective", excess(peer), allowed=1e-6)
+
+
+def tuned(workload: Workload) -> Iterator[Figure | str]:
+    """The peer gets the same folds, and the grid that bigridge's search ended with."""
+    X, y = workload.X, workload.y > np.quantile(workload.y, _RARE)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    ours, model = workload.timed_warm(lambda: br.LogisticRidgeCV(cv=folds).fit(X, y))
+    search = LogisticRegressionCV(
+        Cs=1 / model.alphas_[::-1],
+        l1_ratios=(0,),
+        cv=folds,
+        scoring="neg_log_loss",
+        solver="newton-cg",
+        tol=1e-6,
+        n_jobs=2,
+        use_legacy_attributes=False,
+    )
+    with threadpool_limits(1):
+        theirs, peer = workload.timed_warm(partial(search.fit, X, y))
+    yield speedup("Tuned logistic", ours, theirs, target=3)
+    yield f"  {model.convergence_.passes} passes, {model.alphas_.size} penalties"
+    yield agreement("gap in alpha", abs(model.alpha_ * peer.C_ - 1), allowed=1e-9)
+    least = -2 * peer.scores_.mean(axis=0).max()
+    yield agreement("gap at the best", abs(model.cv_errors_.min() / least - 1), allowed=2e-3)
 
 
 def _objective(model: Any, X: sp.csr_array, y: np.ndarray) -> float:

@@ -65,7 +65,9 @@ def peer_settings(workload: Workload) -> Iterator[str]:
 
 
 def one_fit(workload: Workload) -> Iterator[Figure | str]:
-    yield from _against(timed(partial(workload.peer(), 1.0), workload.repeats), workload, target=4)
+    yield from _against(
+        timed(partial(workload.peer(), 1.0), workload.repeats), workload, target=4.5
+    )
 
 
 def raw_counts(workload: Workload) -> Iterator[Figure | str]:
@@ -94,8 +96,8 @@ def from_memory(workload: Workload) -> Iterator[Figure]:
 
 def small_fit(workload: Workload) -> Iterator[Figure]:
     ours, theirs, distance = _both_from_memory(workload._replace(repeats=10 * workload.repeats))
-    measured = f"{ours / theirs:.2f}× ({1e3 * ours:.1f} ms, scikit-learn {1e3 * theirs:.1f} ms)"
-    yield Figure("A small fit's time", measured, "≤ 3×", ours <= 3 * theirs)
+    measured = f"{theirs / ours:.2f}× ({1e3 * ours:.1f} ms, scikit-learn {1e3 * theirs:.1f} ms)"
+    yield Figure("A small fit", measured, "≥ 1×", ours <= theirs)
     yield distance
 
 
@@ -123,7 +125,7 @@ def many_penalties(workload: Workload) -> Iterator[Figure]:
     ours, *answers = timed_path(workload)
     peer = workload.peer()
     theirs, references = timed(lambda: [peer(alpha) for alpha in ALPHAS])
-    yield speedup(f"{ALPHAS.size} penalties", ours, theirs, target=20)
+    yield speedup(f"{ALPHAS.size} penalties", ours, theirs, target=22)
     distances = list(map(workload.distance, references, *answers))
     yield agreement("largest distance", np.max(distances), allowed=10 * TOL)
 

@@ -51,7 +51,7 @@ def five_folds(workload: Workload) -> Iterator[Figure]:
     )
     X = Setting.best_for(workload.X).prepare(workload.X)
     theirs, _ = timed(partial(search.fit, X, workload.y))
-    yield speedup("Five folds", ours, theirs, target=25)
+    yield speedup("Five folds", ours, theirs, target=50)
     yield agreement("gap in alpha", abs(model.alpha_ - search.best_params_["alpha"]), allowed=0)
     gaps = np.abs(model.cv_errors_ / -search.cv_results_["mean_test_score"] - 1)
     is_near = model.cv_errors_ < 1.05 * model.cv_errors_.min()

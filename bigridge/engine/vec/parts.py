@@ -72,9 +72,10 @@ def results(function: Callable[..., Any], *values: Any) -> Iterator[Any]:
 
 def summed(function: Callable[..., Any], *values: Any) -> Any:
     """Over the parts. The function may return a tuple of things to add up, or a list to join."""
-    if not _any_in_parts(values):
-        return _total(results(function, *values))
-    return summed_over(partial(on_part, function, values), spans(*values))
+    work, parts = partial(on_part, function, values), spans(*values)
+    if _any_in_parts(values):
+        return summed_over(work, parts)
+    return function(*values) if len(parts) == 1 else _total(map(work, parts))
 
 
 def summed_over(work: Callable[[slice], Any], parts: list[slice]) -> Any:

@@ -72,15 +72,25 @@ class Likelihood(Objective):
             deviance.first_coordinates().ravel() if start is None else start.coordinates[0]
             for deviance, start in zip(self._deviances(systems), starts, strict=True)
         ]
-        return self._points(systems, x, np.array(coordinates), scores)
+        return self._points(systems, x, np.array(coordinates), scores, np.ones(len(x)))
 
     def _points(
-        self, systems: Systems, x: np.ndarray, coordinates: np.ndarray, scores: np.ndarray
+        self,
+        systems: Systems,
+        x: np.ndarray,
+        coordinates: np.ndarray,
+        scores: Any,
+        errors: np.ndarray,
     ) -> Points:
+        """`errors` are those from before the step."""
         count, scales = len(systems), y_norms(self.problem, systems)
         derivatives = self._zeros(2, count)
         left, deviances, losses = np.empty((3, count))
-        enough = (_WITHIN_TOL * np.minimum(systems.tol, 1e-3) * scales) ** 2
+        # A search needs θ only a little more exactly than its next step will find the rest.
+        tols = np.maximum(
+            np.minimum(systems.tol, 1e-3), ~systems.is_certified * errors.clip(0, 0.1) / 10
+        )
+        enough = (_WITHIN_TOL * tols * scales) ** 2
         for k, deviance in enumerate(self._deviances(systems)):
             where = scores[k], self._by_score(coordinates)[k]
             derivatives[:, k], left[k] = deviance.fit_basis(*where, enough[k])
@@ -118,9 +128,8 @@ class Likelihood(Objective):
             found.scores[k] = vec.mapped(partial(_after, lengths[k]), found.scores[k], scores[k])
             found.coordinates[k] -= lengths[k] * followed.ravel()
         del steps, scores
-        return Moved(
-            self._points(systems, found.x, found.coordinates, found.scores), lengths, has_fallen
-        )
+        moved = self._points(systems, found.x, found.coordinates, found.scores, found.errors)
+        return Moved(moved, lengths, has_fallen)
 
     @abstractmethod
     def _inner(

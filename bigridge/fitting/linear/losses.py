@@ -60,8 +60,9 @@ class Binomial(Loss):
 
     def derivatives(self, eta: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # The smaller of the two probabilities keeps its digits.
-        smaller = expit(-np.abs(eta))
-        return (eta > 0) - y + np.where(eta > 0, -smaller, smaller), smaller * (1 - smaller)
+        odds = np.exp(-np.abs(eta))
+        smaller = odds / (1 + odds)
+        return ~np.signbit(eta) - y - np.copysign(smaller, eta), smaller * (1 - smaller)
 
     def slacks(self, eta: np.ndarray, y: np.ndarray, scaling: float) -> np.ndarray:
         return self.deviances(eta, np.clip(y + scaling * (expit(eta[0]) - y), 0, 1)) / 2

@@ -99,7 +99,7 @@ def moments_workspace(blocks: Blocks) -> Workspace:
         sums = blocks.collect_bytes(2 * N_MOMENTS + N_SUMS)
     else:
         sums = floats(p, N_SUMS * blocks.sums_held + 1 + N_MOMENTS) - _MOMENT_BYTES * p
-    summarising = {"summary": floats(3, p), "masks": 4 * p}
+    summarising = {"summary": floats(3, p), "masks": 4 * p, "parts": vec.part_bytes(1, p)}
     return Workspace(moments=_MOMENT_BYTES * p, **larger({"sums": sums}, summarising))
 
 

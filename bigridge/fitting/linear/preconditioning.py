@@ -10,6 +10,7 @@ A Newton step on another loss has the same, with that loss's curvature as the we
 
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,10 +40,20 @@ def preconditioner_for(
         return _DualPreconditioner(quadratic, systems, heavy())
     columns = quadratic.problem.design.columns.heavy[:n_heavy]
     if isinstance(quadratic, Hessian):
-        grams = (heavy().gram(quadratic.curvature[fold]) for fold in systems.fold)
+        systems = replace(systems, fold=_lenders(systems))
+        grams = (heavy().gram(quadratic.curvature[fold]) for fold in np.unique(systems.fold))
         return _PrimalPreconditioner(quadratic, systems, quadratic.positions_of(columns), grams)
     assert isinstance(quadratic, Primal)
     return primal_preconditioner(quadratic, systems, n_heavy)
+
+
+def _lenders(systems: Systems) -> np.ndarray:
+    """Fits at nearby penalties curve alike, so the middle one lends its block to the others."""
+    anchors = systems.anchors()
+    keys = list(zip(systems.split, systems.target, anchors, strict=True))
+    furthest_first = np.argsort(-np.abs(systems.alpha - anchors), kind="stable")
+    lenders = {keys[k]: systems.fold[k] for k in furthest_first}
+    return np.array([lenders[key] for key in keys])
 
 
 def primal_preconditioner(form: Primal, systems: Systems, n_heavy: int) -> Preconditioner:
@@ -119,7 +130,7 @@ class _PrimalPreconditioner:
                 shift = form.penalised(alpha) + _SAFETY * rounding
                 built[fold, alpha] = _factor(gram.copy(), shift[block])
         self._factors = dict(zip(systems.index, map(built.get, keys), strict=True))
-        self._floors = {fold: self._floor(fold) for fold in np.unique(systems.fold)}
+        self._floors: dict[int, float] = {}
 
     def _floor(self, fold: int) -> float:
         """For the diagonal.
@@ -141,6 +152,8 @@ class _PrimalPreconditioner:
     def _diagonal(self, alpha: float, fold: int) -> np.ndarray | float:
         if alpha <= self._least_alpha:
             return 1.0
+        if fold not in self._floors:
+            self._floors[fold] = self._floor(fold)
         return np.maximum(self._form.diagonal(alpha, fold), self._floors[fold])
 
     def __call__(self, residuals: np.ndarray, systems: Systems) -> np.ndarray:
