@@ -74,6 +74,9 @@ def _for_block(argument: Any, index: int, span: Span) -> Any:
 
 def _rounds(partition: Partition, arguments: Sequence[Any]) -> Iterator[tuple[Partition, list]]:
     """Each one's blocks and arguments. Without an exchange there is only one."""
+    if partition.lazy_blocks[0].round is None:
+        yield partition, list(arguments)
+        return
     own = slice(0, 0)
     for its_round, group in groupby(partition.lazy_blocks, lambda lazy: lazy.round):
         own = slice(own.stop, own.stop + len(list(group)))

@@ -27,7 +27,7 @@ from bigridge.engine.adaptive import grown_for
 from bigridge.engine.cluster import Cluster, sealed
 from bigridge.engine.column_copy import ColumnCopy
 from bigridge.engine.exchange import Across, Totals
-from bigridge.engine.graphs import FAN_IN, Build, Graph, Key, Traffic, new_keys
+from bigridge.engine.graphs import FAN_IN, Graph, Key, Traffic, new_keys
 from bigridge.engine.partitions import (
     Kernel,
     Out,
@@ -415,32 +415,42 @@ class Blocks:
     def _added(
         self, name: str, task: Callable[..., np.ndarray], arguments: tuple[Any, ...], returned: int
     ) -> np.ndarray:
+        totals = self._run(name, task, arguments, returned, adds=True)
+        return totals[0] if len(totals) == 1 else add(*totals)
+
+    def _collected(
+        self, name: str, kernel: Kernel, arguments: tuple[Any, ...], nbytes: int
+    ) -> list[Any]:
+        task = partial(collect_partition, kernel)
+        return self._run(name, task, arguments, nbytes // self.threads, adds=False)
+
+    def _run(
+        self, name: str, task: Kernel, arguments: tuple[Any, ...], returned: int, *, adds: bool
+    ) -> list[Any]:
         def build(stop: Event | None) -> tuple[Graph, list[Key]]:
             graph, keys = self._graph(name, partial(task, stop), arguments)
-            while len(keys) > (_FEW_PARTITIONS if self.is_remote else 1):
+            while adds and len(keys) > (_FEW_PARTITIONS if self.is_remote else 1):
                 groups = [keys[i : i + FAN_IN] for i in range(0, len(keys), FAN_IN)]
                 keys = new_keys("add", len(groups))
                 for key, group in zip(keys, groups, strict=True):
                     graph[key] = Task(key, add, *map(TaskRef, group))
             return graph, keys
 
-        totals = self._run(build, arguments, returned)
-        return totals[0] if len(totals) == 1 else add(*totals)
-
-    def _collected(
-        self, name: str, kernel: Kernel, arguments: tuple[Any, ...], nbytes: int
-    ) -> list[Any]:
-        def build(stop: Event | None) -> tuple[Graph, list[Key]]:
-            return self._graph(name, partial(collect_partition, kernel, stop), arguments)
-
-        return self._run(build, arguments, nbytes // self.threads)
-
-    def _run(self, build: Build, arguments: tuple[Any, ...], returned: int) -> list[Any]:
         sent = sum(item.nbytes for item in arguments if isinstance(item, np.ndarray))
         sliced = sum(item.array.nbytes for item in arguments if isinstance(item, Sliced))
         self._scheduler.prepare(Traffic(sent + sliced // self.threads, returned, self._round_bytes))
         self._count_a_pass()
-        return self._scheduler.run(build)
+        if self.threads > 1 or self.is_remote:
+            return self._scheduler.run(build)
+        # On a small matrix, building a graph would take as long as its one task.
+        arguments = tuple(map(self._for_tasks, arguments))
+        own = (self._parts_of(x)[0].value if isinstance(x, Sliced) else x for x in arguments)
+        return [task(None, self._scheduler.partitions[0].value, *own)]
+
+    def _for_tasks(self, argument: Any) -> Any:
+        if isinstance(argument, Sliced) and isinstance(argument.array, Vec):
+            return argument.array
+        return self.lazy_blocks if argument is THESE_BLOCKS else argument
 
     def _count_a_pass(self) -> None:
         self._engine.passes += not self._is_copy
@@ -459,13 +469,10 @@ class Blocks:
         graph: Graph = {}
         columns: list[list[Any]] = [partitions := self._scheduler.partitions]
         passes_on = self.is_remote and len(partitions) > _FEW_PARTITIONS
-        for argument in arguments:
-            if isinstance(argument, Sliced) and isinstance(argument.array, Vec):
-                argument = argument.array
-            elif isinstance(argument, Sliced):
+        for argument in map(self._for_tasks, arguments):
+            if isinstance(argument, Sliced):
                 columns.append(self._parts_of(argument))
                 continue
-            argument = self.lazy_blocks if argument is THESE_BLOCKS else argument
             is_sealed = self.is_remote and isinstance(argument, _NAMING_FILES)
             node = partial(sealed if is_sealed else DataNode, value=argument)
             if passes_on and isinstance(argument, np.ndarray | LazyBlocks):

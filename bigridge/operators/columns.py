@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
 from bigridge.core.dense_block import AnyBlock, DenseBlock, takes_dense
-from bigridge.core.limits import check_scale
+from bigridge.core.limits import MAX_VALUE, check_scale
 from bigridge.engine import vec
 from bigridge.engine.exchange import Across, Totals
 from bigridge.engine.genotypes import GenotypeBlock
@@ -62,8 +62,9 @@ def column_moments(blocks: Blocks, weights: np.ndarray | None) -> Moments:
         across = None if weights is None else Across(weights)
         blocks.collect("column-moments", _moments_of, tuple(moments), across, total, n_weighted)
     sizes = vec.mapped(partial(column_sizes, total_weight=total), moments.means, moments.squares)
-    [worst] = vec.largest(np.where(np.isnan(sizes), np.inf, sizes), 1)
-    check_scale(sizes[worst], f"X, column {worst}")
+    if not 1 / MAX_VALUE <= sizes.max() <= MAX_VALUE:
+        [worst] = vec.largest(np.where(np.isnan(sizes), np.inf, sizes), 1)
+        check_scale(sizes[worst], f"X, column {worst}")
     return moments
 
 

@@ -182,7 +182,7 @@ def _unevenness(squares: np.ndarray, counts: np.ndarray, n_rows: int) -> float:
         return [sizes[counts > _WELL_FILLED * n_rows]], [sizes[:: 1 + n_varying // 10_000].copy()]
 
     well_filled, sample = map(np.concatenate, vec.summed(of_part, squares, counts))
-    sizes = np.append(well_filled, np.median(sample))
+    sizes = np.append(well_filled, np.partition(sample, sample.size // 2)[sample.size // 2])
     return float(np.sqrt(sizes.max() / sizes.min()))
 
 

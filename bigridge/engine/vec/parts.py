@@ -56,8 +56,10 @@ def part_bytes(count: int, length: int) -> int:
 def spans(*values: Any) -> list[slice]:
     """Whole arrays have the same parts, so that a sum does not depend on the memory limit."""
     shapes = [some.shape for some in values if getattr(some, "ndim", 0)]
-    length, step = shapes[0][-1], step_for(max(math.prod(shape[:-1]) for shape in shapes))
-    return [slice(start, min(start + step, length)) for start in range(0, max(1, length), step)]
+    if (length := shapes[0][-1]) <= _FEWEST_AT_ONCE:
+        return [slice(0, length)]
+    step = step_for(max(math.prod(shape[:-1]) for shape in shapes))
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
 def results(function: Callable[..., Any], *values: Any) -> Iterator[Any]:

@@ -56,10 +56,11 @@ class Krylov:
             axpy(systems.alpha[which], quadratic.penalised(p), products, np.arange(which.size))
             return products
 
+        def preconditioned(r: np.ndarray, which: np.ndarray) -> np.ndarray:
+            return precondition(r, systems if which.size == len(systems) else systems[which])
+
         cg = state.cg = state.cg or CGState.at_zero(rhs.copy())
-        distances = conjugate_gradients(
-            product, lambda r, k: precondition(r, systems[k]), distance, cg
-        )
+        distances = conjugate_gradients(product, preconditioned, distance, cg)
         # The distance is from this step's goal, which can be far above `tol`.
         first = np.maximum(
             request.gains * np.minimum(state.points.solutions.errors, 1), systems.tol
