@@ -1,5 +1,6 @@
 """`fit`, which every linear model shares. A model says only what its loss and its penalty are."""
 
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, Self
 
@@ -97,15 +98,19 @@ class LinearEstimator(Linear, Supervised, BaseEstimator):
         job.inputs["gaps"] = gaps and (gaps.is_known, gaps.pattern_of)
         regression = self._regression(job, targets, own_weights, offset)
         regression = regression._replace(selection=selection, gaps=gaps)
-        self._plan(job, regression, groups, settings)
-        begin = earlier and earlier.in_columns_of(job, regression, getattr(self, "classes_", None))
-        validation = None
-        if alpha is None:
-            validation = Validation(job, regression, groups, settings, self._labels(regression))
-        else:
-            alpha = options.for_each_target(alpha, regression.n_targets)
+        with ExitStack() as stack:
+            stack.enter_context(job.shown(name := type(self).__name__))  # A plan may await workers.
+            self._plan(job, regression, groups, settings)
+            begin = earlier and earlier.in_columns_of(
+                job, regression, getattr(self, "classes_", None)
+            )
+            validation = None
+            if alpha is None:
+                validation = Validation(job, regression, groups, settings, self._labels(regression))
+            else:
+                alpha = options.for_each_target(alpha, regression.n_targets)
 
-        with job.fitting(type(self).__name__) as checkpoint:
+            checkpoint = stack.enter_context(job.fitting(name))
             keep_to_the_plan(job.engine, checkpoint)
             if validation:
                 choice = validation.choose(begin, checkpoint)

@@ -4,7 +4,7 @@ import inspect
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -30,7 +30,7 @@ from bigridge.models import options
 from bigridge.models.gaps import has_gaps, of_complete_rows
 from bigridge.models.resuming import checkpointing, job_fingerprint
 from bigridge.operators.design import Options
-from bigridge.report.live import show_convergence, shown_live
+from bigridge.report.live import card, show_convergence, shown_live
 
 # On small matrices BLAS threads gain nothing, and on a busy machine they wait for each other.
 _WORTH_BLAS_THREADS = 1000
@@ -132,6 +132,10 @@ class Job:
             ordered = np.sort(ids)
             groups = ids if np.any(ordered[1:] == ordered[:-1]) else None
         return None if groups is None else as_labels(groups, len(self.data), "groups")
+
+    def shown(self, name: str) -> AbstractContextManager[object]:
+        """For a card on the dashboard that begins before `fitting` does."""
+        return card(name, source_of(self.data._name))
 
     @contextmanager
     def fitting(self, name: str) -> Iterator[Checkpoint]:
