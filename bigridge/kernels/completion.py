@@ -12,6 +12,7 @@ from bigridge.kernels.factor_rows import dot, load, prefetch, store
 from bigridge.kernels.jit import kernel
 
 _AHEAD = 32  # entries; without a prefetch, a pass mostly waits for rows of `fixed`
+_CACHED_LINES = 2048  # So few are still near the core when a row looks at them again.
 TINY = 1e-30  # keeps 0/0 out of a lane that has neither data nor penalty
 SOLVED = 1e-10  # of the first squared gradient; float32 can resolve no less
 
@@ -45,15 +46,26 @@ def held_out_mask(indptr: ndarray, indices: ndarray, rows: ndarray, holdout: tup
 def _copy_row(
     indices: ndarray,
     values: ndarray,
+    entries: slice,
     row: int,
     mean: float,
     holdout: tuple,
     positions: ndarray,
     targets: ndarray,
 ) -> int:
-    """Copy a row's centred entries, those to train on first. Returns how many those are."""
-    front, back = 0, indices.size
+    """Copy a row's centred entries, those to train on first. Returns how many those are.
+
+    The next rows' positions follow, so that a prefetch runs on into them.
+    """
+    indices, values = indices[entries.start : entries.stop + _AHEAD], values[entries]
     for k in range(indices.size):
+        positions[k] = indices[k]
+    if holdout[1] == 0:
+        for k in range(values.size):
+            targets[k] = values[k] - mean
+        return values.size
+    front, back = 0, values.size
+    for k in range(values.size):
         if _is_held_out(row, indices[k], holdout):
             back -= 1
             place = uint64(back)
@@ -88,11 +100,14 @@ def tally(
     for i in range(rows.size):
         entries = slice(indptr[i], indptr[i + 1])
         out[0, i] += indptr[i + 1] - indptr[i]
-        n = _copy_row(indices[entries], values[entries], rows[i], mean, holdout, positions, targets)
+        n = _copy_row(indices, values, entries, rows[i], mean, holdout, positions, targets)
         out[1, i] += n
-        for value in values[entries]:
-            out[2, i] += value - mean
-            out[3, i] += (value - mean) ** 2
+        total = squares = 0.0
+        for k in range(uint64(entries.start), uint64(entries.stop)):
+            total += values[k] - mean
+            squares += (values[k] - mean) ** 2
+        out[2, i] += total
+        out[3, i] += squares
 
 
 @kernel
@@ -114,7 +129,7 @@ def solve_biases(
     penalty = load(penalties, 0, width)
     for i in range(rows.size):
         entries = slice(indptr[i], indptr[i + 1])
-        n = _copy_row(indices[entries], values[entries], rows[i], mean, holdout, positions, targets)
+        n = _copy_row(indices, values, entries, rows[i], mean, holdout, positions, targets)
         total = loss = 0 * penalty
         for k in range(uint64(n)):
             total += targets[k] - load(fixed, positions[k], width)
@@ -139,7 +154,7 @@ def solve_factors(
     holdout: tuple,
     penalties: tuple,
     roles: ndarray,
-    steps: int,
+    effort: tuple,
     confidence: float | None,
     fixed: ndarray,
 ) -> None:
@@ -147,19 +162,20 @@ def solve_factors(
 
     t is the row's centred entries and B their rows of `fixed`. The method is conjugate gradients
     with a diagonal preconditioner, so a step costs one look at B and never raises the objective.
+    `effort` is that of `operators.ratings.Effort`.
     `roles` marks the lanes that are factors, and the lane that is the bias; the rest do not change.
     `losses[:, i]` gets ‖t − Bx‖² over the entries trained on, and over those held out.
 
     With a `confidence`, the loss is that of clicks: over the entries, c(1 − b·x)² − (b·x)² with
     c = 1 + confidence·t, plus xᵀ diag(shared) x for all cells, where `shared` is the third role.
     """
-    alpha, count_power, bias_alpha = penalties
+    (alpha, count_power, bias_alpha), (steps, enough, relaxation) = penalties, effort
     is_factor, is_bias = load(roles, 0, width), load(roles, 1, width)
     is_free, zero, shared = is_factor + is_bias, 0 * is_bias, load(roles, 2, width)
     positions, targets = _row_buffers(indptr)
     for i in range(rows.size):
         entries = slice(indptr[i], indptr[i + 1])
-        n = _copy_row(indices[entries], values[entries], rows[i], mean, holdout, positions, targets)
+        n = _copy_row(indices, values, entries, rows[i], mean, holdout, positions, targets)
         penalty = alpha * n**count_power * is_factor + bias_alpha * is_bias
         ridge = penalty + shared
         x = load(unknown, i, width)
@@ -186,11 +202,12 @@ def solve_factors(
         direction = preconditioner * descent
         rz = first_rz = dot(direction, descent)
         for _ in range(steps):
-            if not rz > SOLVED * first_rz + TINY:
+            if not rz > enough * first_rz + TINY:
                 break
             product = ridge * direction
             for k in range(uint64(n)):
-                prefetch(fixed, positions[k + uint64(_AHEAD)], width)
+                if n * len(width) > _CACHED_LINES:
+                    prefetch(fixed, positions[k + uint64(_AHEAD)], width)
                 b = load(fixed, positions[k], width)
                 along = dot(b, direction)
                 product += (along if confidence is None else along * targets[k]) * b
@@ -198,9 +215,9 @@ def solve_factors(
             if not pAp > SOLVED * rz:
                 break
             length = rz / pAp
-            x += length * direction
+            x += relaxation * length * direction
             descent -= length * product
-            objective -= length * rz
+            objective -= relaxation * (2 - relaxation) * length * rz
             last_rz, rz = rz, dot(preconditioner * descent, descent)
             direction = preconditioner * descent + rz / last_rz * direction
 

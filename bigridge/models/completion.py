@@ -12,7 +12,7 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.engine.passes import Engine
 from bigridge.engine.sources import Cut, rewritten
 from bigridge.fitting.recommending import workspace
-from bigridge.fitting.recommending.completion import Request, complete, fold_in, rating_range
+from bigridge.fitting.recommending.completion import Request, complete, fold_in
 from bigridge.fitting.recommending.picks import Picks, fit_picks
 from bigridge.fitting.recommending.ranking import Ranked, by_factors
 from bigridge.fitting.recommending.search import AUTO
@@ -137,12 +137,11 @@ class MatrixCompletion(FactorModel):
             job.inputs["request"] = tuple(request)
         with job.fitting("MatrixCompletion") as checkpoint:
             engine = job.engine
-            extremes = checkpoint.keep("range", rating_range, engine)
             if learns_picks:
                 before = None if start is None else start._picks_
                 picks = checkpoint.run("picks", fit_picks, engine, before, settings.seed)
                 job.budget.hold(picks.factors.nbytes, "Holding what is rated")
-            state, penalty, ratings, outcome = complete(
+            state, penalty, ratings, extremes, outcome = complete(
                 engine, request, settings, earlier, checkpoint
             )
 

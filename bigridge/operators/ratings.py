@@ -117,24 +117,32 @@ def positions_of(blocks: Blocks) -> tuple[Sliced, Any]:
     return Sliced(rows), columns
 
 
+class Effort(NamedTuple):
+    """How far conjugate gradients take each row."""
+
+    steps: int  # at most
+    enough: float = kernels.SOLVED  # of the first squared gradient, at which a row stops
+    relaxation: float = 1.0  # multiplies the whole move. Below 2, that still lowers the objective.
+
+
 class RowProblem(NamedTuple):
     """What the regressions of a half-sweep share, as the kernel `solve_factors` takes it."""
 
     penalties: tuple[float, float, float]
     roles: np.ndarray
-    steps: int
+    effort: Effort
     confidence: float | None
 
     @classmethod
     def of(
-        cls, unknown: FactorMatrix, penalty: Penalty, steps: int, shared: np.ndarray | float
+        cls, unknown: FactorMatrix, penalty: Penalty, effort: Effort, shared: np.ndarray | float
     ) -> "RowProblem":
         """For clicks, `shared` is the Gram matrix of the fixed factors, which must be diagonal."""
         roles = np.zeros((3, unknown.width), np.float32)
         roles[0, unknown.lanes], roles[2, unknown.lanes] = 1, shared
         roles[1, unknown.axis] = penalty.bias_alpha is not None
         penalties = float(penalty.alpha), float(penalty.count_power), penalty.bias_alpha or 0.0
-        return cls(penalties, roles, steps, penalty.confidence)
+        return cls(penalties, roles, effort, penalty.confidence)
 
     @property
     def is_free(self) -> np.ndarray:
@@ -151,15 +159,15 @@ class HalfSweeps:
     """For the axis that some blocks run along. Each row is solved within its block."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._positions = blocks, positions_of(blocks)
+        self.blocks, self._positions = blocks, positions_of(blocks)
 
     def zeros(self, width: int) -> np.ndarray:
-        return zero_table(self._blocks.height, width, in_parts=not self._blocks.held_height)
+        return zero_table(self.blocks.height, width, in_parts=not self.blocks.held_height)
 
     def tally(self, mean: float, holdout: Holdout) -> np.ndarray:
         """Four columns: the count of entries, of those to train on, Σ(x − mean), Σ(x − mean)²."""
-        out = self._blocks.zeros(4)
-        return self._blocks.collect("tally", _tally, out, *self._entries(mean, holdout)).T
+        out = self.blocks.zeros(4)
+        return self.blocks.collect("tally", _tally, out, *self._entries(mean, holdout)).T
 
     def solve_biases(
         self,
@@ -176,7 +184,7 @@ class HalfSweeps:
             penalties.astype(np.float32)[None],
             across(fixed),
         )
-        self._blocks.collect("biases", _solve_biases, (biases.T, losses.T), *arguments)
+        self.blocks.collect("biases", _solve_biases, (biases.T, losses.T), *arguments)
         return biases, summed(partial(np.sum, axis=0, dtype=np.float64), losses)
 
     def solve_factors(
@@ -191,13 +199,13 @@ class HalfSweeps:
         measures: bool,
     ) -> np.ndarray | None:
         """Improve `unknown` in place. If it `measures`, return the training and held-out losses."""
-        losses, start = self._blocks.zeros(2), Sliced(unknown.table.T)
+        losses, start = self.blocks.zeros(2), Sliced(unknown.table.T)
         arguments = *self._entries(mean, holdout), start, *problem, across(fixed.table)
-        self._blocks.collect("half-sweep", _solve_factors, (unknown.table.T, losses), *arguments)
+        self.blocks.collect("half-sweep", _solve_factors, (unknown.table.T, losses), *arguments)
         return vec.summed(partial(np.sum, axis=1), losses) if measures else None
 
     def _entries(self, mean: float, holdout: Holdout) -> tuple:
-        return Entries(mean, holdout, self._blocks.axis), *self._positions
+        return Entries(mean, holdout, self.blocks.axis), *self._positions
 
 
 def across(table: Any) -> Across:
@@ -257,6 +265,12 @@ class Ratings:
     def n_held_out(self) -> int:
         return int(summed(np.sum, self.all_counts[Axis.COLUMNS])) - self.n_trained
 
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest entry. It takes one pass."""
+        found: list[float] = []
+        self.passes[Axis.ROWS].blocks.each("range", _extremes, lambda span, x: found.extend(x), 0)
+        return min(found), max(found)
+
     def zero_factors(self, rank: int, *, has_biases: bool = True) -> list[FactorMatrix]:
         return [
             FactorMatrix.zeros(axis, rank, self.passes[axis].zeros, has_biases=has_biases)
@@ -268,11 +282,11 @@ class Ratings:
         unknown: FactorMatrix,
         fixed: FactorMatrix,
         penalty: Penalty,
-        steps: int,
+        effort: Effort,
         shared: np.ndarray | float = 0.0,
     ) -> Any:
         """The columns' half ends a sweep, and returns the training and held-out losses."""
-        axis, problem = unknown.axis, RowProblem.of(unknown, penalty, steps, shared)
+        axis, problem = unknown.axis, RowProblem.of(unknown, penalty, effort, shared)
         arguments = unknown, fixed, self.counts[axis], problem, self.mean, self.holdout
         return self.passes[axis].solve_factors(*arguments, measures=axis is Axis.COLUMNS)
 
@@ -283,6 +297,10 @@ class Ratings:
             arguments = biases, self.counts[axis], penalties, self.mean, self.holdout
             biases, losses = self.passes[axis].solve_biases(*arguments)
         return losses
+
+
+def _extremes(block: Block) -> list[float]:
+    return [float(block.values.min()), float(block.values.max())] if block.values.size else []
 
 
 def summarise(

@@ -30,23 +30,23 @@ class HalfSweepsAcross:
     """See `HalfSweeps` for each method's promise."""
 
     def __init__(self, blocks: Blocks) -> None:
-        self._blocks, self._positions = blocks, positions_of(blocks)
+        self.blocks, self._positions = blocks, positions_of(blocks)
 
     def zeros(self, width: int) -> Any:
-        return zero_table(self._blocks.width, width, in_parts=not self._blocks.held_width)
+        return zero_table(self.blocks.width, width, in_parts=not self.blocks.held_width)
 
     def tally(self, mean: float, holdout: Holdout) -> Any:
-        entries = Entries(mean, holdout, self._blocks.axis), *self._positions
-        return self._blocks.sum_across("tally", _tally, Totals.table(4), *entries).T
+        entries = Entries(mean, holdout, self.blocks.axis), *self._positions
+        return self.blocks.sum_across("tally", _tally, Totals.table(4), *entries).T
 
     def solve_biases(
         self, fixed: Any, counts: Any, penalties: np.ndarray, mean: float, holdout: Holdout
     ) -> tuple[Any, np.ndarray]:
-        entries = Entries(mean, holdout, self._blocks.axis)
+        entries = Entries(mean, holdout, self.blocks.axis)
         sums = self._sums("biases", _add_residuals, LANES, entries, fixed)
         biases = mapped(partial(_shrunk, penalties), sums, counts)
         arguments = entries, *self._positions, Sliced(fixed.T), across(biases)
-        return biases, self._blocks.sum("losses", _add_bias_losses, (LANES,), *arguments)
+        return biases, self.blocks.sum("losses", _add_bias_losses, (LANES,), *arguments)
 
     def solve_factors(
         self,
@@ -59,12 +59,12 @@ class HalfSweepsAcross:
         *,
         measures: bool,
     ) -> np.ndarray | None:
-        x, entries = unknown.table, Entries(mean, holdout, self._blocks.axis)
+        x, entries = unknown.table, Entries(mean, holdout, self.blocks.axis)
         self._improve(x, fixed.table, counts, problem, entries)
         if not measures:
             return None
         arguments = entries, *self._positions, Sliced(fixed.table.T), across(x), problem.confidence
-        losses = self._blocks.sum("losses", _add_losses, (2,), *arguments)
+        losses = self.blocks.sum("losses", _add_losses, (2,), *arguments)
         if problem.confidence is not None:
             losses[0] += summed(partial(_shared_loss, problem.roles[2]), x)
         return losses
@@ -83,13 +83,14 @@ class HalfSweepsAcross:
         del sums
         p = mapped(np.multiply, inverse, r)
         rz = first_rz = mapped(_dots, p, r)
-        for step in range(1, problem.steps + 1):
+        steps, enough, relaxation = problem.effort
+        for step in range(1, steps + 1):
             sums = self._sums("product", _add_product, width, entries, fixed, across(p), confidence)
             Ap = mapped(partial(_with_ridge, problem), sums, p, counts)
             del sums
-            length = mapped(_step_length, p, Ap, rz, first_rz)
-            update(_add_multiple, x, length, p)
-            if step < problem.steps:
+            length = mapped(partial(_step_length, enough), p, Ap, rz, first_rz)
+            update(partial(_add_multiple, relaxation), x, length, p)
+            if step < steps:
                 update(_subtract_multiple, r, length, Ap)
                 last_rz, rz = rz, mapped(_preconditioned_dots, r, inverse)
                 p = mapped(_next_direction, p, r, inverse, rz, last_rz)
@@ -101,7 +102,7 @@ class HalfSweepsAcross:
         """A table of so many sums over each row's entries to train on."""
         arguments = entries, *self._positions, Sliced(fixed.T), *others
         kernel = partial(_on_trained, add)
-        return self._blocks.sum_across(name, kernel, Totals.table(count), *arguments).T
+        return self.blocks.sum_across(name, kernel, Totals.table(count), *arguments).T
 
 
 # The kernels. `fixed` has a row for each of a block's, and `x` one for each of its indices.
@@ -240,15 +241,17 @@ def _preconditioned_dots(r: np.ndarray, inverse: np.ndarray) -> np.ndarray:
     return _dots(inverse * r, r)
 
 
-def _step_length(p: np.ndarray, Ap: np.ndarray, rz: np.ndarray, first_rz: np.ndarray) -> np.ndarray:
+def _step_length(
+    enough: float, p: np.ndarray, Ap: np.ndarray, rz: np.ndarray, first_rz: np.ndarray
+) -> np.ndarray:
     """Zero for a system that is solved."""
     pAp = _dots(p, Ap)
-    is_unsolved = (rz > SOLVED * first_rz + TINY) & (pAp > SOLVED * rz)
+    is_unsolved = (rz > enough * first_rz + TINY) & (pAp > SOLVED * rz)
     return np.divide(rz, pAp, np.zeros_like(rz), where=is_unsolved)
 
 
-def _add_multiple(x: np.ndarray, length: np.ndarray, p: np.ndarray) -> None:
-    x += length * p
+def _add_multiple(relaxation: float, x: np.ndarray, length: np.ndarray, p: np.ndarray) -> None:
+    x += relaxation * length * p
 
 
 def _subtract_multiple(r: np.ndarray, length: np.ndarray, Ap: np.ndarray) -> None:

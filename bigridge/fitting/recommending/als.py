@@ -3,9 +3,10 @@
     Σ (xᵢⱼ − μ − gᵢ − hⱼ − aᵢ·bⱼ)² + α(Σ nᵢ^ν‖aᵢ‖² + Σ nⱼ^ν‖bⱼ‖²) + α_bias(‖g‖² + ‖h‖²).
 
 With the columns fixed each row is a ridge regression, and the reverse. Each gets a few steps of
-conjugate gradients from where it stood (Takács, Pilászy and Tikk 2011). A sweep ends by putting
-the factors in balanced SVD form (Hastie, Mazumder, Lee and Zadeh 2015), which lowers the penalty
-without changing a prediction. Cost: two passes and O(rank) an entry a sweep; two tables.
+conjugate gradients from where it stood (Takács, Pilászy and Tikk 2011), and goes a little past
+where they end, as in successive over-relaxation. A sweep ends by putting the factors in balanced
+SVD form (Hastie, Mazumder, Lee and Zadeh 2015), which lowers the penalty without changing a
+prediction. Cost: two passes and O(rank) an entry a sweep; two tables.
 """
 
 import copy
@@ -22,10 +23,12 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.progress import Measure
 from bigridge.engine import vec
 from bigridge.fitting.iteration import Iterations, iterate
-from bigridge.operators.ratings import FactorMatrix, Penalty, Ratings
+from bigridge.operators.ratings import Effort, FactorMatrix, Penalty, Ratings
 from bigridge.operators.tables import summed, update
 
-CG_STEPS = 3
+# The other axis is about to move, so most rows are solved well enough after one step.
+EFFORT = Effort(steps=3, enough=0.05)
+_RELAXATION = 1.25
 # Singular values, as fractions of the largest.
 _SURVIVES = 1e-4
 DORMANT = 1e-8  # a fading one is kept at this, since from zero it could never grow back
@@ -114,8 +117,10 @@ class Alternation:
 
     def _sweep(self, state: Factors) -> None:
         ratings, penalty = self._ratings, self._penalty
-        ratings.half_sweep(state.rows, state.columns, penalty, CG_STEPS)
-        loss, held_out_loss = ratings.half_sweep(state.columns, state.rows, penalty, CG_STEPS)
+        # Rows that start from zero would overshoot by a part of their whole length.
+        effort = EFFORT._replace(relaxation=_RELAXATION) if state.history else EFFORT
+        ratings.half_sweep(state.rows, state.columns, penalty, effort)
+        loss, held_out_loss = ratings.half_sweep(state.columns, state.rows, penalty, effort)
         self.balance(state, DORMANT)
         objective = loss + 2 * penalty.alpha * state.singular_values.sum()
         if penalty.bias_alpha:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bigridge.core import progress
-from bigridge.core.block import Axis, Block
+from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.engine.passes import Blocks, Engine
 from bigridge.engine.sources import Cut, with_room_for
@@ -13,8 +13,9 @@ from bigridge.fitting.iteration import Iterations, Outcome, Settings
 from bigridge.fitting.placement import keep_to_the_plan, plan_memory
 from bigridge.fitting.plan import Plan
 from bigridge.fitting.recommending import als_tuning, workspace
-from bigridge.fitting.recommending.als import CG_STEPS, Alternation, Factors, Start
+from bigridge.fitting.recommending.als import EFFORT, Alternation, Factors, Start
 from bigridge.operators.ratings import (
+    Effort,
     FactorMatrix,
     HalfSweeps,
     Holdout,
@@ -26,7 +27,7 @@ from bigridge.operators.ratings import (
 )
 from bigridge.operators.ratings_across import HalfSweepsAcross
 
-_METHOD = f"alternating ridge, by {CG_STEPS} steps of conjugate gradients a row"
+_METHOD = f"alternating ridge, by up to {EFFORT.steps} steps of conjugate gradients a row"
 
 
 class Request(NamedTuple):
@@ -43,6 +44,7 @@ class Completion(NamedTuple):
     factors: Factors
     penalty: Penalty
     ratings: Ratings
+    extremes: tuple[float, float]
     outcome: Outcome
 
 
@@ -57,6 +59,7 @@ def complete(
     tunes = request.alpha is None
     holdout = als_tuning.holdout_for(engine.source.nnz, rng) if tunes else Holdout()
     ratings = read_ratings(engine, rank, holdout, request.fit_biases, checkpoint)
+    extremes = checkpoint.keep("range", ratings.extremes)
 
     bias_alpha, noise = None, ratings.spread
     if request.fit_biases:
@@ -80,19 +83,7 @@ def complete(
     sweeps = checkpoint.keep("sweeps", Iterations, settings.phase, settings.max_iter, settings.tol)
     final.run(factors, sweeps, checkpoint)
     outcome = Outcome(final.error(factors), sweeps.used, cause="limit")
-    return Completion(factors, penalty, ratings, outcome)
-
-
-def rating_range(engine: Engine) -> tuple[float, float]:
-    """The lowest and the highest. It takes one pass."""
-    found: list[float] = []
-    engine.along_either().each("range", _extremes, lambda span, some: found.extend(some), 0)
-    engine.release()
-    return min(found), max(found)
-
-
-def _extremes(block: Block) -> list[float]:
-    return [float(block.values.min()), float(block.values.max())] if block.values.size else []
+    return Completion(factors, penalty, ratings, extremes, outcome)
 
 
 def read_ratings(
@@ -132,7 +123,7 @@ def fold_in(
     passes = _half_sweeps(engine.along(Axis.ROWS, cut), columns.rank, resident=False)
     rows = FactorMatrix.zeros(Axis.ROWS, columns.rank, passes.zeros, has_biases=columns.first > 0)
     steps = 4 * (columns.rank + 1)  # a quarter would do but for rounding; a solved row stops early
-    problem = RowProblem.of(rows, penalty, steps, shared)
+    problem = RowProblem.of(rows, penalty, Effort(steps), shared)
     passes.solve_factors(rows, columns, None, problem, mean, Holdout(), measures=False)
     engine.release()
     return rows

@@ -26,8 +26,8 @@ from bigridge.engine.writing import row_blocks
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
 from bigridge.fitting.recommending import workspace
 from bigridge.fitting.recommending.als import (
-    CG_STEPS,
     DORMANT,
+    EFFORT,
     Alternation,
     Factors,
     Start,
@@ -216,7 +216,7 @@ class _Trying:
         A, B = factors.rows.factors_at(sample.scored), factors.columns.factors_at
         everything = np.arange(sample.columns.size)
         ranked = by_factors(sample.history(clicks), A, B, everything, CUTOFF, engine.budget)
-        return Trial(choice, sample.recall(ranked))
+        return Trial(choice, *sample.recall(ranked))
 
     def _clicks(self, choice: Choice) -> Block:
         clicks = self._sample.weighted(choice["counts"], choice["half_life"])
