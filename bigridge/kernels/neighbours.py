@@ -21,14 +21,17 @@ def fill_equations(
     packed: ndarray,
     rhs: ndarray,
 ) -> None:
-    """Copy what the equations need from the rows of a Gram matrix, from `first` on.
+    """Copy what the equations need from a Gram matrix's lower triangle, from row `first` on.
 
     `uses` has a row for each column, with the targets that use it and its place in their lists.
+    The targets are consecutive, and each one's neighbours rise.
     """
     (starts, columns, values), (use_starts, users, places) = gram, uses
     row = np.zeros(use_starts.size - 1, packed.dtype)
     for i in range(starts.size - 1):
-        if use_starts[first + i] == use_starts[first + i + 1]:
+        own = first + i - targets[0]
+        is_target = 0 <= own < targets.size
+        if use_starts[first + i] == use_starts[first + i + 1] and not is_target:
             continue
         for k in range(uint64(starts[i]), uint64(starts[i + 1])):
             row[uint32(columns[k])] = values[k]
@@ -37,7 +40,12 @@ def fill_equations(
             neighbours, out = indices[indptr[t] :], packed[t, a * (a + 1) // 2 :]
             for b in range(uint64(a + 1)):
                 out[b] = row[uint32(neighbours[b])]
-            rhs[indptr[t] + a] = row[targets[t]]
+            if t < own:
+                rhs[indptr[t] + a] = row[targets[t]]
+        if is_target:
+            for k in range(indptr[own], indptr[own + 1]):
+                if indices[k] < first + i:
+                    rhs[k] = row[indices[k]]
         for k in range(uint64(starts[i]), uint64(starts[i + 1])):
             row[uint32(columns[k])] = 0
 

@@ -95,11 +95,8 @@ def offer_products(
 @kernel
 def products_at(history: tuple, weights: tuple, pairs: tuple, width: int) -> ndarray:
     """history × weights at the entries of `pairs`, which is CSR's `indptr` and `indices`."""
-    (indptr, indices, values), (starts, targets, amounts), (bounds, wanted) = (
-        history,
-        weights,
-        pairs,
-    )
+    (indptr, indices, values), (starts, targets, amounts) = history, weights
+    bounds, wanted = pairs
     sums, products = np.zeros(width), np.empty(wanted.size)
     for i in range(indptr.size - 1):
         for pair in range(bounds[i], bounds[i + 1]):
@@ -110,23 +107,3 @@ def products_at(history: tuple, weights: tuple, pairs: tuple, width: int) -> nda
         for pair in range(bounds[i], bounds[i + 1]):
             products[pair] = sums[wanted[pair]]
     return products
-
-
-@kernel
-def offer_neighbours(
-    indptr: ndarray,
-    indices: ndarray,
-    values: ndarray,
-    first: int,
-    scales: ndarray,
-    scores: ndarray,
-    columns: ndarray,
-) -> None:
-    """Offer the entries of a square matrix's rows from `first` on, scaled, without its diagonal."""
-    for i in range(indptr.size - 1):
-        for k in range(indptr[i], indptr[i + 1]):
-            j = indices[k]
-            score = values[k] * scales[j]
-            is_better = score > scores[i, 0] or (score == scores[i, 0] and j < columns[i, 0])
-            if is_better and j != first + i:
-                _replace_worst(scores[i], columns[i], score, j)

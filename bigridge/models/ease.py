@@ -61,6 +61,7 @@ class EASE(ClickModel):
         alpha_, row_power_, column_power_, counts_, half_life_, n_neighbors_: The settings that were
             used.
         trials_: A table of the settings that were tried, each with its held-out `recall` at 20.
+            The last that is `kept` was used.
         convergence_: The passes taken.
     """
 

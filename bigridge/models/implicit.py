@@ -62,6 +62,7 @@ class ImplicitALS(ClickModel, FactorModel):
         rank_, alpha_, confidence_, row_power_, column_power_, counts_, half_life_: The settings
             that were used.
         trials_: A table of the settings that were tried, each with its held-out `recall` at 20.
+            The last that is `kept` was used.
         stopped_early_: Whether the fit ended at the chosen number of sweeps, short of `tol`.
         history_: A table of the objective after each sweep of the final fit.
         convergence_, n_iter_: As in `MatrixCompletion`.

@@ -69,7 +69,7 @@ def scores_at(model: Any, X: Any, cutoffs: list[int]) -> RankingScores:
                 n_rows[group], theirs = n_rows[group] + some.size, [x[some] for x in wanted]
                 for total, cutoff in zip(sums[:, group], cutoffs, strict=True):
                     firsts = (x.columns[some, :cutoff] for x in (ranked, popular))
-                    total += np.ravel([recall_and_ndcg(x, *theirs, cutoff) for x in firsts])
+                    total += np.vstack([recall_and_ndcg(x, *theirs, cutoff) for x in firsts]).sum(1)
             n_trained_on += n_in_both(wanted[0], rows.history)
             progress.report("Evaluating", (start + scored[run][-1]) / len(data))
         start += block.height

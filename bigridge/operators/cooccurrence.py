@@ -1,6 +1,7 @@
 """The sparse Gram matrix XᵀX of clicks, and each column's regression on its neighbours in it."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from threading import Lock
 
 import numpy as np
@@ -53,6 +54,34 @@ def _gram_term(block: Block, run: slice) -> Block:
     return Block.from_scipy(rows[:, run].T.tocsr() @ rows)
 
 
+def choose_neighbours(gram: Block, first: int, scales: np.ndarray, out: np.ndarray) -> None:
+    """For the Gram matrix's rows from `first` on, the other columns of largest scaled entry.
+
+    Each row of `out` gets them in rising order, followed by −1. Of equal ones, the first are taken.
+    """
+    # The bits of floats above 0 sort as they do, so a score and its column make one integer.
+    keys = np.empty((gram.indices.size, 2), "<u4")
+    keys[:, 0] = ~gram.indices.astype(np.uint32)
+    keys[:, 1] = (gram.values * scales.astype(np.float32)[gram.indices]).view(np.uint32)
+    keys[gram.indices == _rows_of(gram, first)] = 0
+    chosen, count = np.zeros((gram.height, out.shape[1]), "<u8"), out.shape[1]
+    for row, (start, stop) in zip(chosen, pairwise(gram.indptr.tolist()), strict=True):
+        own = keys[start:stop].view("<u8")[:, 0]
+        if own.size > count:
+            own.partition(own.size - count)
+        row[: own.size] = own[-count:]
+    out[: gram.height] = np.sort(~chosen.astype(np.uint32), axis=1).view(np.int32)
+
+
+def lower_triangle(gram: Block, first: int) -> Block:
+    """Of the Gram matrix's rows from `first` on."""
+    return gram.where(gram.indices <= _rows_of(gram, first))
+
+
+def _rows_of(block: Block, first: int) -> np.ndarray:
+    return np.repeat(np.arange(first, first + block.height, dtype=np.int32), np.diff(block.indptr))
+
+
 def equation_bytes(n_neighbours: int) -> int:
     """For one column's regression."""
     return 4 * n_neighbours * (n_neighbours + 1) // 2 + 40 * n_neighbours
@@ -61,7 +90,10 @@ def equation_bytes(n_neighbours: int) -> int:
 def regress(
     neighbours: Blocks, first: int, gram: LazyBlocks, penalties: np.ndarray, out: np.ndarray
 ) -> None:
-    """Row t of `neighbours` lists those of column `first` + t. `out[t]` gets their coefficients."""
+    """Row t of `neighbours` lists those of column `first` + t. `out[t]` gets their coefficients.
+
+    `gram` is the lower triangle.
+    """
     targets = Sliced(first + np.arange(neighbours.height))
     neighbours.collect("regress", _regress, out.T, targets, gram, penalties, out.shape[1])
 
@@ -76,8 +108,9 @@ def _regress(
     rhs, lists = np.empty(block.indices.size), (block.indptr, block.indices, targets)
     for lazy in gram:
         assert isinstance(lazy.span, slice)
-        if uses.indptr[lazy.span.start] < uses.indptr[lazy.span.stop]:
-            arrays = lazy.read().arrays, lazy.span.start, (uses.indptr, uses.indices, uses.data)
+        start, stop = lazy.span.start, lazy.span.stop
+        if uses.indptr[start] < uses.indptr[stop] or (start <= targets[-1] and targets[0] < stop):
+            arrays = lazy.read().arrays, start, (uses.indptr, uses.indices, uses.data)
             fill_equations(*arrays, *lists, packed, rhs)
     solve_equations(block.indptr, packed, penalties[block.indices], rhs)
     out = np.zeros((block.height, most), np.float32)

@@ -92,7 +92,7 @@ def _title(model: Any) -> str:
 def _score(model: Any, is_free: bool) -> Score:
     if len(model.trials_):
         which = "These, the latest entries," if model._facts_.validates_later else "These entries"
-        recall, how = model.trials_["recall"].max(), f"{which} also chose the setting."
+        recall, how = _kept(model.trials_)["recall"].iloc[-1], f"{which} also chose the setting."
         return scoring.of_ranking(_HOW_WELL, how, recall, model._facts_.baseline, CUTOFF)
     if model._facts_.is_started:
         reason = f"{recommending.STARTED}, so no entries were held out."
@@ -103,9 +103,16 @@ def _score(model: Any, is_free: bool) -> Score:
     return scoring.no_score(reason, "For a score, leave out --alpha. ", _HOW_WELL)
 
 
+def _kept(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trials that the search moved to. In 0.2.0 it moved for any gain."""
+    recalls = trials["recall"]
+    return trials[trials.get("kept", recalls > recalls.cummax().shift(fill_value=-1))]
+
+
 def _why(model: Any, is_free: bool) -> str:
     if len(model.trials_):
-        return f"It ranked held-out entries best in {counted(len(model.trials_), 'trial')}."
+        trials = counted(len(model.trials_), "trial")
+        return f"In {trials}, none ranked held-out entries clearly better."
     if is_free and model._facts_.is_started:
         return f"{recommending.STARTED}."
     return "It is a guess from the data’s size." if is_free else GIVEN
@@ -128,17 +135,19 @@ def _weighting(model: Any) -> str:
 def _trials(trials: pd.DataFrame) -> Iterator[Panel]:
     """A column for each setting would not fit a phone, and a trial changes few of them."""
     rows, best = [], None
-    for number, (_, trial) in enumerate(trials.iterrows(), 1):
-        settings = trial.drop("recall")
+    for place, trial in trials.iterrows():
+        settings = whole = trial.drop(["recall", "kept"], errors="ignore")
         if best is not None:
-            settings = settings[settings != best.drop("recall")]
+            settings = whole[whole != best]
         changes = (f"{name.replace('_', ' ')} {shown(value)}" for name, value in settings.items())
-        rows.append((number, ", ".join(changes), trial["recall"]))
-        if best is None or trial["recall"] > best["recall"]:
-            best = trial
+        is_kept = place in _kept(trials).index
+        rows.append((len(rows) + 1, ", ".join(changes), trial["recall"], is_kept))
+        best = whole if is_kept else best
     if rows:
         note = (
-            f"The held-out recall at {CUTOFF} of each trial, and how it differs from the best "
-            "before it. The best of all is a little optimistic."
+            f"The held-out recall at {CUTOFF} of each trial, and how it differs from the last "
+            "that was kept. One is kept if it gains more than chance would."
         )
-        yield Panel("Choice of the settings", Table(["trial", "settings", "recall"], rows), note)
+        yield Panel(
+            "Choice of the settings", Table(["trial", "settings", "recall", "kept"], rows), note
+        )

@@ -79,14 +79,15 @@ def test_the_search_does_not_trust_counts_that_mean_nothing():
 
 def test_with_times_the_search_finds_that_tastes_have_changed():
     """Each user had another taste until day 50."""
-    now = clicks(600, 120, 12).toarray()
-    days = np.random.default_rng(0).integers(0, 50, now.shape) + 50 * (now > 0)
-    log = log_of(np.maximum(now, clicks(600, 120, 12, seed=1).toarray()), days)
+    rng = np.random.default_rng(0)
+    before, now = np.arange(240) % 8 == rng.integers(8, size=(2, 600, 1))
+    days = rng.integers(0, 50, now.shape) + 50 * now
+    log = log_of(1 * (before | now) * (rng.random(now.shape) < 0.4), days)
     past, future = log[log.time < "2024-04-01"], log[log.time >= "2024-04-01"]
     by_time, timeless = (br.EASE(row_power=0).fit(past, time=x) for x in (None, "none"))
     assert 3 < by_time.half_life_ < 50
     assert timeless.half_life_ is None
-    assert by_time.evaluate(future)["recall"] > 1.03 * timeless.evaluate(future)["recall"]
+    assert by_time.evaluate(future)["recall"] > 1.3 * timeless.evaluate(future)["recall"]
 
 
 def test_a_log_of_one_moment_is_tuned_on_random_entries():

@@ -100,13 +100,15 @@ def test_the_defaults_beat_popularity_with_the_best_of_their_trials(model):
     scores = model.fit(frame.drop(held_out.index)).evaluate(held_out)
     assert scores["recall"] > 1.3 * scores["popular_recall"]
     assert len(model.trials_) >= 3
-    assert model.alpha_ == model.trials_.alpha[model.trials_.recall.idxmax()]
+    best = model.trials_.query("kept").iloc[-1]
+    assert model.alpha_ == best.alpha
+    assert best.recall > 0.9 * model.trials_.recall.max()
 
 
 def test_als_says_when_it_stops_early_and_does_so_only_if_left_to_choose():
     data = clicks(400, 100, 10)
     model = br.ImplicitALS(8, tol=1e-9).fit(data)
-    best = model.trials_.loc[model.trials_.recall.idxmax()]
+    best = model.trials_.query("kept").iloc[-1]
     assert (model.stopped_early_, model.n_iter_) == (True, best.sweeps)
     assert model.convergence_.error > 1e-9
     for given in ({"max_iter": 500}, {"alpha": 5}):

@@ -63,7 +63,7 @@ def completion(**running):
 
 def implicit(**running):
     model = br.ImplicitALS(3, **running).fit(RATINGS)
-    trials = model.trials_.drop(columns="counts")
+    trials = model.trials_.drop(columns="counts").astype(float)
     return [model.row_factors_, model.column_factors_, trials], model.convergence_
 
 

@@ -33,11 +33,16 @@ from bigridge.fitting.recommending.ranking import by_weights
 from bigridge.fitting.recommending.sample import CUTOFF, Sample
 from bigridge.fitting.recommending.search import Choice, Ladder, Trial, best_of, climb, first_choice
 from bigridge.fitting.recommending.weighting import scaled, shares
-from bigridge.kernels.ranking import offer_neighbours
 from bigridge.operators import products
 from bigridge.operators.columns import column_counts
-from bigridge.operators.cooccurrence import column_sums, equation_bytes, gram_rows, regress
-from bigridge.operators.ranking import empty_heaps
+from bigridge.operators.cooccurrence import (
+    choose_neighbours,
+    column_sums,
+    equation_bytes,
+    gram_rows,
+    lower_triangle,
+    regress,
+)
 
 DEFAULT_NEIGHBOURS = 200
 LARGEST_EXACT = 46_340  # columns, so that B's indptr is 32-bit
@@ -134,7 +139,7 @@ class _Trying:
         B = self._solver.weights(self._penalties(choice), phase, checkpoint)
         popular = np.argsort(-sample.degrees, kind="stable")
         ranked = by_weights(sample.history(clicks), B, popular, CUTOFF, engine.budget)
-        return Trial(choice, sample.recall(ranked))
+        return Trial(choice, *sample.recall(ranked))
 
     def _penalties(self, choice: Choice) -> np.ndarray:
         """The best penalty grows about as the root of the number of rows."""
@@ -198,7 +203,7 @@ class _OnNeighbours:
 
     @cached_property
     def _prepared(self) -> tuple[Source, np.ndarray]:
-        """G, and each column's neighbours in order, followed by −1."""
+        """G's lower triangle, and each column's neighbours in order, followed by −1."""
         budget, size, count = self._budget, self._size, self._count
         require_for_neighbours(size, count, budget)
         budget.hold(_BYTES_A_WEIGHT * size * count, "The weights")
@@ -211,20 +216,19 @@ class _OnNeighbours:
         # `gathered` keeps up to a quarter of what is free.
         blocks.reserve(for_rows + blocks.free_bytes // 4, "The Gram matrix")
         squares, bounds = column_sums(blocks)
-        scales, (scores, neighbours) = (squares + self._shrinkage) ** -0.5, empty_heaps(size, count)
+        scales, neighbours = (squares + self._shrinkage) ** -0.5, np.empty((size, count), np.int32)
 
         def rows() -> Iterator[Block]:
             first = 0
             for block in gram_rows(blocks, bounds, for_rows):
-                offer_neighbours(*block.arrays, first, scales, scores[first:], neighbours[first:])
+                choose_neighbours(block, first, scales, neighbours[first:])
+                yield lower_triangle(block, first)
                 first += block.height
                 progress.report("Finding neighbours", first / size)
-                yield block
             self._engine.release()
 
         gram, nbytes = gathered(rows(), budget, only_rows=True)
         budget.hold(nbytes, "The Gram matrix")
-        neighbours.view(np.uint32).sort(axis=1)
         return gram, neighbours
 
     def weights(self, penalties: np.ndarray, phase: str, checkpoint: Checkpoint) -> sp.csr_array:

@@ -65,7 +65,7 @@ class ImplicitAlternation(Alternation):
     def _sweep(self, state: Factors) -> None:
         for unknown, fixed in ((state.rows, state.columns), (state.columns, state.rows)):
             shared = state.singular_values
-            losses = self._ratings.half_sweep(unknown, fixed, self._penalty, CG_STEPS, shared)
+            losses = self._ratings.half_sweep(unknown, fixed, self._penalty, EFFORT, shared)
             self.balance(state, DORMANT, fixed.axis)
         objective = losses[0] + 2 * self._penalty.alpha * state.singular_values.sum()
         state.history.append(Sweep(float(objective), math.nan, self._stage))

@@ -110,7 +110,7 @@ def _rank(
 def recall_and_ndcg(
     columns: np.ndarray, held_out: sp.csr_array, totals: np.ndarray, k: int
 ) -> np.ndarray:
-    """Their sums over the rows. `totals` counts each row's held-out entries, from 1 up."""
+    """For each row. `totals` counts each row's held-out entries, from 1 up."""
     n_rows, width = held_out.shape
     hits = np.isin(np.arange(n_rows)[:, None] * width + columns, cells_of(held_out)) & (
         columns >= 0
@@ -118,7 +118,7 @@ def recall_and_ndcg(
     discounts = 1 / np.log2(2 + np.arange(max(columns.shape[1], min(k, totals.max(initial=0)))))
     ideal = np.cumsum(discounts)[np.minimum(totals, k) - 1]
     gains = hits @ discounts[: columns.shape[1]]
-    return np.array([np.sum(hits.sum(axis=1) / totals), np.sum(gains / ideal)])
+    return np.array([hits.sum(axis=1) / totals, gains / ideal])
 
 
 def n_in_both(first: sp.csr_array, second: sp.csr_array) -> int:

@@ -17,6 +17,7 @@ from bigridge.fitting.recommending.weighting import NEVER, ages_at, counted, fad
 
 CUTOFF = 20  # of the recall by which settings are chosen
 _HELD_OUT, _FEWEST_HELD_OUT = 0.1, 20
+_GROUPS = 100  # of the scored rows, from which a gain has its standard error
 _MOST_ROWS = 500_000
 _MOST_SCORED_ROWS, _MOST_SCORED_ENTRIES = 30_000, 1_000_000
 # The sample with its ages, a weighted copy each way, and the temporaries of making one.
@@ -98,14 +99,16 @@ class Sample:
         """The rows that are scored."""
         return trained.to_scipy()[self.scored]
 
-    def recall(self, ranked: Ranked) -> float:
+    def recall(self, ranked: Ranked) -> tuple[float, list[float]]:
+        """The mean over the scored rows, and what each of some groups of them adds to that."""
         held_out = self.held_out.to_scipy()[self.scored]
-        recall, _ = recall_and_ndcg(ranked.columns, held_out, np.diff(held_out.indptr), CUTOFF)
-        return float(recall / self.scored.size)
+        recalls, _ = recall_and_ndcg(ranked.columns, held_out, np.diff(held_out.indptr), CUTOFF)
+        by_group = np.bincount(np.arange(recalls.size) % _GROUPS, recalls) / recalls.size
+        return float(recalls.mean()), by_group.tolist()
 
     def popular_recall(self, budget: MemoryBudget) -> float:
         history, everything = self.history(self.trained), np.arange(self.columns.size)
-        return self.recall(by_popularity(history, self.degrees, everything, CUTOFF, budget))
+        return self.recall(by_popularity(history, self.degrees, everything, CUTOFF, budget))[0]
 
 
 def _last_time_to_train_on(first: np.ndarray) -> float:

@@ -1,9 +1,9 @@
 """The one search for a recommender's settings: a climb, one setting and one step at a time."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from bigridge.core.checkpoint import Checkpoint
@@ -33,6 +33,14 @@ class Ladder(NamedTuple):
 class Trial(NamedTuple):
     settings: Choice
     score: float  # Higher is better.
+    by_group: Sequence[float] = ()  # the score's terms, from random groups of the rows
+    is_kept: bool = False  # whether the climb moved there
+
+    def beats(self, other: "Trial", least_share: float) -> bool:
+        """By that share of the score, and by the standard error of their difference."""
+        gains = np.subtract(self.by_group, other.by_group)
+        chance = gains.std(ddof=1) * gains.size**0.5 if gains.size > 1 else 0.0
+        return bool(self.score - other.score > max(least_share * abs(other.score), chance))
 
 
 def first_choice(ladders: dict[str, Ladder]) -> Choice:
@@ -53,27 +61,29 @@ def climb(
     Args:
         attempt: It is also given the trial's number, from 1, and a checkpoint to work in.
         worth_a_step: The least gain that counts, as a fraction of the score.
-        earlier: The trials of a climb that this one carries on, from the best of them.
+        earlier: The trials of a climb that this one carries on, from where it ended.
 
     Returns:
         All trials, in order.
     """
     trials, here = list(earlier), {name: ladder.first for name, ladder in ladders.items()}
-    scores = {tuple(here.values()): best_of(earlier).score} if earlier else {}
+    tried = {tuple(here.values())} if earlier else set()
 
-    def score_at(places: dict[str, int]) -> float:
+    def is_better(places: dict[str, int]) -> bool:
+        """No place is tried twice, since one that lost to an earlier best loses to this one."""
         key, number = tuple(places.values()), len(trials) + 1
         exists = all(0 <= places[name] < len(ladders[name].values) for name in places)
-        if exists and key not in scores and number <= len(earlier) + most_trials:
-            choice = {name: ladders[name].values[place] for name, place in places.items()}
-            trials.append(checkpoint.run(f"trial {number}", attempt, choice, number))
-            scores[key] = trials[-1].score
-            checkpoint.offer()
-        return scores.get(key, -math.inf)
+        if not exists or key in tried or number > len(earlier) + most_trials:
+            return False
+        choice = {name: ladders[name].values[place] for name, place in places.items()}
+        trial = checkpoint.run(f"trial {number}", attempt, choice, number)
+        is_kept = not trials or trial.beats(best_of(trials), worth_a_step)
+        trials.append(trial._replace(is_kept=is_kept))
+        tried.add(key)
+        checkpoint.offer()
+        return is_kept
 
-    def is_better(there: dict[str, int]) -> bool:
-        return score_at(here) + worth_a_step * abs(score_at(here)) < score_at(there)
-
+    is_better(here)
     before = None
     while here != before:
         before = here
@@ -85,10 +95,10 @@ def climb(
 
 
 def best_of(trials: Sequence[Trial]) -> Trial:
-    """The first of equals."""
-    return max(trials, key=lambda trial: trial.score)
+    """Where the climb ended. Another trial may have beaten it, but by no more than chance."""
+    return [trial for trial in trials if trial.is_kept][-1]
 
 
 def table_of(trials: Sequence[Trial], names: Sequence[str], score: str) -> pd.DataFrame:
-    lines = [[*(trial.settings[name] for name in names), trial.score] for trial in trials]
-    return pd.DataFrame(lines, columns=[*names, score], dtype=None if trials else float)
+    lines = [[*(x.settings[name] for name in names), x.score, x.is_kept] for x in trials]
+    return pd.DataFrame(lines, columns=[*names, score, "kept"], dtype=None if trials else float)
