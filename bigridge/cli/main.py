@@ -74,7 +74,7 @@ def _top(help: str) -> Decorator:
 
 
 def _cutoffs(context: Any, parameter: Any, values: tuple[str, ...]) -> list[int] | None:
-    words = (word for value in values for word in value.split(","))
+    words: list[Any] = [word for value in values for word in value.split(",")]
     return [click.IntRange(min=1).convert(word, parameter, context) for word in words] or None
 
 

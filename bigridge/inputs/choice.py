@@ -152,8 +152,9 @@ class Input:
     def triplet_options(self, like: Columns | None) -> TripletOptions:
         dialect, trained = self._dialect(self.format), like.triplets if like else self.trained
         values = "counts" if self.format == "clicks" and not self.knows else self.values
-        columns, times = as_columns(self.options.get("triplets")), map(self.options.get, _OF_TIMES)
-        return TripletOptions(dialect, columns, *times, trained, self.knows, values)
+        columns = as_columns(self.options.get("triplets"))
+        time, date_format = map(self.options.get, _OF_TIMES)
+        return TripletOptions(dialect, columns, time, date_format, trained, self.knows, values)
 
     def log(self, like: Columns | None, folder: Path, budget: MemoryBudget) -> Log:
         """Any copy that it needs goes in the folder."""

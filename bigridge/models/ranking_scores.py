@@ -66,7 +66,8 @@ def scores_at(model: Any, X: Any, cutoffs: list[int]) -> RankingScores:
             wanted = held_out[scored[run]], totals[scored[run]]
             is_new = places[start + scored[run]] == UNSEEN
             for group, some in enumerate(map(np.flatnonzero, (~is_new, is_new))):
-                n_rows[group], theirs = n_rows[group] + some.size, [x[some] for x in wanted]
+                n_rows[group] += some.size
+                theirs = wanted[0][some], wanted[1][some]
                 for total, cutoff in zip(sums[:, group], cutoffs, strict=True):
                     firsts = (x.columns[some, :cutoff] for x in (ranked, popular))
                     total += np.vstack([recall_and_ndcg(x, *theirs, cutoff) for x in firsts]).sum(1)

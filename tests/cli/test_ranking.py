@@ -85,6 +85,17 @@ def test_a_history_is_read_as_the_training_pairs_were(content):
     assert table.to_numpy()[:, :3].tolist() == [["dee", "jam", 0.5], ["eve", "tea", 0.5]]
 
 
+@pytest.mark.filterwarnings("ignore:.*unseen")
+def test_one_unknown_id_fails_no_batch():
+    fitted("ease")
+    Path("later.csv").write_text("user,item\nu7,3\nnobody,4\nu1,NA\n")
+    assert len(written("predict model later.csv")) == 3
+    assert facts("evaluate model later.csv")["new_rows"] == 1
+    assert set(written("recommend model --history later.csv").row) == {"u7", "nobody", "u1"}
+    assert set(written("recommend model --rows u7,nobody --columns 3,x").row) >= {"nobody"}
+    assert set(written("similar model --columns 4,x").column) == {4}
+
+
 def test_exported_weights_give_the_scores():
     model = fitted("ease")
     weights = written("coefficients model").pivot(index="column", columns="for_column").weight

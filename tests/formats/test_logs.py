@@ -143,6 +143,15 @@ def test_a_first_line_that_could_be_either_is_refused():
         opened("zoe,kiwi\nann,fig\nann,pear\n")
 
 
+@pytest.mark.parametrize("line", ["NA,5", "3,NULL", r"\N,5"])
+def test_a_mark_for_a_missing_id_is_no_id(line):
+    Path("log.csv").write_text(f"user,item\n1,5\n{line}\n")
+    with pytest.raises(br.DataError, match="stand for a missing one"):
+        br.convert("log.csv", "log.zarr")
+    Path("log.csv").write_text("user,item\nNA,5\nEU,5\n")
+    assert br.convert("log.csv", "log.zarr").row_ids.tolist() == ["EU", "NA"]
+
+
 def expected_clicks():
     groups = LOG[LOG.value > 0].groupby(["user", "item"])
     table = groups.agg(sum=("value", "sum"), latest=("time", "max"), first=("time", "min"))

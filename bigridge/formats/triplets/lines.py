@@ -38,7 +38,7 @@ AXES = ("row", "column")
 
 class StagedLines(NamedTuple):
     name: str  # of the file, as the folder of a checkpoint may move
-    count: int
+    n_lines: int
     n_empty: int  # the lines that were skipped for having no value
     least_value: float
     earliest: float  # infinite, as is `latest`, if no time is known

@@ -127,12 +127,13 @@ def sort_lines(
     merge: Merge, staged: list[StagedLines], pool: WorkerPool | None, stage: Stage
 ) -> tuple[Runs, int]:
     """Returns the sort's files, and how many lines fell outside the columns."""
-    staged = [lines for lines in staged if lines.count]
-    starts = np.cumsum([0, *(lines.count for lines in staged)])
+    staged = [lines for lines in staged if lines.n_lines]
+    starts = np.cumsum([0, *(lines.n_lines for lines in staged)])
     cuts = cut(starts, 1, merge.sort.run_length, row_overhead=0)
     runs = [(number, staged[run]) for number, run in enumerate(cuts)]
     sizes = [BYTES_PER_LINE * int(starts[run.stop] - starts[run.start]) for run in cuts]
-    state = stage.keep("counts", lambda: [0, np.zeros(len(merge.sort.buckets) + 1, np.int64)])
+    none_yet = np.zeros(len(merge.sort.buckets) + 1, np.int64)
+    state: list = stage.keep("counts", lambda: [0, none_yet])
 
     def keep(count: int, counts: np.ndarray) -> None:
         state[:] = state[0] + count, state[1] + counts
@@ -147,7 +148,7 @@ def merge_rows(merge: Merge, runs: Runs, pool: WorkerPool | None, stage: Stage) 
     cuts = cut(runs.starts, 1, merge.sort.run_length, row_overhead=1)
     panels = [range(run.start, run.stop) for run in cuts]
     sizes = [BYTES_PER_LINE * int(runs.starts[run.stop] - runs.starts[run.start]) for run in cuts]
-    state = stage.keep("rows", lambda: [0, []])
+    state: list = stage.keep("rows", lambda: [0, []])
 
     def keep(count: int, results: list[StagedRows]) -> None:
         state[0] += count

@@ -11,9 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bigridge.core import progress
-from bigridge.core.errors import MemoryLimitError
+from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.memory import MemoryBudget
-from bigridge.formats.tables.cells import as_id_text, as_integers, is_text, tidied
+from bigridge.formats.tables.cells import (
+    STANDS_FOR_MISSING,
+    as_id_text,
+    as_integers,
+    is_text,
+    tidied,
+)
 from bigridge.formats.triplets.lines import AXES, StagedLines, read_batch, write_batch
 from bigridge.store.arrays import TEXT
 
@@ -36,7 +42,7 @@ def distinct_ids(
         return _distinct(staged, folder, lambda ids: ids, lambda n: budget.require(n, purpose))
     except MemoryLimitError:
         # The refusal must name an amount that is enough, so a sample of all the ids is measured.
-        step = 1 + sum(lines.count for lines in staged) // _MOST_SAMPLED
+        step = 1 + sum(lines.n_lines for lines in staged) // _MOST_SAMPLED
 
         def sampled(ids: pa.Array) -> pa.Array:
             return ids.filter(pd.util.hash_array(ids.to_numpy(zero_copy_only=False)) % step == 0)
@@ -72,6 +78,20 @@ def _union(parts: Iterable[pa.Array]) -> pa.Array:
     parts = [ids for ids in parts if len(ids)]
     kind = pa.large_string() if any(map(is_text, parts)) else pa.int64()
     return pa.chunked_array([ids.cast(kind) for ids in parts], kind).unique()
+
+
+def refuse_gaps(written: pa.Array, name: str) -> None:
+    """Among numbers, R's NA or a database's NULL would pool all unknown users into one."""
+    if not is_text(written):
+        return
+    is_gap = pc.is_in(pc.utf8_lower(written), pa.array(STANDS_FOR_MISSING, written.type))
+    if 0 < len(gaps := written.filter(is_gap)) < len(written):
+        others = written.filter(pc.invert(is_gap)).cast(pa.string())
+        if as_integers(others) is not None:
+            raise DataError(
+                f'{name} has the id "{gaps[0]}" among ids that are numbers, so it seems to stand '
+                "for a missing one.\nFill it in, or remove those lines."
+            )
 
 
 def as_stored(written: pa.Array, *, stays_text: bool) -> np.ndarray:

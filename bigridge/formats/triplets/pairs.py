@@ -31,7 +31,7 @@ class Pairs(NamedTuple):
 def pairs_in_log(log: Log, size: int, budget: MemoryBudget) -> Generator[Pairs]:
     """Every line is checked before the first batch comes."""
     with scratch_folder() as folder:
-        staged = [x for x in stage_lines(log, folder, budget, None, Stage()) if x.count]
+        staged = [x for x in stage_lines(log, folder, budget, None, Stage()) if x.n_lines]
         if not staged:
             raise DataError(f"{log.name} has no pairs.")
         has_text = dict.fromkeys(AXES, False)

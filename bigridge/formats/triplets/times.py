@@ -59,7 +59,9 @@ def find_clock(
     """`tables` come with the position of their times."""
     if first.has_numbers and not first.has_dates and date_format is None:
         return Clock(name, first.has_moments, True)
-    orders = possible_orders(first.filled.unique(), date_format) if len(first.filled) else [None]
+    orders: list[str | None] = [None]
+    if len(first.filled):
+        orders = possible_orders(first.filled.unique(), date_format)
     order = orders[0] if len(orders) == 1 else _settled(orders, tables)
     return Clock(name, True, False, order, date_format)
 

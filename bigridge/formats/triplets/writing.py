@@ -25,7 +25,13 @@ from bigridge.formats.on_workers import StagedRows
 from bigridge.formats.triplets.lines import StagedLines
 from bigridge.formats.triplets.merging import BYTES_PER_LINE, Merge, merge_rows, sort_lines
 from bigridge.formats.triplets.names import Kind, meaning_of
-from bigridge.formats.triplets.numbering import Numbering, among, distinct_ids, in_order
+from bigridge.formats.triplets.numbering import (
+    Numbering,
+    among,
+    distinct_ids,
+    in_order,
+    refuse_gaps,
+)
 from bigridge.formats.triplets.opening import Log
 from bigridge.formats.triplets.parsing import stage_lines
 from bigridge.store.columns import Columns
@@ -81,20 +87,23 @@ def as_matrix(
         sized = copy.copy(budget)
         sized.block_bytes = block_bytes
         lines = part.finish("parsed", stage_lines, log, folder / "lines", sized, pool)
-        if not any(x.count for x in lines):
+        if not any(x.n_lines for x in lines):
             raise DataError(
                 f"{log.name} has no {'pairs' if log.options.values == 'counts' else 'ratings'}.\n"
                 "If they are in other columns, pass triplets= (--triplets). If the first line "
                 "is not a header, pass header=False (--no-header)."
             )
-        staged, *ids, counts = part.finish("ordered", _rows, log, lines, like, folder, sized, pool)
+        staged, row_ids, column_ids, counts = part.finish(
+            "ordered", _rows, log, lines, like, folder, sized, pool
+        )
         for name in ("lines", "runs"):
             shutil.rmtree(folder / name, ignore_errors=True)
         unwanted = () if counts["repeated_pairs"] else (TOTAL,)
         staged = [replace(x, path=str(folder / "rows" / x.path), unwanted=unwanted) for x in staged]
-        facts = _facts(log, lines) | counts
-        columns = replace(like or Columns.named(ids[1]), triplets=facts["triplets"])
-        yield LogMatrix(staged, ids[0], columns, facts)
+        facts: dict[str, Any] = _facts(log, lines) | counts
+        columns = like if column_ids is None else Columns.named(column_ids)
+        assert columns is not None
+        yield LogMatrix(staged, row_ids, replace(columns, triplets=facts["triplets"]), facts)
     _warn(log, facts)
 
 
@@ -110,6 +119,9 @@ def _rows(
     """The staged rows, the ids of both axes, and the counts of what was left out."""
     (runs_folder := folder / "runs").mkdir(exist_ok=True)
     rows, columns = distinct_ids(lines, folder / "lines", log.name, budget)
+    if log.options.knows is None:  # To a model it is just an unknown id.
+        refuse_gaps(rows, log.name)
+        refuse_gaps(columns, log.name)
     stays_text = log.tables[0][0].is_in_memory
     row_ids, row_places = in_order(rows, stays_text=stays_text)
     if like is None:
