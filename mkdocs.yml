@@ -59,6 +59,7 @@ nav:
       - models.md
       - recommending.md
       - reports.md
+      - pipeline.md
       - large-jobs.md
       - cluster.md
       - dashboard.md

@@ -1,1 +1,1 @@
-"""Runnable jobs on the public interface. Run each from a clone, with `python -m`."""
+"""Runnable jobs on the public interface. README.md lists them."""

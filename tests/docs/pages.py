@@ -115,4 +115,5 @@ def _prompts(session):
 README = Page(ROOT / "README.md")
 MANUAL = [*map(Page, sorted(ROOT.glob("docs/*.md")))]
 _OTHERS = "CHANGELOG.md CONTRIBUTING.md data_generators/README.md workflows/studies/README.md"
+_OTHERS += " workflows/README.md"
 PAGES = [README, *MANUAL, *(Page(ROOT / name) for name in _OTHERS.split())]

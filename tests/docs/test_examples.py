@@ -30,6 +30,7 @@ EXEMPT = {
     ),
     r"^python -m workflows\.benchmarks": "It takes up to an hour.",
     r"^sbatch |on_slurm|~/\.config/dask": "It is for SLURM, which tests/workflows starts.",
+    r"^snakemake |^c[dp] .*prices$": "It is the pipeline, which tests/workflows runs.",
     r"s3://": "It needs a bucket, so tests/store/test_s3.py runs it.",
 }
 # So are all on these pages, which are for maintainers.
