@@ -50,10 +50,13 @@ class Project:
     def __init__(self, folder, kind, **changes):
         self.folder, self.config = folder, folder / f"{kind}.yaml"
         shutil.copytree(Path(settings.__file__).parent, folder, dirs_exist_ok=True)
-        (command := folder / "bin/bigridge").parent.mkdir()
-        command.write_text(COMMAND)
-        command.chmod(0o755)
+        self.install("bigridge", COMMAND)
         self.edit(**changes)
+
+    def install(self, name, script):
+        (command := self.folder / "bin" / name).parent.mkdir(exist_ok=True)
+        command.write_text(script)
+        command.chmod(0o755)
 
     def edit(self, **changes):
         changed = yaml.safe_load(self.config.read_text()) | changes
@@ -188,8 +191,11 @@ def test_new_files_on_slurm_start_from_the_last_models_and_outlast_a_time_limit(
     table.add("sales/second half.csv", SOLD[1000:])
     log.add("events/day-10.csv", DAYS[10])
     (table.folder / "hold").touch()
+    # Snakemake drops SLURM_CONF before it calls srun, and this SLURM is not in the usual place.
+    srun = f'#!/bin/sh\nSLURM_CONF={slurm.folder}/slurm.conf exec {shutil.which("srun")} "$@"\n'
     steps = ["convert", "fit", "evaluate", "predict", "recommend", "report"]
     for project, name, more in [(table, "ridge", []), (log, "ease", ["refit"])]:
+        project.install("srun", srun)
         candidates = yaml.safe_load(project.config.read_text())["candidates"]
         project.edit(candidates={name: candidates[name]})
         project.start(

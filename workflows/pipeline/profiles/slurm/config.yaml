@@ -1,6 +1,7 @@
 # Each step is a job. Every node must see the working folder, and have bigridge on its PATH.
 executor: slurm
 jobs: 20
+slurm-status-command: squeue  # With sacct, a cluster without accounting would be waited on for ever.
 
 default-resources:
   # Five minutes before its time limit, a step saves its work and ends. The retry resumes it.
