@@ -84,7 +84,7 @@ def one_row(folder: Path, n_rows: int = 20_000, repeats: int = 200) -> Iterator[
     measured = f"{theirs / ours:.1f}× ({ours:.2f} ms, scikit-learn {theirs:.2f} ms)"
     yield Figure("Predicting one row", measured, "≥ 10×", theirs >= 10 * ours)
     largest = max(abs(a - b).item() for (_, a), (_, b) in turns)
-    yield agreement("difference over y's sd", largest / y.std(), allowed=1e-6)
+    yield agreement("largest difference", largest / y.std(), allowed=1e-6)
 
 
 def start_up(folder: Path, repeats: int = 9) -> Iterator[Figure]:
