@@ -114,7 +114,7 @@ def table(tmp_path_factory):
     project = Project(folder, "table", train="sales/*.csv", candidates=candidates)
     project.add("sales/first half.csv", SOLD[:1000])
     project.add("houses-test.csv", LATER[:300])
-    project.add("new/it's $new.csv", LATER[300:400].drop(columns="price"))
+    project.add("new/May & June (2).csv", LATER[300:400].drop(columns="price"))
     return project
 
 
@@ -137,7 +137,7 @@ def first_runs(table, log):
 
 def assert_predicts_as_a_fit_on(rows, project):
     expected = br.Ridge(1, tol=1e-9).fit(rows.drop(columns=["price", "listing"]), rows.price)
-    found = project.table("predictions/it's $new.csv")
+    found = project.table("predictions/May_June_2_.csv")
     assert found.id.tolist() == LATER.listing[300:400].tolist()
     np.testing.assert_allclose(found.prediction, expected.predict(LATER[300:400]), rtol=1e-5)
 
@@ -199,7 +199,7 @@ def test_new_files_on_slurm_start_from_the_last_models_and_outlast_a_time_limit(
         candidates = yaml.safe_load(project.config.read_text())["candidates"]
         project.edit(candidates={name: candidates[name]})
         project.start(
-            *("slurm", "--slurm-init-seconds-before-status-checks=6", "--slurm-no-account"),
+            *("slurm", "--slurm-init-seconds-before-status-checks=1", "--slurm-no-account"),
             *("--set-threads", *(f"{step}=1" for step in steps + more)),
             *("--set-resources", *(f"{step}:mem_mb=1500" for step in steps + more)),
             environment=slurm.environment,

@@ -68,6 +68,13 @@ def test_a_faulty_config_is_refused(change, message):
         Settings.of(CONFIG | change)
 
 
+@pytest.mark.parametrize("name", ["it's.csv", "$HOME.csv"])
+def test_a_name_that_a_shell_would_change_is_refused(name):
+    Path("days", name).touch()
+    with pytest.raises(ValueError, match="Rename it"):
+        Settings.of(CONFIG)
+
+
 def chosen(score, **candidates):
     for name, scores in candidates.items():
         Path(name, "model.zarr").mkdir(parents=True)

@@ -12,6 +12,7 @@ from typing import Any, Self
 _REQUIRED = ("kind", "train", "validation", "candidates", "score")
 _OPTIONAL = ("columns", "reading", "predict", "refit", "top", "output", "results")
 _PACKED = (".gz", ".bz2", ".xz", ".zst")
+_FOR_A_SHELL = re.compile(r"""['"`$\\\n]""")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class Data:
     """Files or folders, as bigridge is given them."""
 
     paths: list[str]
+
+    def __post_init__(self) -> None:
+        # Snakemake hands a job's file names to a cluster's shell without quoting these.
+        for file in self.files:
+            if found := _FOR_A_SHELL.search(file):
+                raise ValueError(f"{file} has {found[0]} in its name. Rename it.")
 
     @cached_property
     def files(self) -> list[str]:
@@ -168,7 +175,8 @@ def _split(train: list[str], config: dict[str, Any]) -> tuple[list[str], list[st
 def _by_name(paths: list[str]) -> dict[str, Data]:
     named: dict[str, Data] = {}
     for path in map(Path, paths):
-        name = (path.with_suffix("") if path.suffix in _PACKED else path).stem
+        stem = (path.with_suffix("") if path.suffix in _PACKED else path).stem
+        name = re.sub(r"[^\w.-]+", "_", stem)  # It becomes part of a job's name.
         if name in named:
             raise ValueError(
                 f"predict: {named[name].paths[0]} and {path} would write the same file. Rename one."
