@@ -62,7 +62,9 @@ def factors(
         array("column_factors_", first.shape[1], RANK),
     )
     biases = array("row_bias_", len(A))[first.row] + array("column_bias_", len(B))[first.col]
-    fitted = br.load_model(saved).mean_ + biases[:, 0] + np.sum(A[first.row] * B[first.col], axis=1)
+    model = br.load_model(saved)
+    fitted = model.mean_ + biases[:, 0] + np.sum(A[first.row] * B[first.col], axis=1)
+    fitted = fitted.clip(*model.rating_range_)
     predicted = np.load(saved.with_suffix(".npy"))
     yield agreement("predict's error", np.abs(predicted - fitted).max(), 1e-4)
     # With more factors than a row has ratings, a fit is closer to them than the truth is.
@@ -81,6 +83,7 @@ def _complete(store: Path, saved: Path, limit: int) -> None:
 
 
 def _use(saved: Path, rows: np.ndarray, columns: np.ndarray, n_rows: int, limit: int) -> None:
+    warnings.simplefilter("ignore", ConvergenceWarning)
     model, rng = br.load_model(saved, memory_limit=limit), np.random.default_rng(0)
     np.save(saved.with_suffix(".npy"), model.predict(rows, columns))
     model.predict(rng.integers(n_rows, size=rows.size), columns)
