@@ -68,7 +68,7 @@ def test_a_limit_is_stated(page, statement):
 
 
 def test_the_least_memory_limit_is_stated():
-    [least] = re.findall(r"The least limit is (\d+MB)", text_of("large-jobs.md"))
+    [least] = re.findall(r"needs a memory limit of at least (\d+MB)", text_of("large-jobs.md"))
     with pytest.raises(MemoryError, match=f"at least {least},"):
         br.Ridge(memory_limit="1MB").fit(np.eye(2), [0, 1])
 
@@ -77,6 +77,11 @@ def test_the_layout_is_stated(tmp_path):
     fields = ("y", "sample_weight", "groups", "row_ids", "column_ids", "offset")
     br.to_zarr(store := tmp_path / "data.zarr", np.eye(2), **dict.fromkeys(fields, (1, 2)))
     table = pd.DataFrame({"day": ["2024-01-05"], "note": ["a fine day"], "years": [2]})
-    br.convert(table, other := tmp_path / "table.zarr", exposure="years")
-    assert first_column("Layout") == {path.name for path in (*store.iterdir(), *other.iterdir())}
+    br.convert(table, tmp_path / "table.zarr", exposure="years")
+    (log := tmp_path / "log.csv").write_text(
+        "user,item,rating,time\na,x,1,2024-01-05\na,x,2,2024-01-06\nb,y,3,2024-01-07\n"
+    )
+    with pytest.warns(UserWarning, match="replaced by a later one"):
+        br.convert(log, tmp_path / "log.zarr")
+    assert first_column("Layout") == {path.name for path in tmp_path.glob("*.zarr/*")}
     assert first_column("The root") == set(zarr.open_group(store, mode="r").attrs["bigridge"])

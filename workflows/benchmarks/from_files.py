@@ -74,7 +74,8 @@ def one_row(folder: Path, n_rows: int = 20_000, repeats: int = 200) -> Iterator[
     """Both models have the same features, so their predictions are compared."""
     table = workloads.flights(n_rows).dropna().drop(columns="time_hour")
     y, numbers = table.pop(TARGET), list(table.select_dtypes("number"))
-    model = br.Ridge(tol=1e-10, features=br.Features(numbers=numbers)).fit(table, y)
+    features = br.Features(numbers=numbers, categorical=list(table.columns.drop(numbers)))
+    model = br.Ridge(tol=1e-10, features=features).fit(table, y)
     encoder = make_column_transformer((StandardScaler(), numbers), remainder=OneHotEncoder())
     peer = make_pipeline(encoder, Ridge(solver="sparse_cg", tol=1e-12)).fit(table, y)
 
