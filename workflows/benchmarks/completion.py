@@ -1,6 +1,6 @@
 """Completion of the `ratings` workload: against cmfrec and libmf, and with defaults."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,7 +18,7 @@ RANK, SWEEPS, THREADS = 50, 10, 2
 ALPHA = 0.08  # times the count of each row or column
 # The quickest to that error, of those tried. A larger step diverges.
 LIBMF = {"lambda_p2": 0.02, "lambda_q2": 0.02, "lambda_p1": 0, "lambda_q1": 0, "eta": 0.15}
-MOST_EPOCHS = 20
+MOST_ROUNDS = 20  # sweeps, or epochs
 
 
 class _Split(NamedTuple):
@@ -28,7 +28,11 @@ class _Split(NamedTuple):
     values: np.ndarray
 
     def rmse(self, model: Any) -> float:
-        errors = model.predict(self.rows, self.columns) - self.values
+        return self.rmse_of(model.predict(self.rows, self.columns))
+
+    def rmse_of(self, predictions: np.ndarray) -> float:
+        """bigridge keeps its predictions within the ratings' range, so the peers' are too."""
+        errors = predictions.clip(self.train.data.min(), self.train.data.max()) - self.values
         return float(np.sqrt(np.mean(errors**2, dtype=np.float64)))
 
 
@@ -44,30 +48,40 @@ def against_peers(folder: Path, repeats: int) -> Iterator[Figure | str]:
     """Peers start from triplets in memory, and bigridge from a store."""
     split = _tenth_held_out()
     store = br.to_zarr(folder / "ratings.zarr", split.train)
-    model = br.MatrixCompletion(RANK, alpha=ALPHA, count_power=1, tol=0, max_iter=SWEEPS)
-    with dask.config.set(num_workers=THREADS):
-        model.fit(store)  # compiles the kernels
-        ours, _ = timed(partial(model.fit, store), repeats)
-    error = split.rmse(model)
-
+    _bigridge(split, store, 1, 1)  # compiles the kernels
+    ours, error = _bigridge(split, store, repeats, SWEEPS)
     theirs, their_error = _cmfrec(split, repeats)
-    yield speedup("Completion", ours, theirs, target=5, peer="cmfrec")
+    yield speedup("Completion", ours, theirs, target=6, peer="cmfrec")
     measured, allowed = f"{error:.4f} (cmfrec {their_error:.4f})", their_error + 0.002
     yield Figure("  test RMSE", measured, f"≤ {allowed:.4f}", error <= allowed, is_answer=True)
 
     if find_spec("libmf") is None:
         yield "libmf is left out, as it is not installed."
         return
-    for epochs in range(1, MOST_EPOCHS + 1):
-        theirs, their_error = _libmf(split, epochs)
-        if their_error <= allowed:
-            yield speedup("Completion", ours, theirs, target=1, peer="libmf")
-            break
-    yield f"  libmf's test RMSE is {their_error:.4f} after {epochs} epochs"
+    sweeps, ours, error = _until(allowed, partial(_bigridge, split, store), repeats)
+    epochs, theirs, their_error = _until(allowed, partial(_libmf, split), repeats)
+    yield speedup("Until that RMSE", ours, theirs, target=1.2, peer="libmf")
+    measured = f"{error:.4f}, {sweeps} sweeps (libmf {their_error:.4f}, {epochs} epochs)"
+    yield Figure("  test RMSE", measured, f"≤ {allowed:.4f}", error <= allowed, is_answer=True)
+
+
+def _until(
+    allowed: float, fit: Callable[[int, int], tuple[float, float]], repeats: int
+) -> tuple[int, float, float]:
+    """The fewest rounds that reach an error, their seconds, and the test RMSE."""
+    enough = (n for n in range(1, MOST_ROUNDS) if fit(1, n)[1] <= allowed)
+    return (rounds := next(enough, MOST_ROUNDS)), *fit(repeats, rounds)
+
+
+def _bigridge(split: _Split, store: Any, repeats: int, sweeps: int) -> tuple[float, float]:
+    """The seconds and the test RMSE."""
+    model = br.MatrixCompletion(RANK, alpha=ALPHA, count_power=1, tol=0, max_iter=sweeps)
+    with dask.config.set(num_workers=THREADS):
+        seconds, _ = timed(partial(model.fit, store), repeats)
+    return seconds, split.rmse(model)
 
 
 def _cmfrec(split: _Split, repeats: int) -> tuple[float, float]:
-    """The seconds and the test RMSE."""
     from cmfrec import CMF  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
     model = CMF(
@@ -86,17 +100,16 @@ def _cmfrec(split: _Split, repeats: int) -> tuple[float, float]:
     return seconds, split.rmse(model)
 
 
-def _libmf(split: _Split, epochs: int) -> tuple[float, float]:
+def _libmf(split: _Split, repeats: int, epochs: int) -> tuple[float, float]:
     from libmf import mf  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
     model = mf.MF(k=RANK, nr_threads=THREADS, nr_bins=20, nr_iters=epochs, quiet=True, **LIBMF)
     triplets = np.column_stack([*split.train.coords, split.train.data]).astype(np.float32)
-    seconds, _ = timed(partial(model.fit, triplets))
+    seconds, _ = timed(partial(model.fit, triplets), repeats)
     rows, columns = model.p_factors()[split.rows], model.q_factors()[split.columns]
     # An id that it did not see has NaN for its factors.
     predictions = np.nan_to_num(np.einsum("ik,ik->i", rows, columns), nan=split.train.data.mean())
-    errors = predictions - split.values
-    return seconds, float(np.sqrt(np.mean(errors**2, dtype=np.float64)))
+    return seconds, split.rmse_of(predictions)
 
 
 def with_defaults() -> Iterator[Figure]:
