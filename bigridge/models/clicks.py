@@ -103,7 +103,7 @@ class ClickModel(Recommender):
     def _open_bulk(self, container: Container) -> None:
         super()._open_bulk(container)
         for name, value in _UNWEIGHTED.items():
-            vars(self).setdefault(f"{name}_", value)
+            self.__dict__.setdefault(f"{name}_", value)
 
     def _scores_at(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         scores, is_known = np.zeros(i.size), (i != UNSEEN) & (j != UNSEEN)

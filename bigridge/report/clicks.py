@@ -134,7 +134,8 @@ def _weighting(model: Any) -> str:
 
 def _trials(trials: pd.DataFrame) -> Iterator[Panel]:
     """A column for each setting would not fit a phone, and a trial changes few of them."""
-    rows, best = [], None
+    rows: list[tuple[object, ...]] = []
+    best = None
     for place, trial in trials.iterrows():
         settings = whole = trial.drop(["recall", "kept"], errors="ignore")
         if best is not None:

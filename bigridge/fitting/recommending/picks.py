@@ -21,12 +21,12 @@ from bigridge.fitting.recommending.clicks import seed_for_rows
 from bigridge.fitting.recommending.completion import fold_in
 from bigridge.fitting.recommending.implicit import alternate, on_sample, search_implicit
 from bigridge.fitting.recommending.sample import Sample
-from bigridge.fitting.recommending.search import AUTO, best_of
+from bigridge.fitting.recommending.search import AUTO, Choice, best_of
 from bigridge.fitting.recommending.weighting import NEVER
 from bigridge.operators.ratings import FactorMatrix, Penalty, zero_table
 
 _MOST_ENTRIES = 1_000_000
-_REQUEST = {
+_REQUEST: Choice = {
     "alpha": AUTO,
     "confidence": AUTO,
     "counts": "binary",
