@@ -90,8 +90,8 @@ def _all_hashes(source: Source, width: int) -> np.ndarray:
             block = lazy.read()
             hashes[lazy.span] = _of_rows(block.where(block.indices < width))
         elif (first := np.r_[lazy.span][0]) < width:
-            indptr, *entries = lazy.read().arrays
-            add_hashes(indptr[: width - first + 1], *entries, first, hashes)
+            indptr, indices, values = lazy.read().arrays
+            add_hashes(indptr[: width - first + 1], indices, values, first, hashes)
     return hashes
 
 

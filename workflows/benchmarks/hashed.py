@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,7 +42,7 @@ def _fit(model: br.Ridge, store: Path, saved: Path) -> None:
     clone(model).set_params(memory_limit=LIMIT).fit(store).save(saved)
 
 
-def _residual(model: br.Ridge, X: sp.csr_array, y: np.ndarray) -> float:
+def _residual(model: Any, X: sp.csr_array, y: np.ndarray) -> float:
     """The objective's least subgradient, over its gradient at zero."""
     beta = np.asarray(model.coef_).ravel()
     scores, alpha = X @ beta + model.intercept_, getattr(model, "alpha_", None) or model.alpha

@@ -175,7 +175,7 @@ def cost_on_workers(
             with engine.running():
                 blocks = engine.along(Axis.COLUMNS)
                 blocks.reserve(0, "A pass")
-                one_pass = partial(gram_times, blocks, vec.stored(vector[None]), None)
+                one_pass = partial(gram_times, blocks, engine.placed(Axis.ROWS, vector[None]), None)
                 [found] = vec.whole(one_pass())
                 yield f"{_cost(client, one_pass)}, {len(blocks.lazy_blocks)} blocks"
         yield agreement("error", np.abs(found - expected).max() / np.abs(expected).max(), 1e-12)
