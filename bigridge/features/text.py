@@ -140,7 +140,7 @@ def _pieces(cells: pa.Array) -> Iterator[tuple[int, pa.Array]]:
 
 
 def _words(cells: pa.Array, in_no_word: str) -> _Words:
-    """The runs of two or more letters or digits, in lower case."""
+    """The runs of two or more letters, digits or vowel signs, in lower case."""
     cells = without_nulls(as_text(cells))
     if (is_wide := ~as_mask(pc.string_is_ascii(cells))).any():
         lowered = [unicodedata.normalize("NFC", x).lower() for x in cells.filter(is_wide).tolist()]

@@ -68,7 +68,8 @@ class MatrixCompletion(FactorModel):
         alpha_, count_power_, bias_alpha_: The penalties that were used.
         rating_range_: The lowest and the highest rating.
         rank_: How many components survive. The factors' other columns are zero.
-        history_: A table of each sweep's objective, validation_rmse and stage.
+        history_: A table of each sweep's objective, validation_rmse and stage. In the "search"
+            stage the objective changes with the penalty. In the "final" one nothing is held out.
         convergence_: Whether `tol` was met, the last sweep's gain, and the sweeps and passes taken.
         n_iter_: The sweeps of the final fit.
     """

@@ -21,7 +21,9 @@ class DropoutRidge(Searched, LinearRegressor):
 
     Dropping each entry with probability φ, and scaling the rest by 1/(1 − φ), leaves its mean and
     gives it the variance x²φ/(1 − φ). The expected loss is therefore ridge's, with α = φ/(1 − φ)
-    and the penalty factors cⱼ = Σ wᵢxᵢⱼ², taken before centring.
+    and the penalty factors cⱼ = Σ wᵢxᵢⱼ², taken before centring. Rescaling a column therefore
+    changes no prediction, but shifting one does. The penalty grows with the rows, so more data
+    calls for a lower rate.
 
     Args:
         rate: φ, at least 0 and less than 1, or "auto" to choose it as `RidgeCV` chooses α.

@@ -185,7 +185,7 @@ class KernelRidge(KernelModel):
         alpha: The penalty α, as in scikit-learn, or one for each target. It must be above 0.
         kernel: "rbf" for exp(−γ‖x − z‖²), "polynomial" (or "poly") for (γ x·z + coef0)^degree,
             or "linear" for x·z.
-        gamma: γ, by default one over the number of columns.
+        gamma: γ, by default one over the number of columns. An RBF's bandwidth h gives 1/(2h²).
         degree: The polynomial's degree, a whole number.
         coef0: The polynomial's constant, which must not be negative.
         n_centers: None for the exact fit, whose time grows with the square of the rows. With a

@@ -110,7 +110,11 @@ class LowRank(SavedModel, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         return self
 
     def transform(self, X: Any) -> np.ndarray:
-        """X·`components_`ᵀ in one pass, for anything that `fit` takes."""
+        """X·`components_`ᵀ in one pass, for anything that `fit` takes.
+
+        These scores are not shrunk. With s for `singular_values_`, the fitted matrix is
+        `scores * (s / (s + alpha)) @ components_`, which is dense.
+        """
         check_is_fitted(self)
         warn_if_unconverged(self.convergence_)
         name = type(self).__name__

@@ -3,6 +3,7 @@
 Nothing is pickled. Arrays become Zarr arrays, and the tree that holds them becomes JSON. Beside
 arrays it can hold numbers, text, None, lists, tuples, dictionaries, and the package's records.
 The state is the scratch work of one running job, so only the version that wrote it reads it.
+A checkpoint is at FOLDER/VERSION-JOB/NUMBER, and the highest number that is whole counts.
 """
 
 import logging

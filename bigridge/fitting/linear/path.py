@@ -39,7 +39,10 @@ class Path:
 
 class Solver(Protocol):
     def plan(self, systems: Systems, saved: list[Plan] | None) -> list[Plan]:
-        """The `saved` plans themselves, if they still fit in memory."""
+        """The `saved` plans themselves, if they still fit in memory.
+
+        Under new plans the batch in hand starts again, and finished systems are kept.
+        """
 
     def solve(self, plan: Plan, path: Path, receive: Receive, judge: Judge | None) -> Work[None]:
         """Of the plan's first batch."""
