@@ -275,8 +275,7 @@ def evaluate(top: list[int] | None, **options: Any) -> Result:
 def recommend(**options: Any) -> Result:
     """Recommend to each row (user) the best columns (items) that it does not have.
 
-    A model of ratings ranks by predicted rating. To rank what a row is likely to pick, fit with
-    --model implicit or --model ease.
+    A model of ratings ranks by how likely an item is to be picked and how well it would be rated.
     """
     with importing():
         from bigridge.cli import ranking
@@ -313,7 +312,7 @@ def similar(**options: Any) -> Result:
 @_does_work
 @_reported
 def coefficients(**options: Any) -> Result:
-    """Write a linear model's coefficients, each with its column's name.
+    """Write a model's coefficients, or a recommender's factors or weights, by name.
 
     For genotypes, a name that ends in neither .csv nor .parquet gets a file for plink2 --score.
     """
