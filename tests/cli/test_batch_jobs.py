@@ -140,6 +140,7 @@ def test_raw_files_are_converted_once_however_the_command_is_stopped(phase, numb
     assert not os.listdir("saved")  # noqa: PTH208
 
 
+@pytest.mark.slow
 def test_a_command_killed_at_ten_random_moments_ends_with_the_same_answer(folder):
     dump_svmlight_file(X.toarray(), Y, "rows.svm")
     tune = "fit rows.svm --cv 3 --alphas .1,30,300 --solver cg --tol 1e-11 --quiet --out "

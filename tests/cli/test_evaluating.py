@@ -70,7 +70,7 @@ def test_a_tuned_classifier_from_fit_to_report():
     run("coefficients m --out c.csv")
     assert list(pd.read_csv("c.csv"))[2:4] == ["coefficient_=low", "coefficient_mid"]
     run("report m --out r.html")
-    assert "for “très haut”" in Path("r.html").read_text(encoding="utf-8")
+    assert "for “<bdi>très haut</bdi>”" in Path("r.html").read_text(encoding="utf-8")
 
 
 def test_labels_that_are_mostly_numbers_need_a_flag():

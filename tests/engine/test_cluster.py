@@ -90,6 +90,7 @@ FITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fit", "allowed"), FITS.values(), ids=FITS)
 def test_a_worker_killed_in_mid_fit_leaves_the_answer(fit, allowed, data, client):
     with dask.config.set(scheduler="threads"):
@@ -243,6 +244,7 @@ def test_the_scheduler_holds_no_more_after_many_passes(data, client):
     assert counts[0] == counts[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("wants_stop", "ending"), [(True, Stopped), (False, ValueError)])
 def test_a_pass_does_not_wait_for_ever_for_a_worker(wants_stop, ending, monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_TO_WAIT", 0)

@@ -35,6 +35,7 @@ def local_client(n_workers):
         yield client
 
 
+@pytest.mark.slow
 def test_fits_that_are_tasks_finish_on_a_single_thread(expected):
     search = GridSearchCV(ridge(), {"alpha": [1, 10]}, cv=2, refit=False)
     scores = search.set_params(n_jobs=1).fit(X, Y).cv_results_["mean_test_score"]
@@ -45,6 +46,7 @@ def test_fits_that_are_tasks_finish_on_a_single_thread(expected):
     np.testing.assert_allclose(found, scores, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_starts_a_worker_and_another_when_that_retires(
     expected, caplog, monkeypatch
 ):
@@ -68,6 +70,7 @@ def pause():
     get_worker().memory_manager.memory_pause_fraction = 1e-6
 
 
+@pytest.mark.slow
 def test_a_wait_for_paused_or_lost_workers_is_explained_and_ends(monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_TO_WAIT", 0)
     with local_client(1) as client:

@@ -48,6 +48,7 @@ def folder(tmp_path):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_all_routes_give_one_model(kind):
     cells, signal, read_as = KINDS[kind]

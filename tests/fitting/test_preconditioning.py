@@ -49,6 +49,7 @@ def test_the_fit_equals_a_dense_solve_under_every_option(case, alpha, plan, form
         check_ridge(case, alpha, "cg", form, 1e-8)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(cases(least_rows=30), plans, forms, schedules)
 def test_folds_equal_real_refits(case, plan, form, schedule):
@@ -66,6 +67,7 @@ def test_with_every_column_treated_exactly_one_iteration_is_enough(shape):
     assert case.error(model.coef_, model.intercept_, 1) < 1e-6
 
 
+@pytest.mark.slow
 @shapes
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("form", ["csc", "store"])

@@ -49,6 +49,8 @@ from tests.fitting.measuring import (
 from tests.fitting.measuring import two_threads_and_small_blocks as two_threads_and_small_blocks
 from tests.planning import only_the_simplest_plan, preconditioned
 
+pytestmark = pytest.mark.slow
+
 RBF = KernelFunction("rbf", 1.0, 3, 1.0, full=np.empty(0, np.int32), shifts=np.empty(0))
 
 TALL, WIDE = (41_000, 40_000), (40_000, 41_000)

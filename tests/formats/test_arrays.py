@@ -75,6 +75,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @quick
 @given(X=dense_matrices(), block_size=st.sampled_from([100, 400, None]))

@@ -270,6 +270,7 @@ def plain_reading(text):
             yield [float(y) for y in targets], sorted((int(j), float(x)) for j, x in pairs)
 
 
+@pytest.mark.slow
 def test_mutated_text_is_read_correctly_or_refused_with_its_line():
     rng = np.random.default_rng(0)
     original = b"1.5,2 qid:3 1:0.25 12:-4e2 # note\n-1,0 qid:4 7:1 3:+2\n\n2,2 qid:4"

@@ -155,6 +155,7 @@ def test_every_kind_of_input_gives_the_same_fit(tmp_path):
         np.testing.assert_allclose(completed(clone(model).fit(given)), expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_threads_and_a_cluster_agree(tmp_path, request):
     data = br.to_zarr(tmp_path / "x.zarr", stored_entries(low_rank((120, 50))[0]))
     model = br.MatrixCompletion(5, count_power=0.5)

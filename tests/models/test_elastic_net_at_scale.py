@@ -89,6 +89,7 @@ def test_a_subset_of_a_store_in_many_blocks(tmp_path):
         assert_same(tuned((data[rows],)), tuned((X[rows], y[rows])))
 
 
+@pytest.mark.slow
 def test_a_working_set_that_outgrows_the_limit():
     n = 12_000  # the columns have 1.9 million entries, and their Gram matrix 2.9 million
     X = sp.random_array((n, 2400), density=1 / 15, rng=np.random.default_rng(0), format="csc")

@@ -93,6 +93,7 @@ def n_heavy(request):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_raw_counts_match_scikit_learn(kind):
     X, signal = workloads.counts(3000)
@@ -279,6 +280,7 @@ def test_a_fit_that_stops_short_says_so(data):
     assert not model.convergence_.converged
 
 
+@pytest.mark.slow
 def test_on_workers(data, cluster):
     X, y = data[0], targets("three classes", data[1])
     model = br.LogisticRidge(tol=1e-8).fit(X, y)

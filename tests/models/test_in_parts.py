@@ -196,6 +196,7 @@ def with_empty_blocks():
     return X
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "X",
     [np.arange(1.0, 31)[None], np.arange(1.0, 31)[:, None], with_empty_blocks()],

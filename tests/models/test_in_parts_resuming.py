@@ -15,6 +15,8 @@ from bigridge.core.progress import listening
 from tests.reference import text_like
 from tests.splitting import BOTH, in_parts
 
+pytestmark = pytest.mark.slow
+
 X, Y = text_like(120, 200, per_row=10)
 ALWAYS_SAVING = {"bigridge.checkpoint-interval": 0}
 MODELS = {
@@ -79,7 +81,6 @@ def n_tasks(dask_scheduler):
     return len(dask_scheduler.tasks)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ridge", "ratings"])
 def test_a_lost_worker_takes_nothing_and_the_scheduler_keeps_nothing(
     name, data, client, monkeypatch
@@ -107,7 +108,6 @@ def test_a_lost_worker_takes_nothing_and_the_scheduler_keeps_nothing(
     assert remembered[-1] < 1.5 * remembered[1]
 
 
-@pytest.mark.slow
 def test_factors_that_fit_the_client_but_no_worker_are_in_parts(client, capsys):
     n_rows, rng = 1_500_000, np.random.default_rng(0)
     entries = rng.normal(size=5000), (rng.integers(n_rows, size=5000), rng.integers(80, size=5000))

@@ -214,6 +214,7 @@ def test_changing_the_training_array_does_not_change_the_model(columns, memory_l
     np.testing.assert_allclose(model.predict(new), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_centers", [None, 40])
 def test_on_a_cluster(tmp_path, cluster, n_centers):
     X, y = mixed(1030)

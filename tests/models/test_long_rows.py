@@ -101,6 +101,7 @@ def test_shuffled_folds_hold_out_each_row_once_and_mix_the_rows(tmp_path):
     np.testing.assert_allclose(test.reshape(5, 3, -1).mean(axis=2), 0.2, atol=0.05)
 
 
+@pytest.mark.slow
 def test_workers_read_and_write_their_own_parts(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(vec.parts, "_FEW_PARTS", 2)
     data = br.to_zarr(tmp_path / "data", X, Y[0] > 1, sample_weight=WEIGHTS)
@@ -113,6 +114,7 @@ def test_workers_read_and_write_their_own_parts(cluster, tmp_path, monkeypatch):
     np.testing.assert_allclose(found.coef_, peer.coef_, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_scores_in_files_are_saved_and_resumed(tmp_path):
     data = br.to_zarr(tmp_path / "data", X, Y.argmax(axis=0))
     model, follow = br.LogisticRidge(checkpoint=tmp_path / "saved"), Checkpoint.follow
@@ -134,6 +136,7 @@ def test_scores_in_files_are_saved_and_resumed(tmp_path):
     np.testing.assert_array_equal(resumed.coef_, unbroken.coef_)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [br.RidgeCV([1], cv=5), br.LogisticRidge()], ids=["folds", "logistic"]
 )

@@ -41,7 +41,7 @@ class Folder:
 
     def mapped(self, name: object, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         """Only what is indexed is read. The memory is given back when the last view goes."""
-        raw = np.memmap(self.path / str(name), np.uint8, "r")
+        raw = np.memmap(f"{self.path}/{name}", np.uint8, "r")  # It would resolve a Path, slowly.
         return np.ndarray(shape, dtype, raw, order="F" if raw[-1] == ord("F") else "C")
 
 
