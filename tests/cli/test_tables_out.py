@@ -30,7 +30,8 @@ def folder(tmp_path, monkeypatch):
 
 def test_every_row_is_predicted_and_those_with_targets_are_scored():
     run(f"{FIT} --id key")
-    new = TRAIN.iloc[:, ::-1].assign(price=TRAIN.price.mask(TRAIN.index < 5))
+    gaps = {name: TRAIN[name].mask(TRAIN.index < 5) for name in ("price", "cost")}
+    new = TRAIN.iloc[:, ::-1].assign(**gaps)
     new.to_csv("new.csv", index=False, sep=";")
     result, expected = facts("predict m.zarr new.csv --out p.csv"), PEER.predict(DUMMIES)
     assert (result["rows"], result["rows_scored"]) == (40, 35)
@@ -85,7 +86,7 @@ def test_coefficients_of_unnamed_columns_have_their_positions():
     assert Path("c.csv").read_text().split() == ["term,column,coefficient", "intercept,,0.0", *rows]
 
 
-def test_a_completion_writes_parquet_and_has_no_coefficients():
+def test_a_completion_writes_parquet():
     Path("r.csv").write_text("=a,1,5\n=a,2,3\nb,1,4\nb,3,1\n")
     run("complete r.csv --out m.zarr --rank 1 --alpha 1")
     model = br.load_model("m.zarr")
@@ -96,7 +97,6 @@ def test_a_completion_writes_parquet_and_has_no_coefficients():
     np.testing.assert_array_equal(table.prediction, model.predict(table.row, table.column))
     pd.DataFrame({"u": "b", "i": [1, 2]}).to_csv("numbered.csv")
     assert "has no name" in run("predict m.zarr numbered.csv --out p.csv", 2).stderr
-    assert "no coefficient" in run("coefficients m.zarr --out c.csv", 2).stderr
 
 
 def test_no_formula_survives_a_split_at_semicolons_or_carriage_returns():

@@ -1,5 +1,6 @@
 """Logistic ridge: against scikit-learn, and on a matrix larger than the memory limit."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -61,20 +62,18 @@ def tuned(workload: Workload) -> Iterator[Figure | str]:
     ours, model = workload.timed_warm(lambda: br.LogisticRidgeCV(cv=folds).fit(X, y))
     search = LogisticRegressionCV(
         Cs=1 / model.alphas_[::-1],
-        l1_ratios=(0,),
         cv=folds,
         scoring="neg_log_loss",
         solver="newton-cg",
         tol=1e-6,
         n_jobs=2,
-        use_legacy_attributes=False,
     )
-    with threadpool_limits(1):
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=FutureWarning):
         theirs, peer = workload.timed_warm(partial(search.fit, X, y))
     yield speedup("Tuned logistic", ours, theirs, target=3)
     yield f"  {model.convergence_.passes} passes, {model.alphas_.size} penalties"
-    yield agreement("gap in alpha", abs(model.alpha_ * peer.C_ - 1), allowed=1e-9)
-    least = -2 * peer.scores_.mean(axis=0).max()
+    yield agreement("gap in alpha", abs(model.alpha_ * peer.C_[0] - 1), allowed=1e-9)
+    least = -2 * peer.scores_[True].mean(axis=0).max()
     yield agreement("gap at the best", abs(model.cv_errors_.min() / least - 1), allowed=2e-3)
 
 
