@@ -85,6 +85,7 @@ def at_least_limit(fit):
     raise AssertionError("The amounts that the refusals name never suffice.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(30_000, 40_000), (40_000, 30_000)], ids=["wide", "tall"])
 def test_short_of_memory_the_same_answers_take_more_passes(shape):
     X, y = text_like(*shape, per_row=3)

@@ -129,6 +129,7 @@ def test_a_hundred_unpenalised_columns():
         check_ridge(case, 2.0, solver, "csr", 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @settings(max_examples=10)
 @given(cases(least_rows=30), st.sampled_from(["cg", "direct"]), forms)
