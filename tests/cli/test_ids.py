@@ -46,7 +46,9 @@ def test_recommendations_can_be_read_back_and_stay_safe():
     best = pd.read_csv("best.csv")
     assert best[["row", "column"]].to_numpy().tolist() == [["'-Ab1", "'-7"], ["'-y2", "a;'@b"]]
     assert unseen(Path("best.csv").read_text()) == 0
-    assert pd.read_csv("p.csv").to_numpy().tolist() == best.to_numpy().tolist()
+    assert (
+        pd.read_csv("p.csv").to_numpy().tolist() == best.drop(columns="score").to_numpy().tolist()
+    )
 
 
 def test_columns_are_found_by_the_names_that_they_had_in_training():
