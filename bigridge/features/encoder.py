@@ -158,6 +158,9 @@ class Encoder:
             found = index.find_numbers(cells := self._number(part, name))
             if np.count_nonzero(is_unseen := found == UNSEEN):
                 remarks.note_new_levels(name, pa.array(cells), is_unseen)
+                if not self.parser.is_training:
+                    code = f"{cells[is_unseen.argmax()]:.16g}"
+                    remarks.note("unseen", int(is_unseen.sum()), code, name)
             return found
         if not np.count_nonzero((found := index.find(cells := part.cells[name])) < 0):
             return found

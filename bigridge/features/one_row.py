@@ -130,7 +130,10 @@ class _Reader:
             clock = np.datetime64(int(times[name].clock[0]), "s")
             return levels.position(str(clock).replace("T", " ").removesuffix(" 00:00:00"))
         if name in self._fills:
-            return EMPTY if _is_gap(cell) else levels.position_of_number(float(cell))
+            found = EMPTY if _is_gap(cell) else levels.position_of_number(float(cell))
+            if found == UNSEEN:
+                raise _NotPlain
+            return found
         if type(cell) is str or type(cell) in _INTEGERS:
             found = levels.position(str(cell).strip(" "))
         else:

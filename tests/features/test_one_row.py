@@ -35,7 +35,7 @@ GAPS = [None, np.nan, pd.NA]
 PLAIN = {
     "area": [0.0, 3, True, np.float32(0.1), 2**60 + 1, *GAPS],
     "bend": [-50.0, 0.3, None],
-    "shop": [107, 114.0, 5, 107.5, None],
+    "shop": [107, 114.0, None],
     "city": ["Lyon", " Oslo ", 7, "", *GAPS],
     "pool": ["NA", None],
     "sold": ["2021-03-04", "2021-03-04T23:10Z", "2021-03-04 05:06:07", datetime(2019, 2, 3, 4)],
@@ -44,6 +44,7 @@ PLAIN = {
 }
 ODD = {
     "area": ["1,5", "$3", "NA", "old", np.inf, 10**30, Decimal("0.1"), pd.Timestamp(0)],
+    "shop": [5, 107.5],
     "city": ["OSLO", "Bern", 7.0, True, "Zu\u0308rich", "\ud800", ["Oslo"]],
     "fence": [None, ""],
     "sold": [
