@@ -109,7 +109,7 @@ def _reported(command: Callable[..., Result]) -> Callable[..., None]:
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="bigridge")
 def main() -> None:
-    """Exact ridge regression on sparse matrices too large for memory.
+    """Ridge regression, classifiers and recommenders for sparse data too large for memory.
 
     Exit codes: 0 done, 2 bad usage or input, 3 did not converge, 75 stopped and can resume,
     1 anything else.

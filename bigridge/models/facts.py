@@ -27,6 +27,7 @@ class Facts:
     n_rows: int | None = None
     n_entries: int | None = None
     targets: list[str] = field(default_factory=list)
+    target_rows: list[int] | None = None  # under REML, how many rows count for each target
     # Of the targets, the weights and the offset, by which the training data is known again.
     checksum: int | None = None
     weights_checksum: int | None = None
@@ -95,6 +96,12 @@ def row_facts(regression: Regression) -> dict[str, Any]:
         "is_weighted": weights is not None,
         "has_offset": offset is not None,
     }
+
+
+def rows_by_target(regression: Regression) -> list[int]:
+    if (gaps := regression.gaps) is not None:
+        return gaps.is_known.sum(axis=1)[gaps.pattern_of].tolist()
+    return [int(vec.summed(np.count_nonzero, regression.row_weights))] * regression.n_targets
 
 
 def fold_facts(baseline: float, folds: Folds | None) -> dict[str, Any]:

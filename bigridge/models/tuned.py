@@ -14,14 +14,14 @@ from bigridge.core.family import Family
 from bigridge.engine import vec
 from bigridge.fitting.iteration import Outcome
 from bigridge.fitting.linear.final import Final
-from bigridge.models.facts import Facts, fold_facts
+from bigridge.models.facts import Facts, fold_facts, rows_by_target
 from bigridge.models.fitting import LinearEstimator
 from bigridge.models.heritability import adopt_estimates
 from bigridge.models.job import depth_of_caller
 from bigridge.models.parameters import estimator
 from bigridge.models.scores import class_weighted_scores, confusion_of, scores_of
 from bigridge.models.validation import Choice, Tuning, Validation
-from bigridge.report.plots import plot_curve
+from bigridge.report.plots import METHODS, plot_curve
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,7 +49,8 @@ class KeepsSearch:
         self._adopt_diagnostics(choice, tuning, final, per_target)
         adopt_estimates(self, tuning.estimates, per_target=per_target)
         held_out = _held_out_facts(self, validation, choice, final, weights)
-        self._facts_ = replace(self._facts_, **held_out)
+        rows = None if tuning.estimates is None else rows_by_target(choice.regression)
+        self._facts_ = replace(self._facts_, target_rows=rows, **held_out)
         for notice in self._edge_notices():
             warnings.warn(notice, stacklevel=depth_of_caller())
 
@@ -83,7 +84,8 @@ class KeepsSearch:
         """Draw the held-out error against α, on `ax` or on a new figure."""
         check_is_fitted(self, "alphas_")
         curve = self.alphas_, self.cv_errors_, self.cv_method_, self.alpha_
-        return plot_curve(*curve, ax, self._error_name)
+        label = METHODS["reml"] if self.cv_method_ == "reml" else self._error_name
+        return plot_curve(*curve, ax, label, self._facts_.targets or None)
 
     @property
     def _error_name(self) -> str:

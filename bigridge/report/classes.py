@@ -5,16 +5,18 @@ have that pair. A position past the last class is a label that the model does no
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bigridge.core.family import Family
 from bigridge.core.limits import FEWEST_TO_NAME
-from bigridge.report.common import counted, percent, short
+from bigridge.report.common import Score, counted, percent, quoted, short
 from bigridge.report.effects import largest
 from bigridge.report.names import Phrase
 from bigridge.report.page import Panel, Share, Table
+from bigridge.report.scoring import DOMINANT
 
 _CLASSES, _MISTAKES = 20, 12  # that are listed
 
@@ -34,17 +36,38 @@ def largest_outputs(model: Any, count: int) -> list[int]:
     return np.argsort(-counts, kind="stable")[:count].tolist()
 
 
-def class_panels(model: Any, confusion: np.ndarray) -> Iterator[Panel]:
+def _by_class(confusion: np.ndarray, size: int) -> list[np.ndarray]:
+    """How many rows have each class, are given it, and both."""
     actual, predicted, rows = confusion
-    size = model.classes_.size
-    totals, named, right = (
-        np.bincount(codes, counts, size)[:size].astype(int)
-        for codes, counts in (
-            (actual, rows),
-            (predicted, rows),
-            (actual, rows * (actual == predicted)),
-        )
+    tallies = (actual, rows), (predicted, rows), (actual, rows * (actual == predicted))
+    return [np.bincount(codes, counts, size)[:size].astype(int) for codes, counts in tallies]
+
+
+def with_missed_class(score: Score, model: Any, confusion: np.ndarray) -> Score:
+    """Where one class dominates, a good score can hide that another is seldom predicted."""
+    totals, _, right = _by_class(confusion, model.classes_.size)
+    is_dominant = totals >= DOMINANT * totals.sum()
+    missed = largest(totals * (2 * right < totals) * ~is_dominant, 1)
+    if not (is_dominant.any() and missed.size):
+        return score
+    [k] = missed
+    text = (
+        f"{score.answer.text} It mostly misses {quoted(class_name(model, k))}, and finds "
+        f"{percent(right[k] / totals[k])} of those rows."
     )
+    ways = ["fit with --class-weight balanced"] * (getattr(model, "class_weight", None) is None)
+    ways += ["put a threshold of your own on the probabilities"] * Family.of(
+        model
+    ).has_probabilities
+    if ways:
+        text += f" To find more, {', or '.join(ways)}."
+    return score._replace(answer=replace(score.answer, text=text))
+
+
+def class_panels(model: Any, confusion: np.ndarray) -> Iterator[Panel]:
+    actual, predicted, _ = confusion
+    size = model.classes_.size
+    totals, named, right = _by_class(confusion, size)
     if size > 2:
         yield from _mistakes(model, confusion[:, (actual != predicted) & (actual < size)], totals)
     lines = [

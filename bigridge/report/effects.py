@@ -173,9 +173,10 @@ def column_names(model: Any, positions: Any) -> list[object]:
     if columns.index_base is not None or columns.names is None or not positions.size:
         return list(numbered)
     names = columns.names[positions].tolist()
-    for k in np.flatnonzero(is_rare(model, positions)):
+    is_variant = positions < len(columns.variants or ())  # whose id is public, however rare it is
+    for k in np.flatnonzero(is_rare(model, positions) & ~is_variant):
         if columns.encoding is None:  # It may be a word, or a level that the user encoded.
-            names[k] = numbered[k]
+            names[k] = Phrase(f"{numbered[k]} (too rare to name)")
         for name, kind, run in groups_of(model):
             if kind in _PARTS and run.start <= positions[k] < run.stop:
                 names[k] = Phrase(f"{_PARTS[kind]} of {quoted(name)}")

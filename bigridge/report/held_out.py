@@ -12,7 +12,7 @@ from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.engine.dataset import Dataset
 from bigridge.fitting.recommending.sample import CUTOFF
 from bigridge.report import scoring
-from bigridge.report.classes import class_name, class_panels
+from bigridge.report.classes import class_name, class_panels, with_missed_class
 from bigridge.report.common import Score, counted, listed_names, percent, quoted, source_name
 from bigridge.report.effects import runs_of
 from bigridge.report.page import Check, Figure, Level, Panel, Section, Share, Table, shown
@@ -93,7 +93,10 @@ def of_predictions(
     sample = Sample()
     for run in runs_of(0, len(eta), MOST_KEPT):
         sample.add(*_to_plot(family, eta[run], actual[run]), weights[run])
-    panels = [] if confusion is None else list(class_panels(model, confusion))
+    panels: list[Panel] = []
+    if confusion is not None:
+        score = with_missed_class(score, model, confusion)
+        panels += class_panels(model, confusion)
     if family.has_probabilities:
         panels.append(_reliability(model, sample))
     elif family.classes is None:

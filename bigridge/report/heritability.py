@@ -7,7 +7,7 @@ import numpy as np
 
 from bigridge.report.common import short
 from bigridge.report.page import Answer, Panel, Table
-from bigridge.report.regression import target_names
+from bigridge.report.regression import output_names
 
 _MOST_LISTED = 50  # targets
 
@@ -22,7 +22,9 @@ def heritability_answers(model: Any) -> Iterator[Answer]:
         "A model’s R² on new rows is lower, as it must estimate each effect."
     )
     if shares.size > 1:
-        text = f"That is for {short(_names(model)[0])}, and the others are listed below. {text}"
+        text = (
+            f"That is for {short(output_names(model)[0])}, and the others are listed below. {text}"
+        )
     headline = f"Heritability {shares[0]:.3f} ± {errors[0]:.3f}"
     yield Answer(f"How much do the {causes} explain?", headline, text)
 
@@ -30,14 +32,19 @@ def heritability_answers(model: Any) -> Iterator[Answer]:
 def heritability_panels(model: Any) -> Iterator[Panel]:
     if not hasattr(model, "heritability_"):
         return
-    values = model.heritability_, model.heritability_se_, model.noise_, model.alpha_
-    rows = list(zip(_names(model), *map(np.ravel, values), strict=True))
-    note = "The noise is the standard deviation that the columns leave unexplained."
+    columns = {
+        "rows": model._facts_.target_rows,
+        "heritability": model.heritability_,
+        "standard error": model.heritability_se_,
+        "noise": model.noise_,
+        "α": model.alpha_,
+    }
+    known = {label: np.ravel(values) for label, values in columns.items() if values is not None}
+    rows = list(zip(output_names(model), *known.values(), strict=True))
+    note = (
+        "The noise is the standard deviation that the columns leave unexplained. The heritability "
+        "of a 0/1 trait is on the observed scale, and not on that of liability."
+    )
     if len(rows) > _MOST_LISTED:
         note += f" These are the first {_MOST_LISTED} targets."
-    header = ["target", "heritability", "standard error", "noise", "α"]
-    yield Panel("Heritability", Table(header, rows[:_MOST_LISTED]), note)
-
-
-def _names(model: Any) -> list[str]:
-    return target_names(model) or [f"target {k}" for k in range(np.size(model.heritability_))]
+    yield Panel("Heritability", Table(["target", *known], rows[:_MOST_LISTED]), note)

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from bigridge.report import regression
-from bigridge.report.classes import class_panels
+from bigridge.report.classes import class_panels, with_missed_class
 from bigridge.report.clicks import ease_draft, implicit_draft
 from bigridge.report.common import Draft
 from bigridge.report.held_out import HeldOut
@@ -24,6 +26,7 @@ _DRAFTS = {
     "confidence_": implicit_draft,
     "n_neighbors_": ease_draft,
 }
+_NONE_IS_A_DEFAULT = "alphas", "max_iter"
 
 
 def page_of(model: Any, settings: dict[str, Any], held_out: HeldOut | None = None) -> Page:
@@ -38,12 +41,13 @@ def page_of(model: Any, settings: dict[str, Any], held_out: HeldOut | None = Non
     elif (confusion := model._facts_.confusion) is not None:
         panels = list(class_panels(model, confusion))
         sections.append(Section("Scores in cross-validation", "", panels))
+        draft = draft._replace(score=with_missed_class(draft.score, model, confusion))
     if draft.score.is_held_out or not scores:
         scores.insert(0, draft.score)
     details = [
         *heritability_panels(model),
         *draft.details,
-        Panel(f"Settings of {type(model).__name__}", settings),
+        Panel(f"Settings of {type(model).__name__}", _as_applied(model, settings)),
     ]
     return Page(
         draft.kind,
@@ -54,6 +58,15 @@ def page_of(model: Any, settings: dict[str, Any], held_out: HeldOut | None = Non
         [baseline_check(scores, draft.if_poor), *checks],
         [*sections, Section("How it was fitted", "", details)],
     )
+
+
+def _as_applied(model: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Where the value that was given would mislead."""
+    unset = [key for key in _NONE_IS_A_DEFAULT if settings.get(key, "") is None]
+    applied: dict[str, Any] = dict.fromkeys(unset, "default")
+    if "alpha_per_target" in settings and np.size(model.alpha_) > 1:  # REML needs no asking.
+        applied["alpha_per_target"] = True
+    return settings | applied
 
 
 def _draft_of(model: Any) -> Draft:

@@ -15,6 +15,7 @@ from itertools import count
 import jinja2
 from markupsafe import Markup, escape
 
+from bigridge.core.limits import FEWEST_TO_NAME
 from bigridge.report.names import Phrase, legible, marked, with_names, with_plain_names
 from bigridge.report.plots import COLOURS, shorten_ticks
 
@@ -143,7 +144,8 @@ def render(page: Page, version: str) -> bytes:
         kind=lambda content: type(content).__name__,
     )
     template = environment.from_string((files(__package__) / "page.html").read_text("utf-8"))
-    return with_names(template.render(page=page, colours=COLOURS, version=version)).encode()
+    html = template.render(page=page, colours=COLOURS, version=version, fewest=FEWEST_TO_NAME)
+    return with_names(html).encode()
 
 
 def shown(value: object) -> str:
@@ -180,7 +182,11 @@ def _sentences(text: str) -> Markup:
     """A browser would break the line after a flag's hyphens."""
     escaped = str(escape(text))
     return Markup(
-        re.sub(r"(?<= )--(alphas?|data|gamma)\b", r'<span class="flag">\g<0></span>', escaped)
+        re.sub(
+            r"(?<= )--(alphas?|class-weight|data|gamma)\b",
+            r'<span class="flag">\g<0></span>',
+            escaped,
+        )
     )
 
 

@@ -40,6 +40,7 @@ def plot_curve(
     chosen: ArrayLike,
     ax: Axes | None = None,
     label: str = "mean squared error",
+    names: Sequence[object] | None = None,
 ) -> Axes:
     """Cross-validation error against the penalty.
 
@@ -47,10 +48,12 @@ def plot_curve(
         errors: Of shape (alphas,) or (alphas, targets).
         method: How the errors were found: a key of `METHODS`.
         chosen: The chosen penalty, or one for each target.
+        names: Of several targets, which by default are numbered. If empty, they get no legend.
     """
     ax, chosen = _or_new(ax), np.ravel(chosen)
     lines = _draw_against_penalty(ax, alphas, errors, marker="o")
-    labels = [f"target {k}" for k in range(len(lines))] if len(lines) > 1 else [METHODS[method]]
+    n_curves = len(lines)
+    labels = [f"target {k}" for k in range(n_curves)] if n_curves > 1 else [METHODS[method]]
     _log_scale_if_wide(ax, np.asarray(errors))
     ax.set_ylabel(label)
     ax.set_title(f"Error by {METHODS[method]}", loc="left")
@@ -59,8 +62,11 @@ def plot_curve(
         lines, labels = [*lines, *guides], [*labels, f"chosen α = {chosen[0]:.4g}"]
     elif chosen.size == len(lines):
         labels = [f"{name}, α = {alpha:.4g}" for name, alpha in zip(labels, chosen, strict=True)]
-    if len(lines) <= len(COLOURS):
-        ax.legend(lines, labels, frameon=False)
+    if names is None or n_curves == 1:
+        if len(lines) <= len(COLOURS):
+            ax.legend(lines, labels, frameon=False)
+    elif len(names) == chosen.size == n_curves <= len(COLOURS):
+        _name_lines(ax, lines, [f"{x}, α = {a:.4g}" for x, a in zip(names, chosen, strict=True)])
     return ax
 
 

@@ -20,8 +20,9 @@ from bigridge.report.common import (
     short,
     source_name,
 )
+from bigridge.report.names import Phrase
 from bigridge.report.page import Check, Figure, Level, Panel, Table, shown
-from bigridge.report.plots import plot_curve
+from bigridge.report.plots import COLOURS, METHODS, plot_curve
 
 _MISSING: dict[str | None, str] = {
     "mean": " Any missing number was filled with its column’s mean.",
@@ -63,6 +64,12 @@ def target_names(model: Any) -> list[str]:
     return names if len(names) == Family.of(model).n_targets else []
 
 
+def output_names(model: Any) -> list[str]:
+    """The targets' names, or else their positions."""
+    names, count = target_names(model), Family.of(model).n_scores
+    return names if len(names) == count else [Phrase(f"target {k}") for k in range(count)]
+
+
 def title_of(model: Any) -> str:
     names, family = target_names(model), Family.of(model)
     if family.classes is not None:
@@ -91,6 +98,8 @@ def summary_of(model: Any) -> str:
     encoding, missing = model._columns.encoding, ""
     if encoding and (encoding.gap_columns or encoding.missing != "mean" or encoding.version == 1):
         missing = _MISSING.get(encoding.missing, "")
+    if facts.target_rows and (fewest := min(facts.target_rows)) < max(facts.target_rows):
+        missing += f" Its targets have from {fewest:,} to {max(facts.target_rows):,} of the rows."
     return f"It was fitted on {rows}{source}, with {columns}.{missing}"
 
 
@@ -186,10 +195,16 @@ def curve_panel(model: Any, search: Search) -> Panel:
     elif family.link == "log":
         label = "deviance"
     else:
-        label, errors, pooled = "RMSE", np.sqrt(errors), np.sqrt(pooled)
-    values = Table(["α", label], [(shown(alphas[i]), pooled[i]) for i in np.argsort(alphas)])
-    draw = partial(plot_curve, alphas, errors, method, chosen, label=label)
+        label = METHODS[method] if method == "reml" else "RMSE"
+        errors, pooled = np.sqrt(errors), np.sqrt(pooled)
+    key: list[Phrase] = []
+    header, columns = [label + ", over all targets" * (family.n_targets > 1)], pooled[:, None]
+    if 1 < chosen.size <= len(COLOURS):
+        header, columns = list(map(short, output_names(model))), errors
+        key = [Phrase(f"{x}, {penalty_in_words(a)}") for x, a in zip(header, chosen, strict=True)]
+    values = Table(["α", *header], [(shown(alphas[i]), *columns[i]) for i in np.argsort(alphas)])
+    draw = partial(plot_curve, alphas, errors, method, chosen, label=label, names=())
     note = "The held-out error at each penalty. Its least value is a little optimistic."
     if method == "reml":
         note = "REML’s criterion at each penalty, in the target’s unit. It is no held-out error."
-    return Panel("Choice of the penalty", Figure(draw, values=values), note)
+    return Panel("Choice of the penalty", Figure(draw, key, values), note)

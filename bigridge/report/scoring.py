@@ -5,6 +5,7 @@ None is unknown.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from bigridge.core.family import Family
@@ -15,6 +16,8 @@ HOW_WELL = "How well does it predict?"
 THE_MEAN = "Always the mean"
 AS_WEIGHTED = " The model and the baseline are both scored with the fit’s class weights."
 CLEAR_GAIN = 0.02  # Less can come of choosing the best of many settings on pure noise.
+DOMINANT = 0.75  # the share of the rows from which one class makes accuracy a poor guide
+_TELLING = 0.05  # what accuracy must then add to that share
 _COMMAND = "bigridge report MODEL --data TEST --out FILE.html"
 
 
@@ -58,12 +61,15 @@ def of_scores(
         question = question.replace("How well", "With class weights, how well")
         how += f"{AS_WEIGHTED} Without them, {percent(scores['accuracy'])} of rows are right."
         scores = weighted
-    if family.n_scores == 1 and scores.get("auc") is not None:
-        how = f"The AUC is {scores['auc']:.3f}, where chance gives 0.5. {how}"
+    auc = scores.get("auc") if family.n_scores == 1 else None
     accuracies = scores["accuracy"], scores["constant_accuracy"]
-    if scores.get("log_loss", math.inf) == math.inf:
+    losses = scores.get("log_loss", math.inf), scores.get("constant_log_loss")
+    if family.classes is not None and losses[0] != math.inf and _say_little(*accuracies):
+        return _of_uneven_classes(question, how, *losses, guess_of(family, False), accuracies, auc)
+    if auc is not None:
+        how = f"The AUC is {auc:.3f}, where chance gives 0.5. {how}"
+    if losses[0] == math.inf:
         return _of_accuracy(question, how, *accuracies)
-    losses = scores["log_loss"], scores["constant_log_loss"]
     # Rare events and labels are nearly always right to be denied, which says little.
     headlined = None if family.classes is None else accuracies
     return of_classes(question, how, *losses, guess_of(family, False), headlined)
@@ -125,6 +131,30 @@ def of_classes(
         text = "That scores its probabilities, and not its labels, against ignoring the columns."
     measure = "Error of the probabilities (log loss). Less is better."
     return _score(question, headline, [text, how], measure, log_loss, baseline, guess, gain)
+
+
+def _say_little(accuracy: float, baseline: float) -> bool:
+    return baseline >= DOMINANT and abs(accuracy - baseline) < _TELLING
+
+
+def _of_uneven_classes(
+    question: str,
+    how: str,
+    log_loss: float,
+    baseline: float | None,
+    guess: str,
+    accuracies: tuple[float, float],
+    auc: float | None,
+) -> Score:
+    """The headline is what the verdict rests on, since nearly any model gets most rows right."""
+    score = of_classes(question, how, log_loss, baseline, guess)
+    ours, theirs = map(percent, accuracies)
+    headline = score.answer.headline
+    text = f"Accuracy says little here: {ours} of rows are right, and one class has {theirs}. {how}"
+    if auc is not None:
+        headline = f"AUC {auc:.3f}, {headline[0].lower()}{headline[1:]}"
+        text = f"Chance gives an AUC of 0.5. {text}"
+    return score._replace(answer=replace(score.answer, headline=headline, text=text))
 
 
 def _of_accuracy(question: str, how: str, accuracy: float, baseline: float) -> Score:
