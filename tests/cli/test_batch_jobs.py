@@ -124,6 +124,7 @@ def test_a_hangup_leaves_no_files_and_nohup_is_heeded(handler, code, monkeypatch
     assert not list(Path("temporary").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGHUP])
 @pytest.mark.parametrize("phase", ["Reading", "Fitting"])
 def test_raw_files_are_converted_once_however_the_command_is_stopped(phase, number, monkeypatch):

@@ -74,6 +74,7 @@ problems = st.builds(
 tols = st.sampled_from([1e-3, 1e-6, 1e-9])
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(problems, st.sampled_from([0, 1e-12, 1e-6, 1e-2, 1, 1e3]), st.sampled_from(SOLVERS), tols)
 def test_ridge_predicts_within_tol_or_says_that_it_did_not_converge(problem, alpha, solver, tol):

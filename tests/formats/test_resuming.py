@@ -42,6 +42,8 @@ from tests.formats.samples import (
     triplets,
 )
 
+pytestmark = pytest.mark.slow
+
 
 class Killed(BaseException):
     """Like SIGKILL, it gives a conversion no chance to save."""
@@ -209,7 +211,6 @@ def convert_in_a_process(options, folder):
     br.convert(store="data", checkpoint="saved", **options)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*ratings replaced")
 @pytest.mark.parametrize("make", [svmlight_files, table, triplets, matrix_market])
 def test_sigkill_at_random_moments(make, folder, monkeypatch):

@@ -73,6 +73,7 @@ def test_public_multilabel_file_is_refused(tmp_path):
         br.convert(SHARED / "svmlight/svmlight_multilabel.txt", tmp_path / "data.zarr")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zero_based", [True, False])
 def test_many_chunks_read_as_in_scikit_learn(zero_based, tmp_path):
     rng, path = np.random.default_rng(0), str(tmp_path / "data.svm")

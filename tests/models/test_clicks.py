@@ -119,6 +119,7 @@ def test_als_says_when_it_stops_early_and_does_so_only_if_left_to_choose():
 MODELS = [br.ImplicitALS(4, alpha=2, confidence=5), br.EASE(3), br.EASE(3, n_neighbors=5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_workers_give_what_threads_give(model, two_processes):
     expected = model.fit(X).recommend(k=2)

@@ -20,6 +20,7 @@ def dense_fit(X, y, rate, weights=None, fit_intercept=True):
     return dense_ridge(X, y, alpha, weights, fit_intercept=fit_intercept, penalty_factor=factors)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks([DropoutRidge(0.1, tol=1e-11)])
 def test_estimator_checks(estimator, check):

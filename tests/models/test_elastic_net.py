@@ -24,6 +24,7 @@ def objective(model, X, y, alpha, l1_ratio):
     return np.mean((y - X @ beta - model.intercept_) ** 2) / 2 + alpha * penalty
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks(

@@ -73,6 +73,7 @@ def mixed(n):
     return sp.hstack([words[:, :200], numbers, words[:, 200:]], format="csr"), y + score / 5
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks([KernelRidge(tol=1e-11), KernelRidge(n_centers=300, tol=1e-10)])
 def test_estimator_checks(estimator, check):

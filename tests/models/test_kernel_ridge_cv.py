@@ -43,6 +43,7 @@ def refit_errors(model, X, y, weights, splits):
     return errors / sum(weights[test].sum() for _, test in splits)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks([KernelRidgeCV([0.1], tol=1e-11)])
 def test_estimator_checks(estimator, check):

@@ -68,6 +68,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_plain", [True, False], ids=["plain", "weights and offset"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_fit_in_parts_is_the_whole_one(case, is_plain, tmp_path):

@@ -23,6 +23,7 @@ def soft_thresholded(dense, rank, alpha):
     return U[:, :rank] * values @ Vt[:rank], values[values > 0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks([br.LowRank(), br.LowRank(2, alpha=0.1)])
 def test_estimator_checks(estimator, check):
@@ -54,6 +55,7 @@ def test_is_the_limit_of_alternating_ridge():
     np.testing.assert_allclose(fitted_matrix(model, X), A @ B.T, atol=1e-8)
 
 
+@pytest.mark.slow
 @shapes
 def test_a_store_on_a_cluster(shape, tmp_path, cluster):
     X, _ = text_like(*shape, per_row=20)

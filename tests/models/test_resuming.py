@@ -176,6 +176,7 @@ def test_ease_resumes_without_repeating_a_trial(n_neighbors, tmp_path, monkeypat
     assert resumed.convergence_.passes < whole.convergence_.passes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dual", "rsvd", "primal folds", "logistic", "completion"])
 def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypatch, two_processes):
     (expected, whole), kept = some_checkpoints(FITS[name], tmp_path, monkeypatch, count=3)

@@ -14,6 +14,7 @@ from tests.reference import text_like
 GRID = {"ridge__alpha": [0.1, 10, 1000]}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default")
 @parametrize_with_checks(
     [

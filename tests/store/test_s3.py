@@ -33,6 +33,8 @@ from tests.cli.invoking import facts, run
 from tests.docs.pages import ROOT, Page
 from tests.store.stalling import WRITER, stalled
 
+pytestmark = pytest.mark.slow
+
 SERVER = """
 import sys
 from moto.server import ThreadedMotoServer
@@ -144,7 +146,6 @@ def test_fit_on_threads_then_save_and_load(bucket, store):
     np.testing.assert_allclose(model.predict(store), CENTRED @ COEF + y.mean(), atol=1e-8)
 
 
-@pytest.mark.slow
 def test_worker_processes_read_from_s3(store):
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address="127.0.0.1:0") as cluster,
@@ -155,7 +156,6 @@ def test_worker_processes_read_from_s3(store):
     np.testing.assert_allclose(model.coef_, COEF, atol=1e-8)
 
 
-@pytest.mark.slow
 def test_the_commands_from_raw_files_to_predictions(bucket):
     at = bucket.url
     bucket["raw/part-1.svm.gz"] = gzip.compress(svmlight(slice(30)))
@@ -288,7 +288,6 @@ def test_a_failed_write_removes_its_own_files_only(bucket):
     assert bucket.names() == {"run1/X/data", "run[1]-notes"}
 
 
-@pytest.mark.slow
 def test_a_killed_write_does_not_open_and_the_next_takes_its_place(bucket, monkeypatch):
     with stalled(WRITER, url := f"{bucket.url}/data.zarr"):
         assert "data.zarr/X/data/c/0" in bucket.names()
@@ -339,7 +338,6 @@ def test_singular_vectors_do_not_open_until_they_are_whole(bucket):
     np.testing.assert_array_equal(zarr.open_group(url, mode="r")["Vt"][:], Vt[:2])
 
 
-@pytest.mark.slow
 def test_a_fit_resumes_from_a_checkpoint_on_s3(bucket, store, caplog):
     def interrupt(event):
         if event.detail == "iteration 4":
