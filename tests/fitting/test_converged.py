@@ -82,6 +82,7 @@ def test_ridge_predicts_within_tol_or_says_that_it_did_not_converge(problem, alp
     assert not model.convergence_.converged or distance(model, *problem, alpha) <= tol
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(problems, st.sampled_from([0, 1e-6, 1]), tols)
 def test_the_elastic_net_is_within_its_gap_or_says_that_it_did_not_converge(problem, alpha, tol):

@@ -89,6 +89,7 @@ WRITERS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("widest", [6000, 0], ids=["Arrow", "wide"])
 @pytest.mark.parametrize(("writing", "reading"), WRITERS)
 @settings(max_examples=4)

@@ -97,6 +97,7 @@ def check_cv(case, solver, form, splits):
         np.testing.assert_allclose(np.ptp((found - exact)[:2, target]), 0, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @settings(max_examples=100)
 @given(cases(least_rows=30), solvers, forms, schedules, st.integers(0, 3))

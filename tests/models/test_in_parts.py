@@ -177,6 +177,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(90, 40), (40, 90)])
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("exchanges", [False, True])

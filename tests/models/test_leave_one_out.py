@@ -73,6 +73,7 @@ def test_three_points_have_the_worked_leverages():
     np.testing.assert_allclose(model.cv_errors_[0], expected)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(cases(least_rows=14), st.sampled_from([900, "1MB"]))
 def test_exact_leave_one_out_equals_real_refits(case, block_size):
