@@ -50,3 +50,15 @@ def cluster(two_processes):
     """The test's work runs on two worker processes."""
     with two_processes.as_current(), dask.config.set(scheduler=two_processes):
         yield two_processes
+
+
+@pytest.fixture(scope="module")
+def own_client():
+    """A cluster that tests may harm."""
+    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
+        LocalCluster(n_workers=2, memory_limit="1GB", **settings) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client

@@ -36,18 +36,6 @@ def data(tmp_path_factory):
     return br.to_zarr(tmp_path_factory.mktemp("cluster") / "x.zarr", X, Y)
 
 
-@pytest.fixture(scope="module")
-def own_client():
-    """A cluster that tests may harm."""
-    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
-        LocalCluster(n_workers=2, memory_limit="1GB", **settings) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
-
-
 @pytest.fixture
 def client(own_client, monkeypatch):
     monkeypatch.setattr(cluster_module, "_SECONDS_BETWEEN_HEAD_COUNTS", 0)

@@ -8,7 +8,6 @@ import dask
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from distributed import Client, LocalCluster
 
 import bigridge as br
 from bigridge.core.progress import listening
@@ -66,36 +65,25 @@ def test_a_fit_in_parts_resumes_as_it_began_with_any_memory(name, data, tmp_path
     assert 1 < resumed.convergence_.passes < straight.convergence_.passes - 2
 
 
-@pytest.fixture(scope="module")
-def client():
-    settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
-        LocalCluster(n_workers=2, memory_limit="1GB", **settings) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
-
-
 def n_tasks(dask_scheduler):
     return len(dask_scheduler.tasks)
 
 
 @pytest.mark.parametrize("name", ["ridge", "ratings"])
 def test_a_lost_worker_takes_nothing_and_the_scheduler_keeps_nothing(
-    name, data, client, monkeypatch
+    name, data, own_client, monkeypatch
 ):
     monkeypatch.setattr("bigridge.engine.vec.parts._FEW_PARTS", 1)
     remembered = []
 
     def kill():
-        os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+        os.kill(next(iter(own_client.run(os.getpid).values())), signal.SIGKILL)
 
     def count(event):
         if event.detail.startswith("iteration"):
-            remembered.append(client.run_on_scheduler(n_tasks))
+            remembered.append(own_client.run_on_scheduler(n_tasks))
 
-    client.wait_for_workers(2, timeout=60)
+    own_client.wait_for_workers(2, timeout=60)
     with in_parts(BOTH):
         with dask.config.set(scheduler="threads"):
             local = MODELS[name]().fit(data)
@@ -108,12 +96,12 @@ def test_a_lost_worker_takes_nothing_and_the_scheduler_keeps_nothing(
     assert remembered[-1] < 1.5 * remembered[1]
 
 
-def test_factors_that_fit_the_client_but_no_worker_are_in_parts(client, capsys):
+def test_factors_that_fit_the_client_but_no_worker_are_in_parts(own_client, capsys):
     n_rows, rng = 1_500_000, np.random.default_rng(0)
     entries = rng.normal(size=5000), (rng.integers(n_rows, size=5000), rng.integers(80, size=5000))
     ratings = sp.csr_array(entries, (n_rows, 80))
     model = br.MatrixCompletion(64, alpha=1, tol=0, max_iter=1, memory_limit="4GB", verbose=True)
-    client.wait_for_workers(2, timeout=60)
+    own_client.wait_for_workers(2, timeout=60)
     objective = model.fit(ratings).history_.objective[0]
     assert "What the rows have is kept in parts" in capsys.readouterr().err
     with dask.config.set(scheduler="threads"):
