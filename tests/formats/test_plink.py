@@ -212,6 +212,7 @@ def test_a_store_remembers_its_alleles(bed):
         ("a.fam", lambda x: x.split(b"\n", 1)[1], "the 60 people"),
         ("a.bim", lambda x: x.replace(b"v7 ", b"v2 "), 'line 8: .* "v2" is repeated .* line 3'),
         ("a.bim", lambda x: x.replace(b"v7 ", b""), "a.bim, line 8 has 5 cells"),
+        ("a.bim", lambda x: x.replace(b" G\n", b"\n"), "line 10 has the number 10 where"),
         ("a.fam", lambda x: x.replace(b"p1 ", b"p0 "), 'line 2: "f0 p0" is also on line 1'),
         ("t.txt", lambda x: x.replace(b"p1 ", b"p0 "), 't.txt, line 2: "f0 p0" is also'),
         ("t.txt", lambda x: x.replace(b"f", b"F"), "no people in common"),

@@ -109,7 +109,15 @@ def _read_bim(file: File, budget: MemoryBudget) -> Lines:
             )
         return [1, -2, -1]
 
-    return read_lines(file, choose, budget)
+    lines = read_lines(file, choose, budget)
+    # A line that has lost its last allele looks like one without centimorgans.
+    for row, allele in enumerate(lines.cells[:, 1]):
+        if len(allele) > 1 and allele.isdecimal():
+            raise DataError(
+                f"{lines.place(row)} has the number {allele} where the first allele should be.\n"
+                "A .bim ends with a position and two alleles. Write a missing allele as 0."
+            )
+    return lines
 
 
 def _check_distinct(ids: np.ndarray, bims: list[Lines]) -> None:
