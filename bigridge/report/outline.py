@@ -61,11 +61,13 @@ def page_of(model: Any, settings: dict[str, Any], held_out: HeldOut | None = Non
 
 
 def _as_applied(model: Any, settings: dict[str, Any]) -> dict[str, Any]:
-    """Where the value that was given would mislead."""
+    """Where the value that was given would mislead, or could name a rare class."""
     unset = [key for key in _NONE_IS_A_DEFAULT if settings.get(key, "") is None]
     applied: dict[str, Any] = dict.fromkeys(unset, "default")
     if "alpha_per_target" in settings and np.size(model.alpha_) > 1:  # REML needs no asking.
         applied["alpha_per_target"] = True
+    if isinstance(weights := settings.get("class_weight"), dict):
+        applied["class_weight"] = f"given for {len(weights):,} of the classes"
     return settings | applied
 
 

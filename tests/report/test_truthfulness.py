@@ -81,6 +81,10 @@ def test_many_classes_say_what_is_mistaken_for_what(view):
         assert "ann lee" not in page.browser.page_source
     opened_up = [x for x in page.texts("section h3") if x.startswith("Strongest")]
     assert opened_up == [f"Strongest columns, for “{name}”" for name in "hgfedc"]
+    weighted = br.RidgeClassifier(class_weight={"ann lee": 3}).fit(X, labels)
+    source = view(weighted).browser.page_source
+    assert "given for 1 of the classes" in source
+    assert "ann lee" not in source
 
 
 def test_a_lasso_names_what_it_dropped_and_draws_only_what_it_selected(view):
