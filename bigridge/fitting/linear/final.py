@@ -81,25 +81,17 @@ def fit_final(problem: Problem, settings: Settings, path: Path, extras: Extras) 
 
 
 def _with_coefficients(fits: Fits, traced: list[Solutions]) -> Final:
-    """In the dual, the traced coefficients share the pass of the fit's, if memory allows."""
+    """In the dual, the traced columns take a pass of their own, which multiplies only by those."""
     problem, columns = fits.problem, fits.problem.design.columns
-    along = one_by_one(traced)
-    along.sort(key=lambda one: -one.systems.alpha[0])
-    count, size = problem.y_means.size, problem.design.n_columns
-    rides = 8 * 8 * size * (count + len(along)) < problem.design.engine.budget.free
-    rides &= not problem.selection and problem.design.held_columns > 0
-    vectors = coefficients_of(problem, fits.solutions() + along * rides)
-    coefficients = vectors[:count].copy() if rides and along else vectors
+    coefficients = coefficients_of(problem, fits.solutions())
     [intercepts] = fits.intercepts(coefficients[None, :, columns.centred])
     final = Final(coefficients, intercepts, replace(fits.outcome))
-    if along and columns.free.size < size:
+    along = sorted(one_by_one(traced), key=lambda one: -one.systems.alpha[0])
+    if along and columns.free.size < problem.design.n_columns:
         effects = coefficients[0] * columns.spreads
         effects[columns.free] = 0  # A search does not follow the columns that have no penalty.
         final.traced_columns = np.setdiff1d(largest_columns(effects), columns.free, True)
-        if rides:
-            final.traced_coefs = vectors[count:, final.traced_columns]
-        else:
-            final.traced_coefs = coefficients_of(problem, along, final.traced_columns)
+        final.traced_coefs = coefficients_of(problem, along, final.traced_columns)
     return final
 
 
