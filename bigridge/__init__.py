@@ -1,4 +1,4 @@
-"""Exact ridge regression on sparse matrices too large for memory.
+"""Ridge regression, classifiers and recommenders for sparse data too large for memory.
 
 The names in `__all__` are the public interface. Every submodule is private.
 """

@@ -32,7 +32,7 @@ INDEXES = {
 
 
 def each(section):
-    cases = [(version, name) for version, index in INDEXES.items() for name in index[section]]
+    cases = [(key, name) for key, index in INDEXES.items() for name in index.get(section, ())]
     return pytest.mark.parametrize(("version", "name"), cases)
 
 
@@ -105,6 +105,14 @@ def test_a_new_table_is_read_with_the_stored_encoding(version, like, unpacked, t
     assert_views(data, expected["views"])
     model = br.load_model(root / "models/ridge of a table")
     assert_gives(model.predict(data), expected["predictions"], "predictions", 1e-10)
+
+
+@each("inputs")
+def test_a_model_reads_a_new_file_as_it_did(version, name, unpacked, tmp_path):
+    root, expected = unpacked(version), INDEXES[version]["inputs"][name]
+    path = root / "models" / name
+    data = br.convert(root / "inputs" / expected["file"], tmp_path / "new", like=path)
+    assert_gives(br.load_model(path).predict(data), expected["predictions"], "predictions", 1e-10)
 
 
 @pytest.mark.parametrize("version", INDEXES)

@@ -18,17 +18,13 @@ from unittest import mock
 
 import dask
 import numpy as np
-import pandas as pd
-import scipy.sparse as sp
-from sklearn.datasets import dump_svmlight_file
 from sklearn.model_selection import KFold
 
 import bigridge as br
 from tests.cli.invoking import facts
 from tests.release.fixtures import ARCHIVES, as_json, view
+from tests.release.write_datasets import DATASET_VIEWS, write_datasets
 
-FIELDS = ("y", "sample_weight", "groups", "row_ids", "column_ids")
-DATASET_VIEWS = ("shape", "nnz", "dtype", "dense", *FIELDS)
 GRID = [0.3, 3.0, 30.0]
 
 MODELS = {
@@ -52,74 +48,20 @@ MODELS = {
     "tuned poisson": ("counts", br.PoissonRidgeCV(GRID, cv=2)),
     "implicit": ("triplets", br.ImplicitALS(3)),
     "ease": ("triplets", br.EASE(n_neighbors=5)),
+    "tuned kernel": ("svmlight", br.KernelRidgeCV(GRID, cv=2)),
+    "ridge classifier": ("labels", br.RidgeClassifier(class_weight={"low": 2})),
+    "tuned ridge classifier": ("labels", br.RidgeClassifierCV(GRID, cv=2)),
+    "tweedie": ("policies", br.TweedieRidge(30.0, power=1.2)),
+    "tuned tweedie": ("counts", br.TweedieRidgeCV(GRID, cv=2, l1_ratio=0.5)),
+    "ridge of cells": ("cells", br.Ridge()),
+    "ridge by reml": ("genotypes", br.RidgeCV()),
+    "fading ease": ("clicks", br.EASE(half_life=5)),
 }
+INPUTS = {"tweedie": "policies.csv", "ridge of cells": "cells.npy", "ridge by reml": "people.bed"}
 COMMANDS = {
     "command fit": ("svmlight", ["fit"]),
     "command complete": ("triplets", ["complete", "--rank", "2", "--alpha", "1"]),
 }
-
-
-def regression(rng, rows, columns, targets=()):
-    X = rng.integers(1, 9, (rows, columns)) / 4 * (rng.random((rows, columns)) < 0.25)
-    X[:, 0] = 100 + rng.integers(-8, 9, rows) / 8  # a full column is centred as it is read
-    y = X @ rng.normal(size=(columns, *targets)) + rng.normal(size=(rows, *targets))
-    return X, np.round(y - y.mean(axis=0), 2)
-
-
-def write_datasets(rng):
-    """Where it can be, what a dataset must give is taken from its input and not read back."""
-    known = {}
-    X, y = regression(rng, 40, 60)
-    fields = {
-        "sample_weight": rng.integers(1, 5, 40) / 2,
-        "groups": np.array([f"site {i % 6}" for i in range(40)]),
-        "row_ids": np.arange(40) * 10**10,
-        "column_ids": np.array([f"größe {j}" for j in range(60)]),
-    }
-    br.to_zarr("datasets/wide", sp.csr_array(X), y, **fields)
-    known["wide"] = {"dense": X, "y": y, **fields}
-
-    X, y = regression(rng, 70, 12, targets=[2])
-    br.to_zarr("datasets/tall", sp.csr_array(X, dtype=np.float32), y)
-    known["tall"] = {"dense": X, "y": y, "dtype": "float32"}
-
-    X, y = regression(rng, 50, 15)
-    dump_svmlight_file(X, y, "rows.svm", zero_based=False)
-    br.convert("rows.svm", "datasets/svmlight")
-    known["svmlight"] = {"dense": X, "y": y, "column_ids": np.arange(1, 16)}
-
-    table = pd.DataFrame({"order": [f"{i:03}" for i in range(30)], "age": rng.integers(20, 60, 30)})
-    table["city"], table["zone"] = rng.choice(["Oslo", "Köln", "Lima"], 30), rng.choice([7, 9], 30)
-    table["price"], table["age"] = table.age / 4 + table.zone, table.age.mask(table.index == 3)
-    table.to_csv("table.csv", index=False, sep=";", decimal=",")
-    # Other levels, another order and an empty cell, which only the stored encoding can explain.
-    Path("new.csv").write_text("city;age;zone;order;price\nLima;;9;a;1,5\nOslo;31,5;7;b;2\n")
-    roles = {"target": "price", "id": "order", "categorical": "zone", "missing": "mean"}
-    br.convert("table.csv", "datasets/table", decimal=",", **roles)
-    known["table"] = {"y": table.price.to_numpy(), "row_ids": list(table.order)}
-
-    full = np.round(3 + rng.normal(size=(30, 2)) @ rng.normal(size=(2, 20)), 1).clip(0)
-    rated = rng.random(full.shape) < 0.6
-    lines = [f"u{i:02},{j + 100},{full[i, j]}\n" for i, j in np.argwhere(rated)]
-    Path("ratings.csv").write_text("user,film,stars\n" + "".join(lines))
-    br.convert("ratings.csv", "datasets/triplets")
-    known["triplets"] = {
-        "dense": full * rated,
-        "nnz": len(lines),
-        "column_ids": np.arange(100, 120),
-    }
-
-    X, y = regression(rng, 50, 15)
-    known["labels"] = {"dense": X, "y": np.array(["low", "high"])[(y > 0) * 1]}
-    known["counts"] = {"dense": X, "y": np.abs(y).round()}
-    for name in ("labels", "counts"):
-        br.to_zarr(f"datasets/{name}", sp.csr_array(X), known[name]["y"])
-
-    return {
-        name: {key: view(br.open_zarr(f"datasets/{name}"), key) for key in DATASET_VIEWS}
-        | as_json(given)
-        for name, given in known.items()
-    }
 
 
 def views_of(model, data):
@@ -162,6 +104,14 @@ def write_new_table():
     return {"views": {key: view(data, key) for key in DATASET_VIEWS}, "predictions": predictions}
 
 
+def predict_inputs():
+    expected = {}
+    for name, file in INPUTS.items():
+        data = br.convert(f"inputs/{file}", f"new {name}", like=f"models/{name}")
+        expected[name] = {"file": file, "predictions": MODELS[name][1].predict(data)}
+    return expected
+
+
 def write_svd():
     br.randomized_svd("datasets/wide", 3, out="svd")
     return dict(zip(("U", "s", "Vt"), br.randomized_svd("datasets/wide", 3), strict=True))
@@ -191,11 +141,12 @@ def main():
             "datasets": write_datasets(np.random.default_rng(0)),
             "models": write_models(),
             "new table": write_new_table(),
+            "inputs": predict_inputs(),
             "svd": write_svd(),
         }
         Path("index.json").write_text(json.dumps(as_json(index)))
         with tarfile.open("archive", "w:xz") as tar:
-            for name in ("index.json", "new.csv", "datasets", "models", "svd"):
+            for name in ("index.json", "new.csv", "inputs", "datasets", "models", "svd"):
                 tar.add(name, filter=anonymous)
         ARCHIVES.mkdir(exist_ok=True)
         shutil.copy("archive", archive)
