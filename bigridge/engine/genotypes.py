@@ -14,7 +14,7 @@ from bigridge.core.dense_block import ArrayBlock, DenseBlock, takes_dense
 from bigridge.core.errors import DataError
 from bigridge.core.secrets import errors_without_secrets
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.plan import LazyBlock, cut_by_windows, entry_bytes
 from bigridge.engine.sources import WholeSource
 from bigridge.kernels.genotypes import (

@@ -7,7 +7,8 @@ import numpy as np
 
 from bigridge.core.block import Axis
 from bigridge.engine import vec
-from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.engine import Engine
+from bigridge.engine.passes import Blocks
 from bigridge.engine.plan import LazyBlock
 from bigridge.engine.sources import Source
 from bigridge.fitting import workspace

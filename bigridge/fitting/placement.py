@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bigridge.core import progress
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 
 InParts = tuple[Axis, ...]
 

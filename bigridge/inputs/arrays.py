@@ -25,9 +25,9 @@ from bigridge.engine.dataset import (
     open_zarr,
     rows_with_entry_fields,
 )
+from bigridge.engine.engine import Engine
 from bigridge.engine.genotypes import with_means
 from bigridge.engine.normalizing import Normalizer
-from bigridge.engine.passes import Engine
 from bigridge.engine.temporary import temporary_store
 from bigridge.engine.transpose import transpose_bytes
 from bigridge.engine.writing import Rows, require_room_to_write, row_blocks, rows_of, write_matrix

@@ -15,8 +15,8 @@ from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.core.secrets import errors_without_secrets
 from bigridge.engine.dataset import Dataset, open_zarr
+from bigridge.engine.engine import Engine
 from bigridge.engine.genotypes import with_means
-from bigridge.engine.passes import Engine
 from bigridge.engine.scratch import scratch_folder
 from bigridge.engine.stages import Stage
 from bigridge.engine.transpose import write_columns

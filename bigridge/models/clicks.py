@@ -13,7 +13,7 @@ from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import Source
 from bigridge.fitting.recommending.clicks import Search, Tuned, check_counts, prepare
 from bigridge.fitting.recommending.search import AUTO, Choice, table_of

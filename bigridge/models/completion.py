@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import Cut, rewritten
 from bigridge.fitting.recommending import workspace
 from bigridge.fitting.recommending.completion import Request, complete, fold_in

@@ -14,7 +14,7 @@ from bigridge.core.convergence import Convergence
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import vec
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import Cut, SparseSource, as_stored
 from bigridge.engine.temporary import temporary_array
 from bigridge.fitting.iteration import Outcome, Settings

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bigridge.core.block import Block
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import Cut
 from bigridge.fitting.recommending.completion import fold_in
 from bigridge.fitting.recommending.implicit import (

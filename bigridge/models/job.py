@@ -20,8 +20,8 @@ from bigridge.core.limits import check_scale
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import vec
 from bigridge.engine.dataset import Dataset, source_of
+from bigridge.engine.engine import Engine
 from bigridge.engine.genotypes import with_means
-from bigridge.engine.passes import Engine
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.linear.problem import Regression
 from bigridge.formats.fields import as_labels, as_offset, as_targets, as_weights

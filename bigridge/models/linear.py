@@ -12,7 +12,7 @@ from bigridge.core.errors import DataError
 from bigridge.core.family import Family
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.features.one_row import plain_row
 from bigridge.fitting.multiply import multiply, multiply_stored
 from bigridge.inputs.arrays import as_dataset

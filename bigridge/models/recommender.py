@@ -19,7 +19,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import RowSubset, Source
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting.recommending.ranking import Ranked, by_popularity, cells_of

@@ -13,7 +13,7 @@ from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.fitting.iteration import Outcome, Settings
 from bigridge.fitting.linear.constraint import alpha_at_norm
 from bigridge.fitting.linear.final import Final, degrees_of_freedom, largest_columns

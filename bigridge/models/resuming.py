@@ -17,7 +17,7 @@ from bigridge.core.errors import DataError, MemoryLimitError
 from bigridge.core.secrets import errors_without_secrets
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine import vec
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.store import location
 from bigridge.store.checkpoints import CheckpointFolder, report_other_versions
 from bigridge.store.container import fingerprint_of

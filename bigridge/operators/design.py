@@ -16,7 +16,8 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis, Block
 from bigridge.engine import vec
-from bigridge.engine.passes import Blocks, Engine, Sliced, sliced
+from bigridge.engine.engine import Engine
+from bigridge.engine.passes import Blocks, Sliced, sliced
 from bigridge.engine.plan import Span
 from bigridge.engine.sources import Cut, as_stored, rewritten
 from bigridge.kernels.moments import log_squares

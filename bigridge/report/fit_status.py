@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from bigridge.core.progress import Measure, Progress
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.report.dashboard import Point, thinned
 
 _POINTS_AN_EVENT = 16  # of one curve; the scheduler keeps its last thousand events

@@ -23,7 +23,7 @@ import dask
 from bigridge.core import progress
 from bigridge.core.secrets import without_secrets
 from bigridge.core.stopping import Stopped
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.schedulers import active_client
 
 if TYPE_CHECKING:

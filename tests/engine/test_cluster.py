@@ -21,9 +21,10 @@ from bigridge.core.progress import listening
 from bigridge.core.stopping import Stopped, Supervisor, supervisor
 from bigridge.engine import cluster as cluster_module
 from bigridge.engine import workers
+from bigridge.engine.engine import Engine
 from bigridge.engine.graphs import Traffic
 from bigridge.engine.partitions import Partition
-from bigridge.engine.passes import Engine, Sliced
+from bigridge.engine.passes import Sliced
 from bigridge.operators.products import gram_times
 from tests.reference import text_like
 

@@ -18,8 +18,8 @@ from bigridge.core.memory import MemoryBudget
 from bigridge.core.progress import listening
 from bigridge.engine import cluster as cluster_module
 from bigridge.engine.column_copy import ColumnCopy
+from bigridge.engine.engine import Engine
 from bigridge.engine.partitions import Partition
-from bigridge.engine.passes import Engine
 from bigridge.engine.sources import SparseSource, as_stored
 from bigridge.engine.workers import usable_workers
 from bigridge.operators.products import gram_times

@@ -9,7 +9,7 @@ import bigridge as br
 from bigridge.core import dense_block
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import DenseSource
 
 MODELS = {

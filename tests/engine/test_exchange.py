@@ -9,7 +9,7 @@ from distributed import get_task_stream
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import exchange, vec
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import SparseSource
 from bigridge.operators import products
 from tests.splitting import BOTH, in_parts

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.plan import ROW_OVERHEAD, cut
 from bigridge.operators.products import gram_times
 from bigridge.store.matrix import MatrixReader

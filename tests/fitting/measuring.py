@@ -12,7 +12,8 @@ import scipy.sparse as sp
 
 from bigridge.core.blas import blas_threads_at_most
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.engine import Engine
+from bigridge.engine.passes import Blocks
 from bigridge.engine.sources import SparseSource
 from bigridge.fitting.linear.problem import Regression, make_problem
 from bigridge.operators.design import Options

@@ -13,7 +13,7 @@ from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import sources
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.fitting.recommending import workspace
 from bigridge.fitting.recommending.completion import read_ratings
 from bigridge.operators.ratings import Holdout

@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, LeaveOneOut, cross_val_predict
 
 import bigridge as br
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.fitting.recommending.clicks import seed_for_rows
 from bigridge.fitting.recommending.sample import CUTOFF, Sample
 from bigridge.models.facts import source_of

@@ -17,7 +17,7 @@ from bigridge import KernelRidge
 from bigridge.core import progress
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import DenseSource
 from bigridge.operators.kernel_matrix import KernelMatrix, fine_blocks, measure_rows
 from tests.reference import cases, text_like

@@ -6,7 +6,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bigridge as br
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from tests.reference import text_like
 
 shapes = pytest.mark.parametrize("shape", [(300, 700), (700, 300)], ids=["wide", "tall"])

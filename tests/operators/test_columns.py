@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import SparseSource
 from bigridge.operators.columns import column_moments
 

@@ -21,7 +21,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import bigridge as br
 from bigridge.core import progress
-from bigridge.engine import passes
+from bigridge.engine import engine
 from tests.cli.invoking import run
 from tests.reference import text_like
 from tests.splitting import BOTH, in_parts
@@ -155,7 +155,7 @@ def test_a_conversion_works_but_a_temporary_store_is_refused(shared, on_cluster)
 
 
 def unshared_answer(client, store):
-    with in_parts(BOTH, 6000), mock.patch.object(passes.log, "warning") as warning:
+    with in_parts(BOTH, 6000), mock.patch.object(engine.log, "warning") as warning:
         return predicted(store), warning.call_args.args[0]
 
 

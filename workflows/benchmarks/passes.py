@@ -15,7 +15,8 @@ from distributed import Client, get_task_stream
 import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.engine import Engine
+from bigridge.engine.passes import Blocks
 from bigridge.fitting import workspace
 from bigridge.operators.products import gram_times
 from workflows.benchmarks.cluster import local_workers

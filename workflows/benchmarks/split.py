@@ -20,7 +20,7 @@ import bigridge as br
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine import vec
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.operators.products import gram_times
 from data_generators import Ratings
 from workflows.benchmarks.cluster import local_workers

@@ -7,7 +7,7 @@ import numpy as np
 
 from bigridge.core import progress
 from bigridge.core.block import Axis
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.fitting.kernel import workspace
 from bigridge.fitting.linear.measuring import moments_workspace
 from bigridge.fitting.linear.problem import Problem, Regression

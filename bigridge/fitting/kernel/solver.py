@@ -7,7 +7,7 @@ import numpy as np
 
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Work
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import Source
 from bigridge.engine.temporary import readable_along
 from bigridge.fitting.iteration import Outcome, Settings

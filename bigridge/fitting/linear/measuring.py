@@ -8,8 +8,9 @@ import numpy as np
 from bigridge.core import progress
 from bigridge.core.block import Axis
 from bigridge.engine import vec
+from bigridge.engine.engine import Engine
 from bigridge.engine.foreign import only_axis
-from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.passes import Blocks
 from bigridge.fitting.workspace import Workspace, floats, larger
 from bigridge.kernels.moments import N_MOMENTS, N_SUMS
 from bigridge.operators.columns import column_moments, dense_columns

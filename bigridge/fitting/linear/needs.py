@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bigridge.core.block import Axis
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.fitting.linear.measuring import MOST_PROJECTED, blocks_axis
 from bigridge.fitting.linear.problem import Regression
 from bigridge.fitting.placement import InParts, Needs

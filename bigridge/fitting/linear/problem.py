@@ -10,7 +10,8 @@ import numpy as np
 from bigridge.core.block import Axis
 from bigridge.core.limits import check_scale
 from bigridge.engine import vec
-from bigridge.engine.passes import Engine, Sliced
+from bigridge.engine.engine import Engine
+from bigridge.engine.passes import Sliced
 from bigridge.fitting.linear.deviance import Deviance
 from bigridge.fitting.linear.losses import Loss
 from bigridge.fitting.linear.measuring import Measures, measure

@@ -9,7 +9,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.engine.dataset import Dataset
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import Source
 from bigridge.fitting.recommending.sample import Sample
 from bigridge.fitting.recommending.search import AUTO, Choice, Ladder, Trial

@@ -7,7 +7,8 @@ import numpy as np
 from bigridge.core import progress
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
-from bigridge.engine.passes import Blocks, Engine
+from bigridge.engine.engine import Engine
+from bigridge.engine.passes import Blocks
 from bigridge.engine.sources import Cut, with_room_for
 from bigridge.fitting.iteration import Iterations, Outcome, Settings
 from bigridge.fitting.placement import keep_to_the_plan, plan_memory

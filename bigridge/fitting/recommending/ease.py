@@ -24,7 +24,8 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.errors import DataError
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine, LazyBlocks
+from bigridge.engine.engine import Engine
+from bigridge.engine.passes import LazyBlocks
 from bigridge.engine.sources import Cut, Source, SparseSource, as_stored, in_runs_of, rewritten
 from bigridge.engine.temporary import gathered
 from bigridge.fitting.plan import Plan

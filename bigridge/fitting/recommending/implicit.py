@@ -20,7 +20,7 @@ import numpy as np
 from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.progress import Measure
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import Source, SparseSource
 from bigridge.engine.writing import row_blocks
 from bigridge.fitting.iteration import Iterations, Outcome, Settings

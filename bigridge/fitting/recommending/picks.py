@@ -14,7 +14,7 @@ import scipy.sparse as sp
 from bigridge.core.block import Axis
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import SparseSource, as_stored
 from bigridge.fitting.iteration import Settings
 from bigridge.fitting.recommending.clicks import seed_for_rows

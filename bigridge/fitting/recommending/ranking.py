@@ -9,8 +9,9 @@ import scipy.sparse as sp
 from bigridge.core.blas import blas_threads_at_most
 from bigridge.core.block import Axis
 from bigridge.core.memory import MemoryBudget
+from bigridge.engine.engine import Engine
 from bigridge.engine.partitions import Kernel
-from bigridge.engine.passes import Engine, Sliced
+from bigridge.engine.passes import Sliced
 from bigridge.engine.sources import SparseSource, in_runs_of
 from bigridge.operators.ranking import (
     Scoring,

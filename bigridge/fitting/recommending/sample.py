@@ -10,7 +10,7 @@ from bigridge.core.block import Axis, Block
 from bigridge.core.checkpoint import Checkpoint
 from bigridge.core.memory import MemoryBudget
 from bigridge.engine.dataset import EntryTimes
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.engine.sources import RowSubset, Source, read_whole
 from bigridge.fitting.recommending.ranking import Ranked, by_popularity, recall_and_ndcg
 from bigridge.fitting.recommending.weighting import NEVER, ages_at, counted, faded

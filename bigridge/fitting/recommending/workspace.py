@@ -1,7 +1,7 @@
 """The memory that alternating least squares needs."""
 
 from bigridge.core.block import Axis
-from bigridge.engine.passes import Engine
+from bigridge.engine.engine import Engine
 from bigridge.fitting.placement import InParts, Needs
 from bigridge.fitting.workspace import Workspace, larger
 from bigridge.kernels.factor_rows import LANES
