@@ -199,7 +199,7 @@ def _midnights(days: pa.Array, order: str | None) -> np.ndarray:
 def _parsed(text: pa.Array, date_format: str) -> np.ndarray:
     written = text.to_numpy(zero_copy_only=False)
     dates = pd.to_datetime(written, format=date_format, errors="coerce", utc=True, cache=False)
-    return _seconds(dates.values)
+    return _seconds(dates.tz_convert(None).to_numpy())
 
 
 def _offsets(sign: pa.Array, hours: pa.Array, minutes: pa.Array) -> np.ndarray:
