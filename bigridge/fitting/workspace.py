@@ -7,7 +7,7 @@ that the job holds, are counted elsewhere. `tests/fitting/test_workspace.py` mea
 import math
 
 from bigridge.engine.passes import Blocks
-from bigridge.operators.tiles import padded
+from bigridge.operators.tiles import WIDEST, padded
 
 
 class Workspace(dict[str, int]):
@@ -33,7 +33,9 @@ def tiles(blocks: Blocks, count: int) -> int:
 
 
 def product(blocks: Blocks, count: int, at_once: int, *, gathers: bool) -> Workspace:
-    gathering = floats(blocks.held_width, padded(at_once)) + blocks.collect_bytes(at_once)
+    # A task gathers a tile at a time, and copies that into its block's part of the result.
+    gathered = blocks.collect_bytes(at_once + min(padded(at_once), WIDEST))
+    gathering = floats(blocks.held_width, padded(at_once)) + gathered
     # A task packs its block's part of all the vectors before it scatters them.
     scattering = tiles(blocks, at_once) + blocks.collect_bytes(padded(at_once))
     return Workspace(
