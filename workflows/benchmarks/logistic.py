@@ -72,8 +72,11 @@ def tuned(workload: Workload) -> Iterator[Figure | str]:
         theirs, peer = workload.timed_warm(partial(search.fit, X, y))
     yield speedup("Tuned logistic", ours, theirs, target=3)
     yield f"  {model.convergence_.passes} passes, {model.alphas_.size} penalties"
-    yield agreement("gap in alpha", abs(model.alpha_ * peer.C_[0] - 1), allowed=1e-9)
-    least = -2 * peer.scores_[True].mean(axis=0).max()
+    # Before scikit-learn 1.10, the peer's results are repeated for each class.
+    scores = peer.scores_[True] if isinstance(peer.scores_, dict) else peer.scores_
+    errors = -2 * scores.mean(axis=0).ravel()
+    chosen, least = model.alphas_[::-1][errors.argmin()], errors.min()
+    yield agreement("gap in alpha", abs(model.alpha_ / chosen - 1), allowed=1e-9)
     yield agreement("gap at the best", abs(model.cv_errors_.min() / least - 1), allowed=2e-3)
 
 
