@@ -9,6 +9,8 @@ import bigridge as br
 from tests.cli.invoking import facts, run
 from workflows.benchmarks.workloads import clicks
 
+pytestmark = pytest.mark.slow
+
 _entries = clicks(120, 40, 8).tocoo()
 PAIRS = pd.DataFrame({"user": [f"u{i}" for i in _entries.row], "item": _entries.col})
 TEST = PAIRS[::5]

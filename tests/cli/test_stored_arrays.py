@@ -18,6 +18,8 @@ from tests.cli.invoking import facts, run
 from tests.report.reading import as_shown, report_on
 from tests.splitting import BOTH, in_parts, streamed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):

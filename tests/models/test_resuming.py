@@ -19,6 +19,8 @@ from bigridge.fitting.linear.plan import _Planner
 from bigridge.store.checkpoints import CheckpointFolder
 from tests.planning import preconditioned
 
+pytestmark = pytest.mark.slow
+
 
 def problem(rows, columns, targets=None):
     rng = np.random.default_rng(0)
@@ -176,7 +178,6 @@ def test_ease_resumes_without_repeating_a_trial(n_neighbors, tmp_path, monkeypat
     assert resumed.convergence_.passes < whole.convergence_.passes
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dual", "rsvd", "primal folds", "logistic", "completion"])
 def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypatch, two_processes):
     (expected, whole), kept = some_checkpoints(FITS[name], tmp_path, monkeypatch, count=3)
@@ -189,7 +190,6 @@ def test_a_fit_that_began_on_threads_ends_on_a_cluster(name, tmp_path, monkeypat
 
 @pytest.mark.filterwarnings("ignore:The best alpha")
 @pytest.mark.parametrize(("before", "after"), [(12_000, 10**9), (10**9, 12_000), (20_000, 12_000)])
-@pytest.mark.slow
 def test_folds_resume_in_memory_that_cuts_other_batches(before, after, tmp_path, monkeypatch):
     fit = linear(br.RidgeCV, TALL, [3, 10, 30, 100], cv=3, solver="cg", tol=1e-8)
     monkeypatch.setattr(Blocks, "free_bytes", before)

@@ -25,6 +25,8 @@ from bigridge.report.live import shown_live
 from tests.cli.invoking import run
 from tests.report.browsing import SECONDS, fetch, opened, reverse_proxy, small_cluster, until
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<img src=x onerror=alert(1)> &amp; </script>"
 
 rng = np.random.default_rng(0)
@@ -257,7 +259,6 @@ def test_the_fit_of_a_killed_command_is_lost(browser, client, tmp_path):
         assert "last heard" in card(".times")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("is_killed", "status"), [(True, "unknown"), (False, "not converged")])
 def test_the_page_outlives_the_cluster_of_a_command(is_killed, status, browser, tmp_path):
     where = "--workers 1 --dashboard 127.0.0.1:0"
