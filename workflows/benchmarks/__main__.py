@@ -103,7 +103,7 @@ PARTS = (
     *dict.fromkeys(name for parts in PARTS_BY_MATRIX.values() for name in parts),
     *("complete", "scale", "lasso-scale", "logistic-scale", *PARTS_IN_A_FOLDER),
 )
-ONLY_BY_NAME = "billions"  # it takes up to two hours, and 63 GB of disk
+ONLY_BY_NAME = "billions"  # it takes about 45 minutes, and 63 GB of disk
 
 
 def measure(
