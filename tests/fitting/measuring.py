@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 from dataclasses import dataclass
+from threading import Event
 from unittest import mock
 
 import dask
@@ -29,6 +30,21 @@ def two_threads_and_small_blocks():
         blas_threads_at_most(1),
     ):
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_heartbeats(two_processes):
+    """The tests' cluster has its scheduler in this process, where a message takes 260 kB."""
+    paused, ended = Event(), Event()
+
+    def pause():
+        paused.set()
+        ended.wait()
+
+    two_processes.loop.add_callback(pause)
+    paused.wait()
+    yield
+    ended.set()
 
 
 @dataclass

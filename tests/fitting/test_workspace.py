@@ -46,6 +46,7 @@ from tests.fitting.measuring import (
     problem_for,
     regression_for,
 )
+from tests.fitting.measuring import no_heartbeats as no_heartbeats
 from tests.fitting.measuring import two_threads_and_small_blocks as two_threads_and_small_blocks
 from tests.planning import only_the_simplest_plan, preconditioned
 
