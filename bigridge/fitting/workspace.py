@@ -32,10 +32,13 @@ def tiles(blocks: Blocks, count: int) -> int:
     return floats(blocks.held_width, padded(count) * (1 + blocks.sums_held) + count)
 
 
+def gathered(blocks: Blocks, count: int) -> int:
+    """A task gathers a tile at a time, and copies that into its block's part of the result."""
+    return blocks.collect_bytes(count + padded(min(count, WIDEST)))
+
+
 def product(blocks: Blocks, count: int, at_once: int, *, gathers: bool) -> Workspace:
-    # A task gathers a tile at a time, and copies that into its block's part of the result.
-    gathered = blocks.collect_bytes(at_once + min(padded(at_once), WIDEST))
-    gathering = floats(blocks.held_width, padded(at_once)) + gathered
+    gathering = floats(blocks.held_width, padded(at_once)) + gathered(blocks, at_once)
     # A task packs its block's part of all the vectors before it scatters them.
     scattering = tiles(blocks, at_once) + blocks.collect_bytes(padded(at_once))
     return Workspace(

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 
 import bigridge as br
 from tests.cli.invoking import run
-from tests.formats.test_single_cell import write, write_10x
+from tests.formats.single_cell import write, write_10x
 
 rng = np.random.default_rng(0)
 RAW = rng.poisson(rng.uniform(0.2, 4, (40, 1)) * rng.uniform(0, 2, 6)).astype(float)

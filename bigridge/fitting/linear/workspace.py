@@ -8,10 +8,10 @@ from bigridge.engine.plan import entry_bytes
 from bigridge.fitting.linear.forms import Form
 from bigridge.fitting.linear.losses import Loss
 from bigridge.fitting.linear.systems import Systems
-from bigridge.fitting.workspace import Workspace, floats, larger, tiles
+from bigridge.fitting.workspace import Workspace, floats, gathered, larger, tiles
 from bigridge.operators.leverage import triangle_bytes
 from bigridge.operators.primal import rows_of_C_at_once
-from bigridge.operators.tiles import WIDEST, padded
+from bigridge.operators.tiles import padded
 
 # Refinement keeps x and its residual. Conjugate gradients add a correction, r and p. A step copies
 # p for the systems that are still active, and weights or scales that copy.
@@ -223,7 +223,7 @@ def screening(blocks: Blocks, systems: Systems, n_scores: int, loss: object) -> 
         derivatives=0
         if loss is None
         else floats(3 * count + len(systems) + 10 * n_scores, blocks.width),
-        gradients=blocks.collect_bytes(count + padded(min(count, WIDEST))),
+        gradients=gathered(blocks, count),
         columns=16 * blocks.held_height * blocks.is_remote,
     )
 
