@@ -3,9 +3,11 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import TypeVar
 from weakref import WeakSet
+
+from bigridge.core.threads import thread_pool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,7 +25,7 @@ _started = _Started()
 
 def wait_for_started_work() -> None:
     """An error in the consumer leaves `map_in_order` suspended, with its threads still at work."""
-    wait(list(_started.futures))
+    wait([future for future in _started.futures if not future.cancelled()])
 
 
 def map_in_order(
@@ -34,7 +36,7 @@ def map_in_order(
     A Dask graph has no such back-pressure, and needs all of its items before it starts.
     """
     running: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads, thread_name_prefix="bigridge") as pool:
+    with thread_pool(threads) as pool:
         for item in items:
             running.append(pool.submit(function, item))
             _started.futures.add(running[-1])

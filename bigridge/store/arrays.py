@@ -9,7 +9,6 @@ import copy
 import hashlib
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, cast
@@ -23,6 +22,7 @@ from zarr.core.sync import sync
 from zarr.storage import MemoryStore
 
 from bigridge.core.errors import DataError
+from bigridge.core.threads import thread_pool
 from bigridge.store import location
 
 CHUNK_LENGTH = 2**18
@@ -136,7 +136,7 @@ class ArrayWriter:
         return hashlib.sha256(b"".join([heading, *digests])).hexdigest()
 
     def _write(self, chunks: list[np.ndarray]) -> list[tuple[int, str]]:
-        with ThreadPoolExecutor(self._threads, thread_name_prefix="bigridge") as pool:
+        with thread_pool(self._threads) as pool:
             numbers = count(self._first_chunk + len(self._state.written))
             return list(pool.map(self._write_one, numbers, chunks))
 

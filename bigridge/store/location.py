@@ -7,7 +7,6 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator, ValuesView
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +19,7 @@ from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore
 
 from bigridge.core.secrets import errors_without_secrets
+from bigridge.core.threads import thread_pool
 from bigridge.store import staging
 
 PathLike = str | os.PathLike[str]
@@ -190,7 +190,7 @@ def uninterrupted(write: Callable[[], Result]) -> Result:
     """Zarr writes on a thread of its own, which would go on while a signal's clean-up runs."""
     if threading.current_thread() is not threading.main_thread():
         return write()
-    with ThreadPoolExecutor(1, thread_name_prefix="bigridge") as pool:
+    with thread_pool(1) as pool:
         return pool.submit(write).result()
 
 

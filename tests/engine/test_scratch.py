@@ -1,3 +1,4 @@
+import threading
 import time
 
 import pytest
@@ -16,3 +17,22 @@ def test_threads_end_before_their_folder_is_removed():
         raise KeyboardInterrupt
     results.close()
     assert not folder.exists()
+
+
+def test_an_interrupt_while_a_thread_starts_leaves_no_work_running(monkeypatch):
+    start, has_begun, finished = threading.Thread.start, threading.Event(), []
+
+    def interrupted(thread):
+        start(thread)
+        has_begun.wait()
+        raise KeyboardInterrupt
+
+    def work(item):
+        has_begun.set()
+        time.sleep(0.1)
+        finished.append(item)
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt), scratch_folder():
+        list(map_in_order(work, range(3), 2))
+    assert finished == [0]
